@@ -1,0 +1,59 @@
+"""The entry point. Typer is slow to import, so a few exact command lines go straight to their function."""
+
+import os
+import signal
+import sys
+
+from fm_guardian.cli import direct
+from fm_guardian.cli.output import warn
+from fm_guardian.errors import GuardianError, cause_of
+
+
+def _dispatch(arguments: list[str]) -> int:
+    words, home = list(arguments), None
+    from_unit = words[-1:] == ["--from-unit"]
+    if from_unit:
+        words.pop()
+    if "--home" in words[:-1]:
+        at = words.index("--home")
+        home = words[at + 1]
+        del words[at : at + 2]
+    match words:
+        case ["watch"]:
+            return direct.watch(home, from_unit)
+        case ["away", "run"]:
+            return direct.away_run(home, from_unit)
+        case ["check", "run", name] if not name.startswith("-"):
+            return direct.check_run(name, home)
+    from fm_guardian.cli.app import app
+
+    app(arguments, prog_name="fm-guardian")
+    return 0
+
+
+def main() -> int:
+    """Run the command in `sys.argv`, and return its exit code."""
+    arguments = sys.argv[1:]
+    debug = arguments[:1] == ["--debug"]
+    try:
+        code = _dispatch(arguments[debug:])
+        sys.stdout.flush()
+        return code
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again at exit
+        return 128 + signal.SIGPIPE
+    except KeyboardInterrupt:
+        warn("interrupted")
+        return 128 + signal.SIGINT
+    except Exception as error:
+        if debug:
+            raise
+        if isinstance(error, GuardianError):
+            warn(str(error), error.hint)
+            return error.exit_code
+        warn(cause_of(error), "Run it again as `fm-guardian --debug ...` to see where.")
+        return 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

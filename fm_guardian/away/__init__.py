@@ -1,0 +1,1 @@
+"""Away mode: triage wakes and type one digest into the supervising agent's pane."""

@@ -1,0 +1,20 @@
+"""Plain output, without Typer or rich. Whatever a home or a pane said is printed as inert text."""
+
+import json
+import sys
+
+from fm_guardian.host.text import inert
+
+
+def say(line: str = "") -> None:
+    print(inert(line, 10_000))
+
+
+def warn(message: str, hint: str = "") -> None:
+    print(f"fm-guardian: {inert(message)}", file=sys.stderr)
+    if hint:
+        print(f"  {inert(hint)}", file=sys.stderr)
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))

@@ -1,0 +1,1 @@
+"""The pass: observe, classify, plan, act."""

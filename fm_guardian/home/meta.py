@@ -1,0 +1,57 @@
+"""Task records: `state/<id>.meta`."""
+
+import os
+import re
+from typing import NamedTuple
+
+from fm_guardian.errors import cause_of
+from fm_guardian.home.layout import Home
+from fm_guardian.host import files
+
+TASK_ID = re.compile(r"[A-Za-z0-9_-][A-Za-z0-9._-]{0,63}")
+
+
+class Task(NamedTuple):
+    id: str
+    fields: dict[str, str]  # empty while a spawn is still writing the record
+    problem: str = ""  # why the record could not be read
+
+    def get(self, key: str) -> str:
+        return self.fields.get(key, "")
+
+    @property
+    def is_secondmate(self) -> bool:
+        return self.get("kind") == "secondmate"
+
+    @property
+    def backend(self) -> str:
+        return self.get("backend") or "tmux"
+
+    @property
+    def endpoint(self) -> str:
+        return self.get("window") or self.get("terminal")
+
+
+def ids_in(names: list[str], suffix: str) -> list[str]:
+    """The ids that have a file with this suffix, in name order. Dotfiles are not records."""
+    return sorted(name.removesuffix(suffix) for name in names if name.endswith(suffix) and name[0] != ".")
+
+
+def read_task(home: Home, task_id: str) -> Task | None:
+    """None if there is no such record."""
+    path = home.file(f"{task_id}.meta")
+    try:
+        data = files.read_bytes(path)
+    except OSError as error:
+        return Task(task_id, {}, cause_of(error))
+    if data is None:
+        return None
+    if b"\0" in data:
+        return Task(task_id, {}, f"{path}: not UTF-8 text")
+    pairs = (line.partition("=") for line in re.split(r"[\r\n]", files.decode(data)))
+    return Task(task_id, {key.strip(): value.strip() for key, equals, value in pairs if equals})
+
+
+def read_tasks(home: Home) -> list[Task]:
+    tasks = (read_task(home, task_id) for task_id in ids_in(os.listdir(home.state), ".meta"))
+    return [task for task in tasks if task]

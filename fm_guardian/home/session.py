@@ -1,0 +1,98 @@
+"""The supervising agent behind `state/.lock`."""
+
+import contextlib
+import os
+from typing import Literal, NamedTuple
+
+from fm_guardian.errors import cause_of
+from fm_guardian.home.layout import SESSION_LOCK, Home
+from fm_guardian.host import files, proc
+from fm_guardian.panes.agents import harness_of
+
+CLAIM = ".fm-guardian-session"
+_CLOCK_SLACK = 5  # seconds by which a process may seem younger than the lock it wrote
+
+
+class Sighting(NamedTuple):
+    """A process seen behind one writing of the lock. It settles identity without the wall clock."""
+
+    lock: str
+    fingerprint: str
+
+
+class Session(NamedTuple):
+    state: Literal["alive", "unknown", "ended", "absent"]
+    detail: str = ""  # why it is not simply alive
+    process: proc.Process | None = None
+    harness: str = ""
+    locked_at: float = 0
+    sighting: Sighting | None = None
+
+    @property
+    def present(self) -> bool:
+        """Someone may be there. Only the opposite justifies a repair."""
+        return self.state in ("alive", "unknown")
+
+
+def read_session(home: Home, known: Sighting | None = None) -> Session:
+    try:
+        return _read(home, known)
+    except OSError as error:
+        return Session("unknown", cause_of(error))
+
+
+def claim(home: Home, process: proc.Process) -> None:
+    """Make a process, of any program, the session of a plain home."""
+    files.write(home.file(CLAIM), f"{process.fingerprint}\n")
+    files.write(home.file(SESSION_LOCK), f"{process.pid}\n", 0o644)
+
+
+def _first_line(home: Home) -> str:
+    return files.read_text(home.file(SESSION_LOCK)).strip().partition("\n")[0]
+
+
+def _read(home: Home, known: Sighting | None) -> Session:
+    locked_at = files.mtime(home.file(SESSION_LOCK))
+    if locked_at is None:
+        return Session("absent", "no session lock")
+    pid = proc.parse_pid(_first_line(home))
+    if pid is None:
+        return Session("ended", "the session lock names no pid", locked_at=locked_at)
+    process = proc.read(pid)
+    if process is None or not process.running:
+        return Session("ended", f"pid {pid} has exited", locked_at=locked_at)
+
+    sighting = Sighting(f"{pid}@{locked_at!r}", process.fingerprint)
+    harness = harness_of(process) or ""
+    claimed = files.read_text(home.file(CLAIM)).strip()
+    if claimed == process.fingerprint:
+        return Session("alive", "", process, harness, locked_at, sighting)
+    if f":{pid}:" in claimed:
+        same = False
+    elif known and known.lock == sighting.lock:
+        same = known.fingerprint == process.fingerprint
+    else:
+        same = _could_have_locked(home, process, locked_at, is_harness=bool(harness))
+    if not same:
+        return Session("ended", f"pid {pid} is now another process ({process.comm})", locked_at=locked_at)
+    if harness:
+        return Session("alive", "", process, harness, locked_at, sighting)
+    return Session(
+        "unknown", f"pid {pid} ({process.comm}) is no known agent", process, "", locked_at, sighting
+    )
+
+
+def _could_have_locked(home: Home, process: proc.Process, locked_at: float, *, is_harness: bool) -> bool:
+    """For a process never seen before. A step of the clock ages the lock, so where it works counts first."""
+    places = []
+    with contextlib.suppress(OSError):  # another user's process, or one that forbids the look
+        places.append(proc.cwd(process.pid))
+        if places[0] != home.path and (named := proc.environ(process.pid).get("FM_HOME")):
+            places.append(os.path.realpath(named))
+    if is_harness and any(f"{place}/".startswith(f"{home.path}/") for place in places):
+        return True
+    for place in places:
+        with contextlib.suppress(OSError):
+            if place != home.path and proc.parse_pid(_first_line(Home(place))) == process.pid:
+                return False  # another home's agent
+    return process.started_at <= locked_at + _CLOCK_SLACK

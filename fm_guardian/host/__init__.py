@@ -1,0 +1,1 @@
+"""This machine: clocks, processes, files and systemd."""

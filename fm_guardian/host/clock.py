@@ -1,0 +1,30 @@
+"""Time as the guardian counts it: awake time, within one boot."""
+
+import functools
+import time
+from typing import NamedTuple
+
+
+class Instant(NamedTuple):
+    wall: float  # for people and for comparing with mtimes; it can step either way
+    awake: float  # stands still in suspend; comparable between processes of one boot
+    boot: str
+
+
+@functools.cache
+def boot_id() -> str:
+    with open("/proc/sys/kernel/random/boot_id") as file:
+        return file.read().strip()
+
+
+def now() -> Instant:
+    return Instant(time.time(), time.monotonic(), boot_id())
+
+
+def booted_at() -> float:
+    """The wall time of boot. A step of the clock moves it."""
+    return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+def stamp(wall: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S%z", time.localtime(wall))

@@ -1,0 +1,116 @@
+"""Processes, from /proc. None means there is no such process; an OSError means we could not tell."""
+
+import os
+import signal
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from fm_guardian.host import clock
+
+_TICKS = os.sysconf("SC_CLK_TCK")
+
+
+class Process(NamedTuple):
+    pid: int
+    comm: str
+    state: str
+    parent: int
+    group: int
+    tty: int  # a device number, as `st_rdev` has it; 0 for none
+    foreground_group: int  # of that terminal
+    start_ticks: int
+    cmdline: bytes
+
+    @property
+    def running(self) -> bool:
+        return self.state not in "ZX"
+
+    @property
+    def argv(self) -> list[str]:
+        return os.fsdecode(self.cmdline).rstrip("\0").split("\0")
+
+    @property
+    def identity(self) -> str:
+        """What firstmate keeps in a lock's `pid-identity`."""
+        return f"linux-starttime={self.start_ticks} cmdline-hex={self.cmdline.hex()}"
+
+    @property
+    def fingerprint(self) -> str:
+        """Names this one process for good, whatever the clock or its argv do."""
+        return f"{clock.boot_id()}:{self.pid}:{self.start_ticks}"
+
+    @property
+    def started_at(self) -> float:
+        """Wall time. A step of the clock moves it, so it is a hint and no identity."""
+        return clock.booted_at() + self.start_ticks / _TICKS
+
+
+def _read(pid: int, name: str) -> bytes:
+    with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
+        return file.readall()
+
+
+def parse_pid(text: str) -> int | None:
+    word = text.strip()
+    return int(word) or None if word.isascii() and word.isdigit() and len(word) < 10 else None
+
+
+def read(pid: int) -> Process | None:
+    try:
+        head, _, tail = _read(pid, "stat").rpartition(b")")
+        cmdline = _read(pid, "cmdline")
+    except (FileNotFoundError, ProcessLookupError):
+        return None
+    state, parent, group, _, tty, foreground, *rest = tail.split()
+    comm = os.fsdecode(head.partition(b"(")[2])
+    return Process(
+        pid, comm, state.decode(), int(parent), int(group), int(tty), int(foreground), int(rest[13]), cmdline
+    )
+
+
+def myself() -> Process:
+    process = read(os.getpid())
+    assert process is not None
+    return process
+
+
+def ancestors(pid: int) -> Iterator[Process]:
+    """The process itself, then its parent, and so on."""
+    while pid > 0 and (process := read(pid)):
+        yield process
+        pid = process.parent
+
+
+def environ(pid: int) -> dict[str, str]:
+    pairs = (entry.partition("=") for entry in os.fsdecode(_read(pid, "environ")).split("\0") if entry)
+    return {name: value for name, _, value in pairs}
+
+
+def cwd(pid: int) -> str:
+    return os.readlink(f"/proc/{pid}/cwd")
+
+
+def unit_of(pid: int) -> str:
+    """The innermost systemd unit that holds the process; empty if it is gone."""
+    try:
+        return os.fsdecode(_read(pid, "cgroup")).rstrip().rpartition("/")[2]
+    except (FileNotFoundError, ProcessLookupError):
+        return ""
+
+
+def send_signal(process: Process, number: int) -> bool:
+    """Signal the process that was observed, never a stranger that has its pid since."""
+    try:
+        handle = os.pidfd_open(process.pid)
+    except ProcessLookupError:
+        return False
+    try:
+        current = read(process.pid)
+        if current is None or current.start_ticks != process.start_ticks:
+            return False
+        signal.pidfd_send_signal(handle, number)
+        return True
+    except ProcessLookupError:
+        return False
+    finally:
+        os.close(handle)

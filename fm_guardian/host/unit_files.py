@@ -1,0 +1,48 @@
+"""Rendering the templates in `units/` for this installation."""
+
+import os
+
+from fm_guardian.host import files, notify, units
+from fm_guardian.settings import Settings, config_path
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+# The wheel carries the templates inside the package; a source tree has them beside it.
+_TEMPLATES = f"{_PACKAGE}/units" if os.path.isdir(f"{_PACKAGE}/units") else f"{_PACKAGE}/../units"
+
+
+def names() -> list[str]:
+    return sorted(os.listdir(_TEMPLATES))
+
+
+def render(name: str, settings: Settings) -> str:
+    locations = {
+        "FM_GUARDIAN_CONFIG": config_path(),
+        "FM_GUARDIAN_STATE_DIR": settings.state_dir,
+        "FM_GUARDIAN_LOG": settings.log,
+    }
+    # A long-running unit that misses its beats for a fifth of the grace is replaced well inside it.
+    watchdog = f"Type=notify\nWatchdogSec={max(5, settings.grace / 5):g}"
+    values = {
+        # `:` turns `$` expansion off. systemd refuses a program path with a quote in it, hence `env`.
+        "@COMMAND@": ":/usr/bin/env " + " ".join(map(units.quote, units.own_command())),
+        "@ENVIRONMENT@": units.environment_lines(locations)
+        + f"EnvironmentFile=-{units.environment_file().replace('%', '%%')}",
+        "@INTERVAL@": f"{settings.interval:g}",
+        "@WATCHDOG@": watchdog if notify.available() else "Type=exec",
+    }
+    text = files.read_text(f"{_TEMPLATES}/{name}")
+    for mark, value in values.items():
+        text = text.replace(mark, value)
+    return text
+
+
+def is_current(name: str, settings: Settings) -> bool:
+    return files.read_text(f"{units.unit_dir()}/{name}") == render(name, settings)
+
+
+def write_all(settings: Settings) -> list[str]:
+    """Write every unit file, and return their paths. The manager needs a reload."""
+    os.makedirs(units.unit_dir(), exist_ok=True)
+    for name in names():
+        files.write(f"{units.unit_dir()}/{name}", render(name, settings), 0o644)
+    return [f"{units.unit_dir()}/{name}" for name in names()]

@@ -1,0 +1,104 @@
+"""Our units' names and files. Nothing here needs the bus."""
+
+import contextlib
+import os
+import re
+import sys
+import zlib
+from collections.abc import Mapping
+
+from fm_guardian.host import files
+from fm_guardian.settings import TABLE, Settings, config_path
+from fm_guardian.settings.loading import xdg
+
+TIMER = "fm-guardian.timer"
+PASS = "fm-guardian.service"
+SENDER = "fm-guardian-alarm.service"
+FAILED = "fm-guardian-failed@.service"
+WATCHER = "fm-guardian-watcher@.service"
+DAEMON = "fm-guardian-daemon@.service"
+
+_REVERSED_BITS = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
+
+
+def runtime_dir() -> str:
+    return os.environ.get("XDG_RUNTIME_DIR") or f"/run/user/{os.getuid()}"
+
+
+def unit_dir() -> str:
+    return f"{xdg('XDG_CONFIG_HOME')}/systemd/user"
+
+
+def environment_file() -> str:
+    """Where `install` records the PATH that every unit runs with."""
+    return f"{os.path.dirname(config_path())}/environment"
+
+
+def own_command() -> list[str]:
+    """This program. The interpreter's path is not resolved: a venv's base Python lacks the package."""
+    return [sys.executable, "-P", "-m", "fm_guardian"]
+
+
+def own_environment(settings: Settings) -> dict[str, str]:
+    """What another fm-guardian process needs to share this one's settings. Units show it, so no secrets."""
+    shared = [name for row in TABLE.values() if row.key and not row.secret for name in row.variables.split()]
+    names = [*shared, "PATH", "TMUX_TMPDIR", "CLAUDE_CONFIG_DIR", "XDG_CONFIG_HOME"]
+    return {name: os.environ[name] for name in names if name in os.environ} | {
+        "FM_GUARDIAN_CONFIG": config_path(),
+        "FM_GUARDIAN_STATE_DIR": settings.state_dir,
+        "FM_GUARDIAN_LOG": settings.log,
+    }
+
+
+def home_key(home: str) -> str:
+    """The POSIX `cksum` of the path, then its length: the bash guardian's name for a home."""
+    data = os.fsencode(home)
+    length = len(data).to_bytes((len(data).bit_length() + 7) // 8, "little")
+    # cksum is zlib's CRC with the bits of every byte, and of the result, in reverse order.
+    mirrored = zlib.crc32((data + length).translate(_REVERSED_BITS), 0xFFFFFFFF)
+    return f"{int(f'{mirrored:032b}'[::-1], 2)}{len(data)}"
+
+
+def fleet_unit(home: str) -> str:
+    """The transient watcher of a home without a session."""
+    return f"fm-fleet-{home_key(home)}.service"
+
+
+def instance(template: str, home: str) -> str:
+    """A home's unit. An escaped path could pass the limit on names, so this is a slug and a hash."""
+    slug = re.sub(r"[^A-Za-z0-9]+", "-", os.path.basename(home)).strip("-")[:32] or "home"
+    return template.replace("@", f"@{slug}-{home_key(home)}")
+
+
+def is_installed(unit: str) -> bool:
+    return os.path.exists(f"{unit_dir()}/{unit}")
+
+
+def is_enabled(unit: str) -> bool:
+    target = "timers.target" if unit.endswith(".timer") else "default.target"
+    return os.path.exists(f"{unit_dir()}/{target}.wants/{unit}")
+
+
+def quote(word: str) -> str:
+    """One word of a unit file, with nothing in it left for systemd to split, unescape or expand."""
+    escaped = re.sub(r'[\x00-\x1f\x7f"\\]', lambda found: f"\\x{ord(found[0]):02x}", word)
+    return '"' + escaped.replace("%", "%%") + '"'
+
+
+def environment_lines(env: Mapping[str, str]) -> str:
+    return "".join(f"Environment={quote(f'{name}={value}')}\n" for name, value in env.items())
+
+
+def write_instance(template: str, home: str, env: Mapping[str, str] | None = None) -> str:
+    """Tell a template's instance its home, through FM_HOME. Returns its name; the manager needs a reload."""
+    unit = instance(template, home)
+    os.makedirs(f"{unit_dir()}/{unit}.d", exist_ok=True)
+    lines = environment_lines({**(env or {}), "FM_HOME": home})
+    files.write(f"{unit_dir()}/{unit}.d/home.conf", f"[Service]\n{lines}")
+    return unit
+
+
+def remove_instance(unit: str) -> None:
+    files.remove(f"{unit_dir()}/{unit}.d/home.conf")
+    with contextlib.suppress(OSError):  # the user's own drop-ins stay
+        os.rmdir(f"{unit_dir()}/{unit}.d")

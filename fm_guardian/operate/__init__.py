@@ -1,0 +1,1 @@
+"""What an operator does: install, look, pause, try."""

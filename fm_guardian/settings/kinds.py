@@ -1,0 +1,84 @@
+"""The kinds of value a setting takes. Each parser raises ValueError with what it expected."""
+
+import os
+import re
+from collections.abc import Callable
+
+_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_LONGEST = 366 * 86400
+
+
+def duration(value: object) -> float:
+    found = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) *([smhd]?)", str(value).strip())
+    if not found:
+        raise ValueError("a duration such as 90, 90s, 15m or 2h")
+    seconds = float(found[1]) * _UNITS[found[2]]
+    if seconds > _LONGEST:
+        raise ValueError("a duration of at most 366d")
+    return seconds
+
+
+def period(value: object) -> float:
+    seconds = duration(value)
+    if seconds == 0:
+        raise ValueError("a duration above zero")
+    return seconds
+
+
+def count(value: object) -> int:
+    if not re.fullmatch(r"[0-9]{1,9}", str(value).strip()):
+        raise ValueError("a whole number, zero or more")
+    return int(str(value))
+
+
+def flag(value: object) -> bool:
+    word = str(value).strip().lower()
+    if word not in ("1", "true", "yes", "on", "0", "false", "no", "off"):
+        raise ValueError("true or false (also 1, 0, yes, no)")
+    return word in ("1", "true", "yes", "on")
+
+
+def text(value: object) -> str:
+    if not isinstance(value, str) or "\0" in value:
+        raise ValueError("a string")
+    return value.strip()
+
+
+def pattern(value: object) -> str:
+    try:
+        return re.compile(text(value)).pattern
+    except re.error as error:
+        raise ValueError(f"a regular expression ({error})") from None
+
+
+def path(value: object) -> str:
+    name = text(value)
+    return name and os.path.abspath(os.path.expanduser(name))
+
+
+def program(value: object) -> str:
+    """One executable: a path, or a name to find on PATH."""
+    return path(value) if "/" in text(value) else text(value)
+
+
+def texts(value: object) -> tuple[str, ...]:
+    if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
+        raise ValueError('a list of strings, such as ["one", "two"]')
+    return tuple(text(item) for item in value)
+
+
+def paths(value: object) -> tuple[str, ...]:
+    return tuple(path(item) for item in texts(value) if item)
+
+
+def path_list(value: object) -> tuple[str, ...]:
+    return paths(re.split(r"[:\n]", text(value)))
+
+
+def one_of(*words: str) -> Callable[[object], str]:
+    def choice(value: object) -> str:
+        if text(value) not in words:
+            raise ValueError("one of " + ", ".join(word for word in words if word))
+        return text(value)
+
+    return choice

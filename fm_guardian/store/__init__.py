@@ -1,0 +1,1 @@
+"""What the guardian remembers: one SQLite file and a log."""

@@ -1,0 +1,3 @@
+"""The tables of incidents and the outbox."""
+
+VERSION_1: list[str] = []

@@ -1,0 +1,67 @@
+"""What happened: one line in the log, one journal entry and one row of history for each real event."""
+
+import contextlib
+import os
+import sqlite3
+import sys
+import time
+from typing import Literal, NamedTuple
+
+from fm_guardian.host import clock, files, notify
+from fm_guardian.host.text import inert
+from fm_guardian.settings import Settings
+from fm_guardian.store.database import Database
+
+LOG_LIMIT = 5 << 20  # then the log becomes `.1`
+HISTORY_ROWS = 20_000
+_DETAIL_LIMIT = 600
+_PRIORITY = {"INFO": "6", "WARN": "4", "ERROR": "3"}
+
+
+class Event(NamedTuple):
+    level: Literal["INFO", "WARN", "ERROR"]
+    home: str  # empty for the guardian itself
+    action: str
+    detail: str
+    home_class: str = "-"
+
+
+def record(settings: Settings, db: Database | None, event: Event) -> None:
+    """Never raises: a full disk must not stop the repair that is being reported."""
+    at = time.time()
+    home, detail = inert(event.home), inert(event.detail, _DETAIL_LIMIT)
+    line = f"{event.level}\thome={home or '-'}\tclass={event.home_class}\taction={event.action}\t{detail}"
+    notify.journal(
+        MESSAGE=f"{event.action} {home}: {detail}" if home else f"{event.action}: {detail}",
+        PRIORITY=_PRIORITY[event.level],
+        SYSLOG_IDENTIFIER="fm-guardian",
+        FM_HOME=home,
+        FM_CLASS=event.home_class,
+        FM_ACTION=event.action,
+    )
+    try:
+        _append(settings.log, f"{clock.stamp(at)}\t{line}\n")
+    except OSError:
+        with contextlib.suppress(OSError):
+            print(line, file=sys.stderr)
+    if db is not None:
+        with contextlib.suppress(sqlite3.OperationalError):
+            row = db.execute(
+                "INSERT INTO events (at, level, home, action, detail, class) VALUES (?, ?, ?, ?, ?, ?)",
+                (at, event.level, home, event.action, detail, event.home_class),
+            )
+            db.execute("DELETE FROM events WHERE id <= ?", ((row.lastrowid or 0) - HISTORY_ROWS,))
+
+
+def since(db: Database, start: float) -> list[tuple[float, Event]]:
+    rows = db.execute(
+        "SELECT at, level, home, action, detail, class FROM events WHERE at >= ? ORDER BY id", (start,)
+    )
+    return [(at, Event(*rest)) for at, *rest in rows]
+
+
+def _append(path: str, line: str) -> None:
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    if os.path.isfile(path) and os.path.getsize(path) > LOG_LIMIT:
+        os.replace(path, f"{path}.1")
+    files.append(path, line, sync=False)

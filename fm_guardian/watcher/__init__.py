@@ -1,0 +1,1 @@
+"""Turns statuses, checks and panes into durable wakes."""
