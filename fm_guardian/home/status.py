@@ -1,0 +1,163 @@
+"""Status logs, `state/<id>.status`: what a line means, and reading only what is new."""
+
+import os
+import re
+import zlib
+from typing import NamedTuple
+
+from fm_guardian.home.layout import Home
+from fm_guardian.host import files
+from fm_guardian.settings import Settings
+
+LINE_LIMIT = 8 << 10  # bytes of a line that are judged; the rest of it is skipped
+READ_LIMIT = 256 << 10  # bytes that one `read_new` takes
+TERMINAL = ("done", "failed", "needs-decision", "blocked")
+_CLOSING = ("resolved", "captain-held")
+_RELEVANT = "done:|needs-decision:|blocked:|failed:|PR ready|checks green|ready in branch|merged"
+_TAG = r"\s*(?:\[[^\[\]]*\]|\bcorr=[0-9a-f]{16}\b)"
+_EDGE = 128
+_COMPARE_LIMIT = 64 << 20
+
+
+class Cursor(NamedTuple):
+    """How far a log has been read. Store it as a JSON list, and restore it with `Cursor(*stored)`."""
+
+    offset: int = 0
+    inode: int = 0
+    modified: int = 0  # the file's mtime then, in nanoseconds
+    whole: int = 0  # CRC of everything before the offset
+    edges: int = 0  # CRC of the first and last of those bytes: the cheap test that it is still the same log
+    skipping: bool = False  # inside a line past the limit
+
+
+class Reading(NamedTuple):
+    lines: list[str]  # new, complete, trimmed and not blank; not yet inert
+    cursor: Cursor  # store it only once the lines are safe
+    more: bool = False  # call again
+    unfinished: str = ""  # a last line that has no newline yet; the cursor stays before it
+
+
+class Blocker(NamedTuple):
+    key: str
+    text: str
+
+
+def path_of(home: Home, task_id: str) -> str:
+    return home.file(f"{task_id}.status")
+
+
+def verb(line: str) -> str:
+    head = line.partition(":")[0].partition("[")[0]
+    return (re.sub(_TAG, "", head) if "corr=" in head else head).strip()
+
+
+def is_paused(line: str, settings: Settings) -> bool:
+    """A declared wait, during which an idle pane is expected."""
+    return bool(line) and verb(line) in (settings.paused_verb, "captain-held")
+
+
+def is_relevant(line: str, settings: Settings) -> bool:
+    """Whether the captain must hear of it."""
+    word = verb(line)
+    if not line or word in ("working", *_CLOSING, settings.paused_verb):
+        return False
+    if settings.captain_re:
+        return any(re.search(settings.captain_re, text, re.I) for text in (line, _split(line)[0]))
+    return word in TERMINAL or bool(re.search(_RELEVANT, _split(line)[0], re.I))
+
+
+def last_line(home: Home, task_id: str) -> str:
+    """The last line that is not blank, finished or not. Empty if there is none, or it cannot be read."""
+    try:
+        descriptor, info = files.open_regular(path_of(home, task_id))
+        try:
+            for size in (LINE_LIMIT, READ_LIMIT):
+                start = max(0, info.st_size - size)
+                lines = os.pread(descriptor, size, start).splitlines()[bool(start) :]
+                if found := next(filter(None, map(_text, reversed(lines))), ""):
+                    return found
+        finally:
+            os.close(descriptor)
+    except OSError:
+        pass
+    return ""
+
+
+def open_blockers(home: Home, task_id: str) -> list[Blocker]:
+    """Each `blocked` that no later line with its key has closed. OSError if the log cannot be read."""
+    blockers: dict[str, Blocker] = {}
+    reading = Reading([], Cursor(), more=True)
+    while reading.more:
+        reading = read_new(path_of(home, task_id), reading.cursor)
+        for line in (*reading.lines, reading.unfinished):
+            if (word := verb(line)) == "blocked" or word in _CLOSING:
+                plain, tags = _split(line)
+                note = plain.partition(":")[2].strip()
+                leading = re.match(r"\[key=([^\]]+)\]\s*", note)
+                found = re.search(r"\[key=([^\]]+)\]", tags) or leading
+                key = found[1] if found else "default"
+                blockers.pop(key, None)
+                if word == "blocked":
+                    blockers[key] = Blocker(key, note[leading.end() :] if leading else note)
+    return list(blockers.values())
+
+
+def read_new(path: str, cursor: Cursor) -> Reading:
+    """The lines past the cursor. A log that no longer starts with what was read is read from its start.
+
+    A missing log has no lines. One that cannot be read, or is no regular file, is an OSError.
+    """
+    try:
+        descriptor, info = files.open_regular(path)
+    except FileNotFoundError:
+        return Reading([], cursor)
+    try:
+        if not _continues(descriptor, info, cursor):
+            cursor = Cursor()
+        data = os.pread(descriptor, READ_LIMIT, cursor.offset)
+        more = len(data) == READ_LIMIT
+        end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+        lines = data[:end].splitlines()
+        skipping = cursor.skipping and not lines
+        if cursor.skipping:
+            del lines[:1]
+        rest = b"" if skipping else data[end:].lstrip(b"\0")  # a crash can leave a hole of NULs
+        if len(rest) > LINE_LIMIT:
+            lines.append(rest)
+            rest, skipping = b"", True
+        used = len(data) - len(rest)
+        offset, whole = cursor.offset + used, zlib.crc32(data[:used], cursor.whole)
+        moved = Cursor(offset, info.st_ino, info.st_mtime_ns, whole, _edges(descriptor, offset), skipping)
+        return Reading(list(filter(None, map(_text, lines))), moved, more, "" if more else _text(rest))
+    finally:
+        os.close(descriptor)
+
+
+def _split(line: str) -> tuple[str, str]:
+    """The line without the tags before its colon, and those tags."""
+    found = re.match(rf"[^:\[]{{0,80}}?((?:{_TAG})+)\s*(?=:)", line)
+    return (line[: found.start(1)] + line[found.end() :], found[1]) if found else (line, "")
+
+
+def _text(line: bytes) -> str:
+    return files.decode(line.replace(b"\0", b"")[:LINE_LIMIT]).strip()
+
+
+def _edges(descriptor: int, offset: int) -> int:
+    size = min(offset, _EDGE)
+    return zlib.crc32(os.pread(descriptor, size, 0) + os.pread(descriptor, size, offset - size))
+
+
+def _continues(descriptor: int, info: os.stat_result, cursor: Cursor) -> bool:
+    if info.st_size < cursor.offset or _edges(descriptor, cursor.offset) != cursor.edges:
+        return False
+    rewritten = info.st_size == cursor.offset and info.st_mtime_ns != cursor.modified
+    if info.st_ino == cursor.inode and not rewritten:
+        return True
+    # An editor saves the old lines in a new file. They are no news.
+    if cursor.offset > _COMPARE_LIMIT:
+        return info.st_ino == cursor.inode
+    whole = 0
+    for start in range(0, cursor.offset, READ_LIMIT):
+        whole = zlib.crc32(os.pread(descriptor, min(READ_LIMIT, cursor.offset - start), start), whole)
+    return whole == cursor.whole
