@@ -1,0 +1,101 @@
+"""Getting alarms on their way. Every pass imports this, so the sender is imported only when it has work."""
+
+import contextlib
+import time
+from collections.abc import Callable, Sequence
+
+from fm_guardian.alarms import incidents, sender_unit, spare
+from fm_guardian.alarms.incidents import Alarm
+from fm_guardian.errors import cause_of
+from fm_guardian.host import notify
+from fm_guardian.settings import Settings
+from fm_guardian.store import events
+from fm_guardian.store.database import Database, StoreError, open_store
+
+_BEYOND_THE_CHANNELS = 30  # seconds that a long-running part waits, on top of two channel timeouts
+
+
+def send_due(settings: Settings, db: Database, *, from_unit: bool) -> None:
+    """From a unit, start the sender; otherwise, or if that fails, send now. Call it outside a transaction."""
+    if not is_due(settings, db) or (from_unit and sender_unit.start(settings)):
+        return
+    from fm_guardian.alarms import sender
+
+    try:
+        sender.send(settings, db)
+    except TimeoutError:
+        pass  # another sender is at work, and it looks again before it leaves
+    except OSError as error:
+        raise StoreError(cause_of(error), "Check that folder's space and permissions.") from error
+
+
+def is_due(settings: Settings, db: Database) -> bool:
+    if spare.in_use(settings):
+        spare.hand_back(settings, db)
+    if not db.execute("SELECT 1 FROM incidents WHERE NOT settled").fetchone():
+        return False
+    from fm_guardian.alarms import outbox
+
+    return any(entry.decision.due for entry in outbox.review(settings, db, time.time()))
+
+
+def send_directly(settings: Settings, alarms: Sequence[Alarm]) -> None:
+    """For when the store is unusable. Sends now, with the usual reminders and back-off. Never raises."""
+    if alarms:
+        _logging_errors(settings, lambda: spare.send(settings, alarms))
+
+
+def raise_alarm(settings: Settings, alarm: Alarm, *, from_unit: bool) -> None:
+    """Record it and get it sent. Never raises, and keeps the watchdog fed."""
+    _beside_the_watchdog(settings, lambda: record_and_send(settings, alarm, from_unit=from_unit))
+
+
+def record_and_send(settings: Settings, alarm: Alarm, *, from_unit: bool) -> None:
+    try:
+        with open_store(settings) as db:
+            incidents.open_incident(settings, db, alarm, time.time())
+            send_due(settings, db, from_unit=from_unit)
+    except StoreError:
+        spare.send(settings, [alarm])
+
+
+def clear_alarm(settings: Settings, home: str, kind: str, *, from_unit: bool) -> None:
+    """The reverse of `raise_alarm`. With nothing open it writes nothing."""
+
+    def clear() -> None:
+        if spare.in_use(settings):
+            spare.close(settings, home, kind)
+        with contextlib.suppress(StoreError):  # the pass reports that
+            with open_store(settings, write=False) as db:
+                if not incidents.find_open(db, home, kind):
+                    return
+            with open_store(settings) as db:
+                incidents.close_incident(settings, db, home, kind, time.time())
+                send_due(settings, db, from_unit=from_unit)
+
+    _beside_the_watchdog(settings, clear)
+
+
+def _beside_the_watchdog(settings: Settings, work: Callable[[], None]) -> None:
+    """A locked store, a silent bus or a slow channel can each outlast the watchdog, so a thread meets them."""
+    import threading
+
+    worker = threading.Thread(target=_logging_errors, args=(settings, work), daemon=True)
+    try:
+        worker.start()
+    except RuntimeError:  # out of tasks
+        _logging_errors(settings, work)
+        return
+    deadline = time.monotonic() + 2 * settings.alarm_timeout + _BEYOND_THE_CHANNELS
+    while True:
+        worker.join(notify.alive_every(1))
+        if not worker.is_alive() or time.monotonic() > deadline:
+            return
+        notify.alive()
+
+
+def _logging_errors(settings: Settings, work: Callable[[], None]) -> None:
+    try:
+        work()
+    except Exception as error:
+        events.record(settings, None, events.Event("ERROR", "", "alarm-failed", f"detail={cause_of(error)}"))

@@ -1,0 +1,122 @@
+"""Incidents: one for each thing that is wrong, from when it is seen until it ends."""
+
+from typing import NamedTuple
+
+from fm_guardian.host.text import inert, span
+from fm_guardian.settings import Settings
+from fm_guardian.store import events
+from fm_guardian.store.database import Database, transaction
+
+TEST = "test"  # the kind of `alarm test`
+KEPT = 1000  # closed incidents
+CAUSE_LIMIT = 1000
+FIX_LIMIT = 500
+
+
+class Alarm(NamedTuple):
+    home: str  # empty for the guardian itself
+    kind: str  # a stable slug that starts with its owner's prefix
+    cause: str
+    fix: str
+    lasted: float = 0
+    home_class: str = "-"
+
+
+class Incident(NamedTuple):
+    id: int
+    home: str
+    kind: str
+    cause: str
+    fix: str
+    opened: float
+    closed: float | None
+    began: float  # `opened`, less how long it had lasted by then
+    flaps: int  # how often it came back within `remind_after` of ending
+    home_class: str
+
+    def lasted(self, now: float) -> float:
+        return max(0, (now if self.closed is None else self.closed) - self.began)
+
+
+def select(db: Database, condition: str, *values: object) -> list[Incident]:
+    columns = "id, home, kind, cause, fix, opened, closed, began, flaps, class"
+    rows = db.execute(f"SELECT {columns} FROM incidents WHERE {condition} ORDER BY id", values)
+    return [Incident(*row) for row in rows]
+
+
+def open_incidents(db: Database) -> list[Incident]:
+    return select(db, "NOT settled AND closed IS NULL")
+
+
+def find_open(db: Database, home: str, kind: str) -> Incident | None:
+    return next(iter(select(db, "home = ? AND kind = ? AND closed IS NULL", home, kind)), None)
+
+
+def open_incident(settings: Settings, db: Database, alarm: Alarm, now: float) -> bool:
+    """Open the incident of this home and kind, or refresh its cause. True if it was not open."""
+    cause, fix = inert(alarm.cause, CAUSE_LIMIT), inert(alarm.fix, FIX_LIMIT)
+    with transaction(db):
+        same = select(db, "home = ? AND kind = ?", alarm.home, alarm.kind)
+        last = same[-1] if same else None
+        if last and last.closed is None:
+            if (last.cause, last.fix) != (cause, fix):
+                db.execute("UPDATE incidents SET cause = ?, fix = ? WHERE id = ?", (cause, fix, last.id))
+            return False
+        again = last and last.closed is not None and 0 <= now - last.closed < settings.remind_after
+        if last and again and last.flaps:
+            # Its recovery notice was held back, so to the operator it never ended.
+            db.execute(
+                "UPDATE incidents SET cause = ?, fix = ?, closed = NULL, settled = 0, flaps = flaps + 1"
+                " WHERE id = ?",
+                (cause, fix, last.id),
+            )
+        else:
+            if last:  # a late notice of the earlier recovery would now be false
+                settle(db, last.id)
+            began, flaps = now - alarm.lasted, 1 if again else 0
+            new = Incident(0, alarm.home, alarm.kind, cause, fix, now, None, began, flaps, alarm.home_class)
+            insert(db, new)
+        detail = f"detail={sentence(cause)} {fix}".rstrip()
+        events.record(settings, db, events.Event("ERROR", alarm.home, "escalate", detail, alarm.home_class))
+    return True
+
+
+def close_incident(settings: Settings, db: Database, home: str, kind: str, now: float) -> bool:
+    """True if it was open."""
+    if not find_open(db, home, kind):  # the usual case takes no write lock
+        return False
+    with transaction(db):
+        incident = find_open(db, home, kind)
+        if not incident:
+            return False
+        db.execute("UPDATE incidents SET closed = ? WHERE id = ?", (now, incident.id))
+        detail = f"detail=ended after {span(incident.lasted(now))}: {incident.cause}"
+        events.record(settings, db, events.Event("INFO", home, "recovered", detail))
+    return True
+
+
+def insert(db: Database, incident: Incident) -> int:
+    """Store it under a new id, and forget the oldest closed ones."""
+    row = db.execute(
+        "INSERT INTO incidents (home, kind, cause, fix, opened, closed, began, flaps, class)"
+        " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        incident[1:],
+    )
+    old = (
+        f"SELECT id FROM incidents WHERE closed IS NOT NULL ORDER BY settled, id DESC LIMIT -1 OFFSET {KEPT}"
+    )
+    db.execute(f"DELETE FROM deliveries WHERE incident IN ({old})")
+    db.execute(f"DELETE FROM incidents WHERE id IN ({old})")
+    return row.lastrowid or 0
+
+
+def settle(db: Database, incident_id: int) -> None:
+    """Take a closed incident out of the outbox."""
+    db.execute("UPDATE incidents SET settled = 1 WHERE id = ? AND closed IS NOT NULL", (incident_id,))
+    db.execute(
+        "UPDATE deliveries SET state = 'dropped' WHERE incident = ? AND state = 'pending'", (incident_id,)
+    )
+
+
+def sentence(text: str) -> str:
+    return text if text.endswith((".", "!", "?", "…")) else f"{text}."

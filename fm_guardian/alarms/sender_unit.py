@@ -1,0 +1,44 @@
+"""Asking `fm-guardian-alarm.service` to run."""
+
+import contextlib
+import os
+
+from fm_guardian.host import files, units
+from fm_guardian.settings import Settings, config_path
+
+
+def runtime_file(name: str) -> str:
+    return f"{units.runtime_dir()}/fm-guardian/{name}"
+
+
+def write_runtime_file(name: str, text: str) -> None:
+    os.makedirs(os.path.dirname(runtime_file(name)), mode=0o700, exist_ok=True)
+    files.write(runtime_file(name), text, sync=False)
+
+
+def start(settings: Settings) -> bool:
+    """Start it without waiting. False if it cannot do the job, so that the caller must."""
+    try:
+        text = files.read_text(f"{units.unit_dir()}/{units.SENDER}")
+    except OSError:
+        return False
+    ours = {"FM_GUARDIAN_CONFIG": config_path(), "FM_GUARDIAN_STATE_DIR": settings.state_dir}
+    if any(units.environment_lines({name: value}) not in text for name, value in ours.items()):
+        return False  # not installed, or installed for another outbox
+    from fm_guardian.host import systemd
+    from fm_guardian.host.bus import BusError
+
+    # Starting a unit that runs does nothing. The unit looks for this file as it stops, and runs again.
+    with contextlib.suppress(OSError):
+        write_runtime_file("send-again", "")
+    try:
+        systemd.start(units.SENDER, wait=False)
+    except BusError:
+        return False
+    return True
+
+
+def accept_requests() -> None:
+    """Called by the unit before it looks at the outbox."""
+    with contextlib.suppress(OSError):
+        files.remove(runtime_file("send-again"))
