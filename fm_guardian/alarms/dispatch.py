@@ -77,7 +77,7 @@ def clear_alarm(settings: Settings, home: str, kind: str, *, from_unit: bool) ->
 
 
 def _beside_the_watchdog(settings: Settings, work: Callable[[], None]) -> None:
-    """A locked store, a silent bus or a slow channel can each outlast the watchdog, so a thread meets them."""
+    """A locked store, a silent bus or a slow channel can outlast the watchdog, so a thread meets them."""
     import threading
 
     worker = threading.Thread(target=_logging_errors, args=(settings, work), daemon=True)

@@ -1,6 +1,6 @@
 """What one channel is owed about one incident. Pure."""
 
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from fm_guardian.alarms.history import Delivery, MessageKind
 from fm_guardian.alarms.incidents import TEST, Incident
@@ -11,11 +11,9 @@ LONGEST_RETRY_WAIT = 600
 GIVE_UP_AFTER = 86400  # from an incident's end
 _CLOCK_SLACK = 5
 
-Reason = Literal[
-    *("new", "retry", "reminder", "recovered"),  # send now
-    *("backing-off", "cooling-down", "paused", "flapping"),  # later
-    *("told", "never-told", "gave-up"),  # never
-]
+SendNow = Literal["new", "retry", "reminder", "recovered"]
+Later = Literal["backing-off", "cooling-down", "paused", "flapping"]
+Never = Literal["told", "never-told", "gave-up"]
 
 
 class Track(NamedTuple):
@@ -26,17 +24,17 @@ class Track(NamedTuple):
 
 
 class Decision(NamedTuple):
-    reason: Reason
+    reason: SendNow | Later | Never
     message: MessageKind = "alarm"
     number: int = 0
 
     @property
     def due(self) -> bool:
-        return self.reason in ("new", "retry", "reminder", "recovered")
+        return self.reason in get_args(SendNow)
 
     @property
     def finished(self) -> bool:
-        return self.reason in ("told", "never-told", "gave-up")
+        return self.reason in get_args(Never)
 
 
 def decide(

@@ -1,5 +1,219 @@
 """`fm-guardian alarm`."""
 
-from fm_guardian.cli.shared import group
+import sys
+import time
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from fm_guardian.cli.output import print_json, say, warn
+from fm_guardian.cli.shared import FromUnitOption, HomeOption, JsonOption, group
+from fm_guardian.errors import GuardianError, UsageError
+from fm_guardian.host.text import counted, span
+from fm_guardian.settings import Settings, config_path, load
+
+if TYPE_CHECKING:
+    from fm_guardian.alarms.history import Delivery
 
 app = group("Channels and the outbox.")
+
+_LISTED_FOR = 86400
+_ADD_ONE = "Add one that does: fm-guardian alarm add ntfys://ntfy.sh/YOUR-TOPIC"
+_NOBODY_AWAY = "no channel reaches you when you are away from this machine"
+
+
+@app.command(
+    epilog="Example: fm-guardian alarm add ntfys://ntfy.sh/my-secret-topic",
+    context_settings={"ignore_unknown_options": True},
+)
+def add(
+    words: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="CHANNEL",
+            help="desktop, herdr, command:CMD or an Apprise URL. With -, it is read from standard input.",
+        ),
+    ],
+    as_json: JsonOption = False,
+) -> None:
+    """Check a channel, and add it to the config."""
+    from fm_guardian.alarms import channels, last_good
+    from fm_guardian.host import config_file, files
+
+    if len(words) > 1:  # Typer's own complaint would quote them
+        raise UsageError("add one channel at a time", "Put quotes around a channel that has spaces in it.")
+    text = (files.decode(sys.stdin.buffer.read(1 << 16)) if words == ["-"] else words[0]).strip()
+    before = load()
+    channel = channels.parse(text, f"channel {len(before.channels) + 1}")
+    known = next((other for other in channels.configured(before) if other.key == channel.key), None)
+    if problem := channels.problem_with(channel):
+        raise UsageError(f"{channel.label} {problem}", channels.HINT)
+    if channel.kind == "osascript":
+        raise UsageError("osascript is not on this system", "Use `desktop`.")
+    if channel.kind == "off":
+        raise UsageError("`off` is not a channel", "To quiet one home, run `fm-guardian pause HOME`.")
+    if not known and len(before.channels) >= channels.LIMIT:
+        raise UsageError(f"the config has {channels.LIMIT} channels, the limit", f"Edit {config_path()}.")
+    added = not known and config_file.add("alarms.channels", [text])
+    settings = load()
+    last_good.remember(settings)
+    label = (known or channel).label
+    if as_json:
+        print_json({"channel": label, "added": added, "config": config_path()})
+        return
+    say(f"Added {label} to {config_path()}." if added else f"{label} is already in {config_path()}.")
+    if added and channels.labels(before) == ["desktop"] and "desktop" not in channels.labels(settings):
+        say("The desktop was only the default. To keep it too: fm-guardian alarm add desktop")
+    say("Prove it: fm-guardian alarm test")
+
+
+@app.command(epilog="Example: fm-guardian alarm test --home ~/firstmate")
+def test(home: HomeOption = None, as_json: JsonOption = False) -> None:
+    """Send a test alarm the real way, and report each channel. Exits 1 if nobody was reached."""
+    from fm_guardian.alarms import channels, trial
+    from fm_guardian.home.layout import existing_home
+
+    settings = load()
+    homes = _homes(settings)
+    path = existing_home(home).path if home else homes[0] if settings.home or len(homes) == 1 else ""
+    result = trial.run(settings, path)
+    absent = channels.reaches_absent_person(settings, path)
+    if as_json:
+        print_json(
+            {
+                "reached": result.reached,
+                "reaches_absent_person": absent,
+                "through_unit": result.through_unit,
+                "silenced_by": result.silenced_by,
+                "deliveries": [delivery._asdict() for delivery in result.deliveries],
+            }
+        )
+    else:
+        for delivery in result.deliveries:
+            say(f"{delivery.channel}: {'sent' if delivery.state == 'sent' else f'FAILED: {delivery.error}'}")
+        if result.reached and not absent:
+            warn(_NOBODY_AWAY, _ADD_ONE)
+    if not result.reached:
+        if result.silenced_by:
+            hint = f"Alarms are turned off by {result.silenced_by}."
+        else:
+            hint = "Mend a channel, or add one with `fm-guardian alarm add CHANNEL`."
+        raise GuardianError("the test alarm reached nobody", hint)
+
+
+@app.command("list", epilog="Example: fm-guardian alarm list --json")
+def list_(as_json: JsonOption = False) -> None:
+    """The channels, whether they reach anybody, and the last day's alarms."""
+    from fm_guardian.alarms import channels, history
+    from fm_guardian.store.database import open_store
+
+    settings, now = load(), time.time()
+    with open_store(settings, write=False) as db:
+        reach = history.reach(db)
+        found = [
+            (one, history.deliveries(db, one.id)) for one in history.incidents_since(db, now - _LISTED_FOR)
+        ]
+    homes = dict.fromkeys(["", *_homes(settings), *(incident.home for incident, _ in found)])
+    routes: list[dict[str, Any]] = []
+    for home in homes:
+        route = channels.route(settings, home)
+        if not home or route != channels.route(settings):
+            listed = [{"channel": c.label, "problem": channels.problem_with(c)} for c in route.channels]
+            absent = channels.reaches_absent_person(settings, home)
+            routes.append(
+                {
+                    "home": home,
+                    "channels": listed,
+                    "silenced_by": route.silenced_by,
+                    "reaches_absent_person": absent,
+                }
+            )
+    if as_json:
+        incidents = [one._asdict() | {"deliveries": [d._asdict() for d in sent]} for one, sent in found]
+        print_json({"routes": routes, "reach": reach._asdict(), "incidents": incidents})
+        return
+    for row in routes:
+        say(f"Channels for {row['home']}:" if row["home"] else "Channels:")
+        for channel in row["channels"]:
+            say(f"  {channel['channel']} {channel['problem']}".rstrip())
+        if row["silenced_by"]:
+            say(f"  turned off by {row['silenced_by']}")
+        elif not row["reaches_absent_person"]:
+            say(f"  Note: {_NOBODY_AWAY}. {_ADD_ONE}")
+    ago = span(now - (reach.at or now))
+    say(
+        {
+            "untested": "No alarm has been sent yet. Try one: fm-guardian alarm test",
+            "reached": f"Last reached {ago} ago, on {reach.detail}.",
+            "nobody": f"REACHED NOBODY for {ago}: {reach.detail}",
+        }[reach.state]
+    )
+    for incident, deliveries in found:
+        lasted = span(incident.lasted(now))
+        state = f"OPEN for {lasted}" if incident.closed is None else f"Ended after {lasted}"
+        say(f"{state}: {incident.home or 'fm-guardian'}: {incident.cause}")
+        for delivery in deliveries:
+            say(f"  {_describe(delivery, now)}")
+
+
+@app.command(epilog="Example: fm-guardian alarm send --now")
+def send(
+    at_once: Annotated[
+        bool, typer.Option("--now", help="Also retry what is waiting out a back-off.")
+    ] = False,
+    as_json: JsonOption = False,
+    from_unit: FromUnitOption = False,
+) -> None:
+    """Send what is due in the outbox. Exits 1 if a message failed."""
+    from fm_guardian.alarms import dispatch, last_good, sender, service
+    from fm_guardian.store.database import open_store
+
+    if from_unit:
+        raise typer.Exit(service.run())
+    settings, config_error = last_good.load_anyway()
+    if config_error:
+        warn(str(config_error), "Sending on the last good channels.")
+    with open_store(settings) as db:
+        attempts = (
+            sender.send(settings, db, at_once=at_once) if dispatch.is_due(settings, db) or at_once else []
+        )
+    rows = [
+        {
+            "channel": entries[0].channel.label,
+            "message": entries[0].decision.message,
+            "incidents": [entry.incident.id for entry in entries],
+            "error": outcome.error,
+        }
+        for entries, outcome in attempts
+    ]
+    if as_json:
+        print_json({"attempts": rows})
+    else:
+        for row in rows:
+            say(
+                f"{row['message']} to {row['channel']}: {'FAILED: ' if row['error'] else 'sent'}{row['error']}"
+            )
+        if not rows:
+            say("Nothing is due.")
+    raise typer.Exit(config_error.exit_code if config_error else int(any(row["error"] for row in rows)))
+
+
+@app.command("unit-failed", hidden=True)
+def unit_failed(unit: str) -> None:
+    """What `fm-guardian-failed@.service` runs."""
+    from fm_guardian.alarms import unit_failure
+
+    raise typer.Exit(unit_failure.handle(unit))
+
+
+def _homes(settings: Settings) -> list[str]:
+    from fm_guardian.home.layout import Home
+
+    return [Home.at(name).path for name in (settings.home, *settings.homes) if name]
+
+
+def _describe(delivery: "Delivery", now: float) -> str:
+    head = f"{delivery.message} to {delivery.channel}: {delivery.state}"
+    if delivery.error:
+        return f"{head} after {counted(delivery.attempts, 'attempt')}: {delivery.error}"
+    return f"{head} {span(now - delivery.at)} ago" if delivery.state == "sent" else head

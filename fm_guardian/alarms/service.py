@@ -1,0 +1,42 @@
+"""`fm-guardian-alarm.service`: send what is due, and make the ping that a pass left."""
+
+import contextlib
+import threading
+import time
+
+from fm_guardian.alarms import dispatch, incidents, last_good, ping, sender_unit
+from fm_guardian.alarms.incidents import Alarm
+from fm_guardian.host import units
+from fm_guardian.settings import Settings
+from fm_guardian.store import pauses
+from fm_guardian.store.database import StoreError, open_store
+
+
+def run() -> int:
+    """A channel that fails is not a failure of this unit: the outbox holds the retry."""
+    sender_unit.accept_requests()
+    settings, _ = last_good.load_anyway()
+    pinging = threading.Thread(target=ping.send_wanted, args=(settings,))
+    pinging.start()
+    try:
+        with open_store(settings) as db:
+            dispatch.send_due(settings, db, from_unit=False)
+            if incidents.close_incident(settings, db, "", f"unit-{units.SENDER}", time.time()):
+                dispatch.send_due(settings, db, from_unit=False)
+    except StoreError:
+        dispatch.send_directly(settings, _still_readable(settings))
+    pinging.join()
+    return 0
+
+
+def _still_readable(settings: Settings) -> list[Alarm]:
+    """The open incidents of a store that filled up after they were recorded."""
+    with contextlib.suppress(StoreError), open_store(settings, write=False) as db:
+        now = time.time()
+        paused = pauses.active(db, now)
+        return [
+            Alarm(found.home, found.kind, found.cause, found.fix, found.lasted(now), found.home_class)
+            for found in incidents.open_incidents(db)
+            if found.home not in paused
+        ]
+    return []

@@ -1,0 +1,86 @@
+"""`fm-guardian-failed@.service`: the failure of one of our own units is an alarm."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from fm_guardian.alarms import dispatch, last_good, ping
+from fm_guardian.alarms.incidents import Alarm
+from fm_guardian.errors import ConfigError
+from fm_guardian.host import systemd, units
+from fm_guardian.host.bus import BusError
+
+_ROLES = {
+    units.PASS: "the guardian's pass",
+    units.SENDER: "the alarm sender",
+    units.WATCHER: "the watcher",
+    units.DAEMON: "the away daemon",
+}
+_RESULTS = {
+    "timeout": "it took too long",
+    "watchdog": "it stopped answering its watchdog",
+    "oom-kill": "it was killed for lack of memory",
+    "resources": "it could not be started",
+    "start-limit-hit": "it was started too often",
+}
+
+
+class Failure(NamedTuple):
+    unit: str
+    state: str  # the unit's state by now; empty if we could not tell
+    result: str
+    status: str  # an exit code, or a signal's name or number
+    home: str
+
+
+def observe(unit: str, environ: Mapping[str, str]) -> Failure:
+    """MONITOR_* tell of the run that failed, but need systemd 251; the properties may tell of a later run."""
+    found: dict[str, Any]
+    try:
+        found = systemd.properties(unit)
+    except BusError:
+        found = {}
+    variables = dict(entry.partition("=")[::2] for entry in found.get("Environment", []))
+    return Failure(
+        unit,
+        found.get("ActiveState", ""),
+        environ.get("MONITOR_SERVICE_RESULT") or found.get("Result", ""),
+        environ.get("MONITOR_EXIT_STATUS") or str(found.get("ExecMainStatus", "")),
+        variables.get("FM_HOME", "") if "@" in unit else "",
+    )
+
+
+def alarm_for(failure: Failure, config_error: ConfigError | None) -> Alarm | None:
+    """None when the unit has not really failed."""
+    unit, state, result, status, home = failure
+    template, instanced, _ = unit.partition("@")
+    if instanced and state not in ("failed", ""):
+        return None  # systemd 254 and later call us for each crash, and then restart the unit
+    if result == "signal" and status in ("TERM", "15"):
+        return None  # a oneshot that is stopped on purpose counts as failed
+    role = _ROLES.get(f"{template}@.service" if instanced else unit, unit)
+    fix = f"See `journalctl --user -u {unit}`, and run `fm-guardian doctor`."
+    if result == "exit-code" and status == str(ConfigError.exit_code):
+        how = f"the config is broken: {config_error or 'a setting was refused'}"
+        fix = (
+            f"{config_error.hint if config_error else fix} `fm-guardian config check` says when it is right."
+        )
+    elif result == "exit-code":
+        how = f"it exited {status}"
+    elif result in ("signal", "core-dump"):
+        how = f"it was killed by signal {status}"
+    else:
+        how = _RESULTS.get(result, "systemd did not say why")
+    what = f"systemd gave up on {role}" if instanced else f"{role} failed"
+    if unit == units.PASS:
+        what += ", so no home is guarded"
+    return Alarm(home, f"unit-{unit}", f"{what}: {how}", fix)
+
+
+def handle(unit: str) -> int:
+    settings, config_error = last_good.load_anyway()
+    if alarm := alarm_for(observe(unit, os.environ), config_error):
+        # Never through the sender unit: it may be the one that failed.
+        dispatch.record_and_send(settings, alarm, from_unit=False)
+        ping.after_pass(settings, good=False, from_unit=False)
+    return 0

@@ -1,0 +1,74 @@
+"""Arranging incidents and channels for the alarm tests."""
+
+import json
+import time
+
+from fm_guardian.alarms import history, incidents
+from fm_guardian.alarms.incidents import Alarm
+from fm_guardian.host import unit_files
+from fm_guardian.settings import load
+from fm_guardian.store.database import open_store
+from tests.support.world import wait_for
+
+
+def configure(world, *channels, guardian="", **alarms):
+    rows = "".join(
+        f"{key} = {json.dumps(value)}\n" for key, value in {"channels": channels, **alarms}.items()
+    )
+    world.configure(f"[guardian]\n{guardian}\n[alarms]\n{rows}")
+
+
+def recorder(world, name="pager"):
+    """A command channel, and a function that gives the summaries that it got."""
+    path = world.root / f"{name}.lines"
+    path.touch()
+    return f"command:cat >> {path}", lambda: path.read_text().splitlines()
+
+
+def dead(home="/homes/main", cause="the session is gone", kind="guardian-dead"):
+    return Alarm(str(home), kind, cause, "Start it again.", 90)
+
+
+def record(*alarms):
+    with open_store(load()) as db:
+        return [incidents.open_incident(load(), db, alarm, time.time()) for alarm in alarms]
+
+
+def close(alarm):
+    with open_store(load()) as db:
+        return incidents.close_incident(load(), db, alarm.home, alarm.kind, time.time())
+
+
+def let_pass(seconds):
+    """Age everything in the store."""
+    with open_store(load()) as db:
+        db.execute("UPDATE deliveries SET at = at - ?", (seconds,))
+        db.execute(
+            "UPDATE incidents SET opened = opened - :s, began = began - :s, closed = closed - :s",
+            {"s": seconds},
+        )
+
+
+def reach():
+    with open_store(load(), write=False) as db:
+        return history.reach(db)
+
+
+def deliveries():
+    with open_store(load(), write=False) as db:
+        return [one for found in history.incidents_since(db, 0) for one in history.deliveries(db, found.id)]
+
+
+def write_units(manager):
+    unit_files.write_all(load())
+    manager.ctl("daemon-reload")
+
+
+def wait_until_quiet(manager, pattern="fm-guardian-[af]*"):
+    """Until neither the sender nor a failure handler runs or is about to."""
+
+    def busy():
+        running = ("list-units", "--no-legend", "--state=active,activating,deactivating", pattern)
+        return manager.ctl(*running).stdout or manager.ctl("list-jobs", "--no-legend", pattern).stdout
+
+    wait_for(lambda: not busy(), "the alarm units to finish")
