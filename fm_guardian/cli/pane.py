@@ -1,5 +1,119 @@
 """`fm-guardian pane`."""
 
-from fm_guardian.cli.shared import group
+import re
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fm_guardian import settings
+from fm_guardian.cli.output import print_json, say
+from fm_guardian.cli.shared import JsonOption, group
+from fm_guardian.errors import GuardianError, UsageError
+
+if TYPE_CHECKING:
+    from fm_guardian.panes.composer import Reading
 
 app = group("Why a pane reads as it does.")
+
+
+@app.command(epilog="Example: fm-guardian pane read work:captain")
+def read(
+    target: Annotated[
+        str,
+        typer.Argument(
+            metavar="TARGET", help="session:window, session:index.pane or %N; in herdr, session:pane."
+        ),
+    ],
+    backend: Annotated[
+        str, typer.Option(metavar="NAME", help="tmux or herdr. Default: FM_SUPERVISOR_BACKEND, else tmux.")
+    ] = "",
+    socket: Annotated[str, typer.Option(metavar="PATH", help="The socket of another tmux server.")] = "",
+    as_json: JsonOption = False,
+) -> None:
+    """Read a live pane, and say whether a message could be typed into it. Types nothing."""
+    from fm_guardian.panes.backends import BACKENDS, Endpoint
+    from fm_guardian.panes.look import look
+
+    chosen = settings.load()
+    backend = backend or chosen.supervisor_backend or "tmux"
+    if backend not in BACKENDS:
+        raise UsageError(f"the backend '{backend}' is not supported", "Use tmux or herdr.")
+    seen = look(Endpoint(backend, target, socket), chosen)
+    found = seen.occupant
+    if as_json:
+        about = {"target": target, "backend": backend, "pane": found.pane, "occupant": found.state}
+        about |= {"harness": found.harness, "native_busy": seen.native, "cause": seen.cause}
+        print_json(_fields(seen.reading) | about | {"detail": seen.detail, "deliverable": not seen.cause})
+    elif found.pane:
+        say(f"pane:     {found.pane}, {found.detail or f'{found.harness} is in the foreground'}")
+        _explain(seen.reading)
+        say(f"typing:   {f'refused ({seen.cause})' if seen.cause else 'allowed'}")
+    if found.state in ("missing", "unknown"):
+        lister = "tmux list-panes -a" if backend == "tmux" else "herdr status"
+        raise GuardianError(f"cannot read {target}: {seen.detail}", f"Try `{lister}`.")
+
+
+@app.command(epilog="Example: fm-guardian pane classify screen.ansi --cursor 2,33 --harness claude")
+def classify(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="From `tmux capture-pane -e -p`; - for stdin.")],
+    cursor: Annotated[str, typer.Option(metavar="X,Y", help="The cursor's column and row, from 0.")] = "",
+    harness: Annotated[str, typer.Option(metavar="NAME", help="The agent in the foreground, or none.")] = "",
+    as_json: JsonOption = False,
+) -> None:
+    """Classify a saved screen."""
+    from fm_guardian.host import files
+    from fm_guardian.panes import composer
+    from fm_guardian.panes.model import SCREEN_LIMIT
+    from fm_guardian.panes.profiles import PROFILES
+
+    place = re.fullmatch(r"\s*([0-9]{1,6})\s*,\s*([0-9]{1,6})\s*", cursor)
+    if cursor and not place:
+        raise UsageError(f"--cursor must be a column and a row, not '{cursor}'", "For example: --cursor 2,33")
+    names = [*sorted(PROFILES), composer.NO_AGENT]
+    if harness and harness not in names:
+        raise UsageError(f"the harness '{harness}' is not known", f"Leave it out, or use {', '.join(names)}.")
+    try:
+        with (
+            typer.get_binary_stream("stdin")
+            if file == "-"
+            else open(files.open_regular(file)[0], "rb") as source
+        ):
+            data = source.read(SCREEN_LIMIT + 1)
+    except OSError as error:
+        hint = "Save a screen with `tmux capture-pane -e -p > FILE`."
+        raise GuardianError(f"cannot read {file}: {error.strerror}", hint) from None
+    chosen = settings.load()
+    at = (int(place[1]), int(place[2])) if place else None
+    reading = composer.classify(
+        data, at, harness, busy_re=chosen.busy_re, placeholder_re=chosen.placeholder_re
+    )
+    if as_json:
+        print_json(_fields(reading))
+    else:
+        _explain(reading)
+
+
+def _fields(reading: "Reading") -> dict[str, object]:
+    return {
+        "composer": reading.verdict,
+        "busy": reading.busy,
+        "reason": reading.reason,
+        "explanation": reading.explanation,
+        "reader": reading.reader,
+        "rows_evaluated": reading.rows_evaluated,
+        "row": reading.row,
+        "raw_hex": reading.raw.hex(" "),
+        "content": reading.content,
+        "text": reading.text,
+        "busy_row": reading.busy_row,
+    }
+
+
+def _explain(reading: "Reading") -> None:
+    say(f"composer: {reading.verdict} ({reading.explanation})")
+    say(f"busy:     {'yes' if reading.busy else 'no'}{f' ({reading.busy_row})' if reading.busy_row else ''}")
+    say(f"reader:   {reading.reader}")
+    if reading.row is not None:
+        say(f"{f'row {reading.row}:':<10}{reading.content or '(no text)'}")
+        more = len(reading.raw) - 120
+        say(f"bytes:    {reading.raw[:120].hex(' ') or 'none'}{f' (+{more} more)' if more > 0 else ''}")

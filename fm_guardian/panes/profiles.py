@@ -15,6 +15,7 @@ class Profile(NamedTuple):
     busy_status: str = ""  # the start of a status row, above the composer
     needs_paste: bool = False  # as plain keys, a `!` starts its shell mode or the Enter is lost
     dark_hints: bool = False  # any text in dark grey truecolor after the glyph is a hint
+    overlay: str = ""  # a row of a dialog that floats over a composer which is still drawn
 
 
 _SPINNER = r" ?[\u2801-\u28ff] +[^\s\u2800-\u28ff]"
@@ -25,9 +26,9 @@ _UNSEEN = Profile(("ruled", "box", "bare"), AGENT_GLYPHS + SHELL_GLYPHS, _FOLLOW
 
 PROFILES = {
     "claude": Profile(
-        ("ruled", "box"),
+        ("ruled", "box", "bare"),
         "❯>",
-        r'Try ".*|Press up to edit queued messages',
+        r'Try "[^"]*"|Press up to edit queued messages',
         r"esc to interrupt|…\s+\(\d+[smh]",
         _INTERRUPT,
         r"[·✢✳✶✻✽*] (\w[^…]{0,120}…( +\(| *$)|.*(retrying in \d|esc to interrupt\)))",
@@ -43,15 +44,16 @@ PROFILES = {
     ),
     "opencode": Profile(
         ("left-bar",),
-        placeholder=r"Ask anything(\.\.\.|…).*",
+        placeholder=r'Ask anything(\.\.\.|…)( "[^"]*")?',
         busy_text=r"esc interrupt",
         busy_footer=r"esc (again to )?interrupt|[■⬝]{4,}.*",
+        overlay=r"\s{4}\w[\w ]{2,40}\s{8}esc(\s\s|$)",
         needs_paste=True,
     ),
     "gemini": Profile(
         ("ruled", "box"),
         ">*",  # `*` is its prompt when it approves everything
-        r"Type your message.*",
+        r"Type your message( or @path/to/file)?",
         r"esc to cancel",
         busy_status=rf"{_SPINNER}| ?[^\s>✦].*\(esc to cancel, \d+[smh][\d sm]*\)",
         needs_paste=True,
@@ -77,7 +79,10 @@ def _any(field: str) -> str:
 GENERIC = Profile(
     ("ruled", "box", "left-bar", "bare"),
     AGENT_GLYPHS + SHELL_GLYPHS,
-    *map(_any, ("placeholder", "busy_text", "busy_footer", "busy_status")),
+    _any("placeholder"),
+    _any("busy_text"),
+    _any("busy_footer"),
+    _any("busy_status"),
 )
 
 

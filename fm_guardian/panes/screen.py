@@ -1,0 +1,131 @@
+"""A captured screen as rows of text, with the style of each character worked out only when asked."""
+
+import functools
+import re
+import unicodedata
+from typing import NamedTuple
+
+from fm_guardian.panes.model import SCREEN_LIMIT
+
+ROW_LIMIT = 1000
+COLUMN_LIMIT = 2000
+
+_SGR = re.compile(r"\x1b\[([0-9;:]{0,100})m")
+_LINK = re.compile(r"\x1b\]8;[^\x00-\x1f]*(?:\x07|\x1b\\)")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_SPACES = re.compile("[\t\r\x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]")
+_UNSEEN = re.compile("[\u200b\ufeff\u2063\x0e\x0f]")  # the last two are tmux's shifts of character set
+_CUBE = (0, 95, 135, 175, 215, 255)
+
+Colour = tuple[int, ...]  # () is the default, (n,) is of the palette, (r, g, b) is truecolor
+
+
+class Unreadable(ValueError):
+    """No capture looks like this. The message is the reason's name."""
+
+
+class Style(NamedTuple):
+    dim: bool = False
+    reverse: bool = False
+    colour: Colour = ()
+    background: Colour = ()
+
+
+class Cell(NamedTuple):
+    row: int
+    column: int
+    char: str
+    style: Style
+
+
+def blanked(text: str) -> str:
+    """What renders blank is blank, and what renders as nothing is gone."""
+    return _UNSEEN.sub("", _SPACES.sub(" ", text))
+
+
+class Screen:
+    def __init__(self, data: bytes) -> None:
+        if len(data) > SCREEN_LIMIT or data.count(b"\n") > ROW_LIMIT:
+            raise Unreadable("too-large")
+        try:
+            text = blanked(_LINK.sub("", data.decode()))
+        except UnicodeDecodeError:
+            raise Unreadable("invalid-utf8") from None
+        self.text, styles = _SGR.subn("", text)
+        if _CONTROL.search(self.text):
+            raise Unreadable("stray-escape")
+        self.styled = styles > 0
+        self.rows = [row.rstrip(" ") for row in self.text.split("\n")]
+        if max(map(len, self.rows)) > COLUMN_LIMIT:
+            raise Unreadable("too-large")
+        self._styled_rows = text.split("\n")
+        self._starts = [Style()]
+
+    def cells(self, row: int) -> list[Cell]:
+        while len(self._starts) <= row:  # a style carries over the end of a row
+            codes = _SGR.findall(self._styled_rows[len(self._starts) - 1])
+            self._starts.append(functools.reduce(_restyle, codes, self._starts[-1]))
+        style = self._starts[row]
+        found: list[Cell] = []
+        for at, part in enumerate(_SGR.split(self._styled_rows[row])):
+            if at % 2:
+                style = _restyle(style, part)
+            else:
+                found += [Cell(row, column, char, style) for column, char in enumerate(part, len(found))]
+        return found[: len(self.rows[row]) + 2]  # a drawn cursor can follow the text; the rest is padding
+
+    def first_style(self, row: int) -> Style:
+        """Of a row that is not blank."""
+        return self.cells(row)[indent(self.rows[row])].style
+
+
+def indent(row: str) -> int:
+    return len(row) - len(row.lstrip(" "))
+
+
+def width(row: str) -> int:
+    return sum(2 if unicodedata.east_asian_width(char) in "WF" else 1 for char in row)
+
+
+def grey_level(colour: Colour) -> float | None:
+    """The brightness, from 0 to 255, of a colour that is close to grey."""
+    match colour:
+        case (8,):
+            return 128
+        case (number,) if number >= 232:
+            return 8 + 10 * (number - 232)
+        case (number,) if number >= 16:
+            return grey_level(tuple(_CUBE[(number - 16) // step % 6] for step in (36, 6, 1)))
+        case (red, green, blue) if max(colour) - min(colour) <= 48:
+            return 0.299 * red + 0.587 * green + 0.114 * blue
+    return None
+
+
+@functools.lru_cache(maxsize=1024)
+def _restyle(style: Style, parameters: str) -> Style:
+    dim, reverse, colour, background = style
+    words = iter(parameters.split(";"))
+    for word in words:
+        code, *operands = (int(part or 0) for part in word.split(":"))
+        if code in (38, 48, 58):
+            if not operands:
+                operands = [_number(next(words, ""))]
+                operands += [_number(next(words, "")) for _ in range(3 if operands[0] == 2 else 1)]
+            given = tuple(operands[1:][-3:])
+            colour = given if code == 38 else colour
+            background = given if code == 48 else background
+        elif code == 0:
+            dim, reverse, colour, background = Style()
+        elif code in (2, 22):
+            dim = code == 2
+        elif code in (7, 27):
+            reverse = code == 7
+        elif 30 <= code <= 39 or 90 <= code <= 97:
+            colour = () if code == 39 else (code % 10 + 8 * (code >= 90),)
+        elif 40 <= code <= 49 or 100 <= code <= 107:
+            background = () if code == 49 else (code % 10 + 8 * (code >= 100),)
+    return Style(dim, reverse, colour, background)
+
+
+def _number(word: str) -> int:
+    return int(word.partition(":")[0] or 0)

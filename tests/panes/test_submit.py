@@ -1,0 +1,174 @@
+import os
+import shutil
+import signal
+
+import pytest
+
+from fm_guardian import settings
+from fm_guardian.errors import GuardianError
+from fm_guardian.panes.backends import Endpoint, occupant
+from fm_guardian.panes.composer import Reading
+from fm_guardian.panes.submit import finish, holds, submit
+from tests.support.fake_herdr import FakeHerdr
+from tests.support.stand_in_agent import StandIn
+from tests.support.world import wait_for
+
+TEXT = "\u2063DIGEST: " + " | ".join(f"task {n} is ready! #{{pane_id}} $(x) é" for n in range(12)) + " end;"
+
+
+def send(agent, text=TEXT, how=submit, **options):
+    return how(agent.endpoint, text, agent.pid, settings.load(), **options)
+
+
+def received(agent):
+    agent.draft("")  # a round trip through the terminal, so nothing is still on its way
+    return agent.received()
+
+
+@pytest.mark.parametrize("mode", ["normal", "collapses", "scrolls"])
+def test_d5_one_paste_then_one_enter(world, mode):
+    agent = StandIn.in_tmux(world, mode)
+    before = []
+    outcome = send(agent, before_typing=lambda: before.append(agent.received()))
+    assert (outcome.state, before, agent.submitted()) == ("delivered", [b""], [TEXT])
+    assert agent.received().rstrip(b"\r") == f"\x1b[200~{TEXT}\x1b[201~".encode()
+    assert world.tmux("list-buffers") == ""
+
+
+def test_d5_only_the_enter_is_retried(world):
+    agent = StandIn.in_tmux(world, "swallows-enter")
+    assert send(agent).state == "delivered"
+    assert (agent.pastes(), agent.submitted()) == ([TEXT], [TEXT])
+
+
+def test_d7_delivery_does_not_need_the_invisible_mark(world):
+    agent = StandIn.in_tmux(world, "strips-mark")
+    assert send(agent).state == "delivered"
+    assert agent.submitted() == [TEXT[1:]]
+
+
+@pytest.mark.parametrize(
+    ("mode", "cause", "enters"),
+    [
+        ("never-confirms", "still-pending", 3),
+        ("interleaves", "mismatch", 0),
+        ("deaf", "not-shown", 0),
+        ("hides-composer", "unknown", 1),
+    ],
+)
+def test_d4_what_is_not_confirmed_is_named_and_not_retyped(world, mode, cause, enters):
+    agent = StandIn.in_tmux(world, mode)
+    assert send(agent)[:2] == ("unconfirmed", cause)
+    assert (received(agent).count(b"\r"), agent.pastes()) == (enters, [TEXT])
+
+
+@pytest.mark.parametrize(
+    ("arrange", "cause"),
+    [
+        (lambda agent, tmux: agent.draft("\nhold the merge"), "pending"),
+        (lambda agent, tmux: agent.set_mode("busy"), "busy"),
+        (lambda agent, tmux: agent.set_mode("menu"), "unknown"),
+        (lambda agent, tmux: tmux("copy-mode", "-t", agent.pane), "copy-mode"),
+        (lambda agent, tmux: tmux("select-pane", "-d", "-t", agent.pane), "input-off"),
+        (lambda agent, tmux: tmux("set", "-w", "-t", agent.pane, "synchronize-panes", "on"), "synchronized"),
+    ],
+)
+def test_d2_an_obstacle_gets_zero_bytes(world, arrange, cause):
+    agent = StandIn.in_tmux(world)
+    arrange(agent, world.tmux)
+    assert send(agent, before_typing=lambda: pytest.fail("not an attempt"))[:2] == ("deferred", cause)
+    assert received(agent) == b""
+
+
+def test_copy_mode_that_begins_after_the_look_still_stops_the_paste(world):
+    agent = StandIn.in_tmux(world)
+    outcome = send(agent, before_typing=lambda: world.tmux("copy-mode", "-t", agent.pane))
+    assert (outcome[:2], received(agent), world.tmux("list-buffers")) == (("deferred", "copy-mode"), b"", "")
+
+
+def test_d3_only_this_homes_live_agent_is_typed_to(world):
+    ours, theirs = StandIn.in_tmux(world), StandIn.in_tmux(world, window="other")
+    assert submit(theirs.endpoint, TEXT, ours.pid, settings.load())[:2] == ("deferred", "not-the-agent")
+    assert received(theirs) == b""
+    world.tmux("kill-pane", "-t", ours.pane)
+    assert send(ours)[:2] == ("deferred", "target-lost")
+
+
+@pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP])
+def test_d3_a_shell_with_the_agents_prompt_is_not_typed_to(world, fate):
+    agent = StandIn(world)
+    agent.endpoint = Endpoint("tmux", "%0")
+    world.tmux("-u", "new-session", "-d", "exec env PS1='❯ ' bash --norc -i")
+    world.tmux("send-keys", agent.command, "Enter")
+    agent.wait_ready()
+    os.kill(agent.pid, fate)
+    wait_for(lambda: occupant(agent.endpoint).state != "agent")
+    assert send(agent)[:2] == ("deferred", "not-the-agent")
+
+
+@pytest.mark.parametrize(("word", "step"), [("load-buffer", "paste"), ("Enter", "enter")])
+def test_d6_a_failed_step_gives_its_own_error(world, word, step):
+    agent = StandIn.in_tmux(world)
+    refuse = f'[[ $* == *{word}* ]] && {{ echo "out of memory" >&2; exit 1; }}'
+    world.script("tmux", f'{refuse}\nexec {shutil.which("tmux")} "$@"')
+    assert send(agent)[:3] == ("failed", step, "tmux exited 1: out of memory")
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["", "\u2063", "a\nb", "a\x1b[201~", "é" * 376, "/quit", "\u2063!ls", "see @file", "a\\", "a\udc80"],
+)
+def test_d6_text_that_is_no_plain_message_is_refused(world, text):
+    with pytest.raises(GuardianError, match="the text for the pane"):
+        submit(Endpoint("tmux", "%0"), text, os.getpid(), settings.load())
+
+
+def test_finish_sends_only_enter_and_only_for_our_text(world):
+    agent = StandIn.in_tmux(world)
+    for other in ("", TEXT + " and more", TEXT[60:], "[Pasted text #1]"):
+        agent.draft(other)
+        assert send(agent, how=finish)[:2] == ("deferred", "not-ours")
+    assert received(agent) == b""
+    agent.draft(TEXT)
+    assert send(agent, how=finish).state == "delivered"
+    assert (agent.submitted(), agent.pastes()) == ([TEXT], [])
+
+
+@pytest.mark.parametrize(
+    ("shown", "ours"),
+    [
+        ("[Pasted ~1 lines]", True),
+        (f"[Pasted Content {len(TEXT)} chars]", True),
+        ("[Pasted Content 1969 chars]", False),
+        ("[paste #1 +60 lines]", False),
+        ("x [Pasted text #1]", False),
+        ("[Pasted text #1][Pasted text #2]", False),
+        (TEXT[:200], False),
+        ("end;", False),
+    ],
+)
+def test_a_collapsed_or_partial_paste(shown, ours):
+    assert holds(Reading("pending", "text", text=shown), TEXT, just_typed=True) == ours
+
+
+def test_d1_herdr_pinned_at_working_does_not_block_an_idle_composer(world):
+    herdr = FakeHerdr(world)
+    agent = herdr.stand_in("w1:p1", "busy")
+    herdr.update("w1:p1", agent_status="working")
+    assert send(agent)[:2] == ("deferred", "busy")
+    agent.set_mode("normal")
+    outcome = send(agent)
+    assert (outcome.state, outcome.look.native, agent.submitted()) == ("delivered", "busy", [TEXT])
+
+
+def test_herdr_gates(world):
+    herdr = FakeHerdr(world)
+    agent, other = herdr.stand_in("w1:p1"), herdr.stand_in("w1:p2")
+    assert submit(agent.endpoint, TEXT, other.pid, settings.load()).cause == "not-the-agent"
+    herdr.update("w1:p1", agent_status="blocked")
+    assert send(agent).cause == "blocked"
+    herdr.update("w1:p1", agent_status="idle", refuses=["send-text"])
+    assert "pane_send_failed" in send(agent).detail
+    herdr.update("w1:p1", agent=None)
+    assert send(agent).cause == "not-the-agent"
+    assert received(agent) == b""
