@@ -1,5 +1,35 @@
 """`fm-guardian session`."""
 
-from fm_guardian.cli.shared import group
+from typing import Annotated
+
+import typer
+
+from fm_guardian.cli.output import print_json, say
+from fm_guardian.cli.shared import HomeOption, JsonOption, group
+from fm_guardian.home.layout import one_home
+from fm_guardian.settings import load
 
 app = group("A plain home's supervising agent.")
+
+
+@app.command(epilog="Example: fm-guardian session claim --home ~/fleet")
+def claim(
+    pid: Annotated[
+        int | None, typer.Option(metavar="N", help="Its process. Default: the agent that ran this command.")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace a session that is still running.")] = False,
+    home: HomeOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Record the supervising agent, so that the guardian notices when it dies."""
+    from fm_guardian.watcher import inbox
+
+    found = inbox.require_plain(one_home(home, load()), "Firstmate records its session by itself.")
+    process, displaced = inbox.claim(found, pid, force=force)
+    if as_json:
+        replaced = displaced.pid if displaced else None
+        print_json({"home": found.path, "pid": process.pid, "program": process.comm, "replaced": replaced})
+        return
+    say(f"The session of {found.path} is pid {process.pid} ({process.comm}).")
+    if displaced:
+        say(f"It replaces pid {displaced.pid} ({displaced.comm}), which is still running.")

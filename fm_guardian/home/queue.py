@@ -21,7 +21,7 @@ SET_ASIDE = ".fm-guardian-damaged-rows"
 
 READ_LIMIT = 8 << 20  # `read` gives the oldest rows, up to this many bytes
 ROW_LIMIT = 64 << 10  # and this many of each
-_LOCK_WAIT = 3
+_LOCK_WAIT = 10
 _ROW = re.compile(rb"([0-9]{1,18})\t([0-9]{1,18})\t([a-z][a-z-]*)\t([^\t]*)\t")
 
 Row = tuple[str, str, str]  # kind, key, payload
@@ -45,22 +45,22 @@ def read(home: Home) -> list[Wake]:
     return _survey(home)[0]
 
 
-def read_mended(home: Home) -> list[Wake]:
+def read_mended(home: Home, wait: float = _LOCK_WAIT) -> list[Wake]:
     """The same, for whoever handles the rows: damage is first set aside, and a notice queued."""
     wakes, damaged = _survey(home)
     if not damaged:
         return wakes
-    append(home, [])  # under the lock, a row that was only being written turns out whole
+    append(home, [], wait)  # under the lock, a row that was only being written turns out whole
     return read(home)
 
 
-def append(home: Home, rows: Iterable[Row]) -> list[Wake]:
+def append(home: Home, rows: Iterable[Row], wait: float = _LOCK_WAIT) -> list[Wake]:
     """Queue the rows. They are on disk when this returns; after an OSError, assume that none is."""
-    with locks.holding(home.file(f"{QUEUE}.lock"), _LOCK_WAIT):
-        last = _mend(home)
+    with locks.holding(home.file(f"{QUEUE}.lock"), wait):
+        last = _mend(home, wait)
         wakes = _numbered(rows, last)
         if wakes:
-            _announce(home, wakes[-1].seq)
+            _announce(home, wakes[-1].seq, wait)
             _extend(home.file(QUEUE), _encode(wakes))
         return wakes
 
@@ -68,7 +68,7 @@ def append(home: Home, rows: Iterable[Row]) -> list[Wake]:
 def ack(home: Home, through: int) -> int:
     """Remove the rows up to that sequence number, and return how many there were."""
     with locks.holding(home.file(f"{QUEUE}.lock"), _LOCK_WAIT):
-        last = _mend(home)
+        last = _mend(home, _LOCK_WAIT)
         if through > last:
             raise GuardianError(
                 f"there has been no wake {through}: the newest is {last}",
@@ -125,7 +125,7 @@ def _survey(home: Home) -> tuple[list[Wake], bool]:
     return wakes, damaged
 
 
-def _mend(home: Home) -> int:
+def _mend(home: Home, wait: float) -> int:
     """Set damaged rows aside, and return the highest sequence number so far. Needs the lock."""
     recorded = files.read_text(home.file(SEQUENCE)).strip()
     last = int(recorded) if re.fullmatch(r"[0-9]{1,18}", recorded) else 0
@@ -148,7 +148,7 @@ def _mend(home: Home) -> int:
     )
     notice = _numbered([("check", own_key("damaged-rows"), text)], last)
     files.append(home.file(SET_ASIDE), aside)
-    _announce(home, last + 1)
+    _announce(home, last + 1, wait)
     files.write(home.file(QUEUE), kept + _encode(notice))  # one step, so the damage never goes unsaid
     return last + 1
 
@@ -165,10 +165,10 @@ def _encode(wakes: list[Wake]) -> bytes:
     return "".join("\t".join(map(str, wake)) + "\n" for wake in wakes).encode("utf-8", "surrogateescape")
 
 
-def _announce(home: Home, last: int) -> None:
+def _announce(home: Home, last: int, wait: float) -> None:
     """Publish downtime, which makes firstmate's watcher wake its session, and reserve the numbers."""
     marker = home.file(DOWNTIME)
-    with locks.holding(f"{marker}.lock", _LOCK_WAIT):
+    with locks.holding(f"{marker}.lock", wait):
         before = files.read_text(marker)
         ongoing = re.fullmatch(r"(?:pending:(?:downtime|handling)|announced:handling):([\w.-]+)\n", before)
         generation = ongoing[1] if ongoing else f"{os.getpid()}.{int(time.time())}.{os.urandom(3).hex()}"
