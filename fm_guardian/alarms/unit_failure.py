@@ -27,7 +27,7 @@ _RESULTS = {
 
 class Failure(NamedTuple):
     unit: str
-    state: str  # the unit's state by now; empty if we could not tell
+    given_up: bool  # or we could not tell
     result: str
     status: str  # an exit code, or a signal's name or number
     home: str
@@ -41,9 +41,12 @@ def observe(unit: str, environ: Mapping[str, str]) -> Failure:
     except BusError:
         found = {}
     variables = dict(entry.partition("=")[::2] for entry in found.get("Environment", []))
+    # With RestartMode=normal (systemd 254 and later) we are called for each crash, and the unit restarts.
+    # Otherwise a call from systemd is final, even if a pass has started the unit again since.
+    final = "MONITOR_SERVICE_RESULT" in environ and found.get("RestartMode") != "normal"
     return Failure(
         unit,
-        found.get("ActiveState", ""),
+        final or found.get("Restart", "no") == "no" or found["ActiveState"] == "failed",
         environ.get("MONITOR_SERVICE_RESULT") or found.get("Result", ""),
         environ.get("MONITOR_EXIT_STATUS") or str(found.get("ExecMainStatus", "")),
         variables.get("FM_HOME", "") if "@" in unit else "",
@@ -52,11 +55,11 @@ def observe(unit: str, environ: Mapping[str, str]) -> Failure:
 
 def alarm_for(failure: Failure, config_error: ConfigError | None) -> Alarm | None:
     """None when the unit has not really failed."""
-    unit, state, result, status, home = failure
+    unit, given_up, result, status, home = failure
     template, instanced, _ = unit.partition("@")
-    if instanced and state not in ("failed", ""):
-        return None  # systemd 254 and later call us for each crash, and then restart the unit
-    if result == "signal" and status in ("TERM", "15"):
+    if not given_up:
+        return None
+    if not instanced and result == "signal" and status in ("TERM", "15"):
         return None  # a oneshot that is stopped on purpose counts as failed
     role = _ROLES.get(f"{template}@.service" if instanced else unit, unit)
     fix = f"See `journalctl --user -u {unit}`, and run `fm-guardian doctor`."

@@ -190,9 +190,8 @@ def send(
         print_json({"attempts": rows})
     else:
         for row in rows:
-            say(
-                f"{row['message']} to {row['channel']}: {'FAILED: ' if row['error'] else 'sent'}{row['error']}"
-            )
+            verdict = f"FAILED: {row['error']}" if row["error"] else "sent"
+            say(f"{row['message']} to {row['channel']}: {verdict}")
         if not rows:
             say("Nothing is due.")
     raise typer.Exit(config_error.exit_code if config_error else int(any(row["error"] for row in rows)))
