@@ -28,7 +28,7 @@ REASONS = {
     "cursor-elsewhere": "the cursor is outside the composer",
     "bare-prompt": "this prompt alone does not prove an empty composer",
     "unstyled": "without colours, a hint cannot be told from the same words typed",
-    "too-large": "the screen is past the limit of 1 MiB, 1000 rows or 2000 columns",
+    "too-large": "the screen is past the limit of 1 MiB, 1000 rows, 2000 columns or 200,000 characters",
     "invalid-utf8": "the screen is not valid UTF-8",
     "stray-escape": "the screen holds a control sequence that no capture has",
     "no-capture": "the screen could not be read",
@@ -40,9 +40,9 @@ REASONS = {
 
 _PROMPT = re.compile(
     r"[$%#>❯›➜λ»](\s|$)|\[\d+\][+-] |:$|-- \w+ --|[╰└]─\S?$"
-    r"|(?=\S)(.*(\(END\)|[$#>❯]|\D%)$|(\(\S+\) )?\[?[\w.-]+@[\w.-]+.*([$#>]|\D%) )"
+    r"|(?=\S)(.*(\(END\)|[$#>❯]|\D%)$|(\(\S+\) )?\[?[\w.-]++@[\w.-].*([$#>]|\D%) )"
 )
-_CHOICE = re.compile(r"[\s│┃]*(❯ +\S|[›>●→] *\d+[.)] )")
+_CHOICE = re.compile(r"[\s│┃]*+(❯ +\S|[›>●→] *\d+[.)] )")
 _KEYS = re.compile(r"(^\s*|· )(press )?enter (to )?(confirm|select|continue)\b", re.IGNORECASE)
 _NUMBERED = re.compile(r"\d+\. .*\n\d+\. ")
 

@@ -9,6 +9,7 @@ from fm_guardian.panes.model import SCREEN_LIMIT
 
 ROW_LIMIT = 1000
 COLUMN_LIMIT = 2000
+CHARACTER_LIMIT = 200_000
 
 _SGR = re.compile(r"\x1b\[([0-9;:]{0,100})m")
 _LINK = re.compile(r"\x1b\]8;[^\x00-\x1f]*(?:\x07|\x1b\\)")
@@ -56,7 +57,7 @@ class Screen:
             raise Unreadable("stray-escape")
         self.styled = styles > 0
         self.rows = [row.rstrip(" ") for row in self.text.split("\n")]
-        if max(map(len, self.rows)) > COLUMN_LIMIT:
+        if max(map(len, self.rows)) > COLUMN_LIMIT or sum(map(len, self.rows)) > CHARACTER_LIMIT:
             raise Unreadable("too-large")
         self._styled_rows = text.split("\n")
         self._starts = [Style()]

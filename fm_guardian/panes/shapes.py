@@ -8,9 +8,9 @@ from fm_guardian.panes.profiles import AGENT_GLYPHS, Profile
 from fm_guardian.panes.screen import Cell, Colour, Screen, indent, width
 
 # A rule may carry a title, as in `──── plan ─`.
-RULE = re.compile(r" *(?:[─━═]{8,}|▄{8,}|▀{8,}|(?=.*[─━]{4})[─━]+ [^─━]+ [─━]+)$")
-BOX_TOP = re.compile(r" *([╭┌╔┏+])[─━═-].*[─━═-][╮┐╗┓+]$")
-_BOX_BOTTOM = re.compile(r" *([╰└╚┗+])[─━═-].*[╯┘╝┛+]$")
+RULE = re.compile(r" *+(?:[─━═]{8,}|▄{8,}|▀{8,}|(?=.*[─━]{4})[─━]++ [^─━]+ [─━]++)$")
+BOX_TOP = re.compile(r" *+([╭┌╔┏+])[─━═-].*[─━═-][╮┐╗┓+]$")
+_BOX_BOTTOM = re.compile(r" *+([╰└╚┗+])[─━═-].*[╯┘╝┛+]$")
 _FAMILIES = {"╰": ("╭", "│"), "└": ("┌", "│"), "╚": ("╔", "║"), "┗": ("┏", "┃"), "+": ("+", "|")}
 _MODE = re.compile(r"(Build|Plan|Shell)( +·|  |$)")
 _TITLE_SLACK = 3  # a titled edge can be this much wider than the other

@@ -189,6 +189,7 @@ def test_the_deciding_row_is_given_raw_and_without_ghosts():
         (b"\x1b[" + b"9" * 5000 + b"m", "stray-escape"),
         (b"\0", "stray-escape"),
         (b"x" * 3000, "too-large"),
+        ((b"x" * 1000 + b"\n") * 300, "too-large"),
         (b"\n" * 2000, "too-large"),
         (b"\x1b[0m" * 300_000, "too-large"),
     ],
