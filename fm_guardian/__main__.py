@@ -14,11 +14,16 @@ def _dispatch(arguments: list[str]) -> int:
     from_unit = words[-1:] == ["--from-unit"]
     if from_unit:
         words.pop()
-    if "--home" in words[:-1]:
+    if "--home" in words[:-1] and words[words.index("--home") + 1][:1] not in ("", "-"):
         at = words.index("--home")
         home = words[at + 1]
         del words[at : at + 2]
+    completing = "_FM_GUARDIAN_COMPLETE" in os.environ  # a shell asks with no arguments at all
     match words:
+        case [] | ["--list" | "--dry-run"] if not completing:
+            return direct.guard(home, dry_run=bool(words), as_json=False, from_unit=from_unit)
+        case ["relaunch"] if from_unit:
+            return direct.relaunch_in_unit()
         case ["watch"]:
             return direct.watch(home, from_unit)
         case ["away", "run"]:

@@ -1,12 +1,52 @@
 """The commands that run all day or every few seconds. Each imports only what it needs, and never Typer."""
 
+import os
+
+from fm_guardian.cli.output import warn
 from fm_guardian.home.layout import one_home
 from fm_guardian.settings import load
+
+
+def guard(home: str | None, *, dry_run: bool, as_json: bool, from_unit: bool) -> int:
+    from fm_guardian.cli import listing
+    from fm_guardian.guardian import survey
+
+    settings = load()
+    dry_run = dry_run or settings.dry_run
+    if dry_run:
+        past, error = survey.recall_or_blank(settings)
+        if error:
+            warn(str(error), error.hint)
+        plans = survey.survey(settings, home, past)
+    else:
+        from fm_guardian.guardian.run_pass import run_pass
+
+        plans = run_pass(settings, home, from_unit=from_unit)
+        if settings.textfile:
+            from fm_guardian.operate import metrics
+
+            metrics.write_textfile(settings, plans)
+    if dry_run or not from_unit:
+        listing.show(plans, dry_run=dry_run, as_json=as_json)
+    return 0
+
+
+def relaunch_in_unit() -> int:
+    """The id travels in the environment, like the home: it could be an agent's name."""
+    from fm_guardian.guardian import fleet, relaunch
+
+    settings = load()
+    relaunch.carry_out(settings, fleet.secondmate(one_home(None, settings), os.environ["FM_MATE"]))
+    return 0
 
 
 def watch(home: str | None, from_unit: bool) -> int:
     settings = load()
     found = one_home(home, settings)
+    if found.is_checkout:
+        from fm_guardian.watcher import keeper
+
+        return keeper.run(settings, found, from_unit=from_unit)
     from fm_guardian.watcher import loop
 
     return loop.run(settings, found, from_unit=from_unit)

@@ -52,6 +52,7 @@ def read_task(home: Home, task_id: str) -> Task | None:
     return Task(task_id, {key.strip(): value.strip() for key, equals, value in pairs if equals})
 
 
-def read_tasks(home: Home) -> list[Task]:
-    tasks = (read_task(home, task_id) for task_id in ids_in(os.listdir(home.state), ".meta"))
+def read_tasks(home: Home, names: list[str] | None = None) -> list[Task]:
+    """`names` is the listing of `state/`, for a caller that has it."""
+    tasks = (read_task(home, task_id) for task_id in ids_in(names or os.listdir(home.state), ".meta"))
     return [task for task in tasks if task]

@@ -30,7 +30,7 @@ def render(name: str, settings: Settings) -> str:
         "@INTERVAL@": f"{settings.interval:g}",
         "@WATCHDOG@": watchdog if notify.available() else "Type=exec",
     }
-    text = files.read_text(f"{_TEMPLATES}/{name}")
+    text = files.read_text(f"{_TEMPLATES}/{name}").replace("RestartMode=direct\n", "")
     for mark, value in values.items():
         text = text.replace(mark, value)
     return text
@@ -40,9 +40,10 @@ def is_current(name: str, settings: Settings) -> bool:
     return files.read_text(f"{units.unit_dir()}/{name}") == render(name, settings)
 
 
-def write_all(settings: Settings) -> list[str]:
+def write_all(settings: Settings, folder: str = "") -> list[str]:
     """Write every unit file, and return their paths. The manager needs a reload."""
-    os.makedirs(units.unit_dir(), exist_ok=True)
+    folder = folder or units.unit_dir()
+    os.makedirs(folder, exist_ok=True)
     for name in names():
-        files.write(f"{units.unit_dir()}/{name}", render(name, settings), 0o644)
-    return [f"{units.unit_dir()}/{name}" for name in names()]
+        files.write(f"{folder}/{name}", render(name, settings), 0o644)
+    return [f"{folder}/{name}" for name in names()]

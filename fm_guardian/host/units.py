@@ -25,8 +25,14 @@ def runtime_dir() -> str:
     return os.environ.get("XDG_RUNTIME_DIR") or f"/run/user/{os.getuid()}"
 
 
+def unit_dirs() -> list[str]:
+    """A shell's XDG_CONFIG_HOME is often not the manager's, so there are two places that units may be."""
+    return [f"{xdg('XDG_CONFIG_HOME')}/systemd/user", os.path.expanduser("~/.config/systemd/user")]
+
+
 def unit_dir() -> str:
-    return f"{xdg('XDG_CONFIG_HOME')}/systemd/user"
+    ours, usual = unit_dirs()
+    return usual if ours != usual and os.path.exists(f"{usual}/{TIMER}") else ours
 
 
 def environment_file() -> str:
@@ -96,6 +102,14 @@ def write_instance(template: str, home: str, env: Mapping[str, str] | None = Non
     lines = environment_lines({**(env or {}), "FM_HOME": home})
     files.write(f"{unit_dir()}/{unit}.d/home.conf", f"[Service]\n{lines}")
     return unit
+
+
+def instances(template: str) -> list[str]:
+    """Those that `write_instance` has set up."""
+    prefix = template.removesuffix(".service")
+    names = os.listdir(unit_dir()) if os.path.isdir(unit_dir()) else []
+    found = (name.removesuffix(".d") for name in names if name.startswith(prefix))
+    return sorted(unit for unit in found if os.path.exists(f"{unit_dir()}/{unit}.d/home.conf"))
 
 
 def remove_instance(unit: str) -> None:

@@ -15,7 +15,8 @@ from fm_guardian.store.database import Database
 LOG_LIMIT = 5 << 20  # then the log becomes `.1`
 HISTORY_ROWS = 20_000
 _DETAIL_LIMIT = 600
-_PRIORITY = {"INFO": "6", "WARN": "4", "ERROR": "3"}
+# INFO is a notice: the pass's unit drops anything lower, to keep systemd's own chatter out.
+_PRIORITY = {"INFO": "5", "WARN": "4", "ERROR": "3"}
 
 
 class Event(NamedTuple):

@@ -100,7 +100,7 @@ class World:
             self.task(home, task, **fields)
         return home
 
-    def task(self, home, task, **fields):
+    def task(self, home, task, /, **fields):
         (home / f"state/{task}.meta").write_text("".join(f"{key}={value}\n" for key, value in fields.items()))
 
     def checkout(self, source, name="main"):

@@ -1,0 +1,69 @@
+"""What the terminal screens share. Everything goes through `text`, so no home can bring markup or escapes."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from fm_guardian.guardian.plan import Plan
+from fm_guardian.host.text import inert
+
+STYLES = {
+    "healthy": "green",
+    "ok": "green",
+    "lapsed": "yellow",
+    "warn": "yellow",
+    "dead": "bold red",
+    "fail": "bold red",
+    "skip": "magenta",
+    "paused": "cyan",
+    **dict.fromkeys(("idle", "remote-skip", "unknown"), "dim"),
+}
+
+
+def text(words: str, style: str = "") -> Text:
+    return Text(inert(words), style)
+
+
+def show(*things: Table | Text) -> None:
+    console = Console(markup=False, highlight=False, emoji=False)
+    with console.capture() as captured:
+        for thing in things:
+            console.print(thing)
+    # Tables pad their last column; and rich would turn a closed pipe into an exit of its own.
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def grid(*headers: str) -> Table:
+    """Long words fold, never vanish. With only empty headers there is no header row."""
+    table = Table(box=None, pad_edge=False, header_style="bold", show_header=any(headers))
+    for header in headers:
+        table.add_column(header, overflow="fold")
+    return table
+
+
+def lines(*parts: Text) -> Text:
+    return Text("\n").join(parts)
+
+
+def short_names(homes: Iterable[str]) -> dict[str, str]:
+    """A home's folder name, or its path where two share one."""
+    names = {home: os.path.basename(home) or home for home in homes}
+    uses = Counter(names.values())
+    return {home: name if uses[name] == 1 else home for home, name in names.items()}
+
+
+def plan_table(rows: Sequence[tuple[Plan, list[str]]]) -> None:
+    table = grid("HOME", "CLASS", "ACTION", "WHY")
+    table.columns[1].no_wrap = table.columns[2].no_wrap = True
+    names = short_names(plan.case.member.key for plan, _ in rows)
+    for plan, _ in rows:
+        verdict = plan.verdict
+        why = f"paused; {verdict.explanation}" if plan.pause else verdict.explanation
+        home_class = text(verdict.home_class, STYLES[verdict.home_class])
+        table.add_row(text(names[plan.case.member.key]), home_class, text(verdict.action), text(why))
+    notes = [text(f"{names[plan.case.member.key]}: {note}", "dim") for plan, found in rows for note in found]
+    show(table, *([Text(), *notes] if notes else []))

@@ -1,0 +1,54 @@
+"""`install`, `uninstall` and `demo`."""
+
+from typing import Annotated
+
+import typer
+
+from fm_guardian.cli.output import print_json, say
+from fm_guardian.cli.shared import JsonOption
+from fm_guardian.settings import load
+
+app = typer.Typer()
+PANEL = "Set up"
+
+
+@app.command(rich_help_panel=PANEL, epilog="Example: fm-guardian install --home ~/firstmate")
+def install(
+    homes: Annotated[
+        list[str] | None, typer.Option("--home", metavar="PATH", help="A main home to add. May be repeated.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Write the config and the units, and start the timer. Run it again to upgrade."""
+    from fm_guardian.cli import listing
+    from fm_guardian.guardian import survey
+    from fm_guardian.operate import install as set_up
+
+    said: list[str] = []
+    settings = set_up.install(load(), homes or (), said.append if as_json else say)
+    plans = survey.survey(settings, None, survey.recall_or_blank(settings)[0])
+    if as_json:
+        print_json({"messages": said, "homes": [listing.record(plan) for plan in plans]})
+    else:
+        say()
+        listing.show(plans, dry_run=True, as_json=False)
+
+
+@app.command(rich_help_panel=PANEL, epilog="Example: fm-guardian uninstall --purge")
+def uninstall(
+    purge: Annotated[bool, typer.Option("--purge", help="Also remove the config, store and log.")] = False,
+) -> None:
+    """Stop and remove the units. No agent is ended."""
+    from fm_guardian.alarms import last_good
+    from fm_guardian.operate import install as set_up
+
+    set_up.uninstall(last_good.load_anyway()[0], purge=purge, say=say)
+
+
+@app.command(rich_help_panel=PANEL, epilog="Example: fm-guardian demo")
+def demo() -> None:
+    """Guard a throwaway fleet for real, then clean up."""
+    from fm_guardian.cli import screens
+    from fm_guardian.operate.demo import Demo
+
+    Demo(say, lambda plans: screens.plan_table([(plan, []) for plan in plans])).run()

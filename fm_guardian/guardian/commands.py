@@ -1,0 +1,46 @@
+"""The command lines of the repairs, so that `--list` shows the ones that a pass runs."""
+
+import shlex
+
+from fm_guardian.guardian.fleet import Member
+from fm_guardian.guardian.plan import Plan, Step
+from fm_guardian.host import units
+
+
+def watch() -> list[str]:
+    """The home travels in FM_HOME: to firstmate, a Python with an agent's name in its argv is an agent."""
+    return [*units.own_command(), "watch", "--from-unit"]
+
+
+def spawn(member: Member) -> list[str]:
+    """Left to itself the script ignores the record, and under a timer it finds no harness at all."""
+    assert member.main and member.task
+    argv = [member.main.script("fm-spawn.sh"), member.task.id, "--secondmate"]
+    for name in ("harness", "model", "effort"):
+        if member.task.get(name) not in ("", "default"):
+            argv += [f"--{name}", member.task.get(name)]
+    return [*argv, "--backend", member.task.backend]
+
+
+def describe(plan: Plan, step: Step) -> str:
+    member, settings = plan.case.member, plan.case.settings
+    home = member.home.path
+    fleet_unit = units.fleet_unit(home).removesuffix(".service")
+    match step:
+        case "arm" if settings.arm_launcher:
+            return f"<arm_launcher> {shlex.join([fleet_unit, home])} <arm script>"
+        case "arm":
+            options = ["--property=CollectMode=inactive-or-failed", "--property=KillMode=mixed"]
+            words = [f"--unit={fleet_unit}", *options, f"--setenv=FM_HOME={home}", *watch()]
+            return f"systemd-run --user {shlex.join(words)}"
+        case "stop-watcher":
+            return f"systemctl --user stop {fleet_unit}"
+        case "start-watcher":
+            return f"systemctl --user start {units.instance(units.WATCHER, home)}"
+        case "start-daemon":
+            return f"systemctl --user start {units.instance(units.DAEMON, home)}"
+        case "relaunch":
+            assert member.main and member.task
+            if settings.relaunch_cmd:
+                return f"<relaunch_cmd> {shlex.join([home, member.task.id, member.main.path])}"
+            return f"{shlex.join(spawn(member))}  (FM_HOME={member.main.path})"

@@ -1,0 +1,92 @@
+"""Discovery: which homes a pass covers, and the role of each."""
+
+import os
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from fm_guardian.errors import GuardianError, UsageError, cause_of
+from fm_guardian.home import meta, registry
+from fm_guardian.home.layout import Home
+from fm_guardian.settings import Settings
+
+
+class Member(NamedTuple):
+    home: Home  # for a record that cannot be resolved, that record's path
+    main: Home | None = None  # set for a secondmate
+    task: meta.Task | None = None  # its record in the main home
+    remote_host: str = ""
+    problem: str = ""  # why the record names no home
+    main_is_checkout: bool = False
+
+    @property
+    def key(self) -> str:
+        """Unique in a fleet: another host may use the same path."""
+        return f"{self.remote_host}:{self.home.path}" if self.remote_host else self.home.path
+
+
+def named_homes(flag: str | None, settings: Settings) -> tuple[str, ...]:
+    single = settings.main_home or settings.home
+    named = (flag,) if flag else settings.named_homes or ((single,) if single else settings.homes)
+    if not named:
+        raise UsageError(
+            "no home to guard", "Run `fm-guardian install --home PATH`, or name one with --home or FM_HOME."
+        )
+    return named
+
+
+def discover(named: Iterable[str], other_mains: Iterable[str] = ()) -> list[Member]:
+    """The named homes and their secondmates. A secondmate of any main home we know of keeps that role."""
+    wanted = [Home.at(spelling) for spelling in named]
+    mates: dict[str, Member] = {}
+    crews: dict[Home, list[Member]] = {}
+    for main in dict.fromkeys([*map(Home.at, other_mains), *wanted]):
+        if main.path not in mates:
+            found = (mate for mate in secondmates(main) if mate.key != main.path)
+            crews[main] = [mates.setdefault(mate.key, mate) for mate in found]
+    members: dict[str, Member] = {}
+    for home in wanted:
+        for member in [mates[home.path]] if home.path in mates else [Member(home), *crews[home]]:
+            members.setdefault(member.key, member)
+    return list(members.values())
+
+
+def secondmates(main: Home) -> Iterator[Member]:
+    try:
+        tasks = meta.read_tasks(main)
+    except OSError:
+        return  # observing the main home meets the same error, and reports it
+    checkout = main.is_checkout
+    yield from (
+        _resolve(main, task)._replace(main_is_checkout=checkout) for task in tasks if task.is_secondmate
+    )
+
+
+def secondmate(main: Home, mate_id: str) -> Member:
+    """The local secondmate with that id."""
+    crew = {mate.task.id: mate for mate in secondmates(main) if mate.task}
+    if mate_id not in crew:
+        raise GuardianError(
+            f"{main.path} has no secondmate {mate_id}", f"It has: {', '.join(crew) or 'none'}."
+        )
+    if crew[mate_id].remote_host:
+        raise GuardianError(f"{mate_id} lives on {crew[mate_id].remote_host}", "Relaunch it there.")
+    if crew[mate_id].problem:
+        raise GuardianError(crew[mate_id].problem, "Repair the record.")
+    return crew[mate_id]
+
+
+def _resolve(main: Home, task: meta.Task) -> Member:
+    place, host = task.get("home"), task.get("remote_host")
+    record = Home(main.file(f"{task.id}.meta"))
+    if not place:
+        try:
+            listed = registry.look_up(main, task.id)
+            place, host = listed.home, host or listed.host
+        except (GuardianError, OSError) as error:
+            problem = f"the record of {task.id} has no home=, and {cause_of(error)}"
+            return Member(record, main, task, host, problem)
+    if host:
+        return Member(Home(place), main, task, host)
+    if not os.path.isabs(os.path.expanduser(place)):
+        return Member(record, main, task, "", f"the home of {task.id} is not an absolute path: {place}")
+    return Member(Home.at(place), main, task)

@@ -1,0 +1,77 @@
+"""What a pass does besides guarding: homes that left the fleet, and incidents about the guardian itself."""
+
+import contextlib
+import time
+from collections.abc import Mapping, Sequence
+
+from fm_guardian.alarms import incidents
+from fm_guardian.alarms.incidents import Alarm
+from fm_guardian.errors import GuardianError
+from fm_guardian.guardian import attempts, memory
+from fm_guardian.guardian.plan import Plan
+from fm_guardian.home.layout import Home
+from fm_guardian.host import units
+from fm_guardian.settings import Settings
+from fm_guardian.store.database import Database, set_aside
+
+_CORRUPT = "guardian-store-corrupt"
+_STEADY_AFTER = 60  # seconds that a restarted unit must stay up, or a grace if that is shorter
+
+
+def retire(
+    settings: Settings,
+    db: Database,
+    plans: Sequence[Plan],
+    known: Mapping[str, memory.Memory],
+    *,
+    whole: bool,
+) -> None:
+    """Forget a torn-down secondmate, or a home taken out of the config. Not seeing one is not enough."""
+    present = {plan.case.member.key for plan in plans}
+    mains = {plan.case.member.key: plan.case.facts for plan in plans if plan.case.member.main is None}
+    from_config = whole and not (settings.named_homes or settings.main_home or settings.home)
+    for key, remembered in known.items():
+        main = mains.get(remembered.main)
+        if key in present or not (not main.problems if main else from_config and remembered.configured):
+            continue
+        memory.forget(db, key)
+        attempts.clear(db, key)
+        for incident in incidents.open_incidents(db):
+            if incident.home == key:
+                incidents.close_incident(settings, db, key, incident.kind, time.time())
+        if remembered.gone:
+            from fm_guardian.guardian import repairs
+
+            with contextlib.suppress(GuardianError):
+                repairs.stop_transient(Home(key))
+
+
+def review_own_incidents(settings: Settings, db: Database, *, from_unit: bool) -> None:
+    damaged = set_aside(settings)
+    if damaged:
+        cause = f"the database was corrupt, and is kept as {damaged[-1]}; pauses and history start afresh"
+        alarm = Alarm("", _CORRUPT, cause, "Pause again what was paused, then move or delete that file.")
+        incidents.open_incident(settings, db, alarm, time.time())
+    for incident in incidents.open_incidents(db):
+        unit = incident.kind.removeprefix("unit-")
+        if incident.kind == _CORRUPT:
+            over = not damaged
+        elif unit == units.PASS:
+            over = from_unit
+        else:
+            over = unit != incident.kind and _works_again(unit, settings)
+        if over:
+            incidents.close_incident(settings, db, incident.home, incident.kind, time.time())
+
+
+def _works_again(unit: str, settings: Settings) -> bool:
+    from fm_guardian.host import systemd
+
+    try:
+        now = systemd.properties(unit)
+    except GuardianError:
+        return False
+    if now["ActiveState"] == "active":
+        up = time.monotonic() - int(now["ActiveEnterTimestampMonotonic"]) / 1e6
+        return up >= min(_STEADY_AFTER, settings.grace)
+    return bool(now["ActiveState"] == "inactive" and not now["Job"][0])

@@ -1,0 +1,61 @@
+"""Starting and stopping a home's watcher and daemon. Each failure is a GuardianError or an OSError."""
+
+import os
+import shlex
+
+from fm_guardian.errors import GuardianError
+from fm_guardian.guardian import commands
+from fm_guardian.home.layout import Home
+from fm_guardian.host import files, notify, units
+from fm_guardian.host.run import run
+from fm_guardian.settings import Settings
+
+_LAUNCHER_TIMEOUT = 30
+_STOP_TIMEOUT = 60  # above the keeper's hand-over
+_MICROSECONDS = 1_000_000
+
+
+def arm(settings: Settings, home: Home) -> bool:
+    """Start a watcher that outlives the pass. False if its unit was already running."""
+    if settings.arm_launcher:
+        _arm_through_launcher(settings, home)
+        return True
+    from fm_guardian.host import systemd
+
+    watchdog: dict[str, str | int] = {}
+    if notify.available():
+        watchdog = {"NotifyAccess": "main", "WatchdogUSec": int(max(60, settings.grace) * _MICROSECONDS)}
+    return systemd.start_transient(
+        units.fleet_unit(home.path),
+        commands.watch(),
+        description="fm-guardian: watcher for a home without a session",
+        env=units.own_environment(settings) | {"FM_HOME": home.path},
+        KillMode="mixed",  # TERM goes to the keeper alone, which hands over in order
+        TimeoutStopUSec=_STOP_TIMEOUT * _MICROSECONDS,
+        **watchdog,
+    )
+
+
+def _arm_through_launcher(settings: Settings, home: Home) -> None:
+    # The launcher expects one program that needs no arguments. Firstmate's own goes blind after one wake.
+    name = units.fleet_unit(home.path).removesuffix(".service")
+    script = f"{settings.state_dir}/{name}/fm-watch-arm.sh"
+    shared = units.own_environment(settings) | {"FM_HOME": home.path}
+    words = ["env", *(f"{key}={value}" for key, value in shared.items()), *commands.watch()]
+    os.makedirs(os.path.dirname(script), exist_ok=True)
+    files.write(script, f"#!/bin/sh\nexec {shlex.join(words)}\n", 0o700)
+    result = run([settings.arm_launcher, name, home.path, script], timeout=_LAUNCHER_TIMEOUT)
+    if not result.ok:
+        raise GuardianError(f"arm_launcher {result.complaint}")
+
+
+def start(template: str, home: Home) -> None:
+    from fm_guardian.host import systemd
+
+    systemd.start(units.instance(template, home.path), wait=False)
+
+
+def stop_transient(home: Home) -> None:
+    from fm_guardian.host import systemd
+
+    systemd.stop(units.fleet_unit(home.path), wait=False)

@@ -1,0 +1,110 @@
+"""One pass: survey the fleet, act on each home, and hand over the alarms."""
+
+import contextlib
+import os
+from collections.abc import Sequence
+
+from fm_guardian.alarms import dispatch, incidents, last_good, ping
+from fm_guardian.alarms.incidents import Alarm
+from fm_guardian.errors import GuardianError
+from fm_guardian.guardian import fleet, housekeeping, memory, survey
+from fm_guardian.guardian.act import act
+from fm_guardian.guardian.plan import LAPSED, Plan
+from fm_guardian.host import clock, files, units
+from fm_guardian.settings import Settings
+from fm_guardian.store import timeline
+from fm_guardian.store.database import DamagedStoreError, Database, StoreError, open_store, transaction
+
+_LOCK_WAIT = 100  # under the unit's timeout
+
+
+def run_pass(settings: Settings, flag: str | None, *, from_unit: bool) -> list[Plan]:
+    fleet.named_homes(flag, settings)  # bad usage creates nothing
+    try:
+        try:
+            plans = _with_store(settings, flag, from_unit)
+        except DamagedStoreError:  # it has been set aside
+            plans = _with_store(settings, flag, from_unit)
+    except StoreError as error:
+        plans = _without_store(settings, flag, error, from_unit)
+        ping.after_pass(settings, good=False, from_unit=from_unit)
+    else:
+        ping.after_pass(settings, good=True, from_unit=from_unit)
+    return plans
+
+
+def longest_gap(settings: Settings) -> float:
+    """A longer time between two passes means that the guardian was not running."""
+    return 3 * settings.interval + 5
+
+
+def one_at_a_time(settings: Settings) -> contextlib.AbstractContextManager[None]:
+    """Locks the store's folder, which needs no free space."""
+    return files.exclusive(settings.state_dir, _LOCK_WAIT)
+
+
+def _with_store(settings: Settings, flag: str | None, from_unit: bool) -> list[Plan]:
+    with open_store(settings) as db:
+        with one_at_a_time(settings):
+            past = survey.recall(db)
+            plans = _guard(db, survey.survey(settings, flag, past), past, settings, from_unit)
+            now = clock.now()
+            _file_alarms(settings, db, plans, now.wall)
+            housekeeping.retire(settings, db, plans, past.memories, whole=flag is None)
+            housekeeping.review_own_incidents(settings, db, from_unit=from_unit)
+            memory.keep_last_pass(db, now)
+        if from_unit:
+            last_good.remember(settings)
+        dispatch.send_due(settings, db, from_unit=from_unit)
+    return plans
+
+
+def _guard(
+    db: Database, plans: list[Plan], past: survey.Past, settings: Settings, from_unit: bool
+) -> list[Plan]:
+    # Before any action, which also proves that the store can be written.
+    states = {plan.case.member.key: "paused" if plan.pause else plan.verdict.home_class for plan in plans}
+    with transaction(db):
+        timeline.extend(db, states, clock.now().wall, longest_gap(settings))
+    done = [act(db, plan, from_unit=from_unit) for plan in plans]
+    memories = {plan.case.member.key: plan.memory for plan in done}
+    with transaction(db):
+        memory.keep(db, {key: new for key, new in memories.items() if new != past.memories.get(key)})
+    return done
+
+
+def _file_alarms(settings: Settings, db: Database, plans: Sequence[Plan], now: float) -> None:
+    """In one transaction, so that a sender sees them together and makes one message."""
+    with transaction(db):
+        known = {(incident.home, incident.kind) for incident in incidents.open_incidents(db)}
+        unit_failed = {home for home, kind in known if kind.startswith("unit-")}
+        for plan in plans:
+            home = plan.case.member.key
+            # A unit that systemd gave up on has an alarm of its own, with the better cause.
+            covered = home in unit_failed and plan.verdict.action in ("restart-watcher", "restart-daemon")
+            for alarm in plan.alarms:
+                if not (covered and alarm.kind == LAPSED):
+                    incidents.open_incident(settings, db, alarm, now)
+            for kind in plan.over:
+                if (home, kind) in known:
+                    incidents.close_incident(settings, db, home, kind, now)
+
+
+def _without_store(settings: Settings, flag: str | None, error: StoreError, from_unit: bool) -> list[Plan]:
+    """A spare store in the runtime folder keeps the timers. Nothing is relaunched."""
+    spare = settings._replace(state_dir=f"{units.runtime_dir()}/fm-guardian-spare")
+    readable, _ = survey.recall_or_blank(settings)
+    try:
+        with open_store(spare) as db, one_at_a_time(spare):
+            remembered = {**readable.memories, **memory.recall(db)}
+            past = readable._replace(memories=remembered, history={}, usable=False)
+            plans = _guard(db, survey.survey(spare, flag, past), past, spare, from_unit)
+    except (GuardianError, OSError):
+        with open_store(spare._replace(state_dir=os.devnull), write=False) as db:  # in memory
+            past = readable._replace(history={}, usable=False)
+            plans = _guard(db, survey.survey(settings, flag, past), past, settings, from_unit)
+    own = Alarm(
+        "", "guardian-store", f"the store cannot be used, so nothing is relaunched: {error}", error.hint
+    )
+    dispatch.send_directly(settings, [own, *(alarm for plan in plans for alarm in plan.alarms)])
+    return plans

@@ -1,0 +1,35 @@
+"""`data/secondmates.md`: where a secondmate lives, when its record does not say."""
+
+import os
+import re
+from typing import NamedTuple
+
+from fm_guardian.errors import GuardianError
+from fm_guardian.home.layout import Home
+from fm_guardian.host import files
+
+_LINE_LIMIT = 8192
+_PLACE = r"\((?:host: *([^;)]+); *root:[^;)]+; *)?home: *([^;)]+); *scope:"
+_ENDING = r"; *projects:[^;)]*; *added +\d{4}-\d\d-\d\d *\)$"
+
+
+class Entry(NamedTuple):
+    home: str
+    host: str  # empty for a local secondmate
+
+
+def look_up(main: Home, mate_id: str) -> Entry:
+    """Raises GuardianError or OSError, with the cause, unless the id is listed exactly once."""
+    path = f"{main.path}/data/secondmates.md"
+    if os.path.islink(path):
+        raise GuardianError(f"{path} is a link, which firstmate does not follow")
+    lines = [line.strip() for line in files.read_text(path).split("\n") if len(line) < _LINE_LIMIT]
+    listed = [line for line in lines if line.split()[:3] == ["-", mate_id, "-"]]
+    if len(listed) != 1:
+        raise GuardianError(f"{path} {'lists it more than once' if listed else 'does not list it'}")
+    # The summary is free text and may look like a place, so the last one counts.
+    places = re.findall(_PLACE, listed[0])
+    if not places or not re.search(_ENDING, listed[0]):
+        raise GuardianError(f"its line in {path} is malformed")
+    host, home = places[-1]
+    return Entry(home.strip(), host.strip())

@@ -1,0 +1,116 @@
+"""A throwaway fleet with every class, guarded for real. It touches nothing of the user's."""
+
+import contextlib
+import os
+import shlex
+import signal
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+
+from fm_guardian.errors import GuardianError
+from fm_guardian.guardian import survey
+from fm_guardian.guardian.plan import Plan
+from fm_guardian.guardian.run_pass import run_pass
+from fm_guardian.home import locks, queue, session
+from fm_guardian.home.layout import BEACON, WATCH_LOCK, Home
+from fm_guardian.host import config_file, files, proc, systemd, units
+from fm_guardian.host.run import Child
+from fm_guardian.operate import machine
+from fm_guardian.settings import load
+
+_PATIENCE = 60
+
+
+class Demo:
+    def __init__(self, say: Callable[[str], None], show: Callable[[Sequence[Plan]], None]) -> None:
+        self.say, self.show = say, show
+        self.cleanup = contextlib.ExitStack()
+
+    def run(self) -> None:
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+        with self.cleanup:
+            root = os.path.realpath(
+                self.cleanup.enter_context(tempfile.TemporaryDirectory(prefix="fm-demo-"))
+            )
+            self.say(f"1. A throwaway fleet in {root}. `fm-guardian --list` shows the plan:")
+            main = self.build(root)
+            self.show(survey.survey(load(), None, survey.Past(usable=True)))
+            self.say("")
+            self.say("2. A real pass. The main home has work and no session, so it gets a watcher.")
+            self.guard(root, main)
+            self.say("")
+            self.say("3. A worker reports while nobody is there. The watcher queues it:")
+            files.append(main.file("fix-login.status"), "done: PR ready, checks green\n")
+            _wait(lambda: any("PR ready" in wake.payload for wake in queue.read(main)), "the wake")
+            for wake in queue.read(main):
+                self.say(f"   wake {wake.seq}: {wake.payload}")
+            self.say("")
+            self.say("4. The pass raised one alarm. Here it went to a file; yours go to your phone:")
+            for line in files.read_text(f"{root}/alarms").splitlines():
+                self.say(f"   {line}")
+            self.say("")
+            self.say("5. A second pass arms and sends nothing. It is dead until a session returns:")
+            self.show(run_pass(load(), None, from_unit=False)[:1])
+        self.say("")
+        self.say("Cleaned up. To guard your own fleet: ./install.sh --home PATH")
+
+    def build(self, root: str) -> Home:
+        for name in [name for name in os.environ if name.startswith("FM_")]:
+            del os.environ[name]
+        os.environ["FM_GUARDIAN_CONFIG"] = f"{root}/config.toml"
+        os.environ["FM_GUARDIAN_STATE_DIR"] = f"{root}/store"
+        os.environ["FM_GUARDIAN_LOG"] = f"{root}/log"
+        main, api, docs, web = (Home(f"{root}/{name}") for name in ("main", "api", "docs", "web"))
+        for home in (main, api, docs, web):
+            os.makedirs(home.state)
+        config_file.add("homes", [main.path])
+        config_file.add("alarms.channels", [f"command:cat >> {shlex.quote(f'{root}/alarms')}"])
+        for mate in ("api", "docs", "moved", "web"):
+            files.write(main.file(f"{mate}.meta"), f"kind=secondmate\nhome={root}/{mate}\n")
+        files.write(main.file("gpu.meta"), "kind=secondmate\nhome=/srv/gpu\nremote_host=gpu-box\n")
+        for home, task in ((main, "fix-login"), (api, "add-endpoint"), (web, "new-theme")):
+            files.write(home.file(f"{task}.meta"), "kind=ship\n")
+            files.write(home.file(f"{task}.status"), "working: on it\n")
+        for home in (api, web):
+            agent = proc.read(self.start(["sleep", "600"]).pid)
+            assert agent
+            session.claim(home, agent)
+        for home in (main, web):  # their watchers stopped an hour ago
+            files.write(home.file(BEACON), "")
+            os.utime(home.file(BEACON), (time.time() - 3600,) * 2)
+        self.start([*units.own_command(), "watch", "--home", api.path])
+        _wait(lambda: os.path.exists(api.file(BEACON)), "the healthy home's watcher")
+        return main
+
+    def guard(self, root: str, main: Home) -> None:
+        try:
+            machine.manager_properties()
+        except GuardianError as error:
+            self.say(f"   No user manager can be used ({error}).")
+            self.say("   So the demo supervises that watcher itself, through the launcher seam.")
+            files.write(f"{root}/launcher", '#!/bin/sh\nprintf %s "$3" > "$0.request"\n', 0o700)
+            os.environ["FM_GUARDIAN_ARM_LAUNCHER"] = f"{root}/launcher"
+            run_pass(load(), None, from_unit=False)
+            self.start([files.read_text(f"{root}/launcher.request")])
+            place = "as a child of the demo"
+        else:
+            self.cleanup.callback(systemd.stop, units.fleet_unit(main.path))
+            run_pass(load(), None, from_unit=False)
+            place = f"in the transient unit {units.fleet_unit(main.path)}"
+        _wait(lambda: locks.holder(main.file(WATCH_LOCK)) is not None, "the watcher")
+        self.say(f"   The pass is over, and the watcher still runs {place}.")
+
+    def start(self, argv: list[str]) -> Child:
+        child = Child(argv)
+        self.cleanup.callback(child.finish)
+        return child
+
+
+def _wait(done: Callable[[], bool], what: str) -> None:
+    deadline = time.monotonic() + _PATIENCE
+    while not done():
+        if time.monotonic() > deadline:
+            raise GuardianError(f"the demo waited {_PATIENCE}s for {what}", "Run `fm-guardian doctor`.")
+        time.sleep(0.05)

@@ -1,0 +1,187 @@
+"""Setting the units up, and taking them away. Neither ends an agent."""
+
+import contextlib
+import glob
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+
+from fm_guardian.alarms import channels, last_good
+from fm_guardian.errors import GuardianError, UsageError
+from fm_guardian.guardian import fleet
+from fm_guardian.home.layout import Home, existing_home
+from fm_guardian.host import config_file, files, notify, systemd, unit_files, units
+from fm_guardian.host.run import run
+from fm_guardian.operate import configuration, machine
+from fm_guardian.settings import Settings, config_path
+from fm_guardian.store.database import FILE_NAME
+
+Say = Callable[[str], None]
+_MANAGER_START = 15
+
+
+def install(settings: Settings, spellings: Sequence[str], say: Say) -> Settings:
+    """Returns the settings that the units run with."""
+    spellings = spellings or (() if settings.homes else [name for name in (settings.home,) if name])
+    homes = [existing_home(spelling).path for spelling in spellings]
+    if not homes and not settings.homes:
+        raise UsageError("no home to guard", "Name one: `fm-guardian install --home PATH`.")
+    configuration.check(configuration.as_the_units_see_it(settings))
+    lingers = _start_manager()
+    folder = _unit_folder()
+    _verify(configuration.as_the_units_see_it(settings))
+
+    config_file.add("homes", homes, same=lambda spelling: Home.at(spelling).path)
+    os.chmod(config_path(), 0o600)
+    settings = configuration.as_the_units_see_it(settings)
+    machine.record_environment()
+    last_good.remember(settings)
+    say(f"Config: {config_path()}")
+    systemd.stop(units.TIMER)  # a pass must not meet half of an upgrade
+    try:
+        unit_files.write_all(settings, folder)
+        say(f"Units: {folder} (verified)")
+        _set_up_services(settings, say)
+    finally:
+        systemd.enable(units.TIMER)
+        systemd.reset_failed(units.PASS)
+        systemd.start(units.TIMER)
+    say(f"Timer: started; a pass runs every {settings.interval:g}s")
+    for line in _cautions(settings, lingers):
+        say(line)
+    return settings
+
+
+def plain_homes(settings: Settings) -> list[Home]:
+    """Those that get our always-on watcher."""
+    local = (member.home for member in fleet.discover(settings.homes) if not member.remote_host)
+    return [home for home in local if os.path.isdir(home.state) and not home.is_checkout]
+
+
+def _start_manager() -> bool:
+    """Linger comes first, because it also starts the manager of a user who has none."""
+    lingers = os.path.isdir("/run/systemd/system") and machine.enable_linger()
+    deadline = time.monotonic() + _MANAGER_START
+    while lingers and not os.path.exists(f"{units.runtime_dir()}/bus") and time.monotonic() < deadline:
+        time.sleep(0.2)
+    return lingers
+
+
+def _unit_folder() -> str:
+    searched = machine.manager_properties()["UnitPath"]
+    assert isinstance(searched, list)
+    for folder in units.unit_dirs():
+        if os.path.realpath(folder) in map(os.path.realpath, searched):
+            return folder
+    raise GuardianError(
+        f"the user manager does not read units from {units.unit_dirs()[0]}",
+        "Run `install` with the HOME and XDG_CONFIG_HOME of your login.",
+    )
+
+
+def _verify(settings: Settings) -> None:
+    """Before anything is replaced."""
+    bare = {"HOME": os.path.expanduser("~"), "PATH": os.defpath, "XDG_RUNTIME_DIR": units.runtime_dir()}
+    result = run([*units.own_command(), "--version"], timeout=60, env=bare, cwd="/")
+    if not result.ok:
+        message = f"a unit could not run fm-guardian: in a bare environment it {result.complaint}"
+        raise GuardianError(message, "Install it into a virtual environment, as install.sh does.")
+    with tempfile.TemporaryDirectory() as scratch:
+        paths = unit_files.write_all(settings, f"{scratch}/units")
+        argv = ["systemd-analyze", "verify", "--user", "--recursive-errors=no", *paths]
+        result = run(argv, timeout=60, env=bare | {"XDG_RUNTIME_DIR": scratch})
+    if not result.ok:
+        raise GuardianError(
+            f"the units do not verify: systemd-analyze {result.complaint}", "Nothing was changed."
+        )
+
+
+def _set_up_services(settings: Settings, say: Say) -> None:
+    wanted = {units.write_instance(units.WATCHER, home.path): home for home in plain_homes(settings)}
+    for unit in set(units.instances(units.WATCHER)).difference(wanted):
+        _remove(unit)
+    systemd.reload()
+    for unit, home in wanted.items():
+        systemd.enable(unit)
+        systemd.stop(units.fleet_unit(home.path))
+        try:
+            systemd.restart(unit)
+            say(f"Watcher: {home.path}")
+        except GuardianError as error:  # the other homes still get theirs
+            say(f"Warning: no watcher for {home.path}: {error}. See `journalctl --user -u {unit}`.")
+    for unit, state in systemd.list_units(_pattern(units.DAEMON)).items():
+        if state == "active":
+            systemd.restart(unit)  # onto the new code; its buffer is on disk
+
+
+def _cautions(settings: Settings, lingers: bool) -> list[str]:
+    lines = ["Linger: on, so the guardian runs with nobody logged in"]
+    if not lingers:
+        lines = [
+            f"Warning: no linger, so the guardian stops when you log out. Run: {machine.linger_command()}"
+        ]
+    if not notify.available():
+        lines.append("Warning: pystemd is missing, so there is no watchdog and no journal fields.")
+    if not any(channels.reaches_absent_person(settings, home) for home in ("", *settings.homes)):
+        lines.append(
+            "Warning: no alarm channel can reach you when you are away. Run: fm-guardian alarm add URL"
+        )
+    if missed := configuration.variables_the_units_miss():
+        lines.append(f"Warning: the units read the config file, not your shell's {', '.join(missed)}.")
+    return lines
+
+
+def _pattern(template: str) -> str:
+    return template.replace("@", "@*")
+
+
+def _remove(unit: str) -> None:
+    systemd.stop(unit)
+    if units.is_enabled(unit):
+        systemd.disable(unit)
+    systemd.reset_failed(unit)
+    units.remove_instance(unit)
+
+
+def uninstall(settings: Settings, *, purge: bool, say: Say) -> None:
+    if machine.manager_problem() is None:
+        machine.manager_properties()
+        for unit in (units.TIMER, units.PASS):  # first, or a pass would start the rest again
+            _remove(unit)
+        if any(state == "active" for state in systemd.list_units(_pattern(units.DAEMON)).values()):
+            say("Warning: a home is in away mode, and its daemon stops now. Run `fm-guardian away off`.")
+        # Never fm-relaunch-*: one of those may hold the tmux server.
+        loaded = systemd.list_units("fm-fleet-*.service", "fm-guardian-*.service")
+        for unit in {*loaded, *units.instances(units.WATCHER), *units.instances(units.DAEMON)}:
+            _remove(unit)
+    folder = units.unit_dir()
+    for unit in (*units.instances(units.WATCHER), *units.instances(units.DAEMON)):
+        units.remove_instance(unit)
+    for path in glob.glob(f"{glob.escape(folder)}/*.wants/fm-guardian[-.]*"):
+        files.remove(path)
+    for name in unit_files.names():
+        files.remove(f"{folder}/{name}")
+    if machine.manager_problem() is None:
+        systemd.reload()
+    say("The units are stopped and removed. Agents, homes and linger are untouched.")
+    if purge:
+        _purge(settings)
+    say(f"{'Removed' if purge else 'Kept'}: {config_path()}, {settings.state_dir} and {settings.log}")
+
+
+def _purge(settings: Settings) -> None:
+    """By name: the user may have pointed these settings at folders that hold other things."""
+    last_good.forget()
+    state = glob.escape(settings.state_dir)
+    patterns = (f"{glob.escape(config_path())}.*.bak", f"{state}/{FILE_NAME}*", f"{state}/*.lock")
+    found = [path for pattern in patterns for path in glob.glob(pattern)]
+    for path in (config_path(), units.environment_file(), settings.log, f"{settings.log}.1", *found):
+        if os.path.isfile(path):
+            os.unlink(path)
+    for script in glob.glob(f"{state}/fm-fleet-*/fm-watch-arm.sh"):
+        shutil.rmtree(os.path.dirname(script))
+    for folder in (settings.state_dir, os.path.dirname(config_path())):
+        with contextlib.suppress(OSError):
+            os.rmdir(folder)

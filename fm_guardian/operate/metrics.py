@@ -1,0 +1,49 @@
+"""The fleet as Prometheus metrics."""
+
+from typing import get_args
+
+from prometheus_client import CollectorRegistry, Gauge, generate_latest
+
+from fm_guardian.errors import GuardianError, cause_of
+from fm_guardian.guardian.classify import HomeClass
+from fm_guardian.guardian.plan import Plan
+from fm_guardian.host import files
+from fm_guardian.host.text import inert
+from fm_guardian.operate.status import Snapshot, snapshot
+from fm_guardian.settings import Settings
+from fm_guardian.store.events import Event, record
+
+
+def render(seen: Snapshot) -> str:
+    registry = CollectorRegistry()
+
+    def gauge(name: str, meaning: str, *labels: str) -> Gauge:
+        return Gauge(f"fm_guardian_{name}", meaning, labels, registry=registry)
+
+    finished = seen.last_pass.wall if seen.last_pass else 0
+    gauge("last_pass_timestamp_seconds", "When the last pass finished; 0 if none has.").set(finished)
+    gauge("alarms_reaching_nobody", "1 while no channel works.").set(seen.reach.state == "nobody")
+    gauge("open_incidents", "Incidents that have not ended.").set(len(seen.incidents))
+    classes = gauge("home_class", "1 for the class that the home has.", "home", "class")
+    paused = gauge("home_paused", "1 while the home is paused.", "home")
+    away = gauge("home_away", "1 while the home is in away mode.", "home")
+    wakes = gauge("home_waiting_wakes", "Rows in the home's queue.", "home")
+    beacon = gauge("home_beacon_age_seconds", "Time since the home's watcher last beat.", "home")
+    for plan in seen.plans:
+        home, facts = inert(plan.case.member.key), plan.case.facts
+        for home_class in get_args(HomeClass):
+            classes.labels(home, home_class).set(home_class == plan.verdict.home_class)
+        paused.labels(home).set(plan.pause is not None)
+        away.labels(home).set(facts.away.on)
+        wakes.labels(home).set(facts.wakes.waiting)
+        if facts.beacon is not None:
+            beacon.labels(home).set(round(seen.now.wall - facts.beacon))
+    return generate_latest(registry).decode()
+
+
+def write_textfile(settings: Settings, plans: list[Plan]) -> None:
+    """Never fails the pass: a file that stops changing is what the rule for a silent guardian catches."""
+    try:
+        files.write(settings.textfile, render(snapshot(settings, None, plans)), 0o644, sync=False)
+    except (GuardianError, OSError) as error:
+        record(settings, None, Event("WARN", "", "textfile-failed", cause_of(error)))

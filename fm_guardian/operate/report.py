@@ -1,0 +1,98 @@
+"""What happened, and why: the morning after."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from fm_guardian.alarms import history
+from fm_guardian.alarms.incidents import Incident
+from fm_guardian.guardian.run_pass import longest_gap
+from fm_guardian.home.layout import Home
+from fm_guardian.settings import Settings
+from fm_guardian.store import events, timeline
+from fm_guardian.store.database import open_store
+
+UNKNOWN = "unknown"
+# A cell of a strip shows the worst that happened in it.
+WORST_FIRST = ("dead", "skip", "lapsed", UNKNOWN, "paused", "healthy", "idle", "remote-skip")
+_TOLD_ELSEWHERE = ("escalate", "recovered", "observe", "none")
+
+Entry = tuple[float, events.Event]
+
+
+class Segment(NamedTuple):
+    state: str
+    start: float
+    end: float
+
+
+class Story(NamedTuple):
+    incident: Incident
+    done: list[Entry]
+    told: list[history.Delivery]
+
+
+class Report(NamedTuple):
+    start: float
+    end: float
+    homes: dict[str, list[Segment]]
+    stories: list[Story]
+    other: list[Entry]  # repairs and pauses that were part of no incident
+
+
+def report(settings: Settings, start: float, now: float) -> Report:
+    with open_store(settings, write=False) as db:
+        stretches = timeline.since(db, start - longest_gap(settings))
+        told = [(found, history.deliveries(db, found.id)) for found in history.incidents_since(db, start)]
+        logged = events.since(db, min([start, *(incident.began for incident, _ in told)]))
+    deeds = [entry for entry in logged if _is_deed(entry[1])]
+    by_home: dict[str, list[timeline.Stretch]] = {Home.at(home).path: [] for home in settings.homes}
+    for stretch in stretches:
+        by_home.setdefault(stretch.home, []).append(stretch)
+    homes = {home: segments(found, start, now, longest_gap(settings)) for home, found in by_home.items()}
+    stories = [Story(incident, _during(deeds, incident, now), sent) for incident, sent in told]
+    used = {entry for story in stories for entry in story.done}
+    return Report(start, now, homes, stories, [one for one in deeds if one[0] >= start and one not in used])
+
+
+def _is_deed(event: events.Event) -> bool:
+    return event.action not in _TOLD_ELSEWHERE and not event.action.startswith(("alarm", "ping"))
+
+
+def _during(deeds: Sequence[Entry], incident: Incident, now: float) -> list[Entry]:
+    # The pass repairs first and opens the incident a moment later.
+    first, last = incident.began - 5, incident.closed or now
+    return [(at, event) for at, event in deeds if event.home == incident.home and first <= at <= last]
+
+
+def segments(stretches: Sequence[timeline.Stretch], start: float, end: float, gap: float) -> list[Segment]:
+    """They cover the whole period. Time that no pass vouches for is unknown."""
+    found, reached = [], start
+    ordered = sorted(stretches, key=lambda stretch: stretch.first)
+    for stretch in ordered:
+        # The latest state holds until the next pass is overdue.
+        until = end if stretch is ordered[-1] and end - stretch.last <= gap else min(stretch.last, end)
+        if until < reached or stretch.first > end:
+            continue
+        if stretch.first > reached:
+            found.append(Segment(UNKNOWN, reached, stretch.first))
+        found.append(Segment(stretch.state, max(stretch.first, reached), until))
+        reached = until
+    return [*found, Segment(UNKNOWN, reached, end)] if reached < end else found
+
+
+def cells(found: Sequence[Segment], start: float, end: float, count: int) -> list[str]:
+    width, last = (end - start) / count, count - 1
+    ranks = [len(WORST_FIRST) - 1] * count
+    for segment in found:
+        first = min(int((segment.start - start) / width), last)
+        final = min(max(first, int((segment.end - start) / width - 1e-9)), last)
+        for index in range(first, final + 1):
+            ranks[index] = min(ranks[index], WORST_FIRST.index(segment.state))
+    return [WORST_FIRST[rank] for rank in ranks]
+
+
+def totals(found: Sequence[Segment]) -> dict[str, float]:
+    seconds: dict[str, float] = {}
+    for segment in found:
+        seconds[segment.state] = seconds.get(segment.state, 0) + segment.end - segment.start
+    return seconds

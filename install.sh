@@ -1,0 +1,65 @@
+#!/usr/bin/env bash
+# Usage: ./install.sh --home PATH...   install fm-guardian, and guard those homes
+#        ./install.sh                  upgrade in place
+#        ./install.sh --demo           guard a throwaway fleet; installs no unit and no config
+#        ./install.sh --uninstall [--purge]
+#
+# The program goes into a private virtual environment under ~/.local/share/fm-guardian, and is linked into
+# ~/.local/bin. PYTHON names the interpreter to build it from.
+set -euo pipefail
+export PATH=${PATH:-/usr/local/bin:/usr/bin:/bin}
+export HOME=${HOME:-$(getent passwd "$UID" | cut -d: -f6)}
+project=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+# shellcheck source=scripts/setup-lib.sh
+. "$project/scripts/setup-lib.sh"
+
+venv=${XDG_DATA_HOME:-$HOME/.local/share}/fm-guardian/venv
+link=$HOME/.local/bin/fm-guardian
+
+set_up() {
+  local packages=(pkg-config gcc python3-dev libsystemd-dev)
+  command -v apt-get >/dev/null || packages=(pkgconf-pkg-config gcc python3-devel systemd-devel)
+  make_venv "$1"
+  say "Installing fm-guardian into $1"
+  # pip builds a local folder afresh each time, so this upgrades even when the version is the same.
+  pip_install "$1" "$project"
+  "$1/bin/python" -c 'import pystemd' 2>/dev/null && return
+  can_build_pystemd "$1" || system_packages "${packages[@]}" || true
+  if ! can_build_pystemd "$1" || ! { say "Building pystemd, which takes a minute" && pip_install "$1" pystemd; }; then
+    say "Going on without pystemd, so with no watchdog and no journal fields."
+    say "To add it, install ${packages[*]}, and run this again."
+  fi
+}
+
+case ${1-} in
+  -h | --help)
+    sed -n '2,8s/^# \?//p' "${BASH_SOURCE[0]}"
+    ;;
+  --demo)
+    (($# == 1)) || die "--demo takes no other argument" 2
+    # Its own environment: an installed guardian is not upgraded behind its units' backs.
+    demo=${XDG_CACHE_HOME:-$HOME/.cache}/fm-guardian/demo
+    make_venv "$demo"
+    say "Installing fm-guardian into $demo"
+    pip_install "$demo" "$project"
+    exec "$demo/bin/python" -P -m fm_guardian demo
+    ;;
+  --uninstall)
+    [[ -x $venv/bin/python ]] || die "fm-guardian is not installed in $venv"
+    "$venv/bin/python" -P -m fm_guardian uninstall "${@:2}"
+    [[ $(readlink "$link") != "$venv/bin/fm-guardian" ]] || rm "$link"
+    rm -rf "$venv" "${XDG_CACHE_HOME:-$HOME/.cache}/fm-guardian/demo"
+    rmdir "${venv%/venv}" 2>/dev/null || true
+    ;;
+  "" | --home | --home=*)
+    [[ $# != 0 || -d $venv || -n ${FM_HOME-} ]] || die "name the home to guard: ./install.sh --home PATH (or try --demo)" 2
+    set_up "$venv"
+    mkdir -p "${link%/*}"
+    ln -sfn "$venv/bin/fm-guardian" "$link"
+    "$venv/bin/python" -P -m fm_guardian install "$@"
+    [[ :$PATH: == *":${link%/*}:"* ]] || say "Add ${link%/*} to your PATH, or run $link."
+    ;;
+  *)
+    die "unknown argument $1 (see --help)" 2
+    ;;
+esac

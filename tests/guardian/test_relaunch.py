@@ -1,0 +1,72 @@
+"""Relaunching in a checkout, with real tmux and systemd, and a spawn script that notes how it was called."""
+
+import shutil
+
+import pytest
+
+from tests.support.fleet import add_mate, configure, dead_home, healthy_home, ledger
+from tests.support.world import is_running, wait_for
+
+
+@pytest.fixture
+def fleet(world, manager):
+    main, _ = healthy_home(world)
+    record = {"window": "firstmate:fm-mate", "harness": "codex", "model": "big", "effort": "default"}
+    mate = add_mate(world, main, dead_home(world, "mate"), **record)
+    agent = f"echo \\$\\$ >state/.lock; exec {world.agent_program('codex')} 600"
+    spawn, calls = ledger(world, "spawn", f'tmux new-window -d -t firstmate: -n fm-mate -c {mate} "{agent}"')
+    (main / "bin").mkdir()
+    (main / "bin/fm-watch-arm.sh").touch()
+    shutil.copy(spawn, main / "bin/fm-spawn.sh")
+    configure(world, [main])
+    return mate, calls
+
+
+def window(world, name, command):
+    world.tmux("new-session", "-d", "-s", "firstmate", "-n", name, *command)
+    shown = ("display-message", "-p", "-t", f"firstmate:{name}")
+    wait_for(lambda: world.tmux(*shown, "#{pane_current_command}") == command[0].rpartition("/")[2])
+    return int(world.tmux(*shown, "#{pane_pid}"))
+
+
+@pytest.mark.parametrize("pane", ["no server", "window gone", "agent exited"])
+def test_g5_a_mate_is_relaunched_as_recorded_where_no_agent_runs(world, fleet, pane):
+    mate, calls = fleet
+    if pane == "window gone":  # tmux would answer for this one, whose name only starts the same
+        neighbour = window(world, "fm-mate-two", [str(world.agent_program()), "600"])
+    elif pane == "agent exited":
+        window(world, "fm-mate", ["bash", "--norc"])
+    assert "its agent is running" in world.fm("relaunch", "mate").stdout
+    assert calls() == [["mate", "--secondmate", "--harness", "codex", "--model", "big", "--backend", "tmux"]]
+    assert is_running(int((mate / "state/.lock").read_text()))
+    assert world.tmux("list-windows", "-a", "-F#W").split().count("fm-mate") == 1
+    assert "FM_" not in world.tmux("show-environment", "-g")
+    assert pane != "window gone" or is_running(neighbour)
+    assert "is not dead" in world.fm("relaunch", "mate", code=1).stderr
+
+
+@pytest.mark.parametrize("program", ["claude", "vim"])
+def test_g6_a_pane_that_runs_anything_else_is_left_alone(world, fleet, program):
+    pid = window(world, "fm-mate", [str(world.agent_program(program)), "600"])
+    assert "still runs" in world.fm("relaunch", "mate", code=1).stderr
+    assert (fleet[1](), is_running(pid)) == ([], True)
+
+
+def test_g6_a_failed_probe_relaunches_nothing_and_keeps_its_error(world, fleet):
+    world.script("tmux", "echo 'fork failed' >&2; exit 1")
+    try:
+        assert "could not tell what its pane holds" in world.fm("relaunch", "mate", code=1).stderr
+        assert "fork failed" in world.fm("--list").stdout
+        assert fleet[1]() == []
+    finally:
+        (world.bin / "tmux").unlink()
+
+
+def test_exit_zero_without_an_agent_is_a_failure(world, fleet):
+    (world.root / "main/bin/fm-spawn.sh").write_text("#!/bin/sh\n")
+    failed = world.fm("relaunch", "mate", env={"FM_GUARDIAN_GRACE": 2}, code=1)
+    assert "the agent exited at once" in failed.stderr
+
+
+def test_an_unknown_id_names_the_known_ones(world, fleet):
+    assert "It has: mate" in world.fm("relaunch", "mat", code=1).stderr

@@ -1,0 +1,43 @@
+#!/usr/bin/env bash
+# Usage: tests/run.sh [PYTEST ARGUMENTS]
+#
+# Installs what the tests need, then runs the linters and pytest, on real systemd and real tmux.
+set -euo pipefail
+project=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+cd "$project"
+# shellcheck source=scripts/setup-lib.sh
+. scripts/setup-lib.sh
+
+packages=(
+  gcc pkg-config python3-dev python3-venv libsystemd-dev
+  systemd dbus-user-session iproute2 procps tmux git time shellcheck
+  dunst xvfb prometheus prometheus-node-exporter
+)
+if command -v dpkg-query >/dev/null; then
+  missing=()
+  for package in "${packages[@]}"; do
+    [[ $(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+  done
+  ((${#missing[@]} == 0)) || system_packages "${missing[@]}" || die "install these first: ${missing[*]}"
+else
+  say "Not a Debian system. The tests need its equivalents of: ${packages[*]}"
+fi
+[[ -s /etc/machine-id ]] || as_root systemd-machine-id-setup
+
+umask 022 # as root, the tests run as another user
+make_venv .venv
+pip_install .venv --editable '.[systemd,test]'
+export PATH=$project/.venv/bin:$PATH
+
+ruff check .
+ruff format --check --quiet .
+mypy
+lint-imports
+shellcheck -x install.sh scripts/*.sh tests/run.sh tests/bin/* .ci/run
+
+# The tests have no network, so those of install.sh and of the wheel install from this folder.
+export FM_TEST_WHEELS=$project/.venv/wheels
+python -m pip wheel --quiet --disable-pip-version-check -c constraints.txt -w "$FM_TEST_WHEELS" . hatchling
+rm "$FM_TEST_WHEELS"/fm_guardian-*.whl
+python -m compileall -q fm_guardian tests
+exec tests/bin/with-manager pytest -n 3 "$@"
