@@ -74,7 +74,7 @@ def ack(home: Home, through: int) -> int:
                 f"there has been no wake {through}: the newest is {last}",
                 "Acknowledge only what you have seen; `fm-guardian wake list` shows the numbers.",
             )
-        lines = list(_lines(home))
+        lines = [line for line in _lines(home) if line.strip()]
         kept = [line for line in lines if (_seq(line) or 0) > through]
         if len(kept) < len(lines):
             # From here on only this file remembers the sequence.

@@ -114,7 +114,7 @@ def run_one(settings: Settings, home: Home, name: str) -> int:
     from_stub = checks.STUB_VARIABLE in os.environ
     timeout = _within_firstmate(settings) if from_stub else settings.check_timeout
     result, wakes = run_now(home, name, timeout)
-    _print(wakes, checks.path_of(home, name), from_stub=from_stub)
+    _print(wakes, checks.path_of(home, name), for_firstmate=from_stub and home.is_checkout)
     if from_stub or answered(result):
         return 0
     raise GuardianError(f"the check {name} {result.complaint}", "`fm-guardian check list` shows its command.")
@@ -161,10 +161,10 @@ def _key(home: Home, name: str) -> str:
     return queue.own_key(inert(name + checks.SCRIPT))
 
 
-def _print(wakes: list[queue.Wake], path: str, *, from_stub: bool) -> None:
+def _print(wakes: list[queue.Wake], path: str, *, for_firstmate: bool) -> None:
     for wake in wakes:
         # Printed, any other row would hide the one under our path. The downtime marker announces those.
-        stream = sys.stderr if from_stub and wake.key != path else sys.stdout
+        stream = sys.stderr if for_firstmate and wake.key != path else sys.stdout
         print(wake.payload.removeprefix(f"check: {inert(path)}: "), file=stream)
 
 

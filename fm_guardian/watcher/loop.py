@@ -19,6 +19,7 @@ _STANDBY = 1.0
 
 def run(settings: Settings, home: Home, *, from_unit: bool) -> int:
     """Watch until told to stop. In a unit, wait for another watcher to leave rather than fail."""
+    _refuse_checkout(home, from_unit=from_unit)
     bell, stopped = Bell(), []
 
     def stop(number: int, _: object) -> None:
@@ -33,7 +34,7 @@ def run(settings: Settings, home: Home, *, from_unit: bool) -> int:
     )
     waiting = False
     while not stopped:
-        _refuse_checkout(home, from_unit=from_unit)
+        _refuse_checkout(home, from_unit=from_unit)  # it may have become one
         if _take(lock, home):
             waiting = False
             try:
