@@ -4,7 +4,7 @@
 #        ./install.sh --demo           guard a throwaway fleet; installs no unit and no config
 #        ./install.sh --uninstall [--purge]
 #
-# The program goes into a private virtual environment under ~/.local/share/fm-guardian, and is linked into
+# The program goes into a private virtual environment under ~/.local/share/fm-guardian, with a launcher in
 # ~/.local/bin. PYTHON names the interpreter to build it from.
 set -euo pipefail
 export PATH=${PATH:-/usr/local/bin:/usr/bin:/bin}
@@ -14,7 +14,10 @@ project=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 . "$project/scripts/setup-lib.sh"
 
 venv=${XDG_DATA_HOME:-$HOME/.local/share}/fm-guardian/venv
-link=$HOME/.local/bin/fm-guardian
+command=$HOME/.local/bin/fm-guardian
+
+# pip's own launcher breaks on a path with a `$` in it.
+launcher() { printf '#!/usr/bin/env bash\nexec %q -P -m fm_guardian "$@"\n' "$venv/bin/python"; }
 
 set_up() {
   local packages=(pkg-config gcc python3-dev libsystemd-dev)
@@ -47,17 +50,19 @@ case ${1-} in
   --uninstall)
     [[ -x $venv/bin/python ]] || die "fm-guardian is not installed in $venv"
     "$venv/bin/python" -P -m fm_guardian uninstall "${@:2}"
-    [[ $(readlink "$link") != "$venv/bin/fm-guardian" ]] || rm "$link"
+    [[ $(cat "$command" 2>/dev/null) != "$(launcher)" ]] || rm "$command"
     rm -rf "$venv" "${XDG_CACHE_HOME:-$HOME/.cache}/fm-guardian/demo"
     rmdir "${venv%/venv}" 2>/dev/null || true
     ;;
   "" | --home | --home=*)
     [[ $# != 0 || -d $venv || -n ${FM_HOME-} ]] || die "name the home to guard: ./install.sh --home PATH (or try --demo)" 2
     set_up "$venv"
-    mkdir -p "${link%/*}"
-    ln -sfn "$venv/bin/fm-guardian" "$link"
+    mkdir -p "${command%/*}"
+    rm -f "$command"
+    launcher >"$command"
+    chmod +x "$command"
     "$venv/bin/python" -P -m fm_guardian install "$@"
-    [[ :$PATH: == *":${link%/*}:"* ]] || say "Add ${link%/*} to your PATH, or run $link."
+    [[ :$PATH: == *":${command%/*}:"* ]] || say "Add ${command%/*} to your PATH, or run $command."
     ;;
   *)
     die "unknown argument $1 (see --help)" 2

@@ -32,7 +32,12 @@ def _dispatch(arguments: list[str]) -> int:
             return direct.check_run(name, home)
     from fm_guardian.cli.app import app
 
-    app(arguments, prog_name="fm-guardian")
+    try:
+        app(arguments, prog_name="fm-guardian")
+    except SystemExit as leaving:
+        if leaving.code == 128 + signal.SIGINT:  # Typer takes Ctrl-C in silence
+            raise KeyboardInterrupt from None
+        return int(leaving.code or 0)
     return 0
 
 

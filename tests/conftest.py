@@ -8,6 +8,8 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.world import World
 
+FIRSTMATE = os.environ.get("FIRSTMATE_CHECKOUT")  # now, since a world replaces the environment
+
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
@@ -31,8 +33,7 @@ def manager(world):
 @pytest.fixture
 def firstmate():
     """A firstmate checkout to copy from. Never run anything in it."""
-    path = os.environ.get("FIRSTMATE_CHECKOUT")
-    if not path:
+    if not FIRSTMATE:
         pytest.skip("FIRSTMATE_CHECKOUT is not set")
     assert shutil.which("git"), "firstmate needs git"
-    return Path(path)
+    return Path(FIRSTMATE)

@@ -33,7 +33,7 @@ def test_looking_writes_nothing_anywhere(world, how, after_a_pass):
         world.fm()
     beat(main, 3600)
     before = tree(world.root)
-    assert "mate" in world.fm(*how, env={} if how else {"FM_GUARDIAN_DRY_RUN": "yes"}, code=None).stdout
+    assert "main" in world.fm(*how, env={} if how else {"FM_GUARDIAN_DRY_RUN": "yes"}, code=None).stdout
     assert tree(world.root) == before
 
 

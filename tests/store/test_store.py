@@ -1,0 +1,43 @@
+import re
+
+from fm_guardian.settings import load
+from fm_guardian.store import database, events, timeline
+from fm_guardian.store.database import open_store
+
+
+def test_a_later_schema_step_keeps_what_is_stored(world, monkeypatch):
+    with open_store(load()) as db:
+        events.record(load(), db, events.Event("INFO", "/home", "rearm", "x"))
+    monkeypatch.setattr(database, "MIGRATIONS", [*database.MIGRATIONS, ["CREATE TABLE later (x)"]])
+    with open_store(load()) as db:
+        assert db.execute("PRAGMA user_version").fetchone()[0] == 2
+        assert [event.action for _, event in events.since(db, 0)] == ["rearm"]
+
+
+def test_an_event_is_one_line_whatever_it_holds(world):
+    events.record(load(), None, events.Event("WARN", "/a\tb", "rearm", "x\ny\x1b", "dead"))
+    stamp = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d[+-]\d{4}"
+    assert re.fullmatch(stamp + r"\tWARN\thome=/a b\tclass=dead\taction=rearm\tx y\?\n", world.log())
+
+
+def test_the_log_and_the_history_are_bounded(world, monkeypatch):
+    monkeypatch.setattr(events, "HISTORY_ROWS", 5)
+    monkeypatch.setattr(events, "LOG_LIMIT", 500)
+    with open_store(load()) as db:
+        for number in range(50):
+            events.record(load(), db, events.Event("INFO", "", "x", str(number)))
+        assert [event.detail for _, event in events.since(db, 0)] == ["45", "46", "47", "48", "49"]
+    assert len(world.log()) < 600
+
+
+def test_a_stretch_grows_until_the_state_changes_or_passes_stop(world):
+    with open_store(load()) as db:
+        for now, state in ((0, "healthy"), (30, "healthy"), (60, "dead"), (90, "dead"), (900, "dead")):
+            timeline.extend(db, {"h": state}, now, 95)
+        assert [row[1:] for row in timeline.since(db, 0)] == [
+            ("healthy", 0, 60),
+            ("dead", 60, 90),
+            ("dead", 900, 900),
+        ]
+        timeline.extend(db, {"h": "idle"}, 40 * 86400, 95)
+        assert [row.state for row in timeline.since(db, 0)] == ["idle"]
