@@ -9,7 +9,9 @@ from fm_guardian.alarms.incidents import Alarm
 from fm_guardian.errors import ConfigError
 from fm_guardian.host import systemd, units
 from fm_guardian.host.bus import BusError
+from fm_guardian.host.run import run
 
+_PREFIX = "fm-guardian: "
 _ROLES = {
     units.PASS: "the guardian's pass",
     units.SENDER: "the alarm sender",
@@ -31,6 +33,7 @@ class Failure(NamedTuple):
     result: str
     status: str  # an exit code, or a signal's name or number
     home: str
+    said: str = ""  # its own error message
 
 
 def observe(unit: str, environ: Mapping[str, str]) -> Failure:
@@ -50,12 +53,28 @@ def observe(unit: str, environ: Mapping[str, str]) -> Failure:
         environ.get("MONITOR_SERVICE_RESULT") or found.get("Result", ""),
         environ.get("MONITOR_EXIT_STATUS") or str(found.get("ExecMainStatus", "")),
         variables.get("FM_HOME", "") if "@" in unit else "",
+        # An error of the watcher or the daemon could quote a pane, and an alarm never does.
+        "" if "@" in unit else _last_words(found.get("ExecMainPID", 0)),
     )
+
+
+def _last_words(pid: int) -> str:
+    argv = [
+        "journalctl",
+        "--user",
+        "--boot",
+        "--output=cat",
+        "--lines=5",
+        "--identifier=fm-guardian",
+        f"_PID={pid}",
+    ]
+    lines = run(argv, timeout=5).text.splitlines()
+    return next((line.removeprefix(_PREFIX) for line in reversed(lines) if line.startswith(_PREFIX)), "")
 
 
 def alarm_for(failure: Failure, config_error: ConfigError | None) -> Alarm | None:
     """None when the unit has not really failed."""
-    unit, given_up, result, status, home = failure
+    unit, given_up, result, status, home, said = failure
     template, instanced, _ = unit.partition("@")
     if not given_up:
         return None
@@ -64,12 +83,12 @@ def alarm_for(failure: Failure, config_error: ConfigError | None) -> Alarm | Non
     role = _ROLES.get(f"{template}@.service" if instanced else unit, unit)
     fix = f"See `journalctl --user -u {unit}`, and run `fm-guardian doctor`."
     if result == "exit-code" and status == str(ConfigError.exit_code):
-        how = f"the config is broken: {config_error or 'a setting was refused'}"
+        how = f"the config is broken: {config_error or said or 'a setting was refused'}"
         fix = (
             f"{config_error.hint if config_error else fix} `fm-guardian config check` says when it is right."
         )
     elif result == "exit-code":
-        how = f"it exited {status}"
+        how = f"it exited {status} ({said})" if said else f"it exited {status}"
     elif result in ("signal", "core-dump"):
         how = f"it was killed by signal {status}"
     else:

@@ -13,6 +13,7 @@ from fm_guardian.host import unit_files, units
 from fm_guardian.settings import load
 from tests.support.alarms import (
     configure,
+    count_sender_runs,
     dead,
     deliveries,
     record,
@@ -23,21 +24,21 @@ from tests.support.alarms import (
 from tests.support.world import COMMAND, wait_for
 
 
-def test_the_unit_delivers_through_apprise_and_logs_only_the_delivery(world, manager, phone):
+def test_the_unit_delivers_through_apprise_and_runs_only_when_something_is_due(world, manager, phone):
     configure(world, phone.url)
     write_units(manager)
     for unit in (units.SENDER, units.FAILED.replace("@", "@x.service")):
         world.run("systemd-analyze", "verify", "--user", "--recursive-errors=no", unit)
+    runs = count_sender_runs(manager)
     dispatch.raise_alarm(load(), dead(), from_unit=True)
     (message,) = phone.wait()
     assert message.title.endswith("main needs attention") and "the session is gone" in message.message
     wait_until_quiet(manager)
     sent = wait_for(lambda: [row for row in manager.journal() if row.get("FM_ACTION") == "alarm-sent"])
     assert len(sent) == 1
-    started = manager.show(units.SENDER, "ExecMainStartTimestampMonotonic")
     dispatch.raise_alarm(load(), dead(), from_unit=True)
     wait_until_quiet(manager)
-    assert manager.show(units.SENDER, "ExecMainStartTimestampMonotonic") == started
+    assert runs() == 1
 
 
 def test_alarm_test_sees_what_the_unit_sees(world, manager):

@@ -1,12 +1,14 @@
 """Arranging incidents and channels for the alarm tests."""
 
 import json
+import os
 import time
 
 from fm_guardian.alarms import history, incidents
 from fm_guardian.alarms.incidents import Alarm
-from fm_guardian.host import unit_files
+from fm_guardian.host import files, unit_files, units
 from fm_guardian.settings import load
+from fm_guardian.settings.loading import resolve
 from fm_guardian.store.database import open_store
 from tests.support.world import wait_for
 
@@ -50,12 +52,13 @@ def let_pass(seconds):
 
 
 def reach():
-    with open_store(load(), write=False) as db:
+    """This and `deliveries` read the default store, even under a broken config."""
+    with open_store(resolve({}, {}), write=False) as db:
         return history.reach(db)
 
 
 def deliveries():
-    with open_store(load(), write=False) as db:
+    with open_store(resolve({}, {}), write=False) as db:
         return [one for found in history.incidents_since(db, 0) for one in history.deliveries(db, found.id)]
 
 
@@ -72,3 +75,13 @@ def wait_until_quiet(manager, pattern="fm-guardian-[af]*"):
         return manager.ctl(*running).stdout or manager.ctl("list-jobs", "--no-legend", pattern).stdout
 
     wait_for(lambda: not busy(), "the alarm units to finish")
+
+
+def count_sender_runs(manager):
+    """A function that gives how often the sender has started. systemd forgets a unit that has stopped."""
+    path, folder = manager.world.root / "sender-runs", f"{units.unit_dir()}/{units.SENDER}.d"
+    path.touch()
+    os.makedirs(folder, exist_ok=True)
+    files.write(f"{folder}/count.conf", f"[Service]\nExecStartPre=/bin/sh -c 'echo >> {path}'\n")
+    manager.ctl("daemon-reload")
+    return lambda: len(path.read_text())
