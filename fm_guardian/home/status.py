@@ -114,7 +114,7 @@ def read_new(path: str, cursor: Cursor) -> Reading:
     try:
         if not _continues(descriptor, info, cursor):
             cursor = Cursor()
-        data = os.pread(descriptor, READ_LIMIT, cursor.offset)
+        data = os.pread(descriptor, min(READ_LIMIT, info.st_size - cursor.offset), cursor.offset)
         more = len(data) == READ_LIMIT
         end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
         lines = data[:end].splitlines()
@@ -128,6 +128,10 @@ def read_new(path: str, cursor: Cursor) -> Reading:
         used = len(data) - len(rest)
         offset, whole = cursor.offset + used, zlib.crc32(data[:used], cursor.whole)
         moved = Cursor(offset, info.st_ino, info.st_mtime_ns, whole, _edges(descriptor, offset), skipping)
+        # A log rewritten during these reads would give a cursor that vouches for lines we never saw.
+        again = os.pread(descriptor, used, cursor.offset)
+        if again != data[:used] or _edges(descriptor, cursor.offset) != cursor.edges:
+            return Reading([], cursor, more=True)
         return Reading(list(filter(None, map(_text, lines))), moved, more, "" if more else _text(rest))
     finally:
         os.close(descriptor)

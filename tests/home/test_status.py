@@ -134,3 +134,23 @@ def test_a_blocker_stays_open_until_its_key_is_closed(log):
         "resolved [key=a]: ok\nresolved: see [key=b]\nblocked [at=1] [key=d]: five"
     )
     assert status.open_blockers(Home(str(log.parents[1])), "t") == [("b", "three"), ("d", "five")]
+
+
+@pytest.mark.parametrize("at", range(9))
+def test_a_log_rewritten_in_the_middle_of_a_read_loses_no_line(log, monkeypatch, at):
+    log.write_text("working: 1\n")
+    _, cursor = drain(log)
+    add(log, b"working: 2\n")
+    real, calls = os.pread, iter(range(1000))
+
+    def racing(*arguments):
+        if next(calls) == at:
+            log.write_text("blocked: 3\nblocked: 4\nblocked: 5\n")
+        return real(*arguments)
+
+    monkeypatch.setattr(os, "pread", racing)
+    seen = []
+    for _ in range(3):  # the rewrite falls in one of the first two, and is itself a reason to look again
+        new, cursor = drain(log, cursor)
+        seen += new
+    assert seen[-3:] == ["blocked: 3", "blocked: 4", "blocked: 5"]

@@ -8,7 +8,7 @@ import pytest
 
 from fm_guardian.errors import ConfigError
 from fm_guardian.home.layout import Home
-from fm_guardian.host import unit_files, units
+from fm_guardian.host import systemd, unit_files, units
 from fm_guardian.settings import load
 from fm_guardian.watcher import loop
 from tests.support.watching import Probe, beats, holder, launch, payloads, settle, start, stop, wait_row
@@ -135,3 +135,14 @@ def test_the_unit_does_not_restart_on_a_bad_config(world, manager):
     manager.ctl("restart", unit, code=None)
     wait_for(lambda: manager.show(unit, "ActiveState") == "failed")
     assert (manager.show(unit, "ExecMainStatus"), manager.show(unit, "NRestarts")) == ("78", "0")
+
+
+def test_it_runs_as_a_transient_unit(world, manager):
+    home = world.home()
+    unit, env = units.fleet_unit(str(home)), units.own_environment(load()) | {"FM_HOME": str(home)}
+    systemd.start_transient(unit, [*units.own_command(), "watch", "--from-unit"], description="test", env=env)
+    report(home, "t", "done: x")
+    wait_row(home, "done: x")
+    assert manager.show(unit, "MainPID") == str(holder(home))
+    manager.ctl("stop", unit)
+    assert not (home / "state/.watch.lock").is_symlink()
