@@ -9,7 +9,6 @@ from tests.support.watching import Probe
 from tests.support.world import queued
 
 QUICK = {"FM_POLL": "1", "FM_CHECK_INTERVAL": "1"}
-pytestmark = pytest.mark.usefixtures("firstmate")  # before `world`, which clears the environment
 
 
 @pytest.fixture
