@@ -24,6 +24,10 @@ def _dispatch(arguments: list[str]) -> int:
             return direct.guard(home, dry_run=bool(words), as_json=False, from_unit=from_unit)
         case ["relaunch"] if from_unit:
             return direct.relaunch_in_unit()
+        case ["alarm", "send"] if from_unit:
+            from fm_guardian.alarms import service
+
+            return service.run()
         case ["watch"]:
             return direct.watch(home, from_unit)
         case ["away", "run"]:

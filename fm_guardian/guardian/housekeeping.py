@@ -14,6 +14,7 @@ from fm_guardian.host import units
 from fm_guardian.settings import Settings
 from fm_guardian.store.database import Database, set_aside
 
+STORE_UNUSABLE = "guardian-store"
 _CORRUPT = "guardian-store-corrupt"
 _STEADY_AFTER = 60  # seconds that a restarted unit must stay up, or a grace if that is shorter
 
@@ -56,6 +57,8 @@ def review_own_incidents(settings: Settings, db: Database, *, from_unit: bool) -
         unit = incident.kind.removeprefix("unit-")
         if incident.kind == _CORRUPT:
             over = not damaged
+        elif incident.kind == STORE_UNUSABLE:  # handed back by the spare outbox
+            over = True
         elif unit == units.PASS:
             over = from_unit
         else:

@@ -92,7 +92,8 @@ def _follow_session(memory: Memory, facts: Facts, settings: Settings, now: Insta
     # Our always-on watcher keeps the beacon fresh whatever becomes of the session that removed its lock.
     ended = session.state == "ended" or (bool(memory.lock) and facts.watcher.always_on)
     ended_since = start(memory.ended_since, now)
-    confirmed = elapsed(ended_since, now) >= settings.confirm or (stale and not memory.lock)
+    # A pass that comes a moment early must not cost a whole interval.
+    confirmed = elapsed(ended_since, now) >= settings.confirm * 0.99 or (stale and not memory.lock)
     # A home that never had work or a session has not died; work may yet arrive together with a watcher.
     gone = confirmed if ended else stale and (facts.has_work or settings.relaunch_idle)
     return memory._replace(seen_since=None, ended_since=ended_since, gone=memory.gone or gone)

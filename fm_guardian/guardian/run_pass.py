@@ -103,8 +103,7 @@ def _without_store(settings: Settings, flag: str | None, error: StoreError, from
         with open_store(spare._replace(state_dir=os.devnull), write=False) as db:  # in memory
             past = readable._replace(history={}, usable=False)
             plans = _guard(db, survey.survey(settings, flag, past), past, settings, from_unit)
-    own = Alarm(
-        "", "guardian-store", f"the store cannot be used, so nothing is relaunched: {error}", error.hint
-    )
+    cause = f"the store cannot be used, so nothing is relaunched: {error}"
+    own = Alarm("", housekeeping.STORE_UNUSABLE, cause, error.hint)
     dispatch.send_directly(settings, [own, *(alarm for plan in plans for alarm in plan.alarms)])
     return plans

@@ -30,7 +30,7 @@ def render(name: str, settings: Settings) -> str:
         "@INTERVAL@": f"{settings.interval:g}",
         "@WATCHDOG@": watchdog if notify.available() else "Type=exec",
     }
-    text = files.read_text(f"{_TEMPLATES}/{name}").replace("RestartMode=direct\n", "")
+    text = files.read_text(f"{_TEMPLATES}/{name}")
     for mark, value in values.items():
         text = text.replace(mark, value)
     return text

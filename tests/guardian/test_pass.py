@@ -151,6 +151,13 @@ def test_with_the_store_unwritable_nothing_is_relaunched_and_alarms_go_directly_
     assert [call[0] for call in seams.alarms()].count(str(mate)) == 1
     assert any("store cannot be used" in call[-1] for call in seams.alarms())
 
+    store(world).parent.chmod(0o700)
+    world.fm(), world.fm()
+    assert len(seams.relaunches()) == 1
+    assert [one["closed"] is not None for one in world.fm_json("report")["incidents"] if not one["home"]] == [
+        True
+    ]
+
 
 def test_a_corrupt_database_is_set_aside_kept_and_alarmed_and_guarding_goes_on(world):
     dead_mate(world)

@@ -12,7 +12,7 @@ await() {
   guardian status
   return 1
 }
-mate_is_back() { [[ $(cat "/proc/$(<$fleet/mate/state/.lock)/comm") == claude ]]; }
+has_agent() { [[ $(cat "/proc/$(<"$fleet/$1/state/.lock")/comm") == claude ]]; }
 
 install_boot() {
   useradd -m -s /bin/bash op
@@ -20,7 +20,7 @@ install_boot() {
   cp /usr/bin/sleep /usr/local/bin/claude
   cat >/usr/local/bin/start-agent <<'SCRIPT'
 #!/bin/sh
-exec tmux new-session -d -c "$1" 'echo $$ >state/.lock; exec claude infinity'
+exec tmux new-session -d -c "$1" 'echo $$ >state/.lock; exec /usr/local/bin/claude infinity'
 SCRIPT
   chmod +x /usr/local/bin/start-agent
   as_op mkdir -p $fleet/{main,mate}/state .config/fm-guardian
@@ -34,13 +34,15 @@ channels = ["command:cat >> /home/op/alarms"]
 TOML
   as_op /usr/local/bin/start-agent $fleet/main
   as_op /usr/local/bin/start-agent $fleet/mate
+  await has_agent main
+  await has_agent mate
   as_op /opt/fm-guardian/install.sh --home $fleet/main
   await guardian status
   guardian doctor
 }
 
 repair_boot() {
-  await mate_is_back
+  await has_agent mate
   await grep "main: the session is gone" /home/op/alarms
   echo "done: while nobody was logged in" >>$fleet/mate/state/work.status
   await grep "nobody was logged in" $fleet/mate/state/.wake-queue

@@ -1,0 +1,81 @@
+"""`--list`, `status` and a pass, beside a bare interpreter and, with FIRSTMATE_CHECKOUT, the bash guardian."""
+
+import sys
+import time
+
+from benchmarks.measure import FIRSTMATE, cost, show
+from fm_guardian.alarms import incidents
+from fm_guardian.guardian.run_pass import longest_gap
+from fm_guardian.settings import load
+from fm_guardian.store import events, timeline
+from fm_guardian.store.database import FILE_NAME, open_store, transaction
+from tests.support.fleet import add_mate, beat, configure, rows
+from tests.support.world import COMMAND, World
+
+LIST_GOALS = {10: 2, 100: 15, 1000: 75}
+BASH = FIRSTMATE and FIRSTMATE / "bin/fm-liveness-guardian.sh"
+
+
+def fleet(world, size):
+    """Healthy homes, each with a task and a session of its own."""
+    homes = [world.home(f"home{number}", ["work"], kind="ship") for number in range(size)]
+    for home in homes:
+        world.session(home)
+        beat(home)
+    for mate in homes[1:]:
+        add_mate(world, homes[0], mate, harness="claude")
+    configure(world, homes[:1], guardian={"grace": "1d"})
+    assert [row[0] for row in rows(world.fm("--list").stdout).values()] == ["healthy"] * size
+    return homes
+
+
+def listing(size, goal):
+    with World() as world:
+        main = fleet(world, size)[0]
+        world.fm()  # so that there is a store to read
+        bare, ours = cost([sys.executable, "-c", "pass"]), cost([COMMAND, "--list"])
+        show(f"--list, {size} homes", f"{ours.cpu:.3f} s, {ours.cpu / bare.cpu:.1f}x a bare interpreter")
+        show("  memory", f"{ours.megabytes:.0f} MB", "under 40", ours.megabytes < 40)
+        if not (BASH and BASH.exists()):
+            return
+        env = {"FM_HOME": str(main), "FM_GUARDIAN_GRACE": "86400"}
+        bash = cost(["bash", BASH, "--list"], env=env, repeats=1 if size > 100 else 3)
+        ratio = bash.cpu / ours.cpu
+        show("  bash", f"{bash.cpu:.2f} s, {ratio:.1f}x ours", f"{goal}x", ratio >= goal)
+        if size == 100:
+            world.start_manager()
+            configure(world, [world.home("installed")])
+            world.fm("install")  # `status` then asks the manager for the next pass, as it does in use
+            ratio = bash.cpu / cost(["sh", "-c", '"$0" status || [ $? = 1 ]', COMMAND], env=env).cpu
+            show("  status", f"bash --list costs {ratio:.1f}x as much", "5x", ratio >= 5)
+
+
+def month():
+    """The store's own writes for 30 days of passes over ten homes: one changes state on every tenth pass."""
+    with World() as world:
+        homes = [str(home) for home in fleet(world, 10)]
+        world.fm()
+        new, settings, now = cost([COMMAND], repeats=15), load(), time.time()
+        with open_store(settings) as db, transaction(db):
+            for number in range(30 * 2880):
+                at, home = now - 30 * 86400 + 30 * number, homes[number // 10 % 10]
+                states = dict.fromkeys(homes, "healthy") | ({} if number % 10 else {home: "lapsed"})
+                timeline.extend(db, states, at, longest_gap(settings))
+                if number % 10 == 0:
+                    events.record(settings, db, events.Event("INFO", home, "confirm-wedge", "x" * 200))
+                if number % 120 == 0:  # an incident an hour
+                    incidents.open_incident(
+                        settings, db, incidents.Alarm(home, "guardian-dead", "x" * 200, ""), at
+                    )
+                    incidents.close_incident(settings, db, home, "guardian-dead", at + 60)
+                    incidents.settle(db, incidents.select(db, "NOT settled")[0].id)
+        size = (world.user / ".local/state/fm-guardian" / FILE_NAME).stat().st_size / 2**20
+        ratio = cost([COMMAND], repeats=15).cpu / new.cpu
+        show("store after a month", f"{size:.1f} MB", "under 20", size < 20)
+        show("  a pass then", f"{ratio:.2f}x its first cost of {new.cpu:.3f} s", "no slower", ratio < 1.1)
+
+
+if __name__ == "__main__":
+    for size, goal in LIST_GOALS.items():
+        listing(size, goal)
+    month()
