@@ -201,16 +201,23 @@ class Manager:
 
     def start(self):
         inherited = ("HOME", "XDG_RUNTIME_DIR", "TMUX_TMPDIR", "LANG", "DBUS_SYSTEM_BUS_ADDRESS")
-        self._outer(
-            *("systemd-run", "--user", "--collect", f"--unit={self.unit}", "-pDelegate=yes"),
-            *("-pTimeoutStopSec=10", "-pKillMode=mixed", "env", "-i"),
-            *(f"{name}={os.environ[name]}" for name in inherited),
-            *("/usr/lib/systemd/systemd", "--user"),
+        self.launch(
+            [
+                "env",
+                "-i",
+                *(f"{name}={os.environ[name]}" for name in inherited),
+                "/usr/lib/systemd/systemd",
+                "--user",
+            ]
         )
         ask = ("busctl", "--user", "status", "org.freedesktop.systemd1")
         wait_for(lambda: (self.world.run_dir / "systemd/private").exists(), "the manager's socket")
         wait_for(lambda: self.ctl("start", "dbus.service", code=None).returncode == 0, "the bus")
         wait_for(lambda: self.world.run(*ask, code=None).returncode == 0, "the manager on its bus")
+
+    def launch(self, command):
+        options = ("-pDelegate=yes", "-pTimeoutStopSec=10", "-pKillMode=mixed")
+        self._outer("systemd-run", "--user", "--collect", f"--unit={self.unit}", *options, *command)
 
     def stop(self):
         self._outer("systemctl", "--user", "stop", self.unit, check=False)

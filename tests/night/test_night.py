@@ -1,0 +1,30 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.night.rounds import CHECKS
+from tests.support.world import PROJECT
+
+pytestmark = pytest.mark.timeout(1200)
+
+
+def night(*arguments):
+    argv = [sys.executable, "-m", "tests.night", *arguments]
+    done = subprocess.run(argv, cwd=PROJECT, env=os.environ, capture_output=True, text=True, timeout=1100)
+    assert done.stdout, done.stderr
+    return json.loads(done.stdout), done
+
+
+def test_a_short_night():
+    result, done = night("--faults", "25")
+    assert done.returncode == 0, f"{result['violations']}\n{done.stderr}"
+    assert result["total"] >= 25 and result["repaired"] and result["alarmed"] and result["digests"]
+
+
+@pytest.mark.parametrize("check", CHECKS)
+def test_each_check_fails_without_its_safeguard(check):
+    result, done = night("--faults", "12", "--without", check)
+    assert done.returncode == 1 and result["violations"][check], f"{result}\n{done.stderr}"
