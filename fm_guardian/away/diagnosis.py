@@ -1,0 +1,129 @@
+"""Why delivery is held up: the streak of one cause, its diagnostic, and the wedge marker."""
+
+import itertools
+import json
+import time
+from typing import NamedTuple
+
+from fm_guardian.away import buffer, log
+from fm_guardian.home.layout import Home
+from fm_guardian.host import clock, files
+from fm_guardian.host.text import inert
+from fm_guardian.panes.look import Look
+from fm_guardian.panes.model import Endpoint
+from fm_guardian.settings import Settings
+
+STREAK = ".subsuper-composer-defer-streak"
+DIAGNOSTIC = ".subsuper-composer-defer-diag"
+WEDGED = ".subsuper-inject-wedged"
+CAUSE = ".fm-guardian-away-cause"
+FILES = (STREAK, CAUSE, DIAGNOSTIC, WEDGED)
+_MARKER_ITEMS = 200
+
+# Fixed words, since an alarm never quotes a pane. Other causes are explained by the classifier's reason.
+_MEANINGS = {
+    "busy": "the agent is in a turn",
+    "target-lost": "the agent's pane is gone",
+    "not-the-agent": "this home's agent is not running in its pane",
+    "unreadable": "the pane could not be read",
+    "unconfirmed": "a digest was typed, but the agent was not seen to take it",
+    "doorbell": "firstmate's doorbell could not be recorded",
+}
+
+
+class Cause(NamedTuple):
+    verdict: str
+    reader: str
+    streak: int
+    meaning: str  # safe for an alarm
+    detail: str  # may quote a backend's error
+    record: str  # the diagnostic of the latest read; empty when diagnostics are off
+
+
+def observe(
+    before: Cause | None, verdict: str, detail: str, seen: Look, endpoint: Endpoint, settings: Settings
+) -> Cause:
+    streak = before.streak + 1 if before and before.verdict == verdict else 1
+    reading, limit = seen.reading, settings.diag_bytes
+    lines = [
+        f"composer-defer-diag {clock.stamp(time.time())}",
+        f"  target={inert(endpoint.target)} backend={endpoint.backend} verdict={verdict}"
+        f" streak={streak}/{settings.diag_count} native_busy={seen.native}",
+    ]
+    if reading.row is None:
+        lines.append("  rows_evaluated=0 reader=none")
+        rows = [f"  tail[{at}] {field('row', row, limit)}" for at, row in enumerate(reading.tail)]
+        lines += rows or ["  tail=unreadable" if seen.native == "unreadable" else "  tail=empty"]
+    else:
+        fields = f"{field('raw', reading.raw, limit)} {field('content', reading.content.encode(), limit)}"
+        lines.append(f"  rows_evaluated={reading.rows_evaluated} reader={reading.reader} {fields}")
+    if verdict == "busy" and reading.busy_row:
+        lines.append(f"  {field('busy', reading.busy_row.encode(), limit)}")
+    record = "".join(f"{line}\n" for line in lines) if settings.diag_count else ""
+    meaning = _MEANINGS.get(verdict) or reading.explanation
+    return Cause(verdict, reading.reader, streak, meaning, inert(detail, 500), record)
+
+
+def field(label: str, data: bytes, limit: int) -> str:
+    kept = data[:limit]
+    more = f" (+{len(data) - limit}_more)" if len(data) > limit else ""
+    text = "".join(chr(byte) if 0x20 <= byte <= 0x7E else "." for byte in kept)
+    hexed = kept.hex(" ") or "none"
+    return f"{label}_len={len(data)} {label}_hex={hexed}{more} {label}_text={text or 'none'}"
+
+
+def summary(cause: Cause, settings: Settings) -> str:
+    figures = f"verdict={cause.verdict} reader={cause.reader} streak={cause.streak}/{settings.diag_count}"
+    return f"(composer {figures}): {cause.meaning}"
+
+
+def read(home: Home) -> Cause | None:
+    try:
+        stored = json.loads(files.read_text(home.file(CAUSE)))
+        return Cause(*(kind(stored[name]) for name, kind in Cause.__annotations__.items()))
+    except (ValueError, LookupError, TypeError):
+        return None
+
+
+def write(home: Home, cause: Cause) -> None:
+    files.write(home.file(CAUSE), json.dumps({"version": 1, **cause._asdict()}) + "\n", sync=False)
+    files.write(home.file(STREAK), f"{cause.streak}\t{cause.verdict}\n", sync=False)
+    if cause.streak == 1:
+        files.remove(home.file(DIAGNOSTIC))  # it was about another cause
+
+
+def publish(settings: Settings, home: Home, cause: Cause) -> None:
+    if cause.record:
+        log.note(settings, home, f"delivery is held up {summary(cause, settings)}")
+        log.append(settings, home.file(log.LOG), cause.record.encode())
+        files.write(home.file(DIAGNOSTIC), cause.record, sync=False)
+
+
+def mark_wedged(settings: Settings, home: Home, cause: Cause, age: float, *, capped: bool) -> None:
+    """Firstmate's return shows only the marker's first line, so the cause and its row are on that."""
+    first = f"fm away-mode inject WEDGED: {age:.0f}s undelivered as of {clock.stamp(time.time())}"
+    notes = [f"{first} {summary(cause, settings)}"]
+    notes += [cause.detail] * (cause.detail not in ("", cause.meaning))
+    notes += ["capped, so not typed again"] * capped
+    notes += [line.strip() for line in cause.record.splitlines()[2:3] if "raw_hex=" in line]
+    lines = ["; ".join(notes), "The supervisor pane could not accept an escalation. Buffered items:"]
+    lines += [inert(item) for item in itertools.islice(buffer.items(home), _MARKER_ITEMS)]
+    if (more := buffer.count(home) - _MARKER_ITEMS) > 0:
+        lines.append(f"({more} more in {buffer.BUFFER})")
+    if cause.record:
+        lines += ["Recurring composer verdict diagnostic:", cause.record.rstrip("\n")]
+    files.write(home.file(WEDGED), "".join(f"{line}\n" for line in lines))
+
+
+def wedge_line(home: Home) -> str:
+    try:
+        descriptor, _ = files.open_regular(home.file(WEDGED))
+    except FileNotFoundError:
+        return ""
+    with open(descriptor, "rb") as file:
+        return files.decode(file.readline(buffer.ITEM_LIMIT)).strip()
+
+
+def clear(home: Home) -> None:
+    for name in FILES:
+        files.remove(home.file(name))

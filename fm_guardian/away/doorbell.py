@@ -1,0 +1,36 @@
+"""Firstmate's doorbell. Claude strips the invisible prefix, so it is told of a record that keeps it."""
+
+import re
+
+from fm_guardian.away.digest import PREFIX
+from fm_guardian.errors import GuardianError
+from fm_guardian.home.layout import Home
+from fm_guardian.host import files
+from fm_guardian.host.run import run
+from fm_guardian.panes.submit import check_text
+
+STRIPS_THE_MARK = "claude"
+_SCRIPT = "fm-operational-input.sh"
+_TIMEOUT = 10
+
+
+def exists(home: Home) -> bool:
+    """Whether this checkout has one. Asking the script would leave a record."""
+    source = files.read_text(home.script(_SCRIPT))
+    return bool(re.search(r"(?m)^\s*([\w-]+\|)*record(\|[\w-]+)*\)|operational-input\.sh record\b", source))
+
+
+def ring(home: Home, digest: str) -> str:
+    """Record the digest, and return the line to type in its place."""
+    result = run(
+        [home.script(_SCRIPT), "record", "away-supervisor"],
+        timeout=_TIMEOUT,
+        env=home.environment(),
+        cwd=home.path,
+        stdin=digest.removeprefix(PREFIX).encode(),
+    )
+    if not result.ok:
+        raise GuardianError(f"{_SCRIPT} record {result.complaint}")
+    line = result.text.strip()
+    check_text(line)
+    return line

@@ -1,0 +1,37 @@
+"""The daemon's alarms."""
+
+from fm_guardian.alarms import dispatch
+from fm_guardian.alarms.incidents import Alarm
+from fm_guardian.away.pace import Pace
+from fm_guardian.home.layout import Home
+from fm_guardian.settings import Settings
+
+UNDELIVERED = "away-undelivered"
+CANNOT_WRITE = "away-cannot-write"
+WATCHER = "away-watcher"
+KINDS = (UNDELIVERED, CANNOT_WRITE, WATCHER)
+
+
+def close_all(settings: Settings, home: Home, *, from_unit: bool) -> None:
+    for kind in KINDS:
+        dispatch.clear_alarm(settings, home.path, kind, from_unit=from_unit)
+
+
+class Alarms:
+    """Remembers what is open, so that a healthy daemon leaves the store alone."""
+
+    def __init__(self, settings: Settings, home: Home, pace: Pace, *, from_unit: bool) -> None:
+        self._settings, self._home, self._pace, self._from_unit = settings, home, pace, from_unit
+        self._maybe_open = set(KINDS)  # an earlier run may have left any of them
+
+    def open(self, kind: str, cause: str, fix: str, lasted: float = 0) -> None:
+        alarm = Alarm(self._home.path, kind, cause, fix, lasted)
+        self._maybe_open.add(kind)
+        self._pace.slowly(lambda: dispatch.raise_alarm(self._settings, alarm, from_unit=self._from_unit))
+
+    def close(self, kind: str) -> None:
+        if kind in self._maybe_open:
+            self._maybe_open.remove(kind)
+            self._pace.slowly(
+                lambda: dispatch.clear_alarm(self._settings, self._home.path, kind, from_unit=self._from_unit)
+            )
