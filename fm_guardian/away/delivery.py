@@ -20,6 +20,7 @@ from fm_guardian.settings import Settings
 
 _FINISH_WITHIN = 4  # seconds after a stop in which a delivery may still end
 _CLOCK_SLACK = 5
+_GONE = "not-in-the-composer"
 _NEVER = float("inf")
 
 
@@ -90,8 +91,9 @@ class Delivery:
                 self._nudged_at_size = size
                 return outcome, attempt._replace(tries=attempt.tries + (step == "retry"))
             if step == "finish" and outcome.cause == "not-ours" and not outcome.look.cause:
-                detail = "the composer is empty, so it was either taken or never shown"
-                return Outcome("unconfirmed", "not-shown", detail, outcome.look), attempt
+                return Outcome(
+                    "unconfirmed", _GONE, "it was taken unseen, or never shown", outcome.look
+                ), attempt
             if outcome.look.cause:
                 return outcome._replace(cause=outcome.look.cause, detail=outcome.look.detail), None
         return self._type(session, pid, attempt, again=step == "retry")
@@ -145,8 +147,12 @@ class Delivery:
             self._delivered = attempt
         else:
             step = f"the {outcome.cause} failed" if outcome.state == "failed" else outcome.cause
-            self._held_up("unconfirmed", f"{step}: {outcome.detail}", outcome)
-            cap.write(self._home, attempt._replace(entered=attempt.entered or outcome.enters > 0))
+            detail = f"{step}: {outcome.detail}"
+            if outcome.cause == _GONE and self._cause and self._cause.verdict == "unconfirmed":
+                detail = self._cause.detail  # the attempt's own error says more
+            self._held_up("unconfirmed", detail, outcome)
+            if outcome.enters:
+                cap.write(self._home, attempt._replace(entered=True))
             if attempt.tries >= cap.MOST_TRIES:
                 cap.cap(self._home, attempt)
 

@@ -174,6 +174,7 @@ def _start_unit(settings: Settings, home: Home, running: proc.Process | None) ->
             else:
                 files.write(_drop_in(home), before)
             systemd.stop(unit)
+            systemd.reset_failed(unit)
             systemd.reload()
         if isinstance(error, GuardianError):
             raise GuardianError(

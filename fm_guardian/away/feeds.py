@@ -16,7 +16,7 @@ from fm_guardian.host.text import inert
 from fm_guardian.settings import Settings
 
 WATCHER_ERRORS = ".supervise-daemon.watcher.err"
-_BATCH = 500
+_BATCH = 5000
 _LOOK_EVERY = 0.5
 _STOP_WITHIN = 2.5
 _DRAIN_TIMEOUT = 120

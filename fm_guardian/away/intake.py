@@ -85,6 +85,7 @@ class Intake:
         if not (due := timers.expired(settings, home)):
             return
         idle = self._pace.slowly(lambda: timers.still_idle(settings, home, due, socket))
+        self.settle(everything=True)  # on a full disk, fail before there is an item to repeat
         for timer in idle:
             self._memory.escalate(timers.item_of(timer))
         self.settle()

@@ -34,12 +34,12 @@ class Memory:
         self._owed_at: int | None = None
         try:
             stored = json.loads(files.read_text(home.file(MEMORY), _FILE_LIMIT))
-            self.owed, self._owed_at = [inert(item, buffer.ITEM_LIMIT) for item in stored["owed"]], None
+            self.owed = [inert(item, buffer.ITEM_LIMIT) for item in stored["owed"]]
             self._owed_at = int(stored["owed_at"]) if self.owed else None
             self.rows, self.once = list(map(str, stored["rows"])), list(map(str, stored["once"]))
             self._unpaired = {key: int(number) for key, number in stored["unpaired"].items()}
             self.logs = {
-                task: Log(Cursor(*cursor), early, problem)
+                task: Log(Cursor._make(map(int, cursor)), str(early), str(problem))
                 for task, (cursor, early, problem) in stored["logs"].items()
             }
         except (ValueError, LookupError, TypeError, AttributeError):

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from fm_guardian.settings import Settings
 
 _OWN_SIGNAL = re.compile(r"signal: ([^/]+?\.(status|turn-ended)): (.*)")
-_SIGNALLED = re.compile(r"([^/ ][^/]*?)\.(status|turn-ended)(?= |$)")
+_SIGNALLED = re.compile(r"(?:^|[/ ])([^/ ]{1,255})\.(?:status|turn-ended)(?= |$)")
 _WEDGE = re.compile(r"stale: .* \(idle \d+s, possible wedge, escalation ")
 # Says only that firstmate's watcher was down, which every restart of it does.
 _RESURFACE = "check: rearm-resurface"
@@ -38,8 +38,8 @@ def judge(payload: str, settings: Settings, *, checkout: bool) -> Ruling:
     if own := _OWN_SIGNAL.fullmatch(payload):
         # Our watcher queues a turn's end only when the worker said nothing, and then says no more of it.
         return Ruling("line", own[3], (own[1],)) if own[2] == "status" else Ruling("escalate", rest)
-    if kind in ("signal", "needs-decision") and (found := _SIGNALLED.findall(rest[: 1 << 14])):
-        return Ruling("read", subjects=tuple(task for task, _ in found))
+    if kind in ("signal", "needs-decision") and (found := _SIGNALLED.findall(rest)):
+        return Ruling("read", subjects=tuple(found))
     if kind == "stale" and rest:
         if not checkout:  # our watcher has already waited
             return Ruling("escalate", payload)

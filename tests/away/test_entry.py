@@ -76,6 +76,7 @@ def test_g8_a_stopped_or_hung_daemon_comes_back_with_its_buffer(world, manager):
     first = stay.pid()
     manager.ctl("stop", units.instance(units.DAEMON, str(stay.home)))
     wait_for(lambda: stay.pid() != first, "the guardian to restart it")
+    wait_for(lambda: manager.active("fm-guardian-daemon@*"), "it to be ready")
     second = stay.pid()
     os.kill(second, signal.SIGSTOP)
     wait_for(lambda: not is_running(second), "the watchdog")
