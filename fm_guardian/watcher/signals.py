@@ -14,6 +14,7 @@ from fm_guardian.watcher.stale import stance_of
 
 STATUS, TURN = ".status", ".turn-ended"
 _UNFINISHED_WAIT = 2.0  # seconds that a last line may lack its newline before it is judged as it is
+_SAVE_WAIT = 1.0  # seconds that a log may be empty or away before its old lines are forgotten
 
 Signature = tuple[int, ...]
 
@@ -39,6 +40,7 @@ class Signals:
         self._seen: dict[str, tuple[Signature, Signature]] = {}
         self._deleted: set[str] = set()
         self._unfinished: dict[str, tuple[str, float]] = {}  # the text, and when it is judged anyway
+        self._saving: dict[str, float] = {}  # until when an emptied log may get its lines back
         self._covered: dict[str, float] = {}  # until when a late report stands for further turn ends
         self.silent: dict[str, float] = {}  # when a turn that has no report yet ended
         self.busy_at: dict[str, float] = {}  # when the task's pane was last seen, if it was busy then
@@ -57,10 +59,10 @@ class Signals:
         # A report that lacks only its newline is heard out before its turn is called silent.
         for task_id, (_, at) in self._unfinished.items():
             due[task_id] = at
-        return [(at, task_id) for task_id, at in due.items()]
+        return [(at, task_id) for task_id, at in (due | self._saving).items()]
 
     def retire(self, keep: set[str]) -> None:
-        for table in (self._seen, self._unfinished, self._covered, self.silent, self.busy_at):
+        for table in (self._seen, self._unfinished, self._saving, self._covered, self.silent, self.busy_at):
             for task_id in table.keys() - keep:
                 del table[task_id]
         self._deleted &= keep
@@ -69,9 +71,12 @@ class Signals:
         """Judge what is new. True if there is more. An OSError is about writing, and nothing has moved."""
         # Taken before the read, so that a write during it is a change, and a turn's lines precede its end.
         log, turn = signatures = self._signatures(task_id)
+        if self._may_be_mid_save(task_id, log):
+            return False
         if not log:
             self.log_deleted(task_id)
         more = self._read_log(task_id)
+        self._saving.pop(task_id, None)
         if not more:
             self._judge_turn(task_id, turn[0] if turn else 0, log[0] if log else 0)
             self._seen[task_id] = signatures
@@ -89,6 +94,13 @@ class Signals:
     def _signatures(self, task_id: str) -> tuple[Signature, Signature]:
         turn = signature(self._home.file(task_id + TURN))
         return signature(self._home.file(task_id + STATUS)), turn
+
+    def _may_be_mid_save(self, task_id: str, log: Signature) -> bool:
+        """An editor empties the log, or moves it away, a moment before it writes the old lines back."""
+        hollow = not log or log[-1] == 0
+        if not hollow or task_id in self._deleted or not self._memory.of(task_id).cursor.offset:
+            return False
+        return time.monotonic() < self._saving.setdefault(task_id, time.monotonic() + _SAVE_WAIT)
 
     def _read_log(self, task_id: str) -> bool:
         record, name = self._memory.of(task_id), task_id + STATUS

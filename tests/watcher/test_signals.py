@@ -1,10 +1,16 @@
 import os
 import signal
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from fm_guardian.home.layout import Home
 from fm_guardian.settings import load
+from fm_guardian.watcher import signals
+from fm_guardian.watcher.ledger import Ledger
+from fm_guardian.watcher.memory import Memory
 from fm_guardian.watcher.shift import heartbeat_wait
 from tests.support.watching import beats, payloads, remembered, replace, settle, start, stop, wait_row
 from tests.support.world import queued, report, wait_for
@@ -69,6 +75,29 @@ def test_truncated_saved_and_recreated_logs(world, home):
     log.write_text("done: 1\n")
     settle(home)
     assert [row.split(": ")[-1] for row in payloads(home)] == ["a long first line", "1", "2", "1"]
+
+
+@pytest.mark.parametrize("begin_save", [lambda log: log.write_text(""), lambda log: log.rename(f"{log}~")])
+def test_a_log_caught_half_way_through_a_save_repeats_nothing(home, begin_save, monkeypatch):
+    log, now = home / "state/t.status", time.monotonic()
+    monkeypatch.setattr(signals, "time", SimpleNamespace(monotonic=lambda: now))
+    reader = signals.Signals(load(), Home.at(home), Memory(Ledger(Home.at(home), 10)))
+    log.write_text("blocked: 1\n")
+    reader.look("t")
+    begin_save(log)
+    reader.look("t")
+    log.write_text("blocked: 1\ndone: 2\n")
+    reader.look("t")
+    assert [row[-1] for row in payloads(home)] == ["1", "2"]
+
+    begin_save(log)  # this time it stays empty, so the same words are news
+    reader.look("t")
+    [(now, _)] = reader.timers()
+    reader.look("t")
+    assert not reader.timers()
+    log.write_text("blocked: 1\ndone: 2\n")
+    reader.look("t")
+    assert [row[-1] for row in payloads(home)] == ["1", "2", "1", "2"]
 
 
 def test_a_line_that_never_gets_its_newline_wakes_once(world, home):
