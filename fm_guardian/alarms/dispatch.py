@@ -59,21 +59,26 @@ def record_and_send(settings: Settings, alarm: Alarm, *, from_unit: bool) -> Non
         spare.send(settings, [alarm])
 
 
-def clear_alarm(settings: Settings, home: str, kind: str, *, from_unit: bool) -> None:
-    """The reverse of `raise_alarm`. With nothing open it writes nothing."""
+def clear_alarm(settings: Settings, home: str, kind: str, *, from_unit: bool) -> bool:
+    """The reverse of `raise_alarm`. With nothing open it writes nothing. False if it may still be open."""
+    closed = False
 
     def clear() -> None:
+        nonlocal closed
         if spare.in_use(settings):
             spare.close(settings, home, kind)
         with contextlib.suppress(StoreError):  # the pass reports that
             with open_store(settings, write=False) as db:
-                if not incidents.find_open(db, home, kind):
-                    return
+                closed = not incidents.find_open(db, home, kind)
+            if closed:
+                return
             with open_store(settings) as db:
                 incidents.close_incident(settings, db, home, kind, time.time())
+                closed = True
                 send_due(settings, db, from_unit=from_unit)
 
     _beside_the_watchdog(settings, clear)
+    return closed
 
 
 def _beside_the_watchdog(settings: Settings, work: Callable[[], None]) -> None:

@@ -19,6 +19,7 @@ class Trouble:
         self._since: float | None = None
         self._raised_at: float | None = None
         self._may_be_open = True  # an earlier watcher may have left it
+        self._clear_at = 0.0
         self.job: Job[None] | None = None
 
     def note(self, error: OSError | None) -> None:
@@ -30,15 +31,16 @@ class Trouble:
         if self.job and not self.job.done:
             return
         if error is None or self._since is None:
-            if self._may_be_open:
-                self._may_be_open, self._raised_at = False, None
+            self._raised_at = None
+            if self._may_be_open and now >= self._clear_at:
+                self._clear_at = now + min(self._settings.poll, _REPEAT)
                 self.job = Job(self._bell, self._clear)
             return
         lasted = now - self._since
         if isinstance(error, TimeoutError) and lasted < min(_LOCK_PATIENCE, self._settings.grace):
             return
         if self._raised_at is None or now - self._raised_at >= _REPEAT:
-            self._may_be_open, self._raised_at = True, now
+            self._may_be_open, self._raised_at, self._clear_at = True, now, 0
             self.job = Job(self._bell, lambda: self._raise(error, lasted))
 
     def _raise(self, error: OSError, lasted: float) -> None:
@@ -58,4 +60,6 @@ class Trouble:
     def _clear(self) -> None:
         from fm_guardian.alarms import dispatch
 
-        dispatch.clear_alarm(self._settings, self._home.path, KIND, from_unit=self._from_unit)
+        # Nobody else closes it, so a store that is full or locked just now is asked again.
+        if dispatch.clear_alarm(self._settings, self._home.path, KIND, from_unit=self._from_unit):
+            self._may_be_open = False

@@ -9,6 +9,7 @@ import pytest
 
 from fm_guardian.home import queue
 from fm_guardian.home.layout import Home
+from tests.support import alarms
 from tests.support.watching import QUICK, Probe, beats, holder, launch, payloads, settle, start, wait_row
 from tests.support.world import PROJECT, report, wait_for
 
@@ -122,6 +123,20 @@ def test_a_marker_that_cannot_be_written_repeats_no_wake(world):
     (home / "state/.fm-guardian-watcher").chmod(0o700)
     wait_for((home / "state/.fm-guardian-watcher/t.json").exists)
     assert payloads(home) == ["signal: t.status: done: x"]
+
+
+def test_its_alarm_ends_although_the_store_was_unwritable_when_the_trouble_did(world):
+    home, store = world.home(), world.user / ".local/state/fm-guardian"
+    pager, got = alarms.recorder(world)
+    alarms.configure(world, pager)
+    alarms.record(alarms.dead(home, kind="watcher-cannot-write"))
+    world.fm("alarm", "send")
+    store.chmod(0o500)
+    start(world, home, FM_WEDGE_ALARM_EXEC="")
+    beats(home, 10)
+    store.chmod(0o700)
+    wait_for(lambda: len(got()) == 2, "the recovery notice")
+    assert got()[1].startswith("Recovered")
 
 
 def test_a_held_queue_lock_stops_neither_the_beacon_nor_later_delivery(world):
