@@ -89,7 +89,7 @@ def _directives(settings: Settings, home: str) -> tuple[list[Channel], str]:
     folder = (overridden and os.environ.get("FM_CONFIG_OVERRIDE")) or f"{home}/config"
     path = f"{folder}/wedge-alarm"
     try:
-        lines = files.read_text(path, _FILE_LIMIT).split("\n")
+        lines = re.split(r"\r\n?|\n", files.read_text(path, _FILE_LIMIT))
     except NotADirectoryError:
         return [], path
     except OSError as error:

@@ -45,6 +45,7 @@ def review(settings: Settings, db: Database, now: float) -> list[Entry]:
             if incident.home not in routes:
                 routes[incident.home] = {c.key: c for c in channels.route(settings, incident.home).channels}
             route, known = routes[incident.home], tracks(db, incident.id)
+            announced = any(track.number or track.last.state == "sent" for track in known.values())
             owed = []
             for key, channel in route.items():
                 decision = policy.decide(
@@ -53,7 +54,7 @@ def review(settings: Settings, db: Database, now: float) -> list[Entry]:
                     settings,
                     now,
                     paused=incident.home in paused,
-                    announced=bool(known),
+                    announced=announced,
                 )
                 if not decision.finished:
                     owed.append(Entry(incident, channel, decision))

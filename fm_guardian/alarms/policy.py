@@ -40,7 +40,7 @@ class Decision(NamedTuple):
 def decide(
     incident: Incident, track: Track | None, settings: Settings, now: float, *, paused: bool, announced: bool
 ) -> Decision:
-    """`announced`: some channel has been tried for this incident."""
+    """`announced`: some channel has taken this incident's alarm."""
     if track is None:
         return Decision("never-told" if announced and incident.closed is not None else "new")
     number, last = track

@@ -93,6 +93,8 @@ def test(home: HomeOption = None, as_json: JsonOption = False) -> None:
             say(f"{delivery.channel}: {'sent' if delivery.state == 'sent' else f'FAILED: {delivery.error}'}")
         if result.reached and not absent:
             warn(_NOBODY_AWAY, _ADD_ONE)
+        elif result.reached and not channels.reaches_absent_person(settings):
+            warn(f"for a secondmate, or a failure of the guardian itself, {_NOBODY_AWAY}", _ADD_ONE)
     if not result.reached:
         if result.silenced_by:
             hint = f"Alarms are turned off by {result.silenced_by}."

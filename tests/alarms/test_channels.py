@@ -133,7 +133,9 @@ def home_with(world, content):
     return home
 
 
-@pytest.mark.parametrize(("start", "end"), [("", "\n"), ("\ufeff", "\r\n"), ("\n\n  ", " \t\n\n")])
+@pytest.mark.parametrize(
+    ("start", "end"), [("", "\n"), ("\ufeff", "\r\n"), ("\n\n  ", " \t\n\n"), ("", "\r")]
+)
 def test_a_bad_line_in_a_homes_file_is_reported_and_the_rest_fire(world, start, end):
     (shared, got_shared), (own, got_own) = recorder(world, "shared"), recorder(world, "own")
     configure(world, shared)
@@ -161,6 +163,14 @@ def test_a_homes_file_that_cannot_be_used_names_the_cause(world, content, proble
     found = channels.route(load(), str(home_with(world, content))).channels
     assert any(problem in channel.problem for channel in found)
     assert any(not channel.problem for channel in found)
+
+
+def test_a1_a_test_through_a_homes_file_says_what_that_file_does_not_cover(world):
+    pager, _ = recorder(world)
+    home = home_with(world, f"{pager}\n".encode())
+    assert "for a secondmate" in world.fm("alarm", "test", "--home", home).stderr
+    configure(world, pager)
+    assert world.fm("alarm", "test", "--home", home).stderr == ""
 
 
 def test_off_silences_that_home_alone_and_says_so(world):

@@ -52,6 +52,22 @@ def test_an_incident_opens_once_and_keeps_its_latest_cause(world):
     assert world.log().count("action=escalate") == world.log().count("action=recovered") == 1
 
 
+def test_an_ended_alarm_that_reached_nobody_goes_to_the_mended_channel_alone(world):
+    pager, got = recorder(world)
+    late, got_late = recorder(world, "late")
+    configure(world, "command:false")
+    record(dead())
+    send()
+    close(dead())
+    configure(world, "command:false", pager)
+    send()
+    assert "It lasted" in got()[0] and got()[1].startswith("Recovered")
+    assert reach().state == "reached"
+    configure(world, "command:false", pager, late)
+    send()
+    assert (len(got()), got_late()) == (2, [])
+
+
 def test_a3_reminders_double_up_to_eight_hours(world):
     pager, got = recorder(world)
     configure(world, pager)
@@ -172,16 +188,20 @@ def test_a_clock_that_steps_back_silences_nothing(world):
     assert len(got()) == 1
 
 
-def test_a_new_channel_hears_of_what_is_open_and_not_of_what_ended(world):
-    (channel, *_), (pager, got) = flaky(world), recorder(world)
+def test_a_new_channel_hears_of_what_is_open_and_not_of_what_was_told_and_ended(world):
+    (channel, up, *_), (pager, got) = flaky(world), recorder(world)
     configure(world, channel)
-    record(dead("/homes/open"), dead("/homes/over"))
+    up.touch()
+    record(dead("/homes/over"))
+    send()
+    up.unlink()
+    record(dead("/homes/open"))
     send()
     close(dead("/homes/over"))
     configure(world, pager)
     send()
     assert len(got()) == 1 and "/homes/open" in got()[0] and "over" not in got()[0]
-    assert sorted(delivery.state for delivery in deliveries()) == ["dropped", "dropped", "sent"]
+    assert sorted(delivery.state for delivery in deliveries()) == ["dropped", "sent", "sent"]
 
 
 def test_the_outbox_and_the_history_are_bounded(world):
