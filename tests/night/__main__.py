@@ -25,16 +25,15 @@ allow_mounts()
 with World() as world, Ntfy() as phone:
     environment = safeguards.without(options.without, world.root / "copy") if options.without else ""
     stage = Stage(world, phone, random.Random(options.seed), environment)
+    night = Night(stage)
     try:
-        night = Night(stage)
-        while night.faults.total() < options.faults and not any(night.violations.values()):
+        while night.faults.total() < options.faults and not night.failed:
             chosen = faults.draw(schedule, schedule.randint(3, 6), kinds)
             print(f"{time.monotonic() - began:4.0f}s", *map(" ".join, chosen), sep=" | ", file=sys.stderr)
             night.play(chosen)
-            night.check_typing()
     finally:
-        if sys.exception() or any(night.violations.values()):
+        if sys.exception() or night.failed:
             print(*world.log().splitlines()[-60:], sep="\n", file=sys.stderr)
         stage.close()
-print(json.dumps({"seed": options.seed, "seconds": round(time.monotonic() - began), **night.summary()}))
-sys.exit(any(night.violations.values()))
+    print(json.dumps({"seed": options.seed, "seconds": round(time.monotonic() - began), **night.summary()}))
+sys.exit(night.failed)

@@ -34,12 +34,23 @@ class Night:
         died = [name for name, was in sessions.items() if getattr(stage.session(name), "pid", 0) != was.pid]
         owed = [blow for blow in blows if blow.repaired and blow.victim not in died]
         owed += [Blow(name, lambda name=name: stage.session(name)) for name in died]
-        self.check_answered(owed, faults)
+        self.check_answered(owed, faults, began)
         self.check_shells()
         for blow in blows:
             blow.mend()
-        self.settle()
-        self.check_false(faults, {blow.victim for blow in blows}, died)
+
+        def check():
+            self.check_typing()
+            self.check_false(faults, {blow.victim for blow in blows}, died)
+            return self.failed
+
+        self.settle(check)
+        check()
+        self.heard = len(stage.phone.messages)
+
+    @property
+    def failed(self):
+        return any(self.violations.values())
 
     def alarmed(self):
         """Whom this round's alarms are about. Ten homes may not fit one message, which then lists names."""
@@ -49,9 +60,7 @@ class Night:
         listed = " ".join(line for line in lines if line.startswith("And "))
         return named | {name for name in NAMES if name in listed}
 
-    def check_answered(self, owed, faults):
-        since = time.monotonic()
-
+    def check_answered(self, owed, faults, since):
         def answered():
             for blow in list(owed):
                 if outcome := "repaired" if blow.repaired() else blow.victim in self.alarmed() and "alarmed":
@@ -63,7 +72,7 @@ class Night:
         self.stage.wait(answered, BOUND, talking=True)
         self.violations["unanswered"] += [f"{blow.victim} after {faults}" for blow in owed]
 
-    def settle(self):
+    def settle(self, check):
         """The operator starts the sessions that nobody else may, and waits for a quiet fleet."""
         stage, world = self.stage, self.stage.world
         last = {}
@@ -82,7 +91,7 @@ class Night:
                 return False
             return all(map(stage.session, NAMES)) and not self.unseen() and not self.outbox()
 
-        if not stage.wait(quiet, 3 * BOUND):
+        if not stage.wait(lambda: check() or quiet(), 2 * BOUND):
             troubled = [home for home in last["homes"] if home["needs_person"] or home["class"] != "healthy"]
             self.violations["lost"] += self.unseen()
             if not self.unseen():
@@ -137,7 +146,7 @@ class Night:
             if action in _REPAIRS and not allowed:
                 self.violations["false"].append(f"{line} after {faults}")
         self.violations["false"] += [f"{name} alarmed after {faults}" for name in self.alarmed() - excused]
-        self.logged, self.heard = len(lines), len(self.stage.phone.messages)
+        self.logged = len(lines)
 
     def summary(self):
         stage = self.stage
