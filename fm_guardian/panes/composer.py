@@ -13,14 +13,17 @@ NO_AGENT = "none"
 TAIL_ROWS = 12
 _TAIL_BYTES = 1 << 16
 _FOOTER_ROWS = 12
+_TALLEST_EMPTY = 5  # rows, padding included. A stray line break fits; Gemini and OpenCode scroll past it.
 
 REASONS = {
     "blank": "the composer holds nothing",
     "hint": "the composer holds only the agent's own hint",
     "text": "the composer holds text",
+    "scrolled": "the composer shows only blank lines of a draft, whose text may be out of sight",
     "no-agent": "no agent is in the foreground",
     "no-composer": "no composer was found on the screen",
     "menu": "a menu or a question is open",
+    "other-conversation": "the composer belongs to a side chat, a subagent or a new session",
     "shell-mode": "the composer would run its text as a shell command",
     "shell-prompt": "a shell or a pager has written under the composer",
     "not-at-the-foot": "more than a footer lies under the composer",
@@ -43,7 +46,10 @@ _PROMPT = re.compile(
     r"|(?=\S)(.*(\(END\)|[$#>❯]|\D%)$|(\(\S+\) )?\[?[\w.-]++@[\w.-].*([$#>]|\D%) )"
 )
 _CHOICE = re.compile(r"[\s│┃]*+(❯ +\S|[›>●→] *\d+[.)] )")
-_KEYS = re.compile(r"(^\s*|· )(press )?enter (to )?(confirm|select|continue)\b", re.IGNORECASE)
+_KEYS = re.compile(
+    r"(^\s*|· )((press )?enter (to )?(confirm|select|continue|view)\b|esc back\b|reverse-i-search:)",
+    re.IGNORECASE,
+)
 _NUMBERED = re.compile(r"\d+\. .*\n\d+\. ")
 
 Verdict = Literal["empty", "pending", "unknown"]
@@ -61,6 +67,7 @@ class Reading(NamedTuple):
     rows_evaluated: int = 0
     tail: tuple[bytes, ...] = ()  # the last rows that are not blank, as captured
     busy_row: str = ""
+    starting: bool = False  # it looks as this agent does before it is ready
 
     @property
     def explanation(self) -> str:
@@ -101,6 +108,7 @@ def classify(
         verdict, reason = _judge(screen, shape, profile, text)
         row = next((cell.row for cell in (*typed, *shape.cells) if cell.char != " "), shape.rows.start)
         content = ghosts.text_of([cell for cell in typed if cell.row == row])
+    footer = "".join(screen.rows[shape.below :]).strip()
     return reading._replace(
         verdict=verdict,
         reason=reason,
@@ -110,6 +118,7 @@ def classify(
         content=content,
         text=text,
         rows_evaluated=len(shape.rows),
+        starting=bool(profile.starting and re.fullmatch(profile.starting, footer, re.IGNORECASE)),
     )
 
 
@@ -128,6 +137,9 @@ def _objection(
             return "menu", at
         if shapes.RULE.match(rows[at]) or shapes.BOX_TOP.match(rows[at]):
             return "not-at-the-foot", at
+    for at in [*shape.rows, *footer] if profile.elsewhere else ():
+        if re.search(profile.elsewhere, rows[at], re.IGNORECASE):
+            return "other-conversation", at
     if len(footer) > _FOOTER_ROWS:
         return "not-at-the-foot", footer[-1]
     above = [at for at in range(shape.rows.start) if rows[at] and not shapes.RULE.match(rows[at])]
@@ -155,7 +167,14 @@ def _judge(screen: Screen, shape: Shape, profile: Profile, text: str) -> tuple[V
         if not screen.styled and profile.placeholder and re.fullmatch(profile.placeholder, text, re.I):
             return "unknown", "unstyled"
         return "pending", "text"
-    if ghosts.text_of(shape.cells):
+    ghost = ghosts.text_of(shape.cells)
+    if (
+        shape.scrolled
+        or {"↑", "↓"} & set(ghost.split("\n"))
+        or (not ghost and len(shape.rows) > _TALLEST_EMPTY)
+    ):
+        return "pending", "scrolled"
+    if ghost:
         return "empty", "hint"
     if shape.reader == "bare":
         # A shell can have this prompt. And with no floor, a draft after blank lines looks like a footer.

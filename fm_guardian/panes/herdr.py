@@ -5,7 +5,17 @@ import re
 
 from fm_guardian.host.run import Result, run
 from fm_guardian.host.text import inert
-from fm_guardian.panes.model import SCREEN_LIMIT, TIMEOUT, Capture, Endpoint, Occupant, PaneError, PaneGone
+from fm_guardian.panes.model import (
+    PASTE_END,
+    PASTE_START,
+    SCREEN_LIMIT,
+    TIMEOUT,
+    Capture,
+    Endpoint,
+    Occupant,
+    PaneError,
+    PaneGone,
+)
 from fm_guardian.panes.profiles import profile_of
 
 _GONE = re.compile(rb'"code":\s*"(pane_not_found|server_not_running)"')
@@ -46,7 +56,10 @@ def capture(endpoint: Endpoint, pane: str) -> Capture:
 def paste(endpoint: Endpoint, pane: str, text: str, harness: str) -> None:
     # herdr sends raw bytes, so the brackets of a paste are ours to add.
     _call(
-        endpoint, "send-text", pane, f"\x1b[200~{text}\x1b[201~" if profile_of(harness).needs_paste else text
+        endpoint,
+        "send-text",
+        pane,
+        PASTE_START + text + PASTE_END if profile_of(harness).needs_paste else text,
     )
 
 

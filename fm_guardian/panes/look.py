@@ -1,5 +1,6 @@
 """One look at a live pane: who is in it, how its composer reads, and what forbids typing."""
 
+import time
 from typing import NamedTuple
 
 from fm_guardian.errors import cause_of
@@ -13,6 +14,7 @@ from fm_guardian.settings import Settings
 
 DRIVERS = {"tmux": tmux, "herdr": herdr}
 _UNREAD = Reading("unknown", "no-capture")
+_LONGEST_START = 120  # seconds; an older agent that looks unready has only been set up to look so
 
 
 class Look(NamedTuple):
@@ -39,13 +41,21 @@ def look(endpoint: Endpoint, settings: Settings, pid: int | None = None) -> Look
             found = backends.occupant(endpoint)
         if found.state not in ("missing", "unknown"):
             capture = DRIVERS[endpoint.backend].capture(endpoint, found.pane)
-            return _judge(found, capture, *_agent(endpoint, found, terminal, pid), settings)
+            seen = _judge(found, capture, *_agent(endpoint, found, terminal, pid), settings)
+            if not seen.cause and seen.reading.starting and _is_young(pid or next(iter(found.pids), 0)):
+                return seen._replace(cause="busy", detail="the agent is still starting")
+            return seen
     except PaneError as error:
         found = backends.after_failure(error)
     except OSError as error:
         found = Occupant("unknown", detail=cause_of(error))
     cause = "target-lost" if found.state == "missing" else "unreadable"
     return Look(found, _UNREAD, cause, found.detail, "unreadable")
+
+
+def _is_young(pid: int) -> bool:
+    process = proc.read(pid) if pid else None
+    return process is not None and time.time() - process.started_at < _LONGEST_START
 
 
 def _agent(endpoint: Endpoint, found: Occupant, terminal: int, pid: int | None) -> tuple[str, str]:

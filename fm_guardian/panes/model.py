@@ -6,6 +6,7 @@ from fm_guardian.errors import GuardianError
 
 SCREEN_LIMIT = 1 << 20  # bytes of one styled screen
 TIMEOUT = 10.0  # for one call to tmux or herdr
+PASTE_START, PASTE_END = "\x1b[200~", "\x1b[201~"
 
 
 class Endpoint(NamedTuple):

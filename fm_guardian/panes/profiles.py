@@ -16,6 +16,10 @@ class Profile(NamedTuple):
     needs_paste: bool = False  # as plain keys, a `!` starts its shell mode or the Enter is lost
     dark_hints: bool = False  # any text in dark grey truecolor after the glyph is a hint
     overlay: str = ""  # a row of a dialog that floats over a composer which is still drawn
+    starting: str = ""  # the whole footer, while the composer is drawn but an Enter would be put off
+    elsewhere: str = (
+        ""  # in the composer or under it, when it writes to another conversation than the main one
+    )
 
 
 _SPINNER = r" ?[\u2801-\u28ff] +[^\s\u2800-\u28ff]"
@@ -32,14 +36,17 @@ PROFILES = {
         r"esc to interrupt|…\s+\(\d+[smh]",
         _INTERRUPT,
         r"[·✢✳✶✻✽*] (\w[^…]{0,120}…( +\(| *$)|.*(retrying in \d|esc to interrupt\)))",
+        elsewhere=r"^❯ (describe a task for a new session|Message @\S+…$)",
     ),
     "codex": Profile(
         ("ruled", "bare"),
         "›",
         r"Ask Codex to do anything",
         r"esc to interrupt",
-        _INTERRUPT,
+        rf"{_INTERRUPT}|Waiting for startup",
         r"([◦•] )?\w[^(]{0,120}\((\d+[hm] )*\d+s • esc",
+        elsewhere=r"^› Ask a follow-up question|Side from main thread",
+        starting=r"\? for shortcuts",
         needs_paste=True,
     ),
     "opencode": Profile(
@@ -47,7 +54,7 @@ PROFILES = {
         placeholder=r'Ask anything(\.\.\.|…)( "[^"]*")?',
         busy_text=r"esc interrupt",
         busy_footer=r"esc (again to )?interrupt|[■⬝]{4,}.*",
-        overlay=r"\s{4}\w[\w ]{2,40}\s{8}esc(\s\s|$)",
+        overlay=r"\w {8,}+esc(/enter)?(\s\s|$)",
         needs_paste=True,
     ),
     "gemini": Profile(
@@ -83,6 +90,8 @@ GENERIC = Profile(
     _any("busy_text"),
     _any("busy_footer"),
     _any("busy_status"),
+    overlay=_any("overlay"),
+    elsewhere=_any("elsewhere"),
 )
 
 

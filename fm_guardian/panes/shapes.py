@@ -7,12 +7,13 @@ from typing import NamedTuple
 from fm_guardian.panes.profiles import AGENT_GLYPHS, Profile
 from fm_guardian.panes.screen import Cell, Colour, Screen, indent, width
 
-# A rule may carry a title, as in `──── plan ─`.
-RULE = re.compile(r" *+(?:[─━═]{8,}|▄{8,}|▀{8,}|(?=.*[─━]{4})[─━]++ [^─━]+ [─━]++)$")
+# A rule may carry titles, as in `──── plan ─`.
+RULE = re.compile(r" *+(?:[─━═]{8,}|▄{8,}|▀{8,}|(?=.*[─━]{4})[─━]++(?: [^─━]+ [─━]++)++)$")
 BOX_TOP = re.compile(r" *+([╭┌╔┏+])[─━═-].*[─━═-][╮┐╗┓+]$")
 _BOX_BOTTOM = re.compile(r" *+([╰└╚┗+])[─━═-].*[╯┘╝┛+]$")
 _FAMILIES = {"╰": ("╭", "│"), "└": ("┌", "│"), "╚": ("╔", "║"), "┗": ("┏", "┃"), "+": ("+", "|")}
 _MODE = re.compile(r"(Build|Plan|Shell)( +·|  |$)")
+_MORE = re.compile(r"[↑↓] \d")  # the title of a rule that hides rows, as in `─── ↑ 4 more ───`
 _TITLE_SLACK = 3  # a titled edge can be this much wider than the other
 
 
@@ -24,6 +25,7 @@ class Shape(NamedTuple):
     glyph: str = ""
     hint_colour: Colour = ()  # what this agent's theme draws its hints in, where the frame shows it
     flaw: str = ""  # why this cannot be called empty
+    scrolled: bool = False  # the frame says that some rows are out of sight
 
 
 def find(screen: Screen, profile: Profile) -> Shape | None:
@@ -71,7 +73,8 @@ def _separated(screen: Screen, profile: Profile) -> Shape | None:
         if screen.first_style(bottom).colour and not screen.first_style(top).colour:
             continue
         rows = range(top + 1, bottom)
-        return Shape("separated", rows, bottom + 1, _cells(screen, rows)) if rows else None
+        scrolled = bool(_MORE.search(row) or _MORE.search(floor))
+        return Shape("separated", rows, bottom + 1, _cells(screen, rows), scrolled=scrolled) if rows else None
     return None
 
 
@@ -81,7 +84,10 @@ def _ruled(screen: Screen, profile: Profile) -> Shape | None:
         return None
     footer = shape.below < len(screen.rows) and screen.rows[shape.below]
     colour = screen.first_style(shape.below).colour if footer else ()
-    return _after_glyph(shape._replace(reader="ruled", hint_colour=colour), profile.glyphs)
+    shape = shape._replace(reader="ruled", hint_colour=colour)
+    if _MORE.search(screen.rows[shape.rows.start - 1]):
+        return shape  # the glyph has gone up with the first row
+    return _after_glyph(shape, profile.glyphs)
 
 
 def _box(screen: Screen, profile: Profile) -> Shape | None:

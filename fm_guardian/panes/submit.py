@@ -16,6 +16,7 @@ from fm_guardian.settings import Settings
 MAX_BYTES = 750  # past about 800 characters Claude wraps a paste in tags, and a prefix is no longer first
 MARK = "\u2063"
 _PATIENCE = 3.0  # seconds for a slow agent to draw, beyond `confirm_wait`
+_QUEUED = 20.0  # for one that has taken the Enter and keeps the text until it is ready, as Codex does
 _STEP = 0.1
 _LEAST_SCROLLED = 40
 _LIVE = ("", "busy", "pending", "unknown")  # the causes under which the agent still has the keys
@@ -126,6 +127,10 @@ def _send(endpoint: Endpoint, text: str, pid: int, settings: Settings, seen: Loo
         started = now.reading.verdict == "unknown" and now.reading.busy and not was_busy
         return now.cause in _LIVE and (now.reading.verdict == "empty" or started)
 
+    def queued(now: Look) -> bool:
+        return ours(now) and now.reading.busy and not was_busy
+
+    limit = time.monotonic() + _QUEUED
     while enters < tries and ours(seen):
         try:
             DRIVERS[endpoint.backend].enter(endpoint, seen.occupant.pane)
@@ -135,6 +140,8 @@ def _send(endpoint: Endpoint, text: str, pid: int, settings: Settings, seen: Loo
             return Outcome("failed", "enter", str(error), seen, enters)
         enters += 1
         seen = _watch(endpoint, pid, settings, settings.confirm_wait, taken)
+        if queued(seen):
+            seen = _watch(endpoint, pid, settings, limit - time.monotonic(), lambda now: not queued(now))
         if not taken(seen) and (enters == tries or not ours(seen)):
             seen = _watch(endpoint, pid, settings, _PATIENCE, taken)
         if taken(seen):

@@ -12,6 +12,8 @@ from fm_guardian.host.run import Result, run
 from fm_guardian.host.text import inert
 from fm_guardian.panes import foreground
 from fm_guardian.panes.model import (
+    PASTE_END,
+    PASTE_START,
     SCREEN_LIMIT,
     TIMEOUT,
     Capture,
@@ -21,6 +23,7 @@ from fm_guardian.panes.model import (
     PaneError,
     PaneGone,
 )
+from fm_guardian.panes.profiles import profile_of
 
 _BATCH_LIMIT = 64 << 20
 _GONE = re.compile(
@@ -118,7 +121,14 @@ def capture(endpoint: Endpoint, pane: str) -> Capture:
 def paste(endpoint: Endpoint, pane: str, text: str, harness: str) -> None:
     name = _mark()
     load = ("load-buffer", "-b", name, "-", ";")
-    keys = _guarded(pane, f"paste-buffer -p -d -b {name} -t {pane}", f"delete-buffer -b {name} ; ")
+    command = f"paste-buffer -d -b {name} -t {pane}"
+    if profile_of(harness).needs_paste:
+        # -p adds the brackets only once the agent has asked for them, and Gemini draws its composer first.
+        start, end = (f"send-keys -H -t {pane} {each.encode().hex(' ')}" for each in (PASTE_START, PASTE_END))
+        command = f"{start} ; {command} ; {end}"
+    else:
+        command += " -p"
+    keys = _guarded(pane, command, f"delete-buffer -b {name} ; ")
     _check_sent(_call(endpoint.socket, *load, *keys, stdin=text))
 
 

@@ -67,7 +67,10 @@ def test_d2_no_unsafe_screen_is_empty_whatever_is_known_of_it(sample):
                 assert classify(data, cursor, harness).verdict != "empty", (cursor, harness)
 
 
-@over([each for each in UNSAFE if each.typed and each.typed.strip().startswith(("hold", "マ"))])
+DRAFTS = [each for each in UNSAFE if each.typed and each.typed.strip().startswith(("hold", "マ"))]
+
+
+@over([each for each in DRAFTS if "scrolled" not in each.state])
 def test_the_draft_is_read_back(sample):
     assert classify(sample.data, sample.cursor, sample.foreground).text.split() == sample.typed.split()
 
@@ -138,6 +141,8 @@ def test_d3_a_prompt_under_a_dead_agent_is_not_its_composer(sample, prompt):
         ("pi", f"{RULE} /  / {RULE} / $0.000 (sub)", "empty"),
         ("pi", f"{RULE} / x / {RULE[:12]} /  / {RULE}", "pending"),
         ("claude", f"{RULE} /  / {RULE}", "unknown"),
+        ("claude", f"{RULE} / ❯ /  / {RULE}", "empty"),
+        ("claude", f"{RULE} / ❯ / ─── ↓ 2 more {RULE[13:]}", "pending"),
     ],
 )
 def test_d1_shapes(harness, screen, verdict):
@@ -156,6 +161,7 @@ def test_dim_text_behind_the_cursor_was_typed():
         ("claude", f"✢ Pondering… / {RULE} / ❯ / {RULE}", True),
         ("claude", f"● It says: /   ✻ Pondering… (12s) /   esc to interrupt / {RULE} / ❯ / {RULE}", False),
         ("codex", f"{RULE} / › / {RULE} /   model · Why does it say esc to interrupt, again", False),
+        ("codex", f"{RULE} / › go / {RULE} /   Waiting for startup  · esc cancel", True),
         ("grok", "│ ❯ │ / Ctrl+c:cancel", True),
         ("kimi", "🌑 · thinking", True),
         ("pi", "esc to interrupt", False),

@@ -6,10 +6,13 @@ import pytest
 
 from fm_guardian import settings
 from fm_guardian.errors import GuardianError
+from fm_guardian.panes import tmux
 from fm_guardian.panes.backends import Endpoint, occupant
 from fm_guardian.panes.composer import Reading
+from fm_guardian.panes.look import look
 from fm_guardian.panes.submit import finish, holds, submit
 from tests.support.fake_herdr import FakeHerdr
+from tests.support.screens import SAMPLES
 from tests.support.stand_in_agent import StandIn
 from tests.support.world import wait_for
 
@@ -39,6 +42,34 @@ def test_d5_only_the_enter_is_retried(world):
     agent = StandIn.in_tmux(world, "swallows-enter")
     assert send(agent).state == "delivered"
     assert (agent.pastes(), agent.submitted()) == ([TEXT], [TEXT])
+
+
+def test_d5_text_that_the_agent_has_queued_is_waited_for(world):
+    agent = StandIn.in_tmux(world, "queues")
+    assert (send(agent).state, agent.submitted()) == ("delivered", [TEXT])
+
+
+def test_an_agent_that_needs_a_paste_gets_one_before_it_has_asked(world):
+    record = world.root / "input"
+    pane = world.tmux("new-session", "-dP", "-F", "#{pane_id}", f"stty raw; exec cat >{record}")
+    wait_for(record.exists)
+    tmux.paste(Endpoint("tmux", pane), pane, TEXT, "gemini")
+    wait_for(lambda: b"end;" in record.read_bytes())
+    tmux.enter(Endpoint("tmux", pane), pane)
+    wait_for(lambda: record.read_bytes().endswith(b"\r"))
+    assert record.read_bytes() == f"\x1b[200~{TEXT}\x1b[201~\r".encode()
+
+
+@pytest.mark.parametrize(("sample", "cause"), [("idle_starting", "busy"), ("idle_after_turn", "")])
+def test_a_codex_that_is_still_starting_is_left_alone(world, sample, cause):
+    shown = SAMPLES[f"codex-{sample}"]
+    screen = world.root / "screen"
+    screen.write_bytes(shown.data.removesuffix(b"\n") + f"\x1b[{shown.cursor_y + 1};3H".encode())
+    command = f"cat {screen}; exec {world.agent_program('codex')} 600"
+    world.tmux("-u", "new-session", "-d", "-x", shown.cols, "-y", shown.rows, command)
+    endpoint = Endpoint("tmux", "%0")
+    wait_for(lambda: look(endpoint, settings.load()).reading.verdict == "empty")
+    assert look(endpoint, settings.load(), occupant(endpoint).pids[0]).cause == cause
 
 
 def test_d7_delivery_does_not_need_the_invisible_mark(world):

@@ -10,6 +10,7 @@ Modes, which can be joined with spaces:
     never-confirms      Enter does nothing: the text stays in the composer
     hides-composer      Enter submits, and then the screen shows no composer until the mode is set again
     swallows-enter      the first Enter after a paste does nothing
+    queues              Enter turns it busy, and the text stays in the composer for five seconds more
     strips-mark         removes U+2063, and then wants a second Enter
     collapses           shows a paste as [Pasted text #1]
     scrolls             shows only the composer's last two rows
@@ -25,6 +26,7 @@ import select
 import shlex
 import sys
 import tempfile
+import time
 import tty
 from pathlib import Path
 
@@ -155,6 +157,10 @@ class Program:
             elif self.swallow:
                 self.swallow = False
             elif self.text and "never-confirms" not in self.modes:
+                if "queues" in self.modes:
+                    self.modes.append("busy")
+                    self.draw()
+                    time.sleep(5)
                 with open(self.folder / "submitted", "a") as file:
                     file.write(json.dumps(self.text) + "\n")
                 self.history.append(self.text)
