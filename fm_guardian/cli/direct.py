@@ -9,7 +9,7 @@ from fm_guardian.settings import load
 
 def guard(home: str | None, *, dry_run: bool, as_json: bool, from_unit: bool) -> int:
     from fm_guardian.cli import listing
-    from fm_guardian.guardian import survey
+    from fm_guardian.guardian import fleet, survey
 
     settings = load()
     dry_run = dry_run or settings.dry_run
@@ -22,7 +22,8 @@ def guard(home: str | None, *, dry_run: bool, as_json: bool, from_unit: bool) ->
         from fm_guardian.guardian.run_pass import run_pass
 
         plans = run_pass(settings, home, from_unit=from_unit)
-        if settings.textfile:
+        # A run over some other home must not replace the fleet's metrics.
+        if settings.textfile and (fleet.from_config(home, settings) or not settings.homes):
             from fm_guardian.operate import metrics
 
             metrics.write_textfile(settings, plans)

@@ -138,7 +138,12 @@ def _watcher_lapse(case: Case) -> Verdict | None:
     evidence, explanation = _watcher_fault(case)
     if session.state != "alive":
         explanation += f"; {session.detail}"
-    lapse = Lapse("watcher", settings.wedge_after, "Look at the session's pane: it may be stuck on a prompt.")
+    fix = "Look at the session's pane: it may be stuck on a prompt."
+    if not facts.checkout:
+        fix = "Run `fm-guardian install`, which gives each plain home a watcher."
+    if evidence == "watcher-not-beating":
+        fix = f"End that watcher (pid {watcher.pid}), so that a new one can start."
+    lapse = Lapse("watcher", settings.wedge_after, fix)
     reason = f"{evidence}-model-{facts.model}-session-{session.state}"
     if session.state == "unknown" and session.process:
         reason += f"-{session.process.comm}"

@@ -34,6 +34,11 @@ def named_homes(flag: str | None, settings: Settings) -> tuple[str, ...]:
     return named
 
 
+def from_config(flag: str | None, settings: Settings) -> bool:
+    """Whether a pass covers the whole configured fleet, rather than homes named for this run."""
+    return named_homes(flag, settings) is settings.homes
+
+
 def discover(named: Iterable[str], other_mains: Iterable[str] = ()) -> list[Member]:
     """The named homes and their secondmates. A secondmate of any main home we know of keeps that role."""
     wanted = [Home.at(spelling) for spelling in named]

@@ -9,7 +9,6 @@ from fm_guardian.alarms.incidents import Alarm
 from fm_guardian.errors import GuardianError
 from fm_guardian.guardian import attempts, memory
 from fm_guardian.guardian.plan import Plan
-from fm_guardian.home.layout import Home
 from fm_guardian.host import units
 from fm_guardian.settings import Settings
 from fm_guardian.store.database import Database, set_aside
@@ -30,21 +29,28 @@ def retire(
     """Forget a torn-down secondmate, or a home taken out of the config. Not seeing one is not enough."""
     present = {plan.case.member.key for plan in plans}
     mains = {plan.case.member.key: plan.case.facts for plan in plans if plan.case.member.main is None}
-    from_config = whole and not (settings.named_homes or settings.main_home or settings.home)
     for key, remembered in known.items():
         main = mains.get(remembered.main)
-        if key in present or not (not main.problems if main else from_config and remembered.configured):
-            continue
-        memory.forget(db, key)
-        attempts.clear(db, key)
-        for incident in incidents.open_incidents(db):
-            if incident.home == key:
-                incidents.close_incident(settings, db, key, incident.kind, time.time())
-        if remembered.gone:
-            from fm_guardian.guardian import repairs
+        left = not main.unreadable if main else whole and remembered.configured
+        if left and key not in present:
+            _forget(settings, db, key, armed=remembered.gone)
 
-            with contextlib.suppress(GuardianError):
-                repairs.stop_transient(Home(key))
+
+def _forget(settings: Settings, db: Database, home: str, *, armed: bool) -> None:
+    memory.forget(db, home)
+    attempts.clear(db, home)
+    for incident in incidents.open_incidents(db):
+        if incident.home == home:
+            cause = f"{incident.cause}; it was not repaired, but has left the fleet"
+            incidents.open_incident(settings, db, Alarm(home, incident.kind, cause, ""), time.time())
+            incidents.close_incident(settings, db, home, incident.kind, time.time())
+    always_on = units.instance(units.WATCHER, home)
+    if armed or units.is_enabled(always_on):
+        from fm_guardian.host import systemd
+
+        with contextlib.suppress(GuardianError):
+            systemd.stop(units.fleet_unit(home), wait=False)
+            systemd.retire(always_on)
 
 
 def review_own_incidents(settings: Settings, db: Database, *, from_unit: bool) -> None:

@@ -30,7 +30,8 @@ class Memory(NamedTuple):
     wakes_since: float | None = None
     launcher_armed: bool = False
     logged: str = ""  # the last state written to the log
-    main: str = ""  # of a secondmate
+    main: str = ""  # of a secondmate, with its id there
+    mate_id: str = ""
     configured: bool = False  # found through the config file
 
     @property
@@ -67,7 +68,7 @@ def _follow_clock(memory: Memory, now: Instant) -> Memory:
         return memory._replace(boot=now.boot, offset=offset)
     if memory.boot != now.boot:
         kept = Memory(now.boot, offset, now.awake, memory.lock, memory.fingerprint, gone=memory.gone)
-        return kept._replace(logged=memory.logged, main=memory.main, configured=memory.configured)
+        return kept._replace(logged=memory.logged, configured=memory.configured)
     if abs(offset - memory.offset) > CLOCK_SLACK:
         return memory._replace(offset=offset, disturbed=now.awake)
     return memory
@@ -88,7 +89,8 @@ def _follow_session(memory: Memory, facts: Facts, settings: Settings, now: Insta
         )
     if session.present:  # the probe failed, which is no news either way
         return memory
-    stale = not beacon_is_fresh(facts, settings, now)
+    # A watcher that a pass armed proves nothing, even to a pass that has lost its memory of that.
+    stale = not beacon_is_fresh(facts, settings, now) or facts.watcher.transient
     # Our always-on watcher keeps the beacon fresh whatever becomes of the session that removed its lock.
     ended = session.state == "ended" or (bool(memory.lock) and facts.watcher.always_on)
     ended_since = start(memory.ended_since, now)

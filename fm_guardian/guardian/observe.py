@@ -66,6 +66,8 @@ def _read(member: Member, settings: Settings, known: Sighting | None) -> Facts:
     problems = [task.problem for task in tasks if task.problem]
     checkout = home.is_checkout
     session = read_session(home, known)
+    if session.state == "unknown" and session.process is None:  # a probe that keeps failing hides a death
+        problems.append(session.detail)
     away = read_away(home) if AWAY_FLAG in names or DAEMON_LOCK in names else Away()
     harness = session.harness or (member.task.get("harness") if member.task else "")
     # Under an away daemon the watcher rests between wakes, as it does for `autoarm`.

@@ -15,7 +15,6 @@ LAPSED = "guardian-lapsed"
 UNREADABLE = "guardian-unreadable"
 FILES = "guardian-files"
 REPAIR = "guardian-repair"
-KINDS = (DEAD, LAPSED, UNREADABLE, FILES, REPAIR)
 
 
 class Plan(NamedTuple):
@@ -24,7 +23,7 @@ class Plan(NamedTuple):
     memory: Memory  # for the next pass
     steps: tuple[Step, ...] = ()
     alarms: tuple[Alarm, ...] = ()
-    over: Collection[str] = ()  # kinds of incident that have ended, if open
+    over: tuple[str, ...] = ()  # how the kinds of incident that have ended begin
     pause: Pause | None = None
 
 
@@ -119,7 +118,7 @@ def _files_alarm(case: Case, verdict: Verdict) -> list[Alarm]:
     return [Alarm(case.member.key, FILES, cause, fix, lasted, verdict.home_class)]
 
 
-def _over(case: Case, verdict: Verdict) -> Collection[str]:
+def _over(case: Case, verdict: Verdict) -> tuple[str, ...]:
     """An incident ends on good news only: a lapse that turns into a death is no recovery."""
     if verdict.home_class == "skip":
         return ()
@@ -131,4 +130,19 @@ def _over(case: Case, verdict: Verdict) -> Collection[str]:
         over.append(DEAD)
     if well and (verdict.home_class != "healthy" or (case.fresh and case.facts.session.state != "ended")):
         over.append(LAPSED)
-    return over
+    # The other parts close their own incidents, unless they are no longer there to do it.
+    watcher, away = case.facts.watcher, case.facts.away
+    if well and not (watcher.keeper or (watcher.pid and not case.facts.checkout) or case.facts.unwritable):
+        over.append("watcher-")
+    if not (away.on or away.daemon):
+        over.append("away-")
+    return tuple(over)
+
+
+def already_told(planned: Plan, alarm: Alarm, open_kinds: Collection[str]) -> bool:
+    """One fault is one alarm, and the part that met it knows the cause best."""
+    if alarm.kind == LAPSED and planned.verdict.action in ("restart-watcher", "restart-daemon"):
+        return any(kind.startswith("unit-") for kind in open_kinds)
+    if alarm.kind == FILES and planned.case.facts.unwritable:
+        return any(kind.endswith("-cannot-write") for kind in open_kinds)
+    return False

@@ -83,12 +83,13 @@ def _attempt(settings: Settings, member: Member) -> tuple[attempts.Outcome, str]
     try:
         # One at a time: the spawn script fails, rather than waits, on the main home's locks.
         with files.exclusive(f"{settings.state_dir}/relaunch.lock", wait=max(settings.grace, LAUNCH_TIMEOUT)):
+            if read_session(member.home).state == "alive":  # it came back while we waited
+                return "confirmed", ""
             if settings.relaunch_cmd:
                 argv = [settings.relaunch_cmd, member.home.path, member.task.id, member.main.path]
                 result = run(argv, timeout=LAUNCH_TIMEOUT, env=env)
                 return ("launched", "") if result.ok else ("failed", f"relaunch_cmd {result.complaint}")
-            if read_session(member.home).state != "alive":
-                _spawn(member, env)
+            _spawn(member, env)
         _await_session(settings, member)
     except (GuardianError, OSError) as error:
         return "failed", cause_of(error)

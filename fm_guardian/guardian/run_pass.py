@@ -6,14 +6,22 @@ from collections.abc import Sequence
 
 from fm_guardian.alarms import dispatch, incidents, last_good, ping
 from fm_guardian.alarms.incidents import Alarm
+from fm_guardian.alarms.sender_unit import runtime_file
 from fm_guardian.errors import GuardianError
 from fm_guardian.guardian import fleet, housekeeping, memory, survey
 from fm_guardian.guardian.act import act
-from fm_guardian.guardian.plan import LAPSED, Plan
-from fm_guardian.host import clock, files, units
+from fm_guardian.guardian.plan import Plan, already_told
+from fm_guardian.host import clock, files
 from fm_guardian.settings import Settings
 from fm_guardian.store import timeline
-from fm_guardian.store.database import DamagedStoreError, Database, StoreError, open_store, transaction
+from fm_guardian.store.database import (
+    FILE_NAME,
+    DamagedStoreError,
+    Database,
+    StoreError,
+    open_store,
+    transaction,
+)
 
 _LOCK_WAIT = 100  # under the unit's timeout
 
@@ -46,11 +54,12 @@ def one_at_a_time(settings: Settings) -> contextlib.AbstractContextManager[None]
 def _with_store(settings: Settings, flag: str | None, from_unit: bool) -> list[Plan]:
     with open_store(settings) as db:
         with one_at_a_time(settings):
+            _take_back_memory(settings, db)
             past = survey.recall(db)
             plans = _guard(db, survey.survey(settings, flag, past), past, settings, from_unit)
             now = clock.now()
             _file_alarms(settings, db, plans, now.wall)
-            housekeeping.retire(settings, db, plans, past.memories, whole=flag is None)
+            housekeeping.retire(settings, db, plans, past.memories, whole=fleet.from_config(flag, settings))
             housekeeping.review_own_incidents(settings, db, from_unit=from_unit)
             memory.keep_last_pass(db, now)
         if from_unit:
@@ -76,23 +85,35 @@ def _guard(
 def _file_alarms(settings: Settings, db: Database, plans: Sequence[Plan], now: float) -> None:
     """In one transaction, so that a sender sees them together and makes one message."""
     with transaction(db):
-        known = {(incident.home, incident.kind) for incident in incidents.open_incidents(db)}
-        unit_failed = {home for home, kind in known if kind.startswith("unit-")}
+        known: dict[str, list[str]] = {}
+        for incident in incidents.open_incidents(db):
+            known.setdefault(incident.home, []).append(incident.kind)
         for plan in plans:
             home = plan.case.member.key
-            # A unit that systemd gave up on has an alarm of its own, with the better cause.
-            covered = home in unit_failed and plan.verdict.action in ("restart-watcher", "restart-daemon")
             for alarm in plan.alarms:
-                if not (covered and alarm.kind == LAPSED):
+                if not already_told(plan, alarm, known.get(home, ())):
                     incidents.open_incident(settings, db, alarm, now)
-            for kind in plan.over:
-                if (home, kind) in known:
+            for kind in known.get(home, ()):
+                if kind.startswith(plan.over):
                     incidents.close_incident(settings, db, home, kind, now)
+
+
+def _spare(settings: Settings) -> Settings:
+    return settings._replace(state_dir=runtime_file(f"memory-{files.digest(settings.state_dir)}"))
+
+
+def _take_back_memory(settings: Settings, db: Database) -> None:
+    """What the passes learnt while the store was away, above all which sessions are gone."""
+    path = f"{_spare(settings).state_dir}/{FILE_NAME}"
+    if os.path.exists(path):
+        with transaction(db):
+            memory.keep(db, survey.recall_or_blank(_spare(settings))[0].memories)
+        files.remove(path)
 
 
 def _without_store(settings: Settings, flag: str | None, error: StoreError, from_unit: bool) -> list[Plan]:
     """A spare store in the runtime folder keeps the timers. Nothing is relaunched."""
-    spare = settings._replace(state_dir=f"{units.runtime_dir()}/fm-guardian-spare")
+    spare = _spare(settings)
     readable, _ = survey.recall_or_blank(settings)
     try:
         with open_store(spare) as db, one_at_a_time(spare):

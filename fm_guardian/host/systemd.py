@@ -78,8 +78,13 @@ def enable(unit: str) -> None:
     _call("EnableUnitFiles", "asbb", [unit], False, True)
 
 
-def disable(unit: str) -> None:
-    _call("DisableUnitFiles", "asb", [unit], False)
+def retire(unit: str) -> None:
+    """Stop it, disable it, and forget its failure and its home."""
+    stop(unit)
+    if units.is_enabled(unit):
+        _call("DisableUnitFiles", "asb", [unit], False)
+    reset_failed(unit)
+    units.remove_instance(unit)
 
 
 def list_units(*patterns: str) -> dict[str, str]:

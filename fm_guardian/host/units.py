@@ -99,8 +99,10 @@ def write_instance(template: str, home: str, env: Mapping[str, str] | None = Non
     """Tell a template's instance its home, through FM_HOME. Returns its name; the manager needs a reload."""
     unit = instance(template, home)
     os.makedirs(f"{unit_dir()}/{unit}.d", exist_ok=True)
+    # A home that was torn down is no crash loop. If it should be there, the pass says that it is missing.
+    condition = f"[Unit]\nConditionPathIsDirectory={home.replace('%', '%%')}/state\n" * home.isprintable()
     lines = environment_lines({**(env or {}), "FM_HOME": home})
-    files.write(f"{unit_dir()}/{unit}.d/home.conf", f"[Service]\n{lines}")
+    files.write(f"{unit_dir()}/{unit}.d/home.conf", f"{condition}[Service]\n{lines}")
     return unit
 
 

@@ -177,7 +177,7 @@ def _channels(settings: Settings) -> Iterator[Finding]:
     names, test = ", ".join(channels.labels(settings)), "Run `fm-guardian alarm test`."
     if reach.state == "nobody":
         yield Finding("channels", "fail", f"alarms are reaching nobody: {reach.detail}", f"Fix it. {test}")
-    elif not any(channels.reaches_absent_person(settings, home) for home in ("", *settings.homes)):
+    elif not channels.reaches_absent_person(settings):
         fix = "Run `fm-guardian alarm add URL`."
         yield Finding("channels", "warn", f"none reaches you when you are away ({names})", fix)
     elif reach.state == "untested":

@@ -101,7 +101,7 @@ def _verify(settings: Settings) -> None:
 def _set_up_services(settings: Settings, say: Say) -> None:
     wanted = {units.write_instance(units.WATCHER, home.path): home for home in plain_homes(settings)}
     for unit in set(units.instances(units.WATCHER)).difference(wanted):
-        _remove(unit)
+        systemd.retire(unit)
     systemd.reload()
     for unit, home in wanted.items():
         systemd.enable(unit)
@@ -124,7 +124,7 @@ def _cautions(settings: Settings, lingers: bool) -> list[str]:
         ]
     if not notify.available():
         lines.append("Warning: pystemd is missing, so there is no watchdog and no journal fields.")
-    if not any(channels.reaches_absent_person(settings, home) for home in ("", *settings.homes)):
+    if not channels.reaches_absent_person(settings):
         lines.append(
             "Warning: no alarm channel can reach you when you are away. Run: fm-guardian alarm add URL"
         )
@@ -137,25 +137,17 @@ def _pattern(template: str) -> str:
     return template.replace("@", "@*")
 
 
-def _remove(unit: str) -> None:
-    systemd.stop(unit)
-    if units.is_enabled(unit):
-        systemd.disable(unit)
-    systemd.reset_failed(unit)
-    units.remove_instance(unit)
-
-
 def uninstall(settings: Settings, *, purge: bool, say: Say) -> None:
     if machine.manager_problem() is None:
         machine.manager_properties()
         for unit in (units.TIMER, units.PASS):  # first, or a pass would start the rest again
-            _remove(unit)
+            systemd.retire(unit)
         if any(state == "active" for state in systemd.list_units(_pattern(units.DAEMON)).values()):
             say("Warning: a home is in away mode, and its daemon stops now. Run `fm-guardian away off`.")
         # Never fm-relaunch-*: one of those may hold the tmux server.
         loaded = systemd.list_units("fm-fleet-*.service", "fm-guardian-*.service")
         for unit in {*loaded, *units.instances(units.WATCHER), *units.instances(units.DAEMON)}:
-            _remove(unit)
+            systemd.retire(unit)
     folder = units.unit_dir()
     for unit in (*units.instances(units.WATCHER), *units.instances(units.DAEMON)):
         units.remove_instance(unit)

@@ -98,8 +98,7 @@ def status(settings: Settings, flag: str | None) -> Status:
         if incident.home not in keys and not (flag and incident.home)
     ]
     troubled = [plan for plan in seen.plans if not plan.pause and _is_troubled(plan, seen)]
-    mains = [plan.case.member.key for plan in seen.plans if plan.case.member.main is None]
-    reaches = any(channels.reaches_absent_person(settings, home) for home in ("", *mains))
+    reaches = channels.reaches_absent_person(settings)  # a home's own channels serve that home alone
     return Status(seen, timer, machine.lingers(), reaches, list(filter(None, problems)), troubled)
 
 

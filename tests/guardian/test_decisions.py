@@ -124,6 +124,10 @@ def test_g1_a_death_is_confirmed_and_our_own_watcher_never_hides_it():
     assert DEAD in night.plan.over
 
 
+def test_a_lost_memory_does_not_let_our_own_watcher_hide_a_death():
+    assert Night().after(session=ABSENT, watcher=Watcher(9, transient=True)) == "dead rearm+escalate ALARM"
+
+
 def test_a_quick_restart_is_left_alone_even_under_a_stale_beacon():
     night = Night(MATE)
     night.after(beacon_age=999)

@@ -87,3 +87,18 @@ def test_g2_a_stopped_stranger_that_holds_the_watch_lock_is_reported_and_never_s
     alarms = install(world, home, grace="2s", wedge_after="1s")
     assert f"(pid {watcher.pid}) is alive but has not beaten" in wait_for(alarms)[0][1]
     assert proc.read(watcher.pid).state == "T"
+
+
+def test_tearing_a_plain_secondmate_down_raises_no_alarm_and_retires_its_watcher(world, manager):
+    main, _ = healthy_home(world)
+    mate = add_mate(world, main, healthy_home(world, "mate")[0])
+    alarms, unit = install(world, main), units.instance(units.WATCHER, str(mate))
+    await_passes(world, 1)
+    manager.ctl("stop", units.TIMER, units.PASS)  # systemd alone must not make a failure of it
+    (main / "state/mate.meta").unlink()
+    mate.rename(world.root / "trash")
+    wait_for(lambda: manager.show(unit, "ActiveState") in ("inactive", "failed"))
+    assert manager.show(unit, "ActiveState") == "inactive"
+    manager.ctl("start", units.TIMER)
+    wait_for(lambda: unit not in units.instances(units.WATCHER))
+    assert (units.is_enabled(unit), alarms()) == (False, [])

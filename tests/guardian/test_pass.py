@@ -9,7 +9,10 @@ import sys
 
 import pytest
 
+from fm_guardian.alarms import dispatch
+from fm_guardian.alarms.incidents import Alarm
 from fm_guardian.host import proc
+from fm_guardian.settings import load
 from tests.support.fleet import Seams, add_mate, beat, configure, dead_home, end, healthy_home, rows, tree
 from tests.support.world import COMMAND, queued, report, wait_for
 
@@ -240,3 +243,40 @@ def test_the_extension_model_accepts_pis_proof(world):
         digest = hashlib.sha256(source.encode()).hexdigest()
         (home / f"state/.pi-{marker}-extension-loaded").write_text(f"sha256:{digest}\n{agent.pid}\n")
     assert reason() == "watcher-fresh-model-extension"
+
+
+def test_g6_a_session_probe_that_keeps_failing_is_alarmed_under_a_fresh_beacon(world):
+    (home, _), seams = healthy_home(world), Seams(world)
+    (home / "state/.lock").chmod(0)
+    for _ in range(2):
+        world.fm("--home", home, env={"FM_GUARDIAN_GRACE": "0.001"})
+    assert ".lock: Permission denied" in seams.alarms()[0][1]
+    assert seams.arms() == []
+
+
+def test_an_emptied_record_is_no_teardown_and_keeps_the_back_off(world):
+    main, _ = dead_mate(world)
+    seams, record = Seams(world, relaunch="exit 1"), main / "state/mate.meta"
+    world.fm()
+    whole = record.read_text()
+    record.write_text("")
+    assert rows(world.fm().stdout)["mate"] == ("skip", "none", "unresolved-record")
+    record.write_text(whole)
+    world.fm()
+    assert (len(seams.relaunches()), len(seams.alarms())) == (1, 1)
+
+
+@pytest.mark.parametrize("kind", ["watcher-cannot-write", "watcher-keeper", "away-undelivered"])
+def test_an_incident_whose_owner_is_gone_is_closed(world, kind):
+    (home, _), seams = healthy_home(world), Seams(world)
+    dispatch.raise_alarm(load(), Alarm(str(home), kind, "trouble", ""), from_unit=False)
+    world.fm("--home", home)
+    assert [call[1].split()[0] for call in seams.alarms()] == [f"{home}:", "Recovered"]
+
+
+def test_a_full_disk_that_the_watcher_reported_is_not_alarmed_again(world):
+    (home, _), seams = healthy_home(world), Seams(world)
+    (home / "state").chmod(0o500)
+    dispatch.raise_alarm(load(), Alarm(str(home), "watcher-cannot-write", "trouble", ""), from_unit=False)
+    world.fm("--home", home)
+    assert len(seams.alarms()) == 1

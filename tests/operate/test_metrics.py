@@ -63,3 +63,11 @@ def test_a_real_prometheus_fires_for_a_dead_home_through_node_exporter(world):
             ]
 
     assert [(alert["alertname"], alert["home"]) for alert in wait_for(firing)] == [("HomeDead", str(dead))]
+
+
+def test_a_pass_over_another_home_leaves_the_fleets_textfile_alone(world):
+    textfile = world.root / "fm.prom"
+    configure(world, [world.home()], guardian={"textfile": str(textfile)})
+    world.fm()
+    world.fm("--home", world.home("other"))
+    assert "/main" in textfile.read_text()

@@ -145,3 +145,11 @@ def test_version_and_completion(world):
     assert world.fm("--version").stdout == f"fm-guardian {__version__}\n"
     asking = {"_FM_GUARDIAN_COMPLETE": "complete_bash", "COMP_WORDS": "fm-guardian re", "COMP_CWORD": 1}
     assert sorted(world.fm(env=asking).stdout.split()) == ["relaunch", "report", "resume"]
+
+
+def test_a1_a_channel_in_one_homes_own_file_does_not_cover_the_fleet(world):
+    home = world.home()
+    (home / "config").mkdir()
+    (home / "config/wedge-alarm").write_text("command:true\n")
+    configure(world, [home])
+    assert not world.fm_json("status", code=None)["alarms"]["reaches_absent_person"]
