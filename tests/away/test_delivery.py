@@ -227,7 +227,9 @@ def test_d6_the_step_that_failed_is_logged_with_its_own_error(world):
     herdr.update("w1:p1", refuses=["send-text"])
     stay.wake("check: one")
     wait_for(lambda: "the paste failed: herdr exited 1" in stay.read(".supervise-daemon.log"), "the log line")
+    stay.streak("unconfirmed", 3)
     assert stay.buffered() == ["check: one"]
+    assert "the paste failed" in stay.json("status")["cause"]["detail"]
 
 
 def test_hostile_status_text_arrives_inert(world):
