@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from fm_guardian.alarms import channels, last_good
 from fm_guardian.errors import GuardianError, UsageError
 from fm_guardian.guardian import fleet
-from fm_guardian.home.layout import Home, existing_home
+from fm_guardian.home.layout import BEACON, WATCH_LOCK, Home, existing_home
 from fm_guardian.host import config_file, files, notify, systemd, unit_files, units
 from fm_guardian.host.run import run
 from fm_guardian.operate import configuration, machine
@@ -19,7 +19,7 @@ from fm_guardian.settings import Settings, config_path
 from fm_guardian.store.database import FILE_NAME
 
 Say = Callable[[str], None]
-_MANAGER_START = 15
+_START_WITHIN = 15
 
 
 def install(settings: Settings, spellings: Sequence[str], say: Say) -> Settings:
@@ -63,10 +63,15 @@ def plain_homes(settings: Settings) -> list[Home]:
 def _start_manager() -> bool:
     """Linger comes first, because it also starts the manager of a user who has none."""
     lingers = os.path.isdir("/run/systemd/system") and machine.enable_linger()
-    deadline = time.monotonic() + _MANAGER_START
-    while lingers and not os.path.exists(f"{units.runtime_dir()}/bus") and time.monotonic() < deadline:
-        time.sleep(0.2)
+    if lingers:
+        _await_files([f"{units.runtime_dir()}/bus"])
     return lingers
+
+
+def _await_files(paths: Sequence[str]) -> None:
+    deadline = time.monotonic() + _START_WITHIN
+    while not all(map(os.path.exists, paths)) and time.monotonic() < deadline:
+        time.sleep(0.1)
 
 
 def _unit_folder() -> str:
@@ -111,6 +116,8 @@ def _set_up_services(settings: Settings, say: Say) -> None:
             say(f"Watcher: {home.path}")
         except GuardianError as error:  # the other homes still get theirs
             say(f"Warning: no watcher for {home.path}: {error}. See `journalctl --user -u {unit}`.")
+    # Without pystemd a unit counts as started before its watcher runs, and the first plan would repair it.
+    _await_files([home.file(name) for home in wanted.values() for name in (WATCH_LOCK, BEACON)])
     for unit, state in systemd.list_units(_pattern(units.DAEMON)).items():
         if state == "active":
             systemd.restart(unit)  # onto the new code; its buffer is on disk

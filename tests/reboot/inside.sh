@@ -48,6 +48,7 @@ repair_boot() {
   await grep "nobody was logged in" $fleet/mate/state/.wake-queue
   # The lingering manager is a session of its own class.
   [[ $(loginctl list-sessions --no-legend | grep -vc manager) == 0 ]]
+  if guardian status; then return 1; fi # the main home needs a person
   guardian report --since 10m
   loginctl disable-linger op
 }
