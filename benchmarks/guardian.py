@@ -1,4 +1,4 @@
-"""`--list`, `status` and a pass, beside a bare interpreter and, with FIRSTMATE_CHECKOUT, the bash guardian."""
+"""`--list`, `status` and a pass, beside a bare interpreter and the bash guardian of FIRSTMATE_CHECKOUT."""
 
 import sys
 import time

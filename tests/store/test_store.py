@@ -1,8 +1,14 @@
+import contextlib
+import os
 import re
+import sqlite3
+from pathlib import Path
 
+from fm_guardian.guardian import attempts, memory
 from fm_guardian.settings import load
 from fm_guardian.store import database, events, timeline
 from fm_guardian.store.database import open_store
+from tests.support.fleet import add_mate, configure, dead_home
 
 
 def test_a_later_schema_step_keeps_what_is_stored(world, monkeypatch):
@@ -41,3 +47,20 @@ def test_a_stretch_grows_until_the_state_changes_or_passes_stop(world):
         ]
         timeline.extend(db, {"h": "idle"}, 40 * 86400, 95)
         assert [row.state for row in timeline.since(db, 0)] == ["idle"]
+
+
+def test_a_version_1_store_opens_whole(world):
+    main = dead_home(world)
+    add_mate(world, main, dead_home(world, "mate"))
+    configure(world, [main])
+    os.makedirs(load().state_dir)
+    dump = Path(__file__).with_name("version-1.sql").read_text().replace("/fleet", str(world.root))
+    with contextlib.closing(sqlite3.connect(f"{load().state_dir}/{database.FILE_NAME}")) as db:
+        db.executescript(dump)
+    first, mate = world.fm_json("status", code=1)["homes"]
+    assert (mate["pause"]["reason"], first["incidents"][0]["kind"]) == ("upgrading", "guardian-dead")
+    told = [incident["told"][0]["state"] for incident in world.fm_json("report")["incidents"]]
+    assert told == ["sent", "sent"]
+    with open_store(load()) as db:
+        assert "no harness" in attempts.by_home(db)[mate["home"]][0].error
+        assert all(known.gone for known in memory.recall(db).values())
