@@ -147,6 +147,7 @@ class _Loop:
         tick = now >= self._tick_at
         if tick:
             self._tick_at = now + self._settings.tick
+            self._alarms.retry_closing()
         if tick or self._stay_changed:
             self._follow_the_stay()
         self._intake.settle()

@@ -13,7 +13,7 @@ from fm_guardian.home.session import Session, Sighting, read_session
 from fm_guardian.host import files
 from fm_guardian.host.text import counted
 from fm_guardian.panes import submit
-from fm_guardian.panes.look import look
+from fm_guardian.panes.look import Look, look
 from fm_guardian.panes.model import Endpoint
 from fm_guardian.panes.submit import Outcome
 from fm_guardian.settings import Settings
@@ -58,6 +58,9 @@ class Delivery:
             return cap.first_due(since, settings)
         if step not in ("await-retry", "capped"):
             self._conclude(*self._pace.slowly(lambda: self._try(step, attempt), _FINISH_WITHIN))
+        elif self._cause is None:  # it is not synced, and without one there would be no alarm
+            seen = self._pace.slowly(lambda: look(self.endpoint, settings))
+            self._held_up("unconfirmed", "the record of how was lost", seen)
         if self._delivered:
             self._retire()
             return time.time()
@@ -142,7 +145,7 @@ class Delivery:
 
     def _conclude(self, outcome: Outcome, attempt: Attempt | None) -> None:
         if attempt is None:
-            self._held_up(outcome.cause, outcome.detail, outcome)
+            self._held_up(outcome.cause, outcome.detail, outcome.look)
         elif outcome.state == "delivered":
             self._delivered = attempt
         else:
@@ -150,15 +153,15 @@ class Delivery:
             detail = f"{step}: {outcome.detail}"
             if outcome.cause == _GONE and self._cause and self._cause.verdict == "unconfirmed":
                 detail = self._cause.detail  # the attempt's own error says more
-            self._held_up("unconfirmed", detail, outcome)
+            self._held_up("unconfirmed", detail, outcome.look)
             if outcome.enters:
                 cap.write(self._home, attempt._replace(entered=True))
             if attempt.tries >= cap.MOST_TRIES:
                 cap.cap(self._home, attempt)
 
-    def _held_up(self, verdict: str, detail: str, outcome: Outcome) -> None:
+    def _held_up(self, verdict: str, detail: str, seen: Look) -> None:
         settings, before = self._settings, self._cause
-        cause = diagnosis.observe(before, verdict, detail, outcome.look, self.endpoint, settings)
+        cause = diagnosis.observe(before, verdict, detail, seen, self.endpoint, settings)
         self._cause = cause
         if cause.streak == 1 or (before and before.detail != cause.detail):
             log.note(settings, self._home, f"not delivered: {verdict}: {detail}")
@@ -180,6 +183,8 @@ class Delivery:
             diagnosis.mark_wedged(settings, self._home, cause, age, capped=capped)
         said = f"away-mode escalations WEDGED {age:.0f}s undelivered {diagnosis.summary(cause, settings)}"
         fix = f"Look at the agent's pane, and see {self._home.file(diagnosis.WEDGED)}."
+        if cause.verdict in ("target-lost", "not-the-agent"):
+            fix += " If the agent now runs in another pane, run `fm-guardian away on` again."
         self._alarms.open(trouble.UNDELIVERED, said + "; it will not be typed again" * capped, fix, age)
 
     def _retire(self) -> None:

@@ -176,6 +176,8 @@ def _start_unit(settings: Settings, home: Home, running: proc.Process | None) ->
             systemd.stop(unit)
             systemd.reset_failed(unit)
             systemd.reload()
+            if running:  # the stay goes on, with its old settings
+                systemd.start(unit)
         if isinstance(error, GuardianError):
             raise GuardianError(
                 f"the away daemon did not start, so nothing was changed: {error}",

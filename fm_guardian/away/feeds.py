@@ -9,9 +9,9 @@ from fm_guardian.away import log, trouble
 from fm_guardian.away.intake import Intake
 from fm_guardian.away.pace import Pace
 from fm_guardian.home import firstmate, queue
-from fm_guardian.home.layout import BEACON, Home
-from fm_guardian.host import files, proc
-from fm_guardian.host.run import Child, Result, run
+from fm_guardian.home.layout import Home
+from fm_guardian.host import proc
+from fm_guardian.host.run import TIMED_OUT, Child, Result, run
 from fm_guardian.host.text import inert
 from fm_guardian.settings import Settings
 
@@ -22,8 +22,6 @@ _STOP_WITHIN = 2.5
 _DRAIN_TIMEOUT = 120
 _DRAIN_LIMIT = 8 << 20
 _FAILURES_BEFORE_ALARM = 3
-_STEADY_AFTER = 30
-_LEAST_HANG = 90  # the watcher sleeps for up to 45 s between beats
 _UNANNOUNCED_FOR = 30
 _REASON = re.compile(r"(?m)^(?:(?:signal|stale|check|heartbeat|needs-decision):.*|heartbeat)$")
 _ROW = re.compile(r"(?m)^(\d{1,18})\t(\d{1,18})\t([a-z][a-z-]*)\t([^\t\n]*)\t(.*)\n")
@@ -58,22 +56,24 @@ class WatcherFeed:
         self._pace, self._alarms = pace, alarms
         self._child: Child | None = None
         self._env: dict[str, str] = {}
-        self._start_at = self._started = self._beat_at = self._drain_at = 0.0
-        self._beacon: float | None = None
+        self._start_at = self._drain_at = 0.0
+        self._pulse = firstmate.Pulse(home, settings.grace)
         self._failures = {"watcher": 0, "drain": 0}
         self._reason = ""  # printed by the last watcher, and not yet dealt with
         self._drained: set[str] = set()  # payloads taken while this watcher ran
 
     def attend(self, socket: str, *, look_at_queue: bool) -> float:
-        if self._child and (self._child.poll(0) or self._hangs()):
+        if self._child and self._child.poll(0):
             self._ended(self._stop_child())
+        elif self._child and self._pulse.hangs():
+            self._ended(self._stop_child()._replace(code=TIMED_OUT, timed_out=True))
         if not self._env:
             self._env = self._environment(socket)
         if self._reason or (look_at_queue and self._rows_need_us()):
             self._drain()
         if self._child is None and time.monotonic() >= self._start_at:
             self._start(socket)
-        elif self._child and time.monotonic() > self._started + _STEADY_AFTER:
+        elif self._child and self._pulse.steady:
             self._worked("watcher")
         return _LOOK_EVERY
 
@@ -88,17 +88,11 @@ class WatcherFeed:
     def _start(self, socket: str) -> None:
         self._pace.check()
         self._env, self._drained = self._environment(socket), set()
-        self._started = self._beat_at = time.monotonic()
+        self._pulse = firstmate.Pulse(self._home, self._settings.grace)
         try:
             self._child = Child([self._home.script("fm-watch.sh")], env=self._env, cwd=self._home.path)
         except OSError as error:
             self._failed("watcher", Result(127, not_started=error.strerror or ""))
-
-    def _hangs(self) -> bool:
-        beacon, now = files.mtime(self._home.file(BEACON)), time.monotonic()
-        if beacon != self._beacon:
-            self._beacon, self._beat_at = beacon, now
-        return now - self._beat_at > max(self._settings.grace, _LEAST_HANG)
 
     def _stop_child(self) -> Result:
         child, self._child = self._child, None
@@ -117,7 +111,7 @@ class WatcherFeed:
         if not result.ok or not said:
             self._failed("watcher", result)
             return
-        self._start_at = self._started + 1  # one that exits at once must not spin
+        self._start_at = self._pulse.started + 1  # one that exits at once must not spin
         if found := _REASON.search(said):
             self._reason = found[0]
         elif said.startswith("watcher:"):  # another holds the lock; its rows still reach us

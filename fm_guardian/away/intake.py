@@ -17,7 +17,6 @@ from fm_guardian.settings import Settings
 
 STATUS = ".status"
 _CATCH_ALL = " (catch-all scan)"
-_UNFINISHED_WAIT = 2.0  # seconds that a last line may lack its newline before it is judged as it is
 _SLICE = 0.5  # seconds of reading before the rest of the loop gets its turn
 _MOST_OWED = 1000
 _UNHEARD_LINES = 10
@@ -55,7 +54,6 @@ class Intake:
             if time.monotonic() > began + _SLICE or len(self._memory.owed) > _MOST_OWED:
                 break
             if at <= began:
-                del self._unread[task_id]
                 self._read(task_id, suffix)
         self.settle()
 
@@ -112,14 +110,24 @@ class Intake:
             case "line" if memory.is_first_sight(ruling.subjects[0], ruling.text, BY_ROW):
                 memory.escalate(f"{ruling.subjects[0]}: {ruling.text}")
             case "read":
-                self._unread.update(dict.fromkeys(filter(meta.TASK_ID.fullmatch, ruling.subjects), (0.0, "")))
+                for task_id in filter(meta.TASK_ID.fullmatch, ruling.subjects):
+                    self._read_to_the_end(task_id)
             case "stale" if meta.TASK_ID.fullmatch(task_id := timers.task_of(self._home, ruling.text)):
                 self._unread[task_id] = 0, ""
                 timers.went_idle(self._settings, self._home, task_id)
             case "stale":
                 memory.escalate_once(f"unknown wake: stale: {ruling.text}")
 
-    def _read(self, task_id: str, suffix: str) -> None:
+    def _read_to_the_end(self, task_id: str) -> None:
+        """Now, because the row is about to be acknowledged, and a return or a teardown may come next."""
+        while self._read(task_id, ""):
+            notify.alive()
+            self._pace.check()
+            self.settle()
+
+    def _read(self, task_id: str, suffix: str) -> bool:
+        """True if there is more."""
+        self._unread.pop(task_id, None)
         path, before = status.path_of(self._home, task_id), self._memory.logs.get(task_id, Log())
         try:
             reading = status.read_new(path, before.cursor)
@@ -128,16 +136,20 @@ class Intake:
                 said = f"failed: this log cannot be read ({problem})"
                 _escalate_line(self._memory, self._home, task_id, said, suffix)
             self._memory.logs[task_id] = before._replace(problem=problem)
-            return
+            return False
+        quiet_for = (time.time_ns() - reading.cursor.modified) / 1e9
+        emptied = before.cursor.offset and not (reading.cursor.offset or reading.unfinished)
+        if emptied and 0 <= quiet_for < status.SAVE_WAIT:  # an editor is about to write the old lines back
+            self._unread[task_id] = time.monotonic() + status.SAVE_WAIT - quiet_for, suffix
+            return False
         lines, early = reading.lines, before.early
         if lines and early:
             lines, early = lines[files.digest(lines[0]) == early :], ""
         if not reading.unfinished:
             early = ""
         elif files.digest(reading.unfinished) != early:
-            quiet_for = (time.time_ns() - reading.cursor.modified) / 1e9
-            if 0 <= quiet_for < _UNFINISHED_WAIT:
-                self._unread[task_id] = time.monotonic() + _UNFINISHED_WAIT - quiet_for, suffix
+            if 0 <= quiet_for < status.UNFINISHED_WAIT:
+                self._unread[task_id] = time.monotonic() + status.UNFINISHED_WAIT - quiet_for, suffix
             else:
                 lines, early = [*lines, reading.unfinished], files.digest(reading.unfinished)
         for line in lines:
@@ -146,6 +158,7 @@ class Intake:
         self._memory.logs[task_id] = Log(reading.cursor, early)
         if reading.more:
             self._unread[task_id] = 0, suffix
+        return reading.more
 
 
 def begin_stay(settings: Settings, home: Home) -> None:

@@ -74,6 +74,8 @@ def hand_over(settings: Settings, home: Home, *, from_unit: bool) -> None:
     cap.clear(home)
     for name in (diagnosis.STREAK, diagnosis.CAUSE, diagnosis.DIAGNOSTIC):
         files.remove(home.file(name))
+    with contextlib.suppress(OSError):
+        units.remove_instance(units.instance(units.DAEMON, home.path))
     record(settings, None, Event("INFO", home.path, "away-off", "reason=returned"))
     trouble.close_all(settings, home, from_unit=from_unit)
 
@@ -101,7 +103,7 @@ def leave(settings: Settings, home: Home, show: Callable[[CatchUp], None]) -> bo
             diagnosis.wedge_line(home),
             files.read_text(home.file(diagnosis.DIAGNOSTIC)).splitlines() if escalations else [],
             escalations,
-            [wake.payload for wake in queue.read(home)] if concerned else [],
+            _wakes(home) if concerned else [],
             blockers,
             [],
         )
@@ -148,6 +150,13 @@ def _leave_the_cause(settings: Settings, home: Home) -> None:
             age = max(0, time.time() - (buffer.since(home) or time.time()))
             diagnosis.mark_wedged(settings, home, cause, age, capped=cap.is_capped(home, cap.read(home)))
             diagnosis.publish(settings, home, cause)
+
+
+def _wakes(home: Home) -> list[str]:
+    try:
+        return [wake.payload for wake in queue.read(home)]
+    except OSError as error:  # the queue is left as it is, and must not hide the rest
+        return [f"the wake queue cannot be read ({cause_of(error)})"]
 
 
 def _blockers(home: Home) -> list[Blocker]:

@@ -13,6 +13,7 @@ KINDS = (UNDELIVERED, CANNOT_WRITE, WATCHER)
 
 
 def close_all(settings: Settings, home: Home, *, from_unit: bool) -> None:
+    """One that stays open is closed by the next daemon or, once the stay is over, by a pass."""
     for kind in KINDS:
         dispatch.clear_alarm(settings, home.path, kind, from_unit=from_unit)
 
@@ -23,15 +24,26 @@ class Alarms:
     def __init__(self, settings: Settings, home: Home, pace: Pace, *, from_unit: bool) -> None:
         self._settings, self._home, self._pace, self._from_unit = settings, home, pace, from_unit
         self._maybe_open = set(KINDS)  # an earlier run may have left any of them
+        self._over: set[str] = set()  # but a full or locked store still has them open
 
     def open(self, kind: str, cause: str, fix: str, lasted: float = 0) -> None:
         alarm = Alarm(self._home.path, kind, cause, fix, lasted)
         self._maybe_open.add(kind)
+        self._over.discard(kind)
         self._pace.slowly(lambda: dispatch.raise_alarm(self._settings, alarm, from_unit=self._from_unit))
 
     def close(self, kind: str) -> None:
         if kind in self._maybe_open:
             self._maybe_open.remove(kind)
-            self._pace.slowly(
-                lambda: dispatch.clear_alarm(self._settings, self._home.path, kind, from_unit=self._from_unit)
-            )
+            self._clear(kind)
+
+    def retry_closing(self) -> None:
+        for kind in list(self._over):
+            self._clear(kind)
+
+    def _clear(self, kind: str) -> None:
+        self._over.add(kind)
+        if self._pace.slowly(
+            lambda: dispatch.clear_alarm(self._settings, self._home.path, kind, from_unit=self._from_unit)
+        ):
+            self._over.remove(kind)

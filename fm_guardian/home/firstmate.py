@@ -2,16 +2,38 @@
 
 import os
 import re
+import time
 
 from fm_guardian.home import locks
-from fm_guardian.home.layout import WATCH_LOCK, Home
+from fm_guardian.home.layout import BEACON, WATCH_LOCK, Home
 from fm_guardian.host import files
 
+STEADY_AFTER = 30
+LEAST_HANG = 90  # the watcher sleeps for up to 45 s between beats
 _MODELS = {"claude": "autoarm", "cursor": "autoarm"} | dict.fromkeys(("pi", "pi-signed", "omp"), "extension")
 _PI_EXTENSIONS = {
     ".pi-watch-extension-loaded": "fm-primary-pi-watch.ts",
     ".pi-turnend-extension-loaded": "fm-primary-turnend-guard.ts",
 }
+
+
+class Pulse:
+    """Follows the beacon of one run of firstmate's watcher."""
+
+    def __init__(self, home: Home, grace: float) -> None:
+        self._path, self._patience = home.file(BEACON), max(grace, LEAST_HANG)
+        self._beacon: float | None = None
+        self.started = self._beat_at = time.monotonic()
+
+    def hangs(self) -> bool:
+        if (beacon := files.mtime(self._path)) != self._beacon:
+            self._beacon, self._beat_at = beacon, time.monotonic()
+        return time.monotonic() - self._beat_at > self._patience
+
+    @property
+    def steady(self) -> bool:
+        """It was still beating well after its start. Age alone would vouch for one that hangs every time."""
+        return self._beat_at - self.started > STEADY_AFTER
 
 
 def model_of(harness: str) -> str:

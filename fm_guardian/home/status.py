@@ -11,6 +11,8 @@ from fm_guardian.settings import Settings
 
 LINE_LIMIT = 8 << 10  # bytes of a line that are judged; the rest of it is skipped
 READ_LIMIT = 256 << 10  # bytes that one `read_new` takes
+UNFINISHED_WAIT = 2.0  # seconds that a last line may lack its newline before it is judged as it is
+SAVE_WAIT = 1.0  # seconds that a log may be empty or away before its old lines are forgotten
 TERMINAL = ("done", "failed", "needs-decision", "blocked")
 _CLOSING = ("resolved", "captain-held")
 _RELEVANT = "done:|needs-decision:|blocked:|failed:|PR ready|checks green|ready in branch|merged"

@@ -16,10 +16,10 @@ from fm_guardian.alarms.incidents import Alarm
 from fm_guardian.errors import GuardianError
 from fm_guardian.home import firstmate, locks
 from fm_guardian.home.away import live_daemon
-from fm_guardian.home.layout import BEACON, KEEPER_LOCK, SESSION_LOCK, Home
+from fm_guardian.home.layout import KEEPER_LOCK, SESSION_LOCK, Home
 from fm_guardian.home.session import read_session
 from fm_guardian.host import files, notify
-from fm_guardian.host.run import Child, Result
+from fm_guardian.host.run import TIMED_OUT, Child, Result
 from fm_guardian.host.run import run as run_program
 from fm_guardian.host.text import inert
 from fm_guardian.settings import Settings
@@ -29,7 +29,6 @@ HAND_OVER_SECONDS = 45  # the watcher ends only after its current sleep
 _LOOK_EVERY = 1
 _FAILURES_BEFORE_ALARM = 3
 _LONGEST_REST = 60
-_STEADY_AFTER = 30
 _ALARM = "watcher-keeper"
 _STARTED = re.compile(rb"watcher: started pid=(\d+) .*recovery-generation=([A-Za-z0-9._-]+)\n")
 
@@ -89,17 +88,14 @@ class _Keeper:
             child = Child([self.arm], env=env, cwd=self.home.path)
         except OSError as error:
             return Result(127, not_started=error.strerror or "")
-        began = beat_at = time.monotonic()
-        beacon, confirmed = None, False
+        pulse, confirmed, hung = firstmate.Pulse(self.home, self.settings.grace), False, False
         try:
             while not child.poll(_LOOK_EVERY) and not self.reason_to_leave():
                 if not confirmed and (started := _STARTED.search(child.stdout)):
                     confirmed = self.confirm(started[1].decode(), started[2].decode(), env)
-                if beacon != (beacon := files.mtime(self.home.file(BEACON))):
-                    beat_at = time.monotonic()
-                if time.monotonic() - beat_at > max(self.settings.grace, 2 * HAND_OVER_SECONDS):
+                if hung := pulse.hangs():
                     break
-                if time.monotonic() - began > _STEADY_AFTER:
+                if pulse.steady:
                     self.recovered()
         finally:
             if not child.poll(0):
@@ -107,6 +103,8 @@ class _Keeper:
                 child.terminate()
                 self.wait(HAND_OVER_SECONDS, lambda: child.poll(0))
             result = child.finish()
+        if hung:  # however it took our TERM
+            return result._replace(code=TIMED_OUT, timed_out=True)
         if result.ok:
             self.recovered()
         return result

@@ -13,8 +13,6 @@ from fm_guardian.watcher.memory import Memory, Record
 from fm_guardian.watcher.stale import stance_of
 
 STATUS, TURN = ".status", ".turn-ended"
-_UNFINISHED_WAIT = 2.0  # seconds that a last line may lack its newline before it is judged as it is
-_SAVE_WAIT = 1.0  # seconds that a log may be empty or away before its old lines are forgotten
 
 Signature = tuple[int, ...]
 
@@ -100,7 +98,7 @@ class Signals:
         hollow = not log or log[-1] == 0
         if not hollow or task_id in self._deleted or not self._memory.of(task_id).cursor.offset:
             return False
-        return time.monotonic() < self._saving.setdefault(task_id, time.monotonic() + _SAVE_WAIT)
+        return time.monotonic() < self._saving.setdefault(task_id, time.monotonic() + status.SAVE_WAIT)
 
     def _read_log(self, task_id: str) -> bool:
         record, name = self._memory.of(task_id), task_id + STATUS
@@ -147,7 +145,7 @@ class Signals:
         if not tail:
             self._unfinished.pop(task_id, None)
         elif self._unfinished.get(task_id, ("", 0))[0] != tail:
-            self._unfinished[task_id] = (tail, time.monotonic() + _UNFINISHED_WAIT)
+            self._unfinished[task_id] = (tail, time.monotonic() + status.UNFINISHED_WAIT)
         return bool(tail) and time.monotonic() >= self._unfinished[task_id][1]
 
     def _heard(self, record: Record, line: str) -> Record:

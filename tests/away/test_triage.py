@@ -176,3 +176,11 @@ def test_the_log_is_cut_to_its_last_lines(world):
     with open(home.file(log.LOG)) as file:
         text = file.read()
     assert (len(text) < 1000, text[0], text[-8:]) == (True, "[", "line 99\n")
+
+
+def test_the_lines_behind_firstmates_row_are_buffered_before_it_may_be_acknowledged(world):
+    desk = Desk(world, checkout=True)
+    log = desk.path / "state/t.status"
+    log.write_text("working: on it\n" * 40_000 + "needs-decision: which?\n")
+    desk.intake.take([Wake(1, 1, "signal", "t.status", f"signal: {log}")])
+    assert desk.items() == ["t.status: needs-decision: which?"]
