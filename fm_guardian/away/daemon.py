@@ -193,7 +193,7 @@ class _Loop:
 
     def _failed(self, error: OSError) -> None:
         self._failures += 1
-        self._queue_changed = True
+        self._tick_at = 0  # all of the work is tried again, or the part that succeeds would hide the rest
         if self._failures == _ALARM_AFTER_FAILURES:
             log.note(self._settings, self._home, f"cannot keep its records: {cause_of(error)}")
             cause = f"the away daemon cannot keep its records ({cause_of(error)})"

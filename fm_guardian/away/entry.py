@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -52,10 +53,10 @@ def enter(
             _write_records(settings, home, endpoint, set_aside, resumed=resumed)
             waiting = buffer.count(home) + len(Memory(home).owed)
             if foreground:
+                lock, pid = daemon.claim(home), os.getpid()
                 with contextlib.suppress(GuardianError, OSError):  # so that the guardian can replace us
                     if units.is_installed(units.DAEMON):
                         _set_unit_up(settings, home)
-                lock, pid = daemon.claim(home), os.getpid()
             else:
                 pid = _start_unit(settings, home, stay.daemon)
     if not resumed:
@@ -104,6 +105,10 @@ def _transaction(home: Home) -> Iterator[Callable[[str], None]]:
             os.link(path, spare, follow_symlinks=False)
         saved[path] = spare
 
+    # A dropped ssh connection must undo it, as Ctrl-C does.
+    fatal = [each for each in (signal.SIGHUP, signal.SIGTERM) if signal.getsignal(each) == signal.SIG_DFL]
+    for number in fatal:
+        signal.signal(number, signal.default_int_handler)
     try:
         yield set_aside
     except BaseException as error:
@@ -120,6 +125,8 @@ def _transaction(home: Home) -> Iterator[Callable[[str], None]]:
     finally:
         for spare in saved.values():
             files.remove(spare)
+        for number in fatal:
+            signal.signal(number, signal.SIG_DFL)
 
 
 def _write_records(

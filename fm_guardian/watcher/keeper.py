@@ -54,7 +54,7 @@ class _Keeper:
     def __init__(self, settings: Settings, home: Home, from_unit: bool) -> None:
         self.settings, self.home, self.from_unit = settings, home, from_unit
         self.arm = home.script("fm-watch-arm.sh")
-        self.stopped = False
+        self.stopped = self.alarmed = False
         self.failures = 0
         # The pass judged this writing of the lock, and knew more than we do about the pid in it.
         self.judged = files.mtime(home.file(SESSION_LOCK)) if from_unit else None
@@ -127,8 +127,10 @@ class _Keeper:
             cause = f"firstmate's watcher keeps failing, so nothing is queued: it {result.complaint} {said}"
             alarm = Alarm(self.home.path, _ALARM, cause.strip(), "Start a session in this home.")
             dispatch.raise_alarm(self.settings, alarm, from_unit=self.from_unit)
+            self.alarmed = True
 
     def recovered(self) -> None:
-        if self.failures >= _FAILURES_BEFORE_ALARM:
-            dispatch.clear_alarm(self.settings, self.home.path, _ALARM, from_unit=self.from_unit)
+        if self.alarmed:
+            closed = dispatch.clear_alarm(self.settings, self.home.path, _ALARM, from_unit=self.from_unit)
+            self.alarmed = not closed
         self.failures = 0

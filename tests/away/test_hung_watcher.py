@@ -1,5 +1,8 @@
 """Firstmate's watcher beats once and then hangs, every time. Its restarts keep the beacon fresh."""
 
+import contextlib
+import sqlite3
+
 import pytest
 
 from fm_guardian.away.feeds import WatcherFeed
@@ -8,7 +11,9 @@ from fm_guardian.away.pace import Pace
 from fm_guardian.away.trouble import Alarms
 from fm_guardian.home import firstmate
 from fm_guardian.home.layout import Home
+from fm_guardian.host.run import Result
 from fm_guardian.settings import load
+from fm_guardian.store.database import FILE_NAME
 from fm_guardian.watcher import keeper
 from tests.support.alarms import configure, recorder
 from tests.support.world import wait_for
@@ -51,3 +56,15 @@ def test_the_keeper_alarms(scene):
         assert not result.ok
         it.failed(result)
     assert "so nothing is queued: it timed out" in pages()[0]
+
+
+def test_the_keeper_closes_its_alarm_once_the_store_lets_it(scene):
+    settings, home, pages = scene
+    it = keeper._Keeper(settings, home, from_unit=False)
+    for _ in range(3):
+        it.failed(Result(1))
+    with contextlib.closing(sqlite3.connect(f"{settings.state_dir}/{FILE_NAME}")) as db:
+        db.execute("BEGIN IMMEDIATE")
+        it.recovered()
+    it.recovered()
+    assert pages()[-1].startswith("Recovered")

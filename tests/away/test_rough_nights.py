@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import sqlite3
 import time
 
@@ -10,7 +11,7 @@ from fm_guardian.host import unit_files, units
 from fm_guardian.settings import load
 from fm_guardian.store.database import FILE_NAME
 from tests.support.away import Stay
-from tests.support.world import report, wait_for
+from tests.support.world import COMMAND, report, wait_for
 
 
 def test_an_alarm_that_could_not_be_closed_is_closed_later(world):
@@ -79,3 +80,50 @@ def test_a_return_by_someone_else_leaves_no_unit_set_up(world, manager):
     os.unlink(stay.state / ".afk")
     wait_for(lambda: not manager.active("fm-guardian-daemon@*"), "the daemon to leave")
     assert units.instances(units.DAEMON) == []
+
+
+def test_timers_that_cannot_be_kept_are_an_alarm(world):
+    home = world.home()
+    (home / "bin").mkdir()
+    for name in ("fm-watch.sh", "fm-watch-arm.sh"):
+        (home / "bin" / name).write_text("#!/bin/sh\nexec sleep 600\n")
+        (home / "bin" / name).chmod(0o755)
+    world.task(home, "api")
+    (home / "state/.subsuper-stale-api").mkdir()
+    stay = Stay(world, home=home, FM_HOUSEKEEPING_TICK=600).on()  # the turns between two ticks go well
+    assert "not a regular file" in wait_for(stay.alarms, "the alarm", 20)[0]
+
+
+def test_a_lock_from_before_a_reboot_is_taken_over_though_its_pid_is_in_use(world):
+    stay = Stay(world, "busy").on()
+    stay.wake("check: kept")
+    stay.streak("busy")
+    stay.kill()
+    (stay.state / ".supervise-daemon.lock/pid").write_text(f"{world.spawn('sleep', '600').pid}\n")
+    stay.agent.set_mode("normal")
+    stay.run()
+    stay.delivered("check: kept")
+
+
+def test_a_foreground_entry_that_gets_no_lock_leaves_no_unit_set_up(world, manager):
+    stay = Stay(world)
+    unit_files.write_all(load())
+    (stay.state / ".supervise-daemon.lock").mkdir()
+    (stay.state / ".supervise-daemon.lock/pid").write_text(f"{world.spawn('sleep', '600').pid}\n")
+    assert "already has an away daemon" in stay.fm("on", "--foreground", code=1).stderr
+    assert (units.instances(units.DAEMON), stay.json("status")["state"]) == ([], "off")
+
+
+def test_an_entry_whose_ssh_connection_drops_is_undone(world, manager):
+    stay = Stay(world)
+    unit_files.write_all(load())
+    template = world.user / ".config/systemd/user" / units.DAEMON
+    slow = f"ExecStartPre=/bin/sh -c 'touch {world.root}/starting; exec sleep 600'\n"
+    template.write_text(template.read_text() + slow)
+    before = sorted(os.listdir(stay.state))
+    entering = world.spawn(COMMAND, "away", "on", env=stay.env)
+    wait_for((world.root / "starting").exists, "the unit to be starting")
+    entering.send_signal(signal.SIGHUP)
+    assert entering.wait(60) == 130
+    assert (sorted(os.listdir(stay.state)), units.instances(units.DAEMON)) == (before, [])
+    assert manager.show(units.instance(units.DAEMON, str(stay.home)), "ActiveState") == "inactive"
