@@ -80,6 +80,9 @@ def classify(case: Case) -> Verdict:
     if not facts.has_work:
         if case.gone and member.task and case.settings.relaunch_idle:
             return _dead(case)._replace(home_class="idle")
+        # The last task's `done:` may still be in our daemon's buffer.
+        if (lapsed := _away_lapse(case)) and lapsed.action == "restart-daemon":
+            return lapsed
         return Verdict("idle", "none", "no-supervision-needed", "nothing needs supervision", quiet=True)
     if case.gone:
         return _dead(case)

@@ -52,7 +52,11 @@ def _arm_through_launcher(settings: Settings, home: Home) -> None:
 def start(template: str, home: Home) -> None:
     from fm_guardian.host import systemd
 
-    systemd.start(units.instance(template, home.path), wait=False)
+    unit = units.instance(template, home.path)
+    if unit not in units.instances(template):  # as after `uninstall` and `install` during a stay
+        units.write_instance(template, home.path)
+        systemd.reload()
+    systemd.start(unit, wait=False)
 
 
 def stop_transient(home: Home) -> None:

@@ -16,6 +16,7 @@ from tests.support.fleet import (
     ledger,
     rows,
 )
+from tests.support.stand_in_agent import StandIn
 from tests.support.world import is_running, queued, report, wait_for
 
 
@@ -102,3 +103,17 @@ def test_tearing_a_plain_secondmate_down_raises_no_alarm_and_retires_its_watcher
     manager.ctl("start", units.TIMER)
     wait_for(lambda: unit not in units.instances(units.WATCHER))
     assert (units.is_enabled(unit), alarms()) == (False, [])
+
+
+def test_g8_our_away_daemon_comes_back_after_a_reinstall_even_in_an_idle_home(world, manager):
+    home = world.home()
+    agent = StandIn.in_tmux(world, "busy", home=home)
+    configure(world, [world.home("other"), home], guardian=QUICK, away={"batch": 0, "tick": 0.5})
+    world.fm("install")
+    world.fm("away", "on", "--home", home)
+    report(home, "last", "done: the last task")
+    wait_for((home / "state/.subsuper-escalations").read_text)
+    assert "its daemon stops now" in world.fm("uninstall").stdout
+    agent.set_mode("normal")
+    world.fm("install")
+    assert "the last task" in wait_for(agent.submitted)[0]
