@@ -55,7 +55,7 @@ def month():
     with World() as world:
         homes = [str(home) for home in fleet(world, 10)]
         world.fm()
-        new, settings, now = cost([COMMAND], repeats=15), load(), time.time()
+        settings, now = load(), time.time()
         with open_store(settings) as db, transaction(db):
             for number in range(30 * 2880):
                 at, home = now - 30 * 86400 + 30 * number, homes[number // 10 % 10]
@@ -70,9 +70,13 @@ def month():
                     incidents.close_incident(settings, db, home, "guardian-dead", at + 60)
                     incidents.settle(db, incidents.select(db, "NOT settled")[0].id)
         size = (world.user / ".local/state/fm-guardian" / FILE_NAME).stat().st_size / 2**20
-        ratio = cost([COMMAND], repeats=15).cpu / new.cpu
+        # Turn about with a new store, so that a change in the machine's speed meets both.
+        stores = ({"FM_GUARDIAN_STATE_DIR": f"{world.root}/new-store"}, {})
+        runs = [[cost([COMMAND], env=env, repeats=1) for env in stores] for _ in range(30)]
+        new, old = map(min, zip(*runs, strict=True))
+        ratio = old.cpu / new.cpu
         show("store after a month", f"{size:.1f} MB", "under 20", size < 20)
-        show("  a pass then", f"{ratio:.2f}x its first cost of {new.cpu:.3f} s", "no slower", ratio < 1.1)
+        show("  a pass then", f"{ratio:.2f}x the {new.cpu:.3f} s of a new store", "no slower", ratio < 1.05)
 
 
 if __name__ == "__main__":
