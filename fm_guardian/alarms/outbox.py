@@ -95,7 +95,8 @@ def begin(db: Database, entries: Collection[Entry]) -> None:
     """A write before the send: a store that could not record the outcome fails here, and not after."""
     for incident, channel, decision in entries:
         db.execute(
-            "UPDATE deliveries SET attempts = attempts + 1, channel = ?"
+            "UPDATE deliveries SET attempts = attempts + 1, channel = ?,"
+            " state = CASE state WHEN 'dropped' THEN 'pending' ELSE state END"  # its channel is back
             " WHERE incident = ? AND key = ? AND number = ?",
             (channel.label, incident.id, channel.key, decision.number),
         )
@@ -111,11 +112,12 @@ def record(settings: Settings, db: Database, entries: list[Entry], outcome: Outc
         for incident, channel, decision in entries:
             where = (incident.id, channel.key, decision.number)
             row = "incident = ? AND key = ? AND number = ?"
-            before = db.execute(f"SELECT error FROM deliveries WHERE {row}", where).fetchone()
+            before = db.execute(f"SELECT error, state FROM deliveries WHERE {row}", where).fetchone()
             news = news or not before or before[0] != outcome.error
+            overtaken = outcome.error and before and before[1] == "dropped"  # while it was on its way
             db.execute(
                 f"UPDATE deliveries SET state = ?, at = ?, error = ? WHERE {row}",
-                (state, now, outcome.error, *where),
+                ("dropped" if overtaken else state, now, outcome.error, *where),
             )
         home = first.incident.home if len({entry.incident.home for entry in entries}) == 1 else ""
         what = "test" if first.incident.kind == incidents.TEST else first.decision.message

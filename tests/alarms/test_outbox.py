@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import threading
 import time
 
 from hypothesis import given
@@ -248,6 +249,7 @@ def test_with_nothing_due_nothing_heavy_is_imported(world, phone):
     send()
     code = """
 import sys
+import threading
 from fm_guardian.alarms import dispatch, last_good, ping
 from fm_guardian.settings import load
 from fm_guardian.store.database import open_store
@@ -273,3 +275,32 @@ def test_a_message_is_printable_and_bounded(troubles):
     message = wording.compose(entries, "host", time.time())
     assert message.title.isprintable() and message.summary.isprintable()
     assert len(message.body) <= wording.BODY_LIMIT
+
+
+def test_a_notice_that_fails_after_it_was_dropped_is_not_left_pending(world):
+    stall, stalled = world.root / "stall", world.root / "stalled"
+    wait = f"touch {stalled}; while test -e {stall}; do sleep 0.05; done; exit 1"
+    configure(world, f"command:if test -e {stall}; then {wait}; fi")
+    record(dead())
+    send()
+    close(dead())
+    stall.touch()
+    sender = threading.Thread(target=send)
+    sender.start()
+    wait_for(stalled.exists, "the recovery notice to be on its way")
+    record(dead())
+    stall.unlink()
+    sender.join(30)
+    states = sorted((delivery.message, delivery.state) for delivery in deliveries())
+    assert states == [("alarm", "sent"), ("alarm", "sent"), ("recovery", "dropped")]
+
+
+def test_a_channel_that_is_put_back_is_pending_again(world):
+    configure(world, "command:false")
+    record(dead())
+    send()
+    configure(world, "command:true")
+    send()
+    configure(world, "command:false")
+    after(3600)
+    assert [delivery.state for delivery in deliveries()] == ["pending", "sent"]

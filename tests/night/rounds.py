@@ -95,7 +95,8 @@ class Night:
             troubled = [home for home in last["homes"] if home["needs_person"] or home["class"] != "healthy"]
             self.violations["lost"] += self.unseen()
             if not self.unseen():
-                self.violations["unanswered"].append(f"never settled: {last['problems']} {troubled}")
+                left = (last["problems"], troubled, self.outbox(), [n for n in NAMES if not stage.session(n)])
+                self.violations["unanswered"].append(f"never settled: {left}")
 
     def outbox(self):
         incidents = self.stage.world.fm_json("alarm", "list")["incidents"]
