@@ -1,5 +1,6 @@
 """Status logs, `state/<id>.status`: what a line means, and reading only what is new."""
 
+import itertools
 import os
 import re
 import zlib
@@ -17,6 +18,8 @@ TERMINAL = ("done", "failed", "needs-decision", "blocked")
 _CLOSING = ("resolved", "captain-held")
 _RELEVANT = "done:|needs-decision:|blocked:|failed:|PR ready|checks green|ready in branch|merged"
 _TAG = r"\s*(?:\[[^\[\]]*\]|\bcorr=[0-9a-f]{16}\b)"
+_REPORT = re.compile(rf"(?:{'|'.join(TERMINAL)})(?:{_TAG})* *:".encode())
+_PAGE = 4096  # a full disk cuts a write short at a multiple of this
 _EDGE = 128
 _COMPARE_LIMIT = 64 << 20
 
@@ -30,6 +33,7 @@ class Cursor(NamedTuple):
     whole: int = 0  # CRC of everything before the offset
     edges: int = 0  # CRC of the first and last of those bytes: the cheap test that it is still the same log
     skipping: bool = False  # inside a line past the limit
+    dangling: int = 0  # bytes past the offset, of a line that had no newline
 
 
 class Reading(NamedTuple):
@@ -118,10 +122,12 @@ def read_new(path: str, cursor: Cursor) -> Reading:
             cursor = Cursor()
         data = os.pread(descriptor, min(READ_LIMIT, info.st_size - cursor.offset), cursor.offset)
         more = len(data) == READ_LIMIT
-        end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
-        lines = data[:end].splitlines()
-        skipping = cursor.skipping and not lines
-        if cursor.skipping:
+        seams = _seams(data, cursor)
+        end = max(data.rfind(b"\n") + 1, data.rfind(b"\r") + 1, *seams)
+        lines = [line for a, b in itertools.pairwise((0, *seams, end)) for line in data[a:b].splitlines()]
+        inside = cursor.skipping and not _REPORT.match(data)
+        skipping = inside and not lines
+        if inside:
             del lines[:1]
         rest = b"" if skipping else data[end:].lstrip(b"\0")  # a crash can leave a hole of NULs
         if len(rest) > LINE_LIMIT:
@@ -129,7 +135,8 @@ def read_new(path: str, cursor: Cursor) -> Reading:
             rest, skipping = b"", True
         used = len(data) - len(rest)
         offset, whole = cursor.offset + used, zlib.crc32(data[:used], cursor.whole)
-        moved = Cursor(offset, info.st_ino, info.st_mtime_ns, whole, _edges(descriptor, offset), skipping)
+        edges, dangling = _edges(descriptor, offset), 0 if more else len(rest)
+        moved = Cursor(offset, info.st_ino, info.st_mtime_ns, whole, edges, skipping, dangling)
         # A log rewritten during these reads would give a cursor that vouches for lines we never saw.
         again = os.pread(descriptor, used, cursor.offset)
         if again != data[:used] or _edges(descriptor, cursor.offset) != cursor.edges:
@@ -137,6 +144,12 @@ def read_new(path: str, cursor: Cursor) -> Reading:
         return Reading(list(filter(None, map(_text, lines))), moved, more, "" if more else _text(rest))
     finally:
         os.close(descriptor)
+
+
+def _seams(data: bytes, cursor: Cursor) -> list[int]:
+    """Where a report runs on from a line that lost its end, whose `working:` would hide it."""
+    places = {cursor.dangling, *range(-cursor.offset % _PAGE, len(data), _PAGE)}
+    return sorted(place for place in places if place and _REPORT.match(data, place))
 
 
 def _split(line: str) -> tuple[str, str]:

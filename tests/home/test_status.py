@@ -74,6 +74,32 @@ def test_however_the_writes_are_split_each_line_is_read_once(lines, newline, dat
     assert seen == [line.strip() for line in lines if line.strip()]
 
 
+@pytest.mark.parametrize("report", ["done: x", "needs-decision [key=a]: which?"])
+@pytest.mark.parametrize("read_before", [True, False])
+def test_a_report_after_a_line_that_a_full_disk_cut_is_a_line(log, report, read_before):
+    log.write_text("working: a\n")
+    cursor = drain(log)[1] if read_before else ()
+    cut = "working: ".ljust(4096 - 11, "b")
+    add(log, f"{cut}{report}\n".encode())
+    assert drain(log, cursor)[0][-2:] == [cut, report]
+
+
+def test_a_report_after_a_cut_line_past_the_limit_is_a_line(log):
+    log.write_text("working: ".ljust(3 * 4096, "b"))
+    _, cursor = drain(log)
+    add(log, b"done: x\n")
+    assert drain(log, cursor)[0] == ["done: x"]
+
+
+def test_a_report_after_a_line_with_no_newline_is_a_line(log):
+    seen, cursor = [], ()
+    for write in ("working: a", "done: b", "failed: c", " and more\n", "working: half done: d\n"):
+        add(log, write.encode())
+        lines, cursor = drain(log, cursor)
+        seen += lines
+    assert seen == ["working: a", "done: b", "failed: c and more", "working: half done: d"]
+
+
 @pytest.mark.parametrize("after", ["done: 2\n", "x\n", "done: 2\nand more\n"])
 def test_a_log_rewritten_in_place_is_read_again(log, after):
     log.write_text("done: 1\n")
@@ -97,7 +123,7 @@ def test_a_huge_line_is_judged_by_its_start_and_hides_nothing(log):
     add(log, b"done: " + b"x" * 3_000_000)
     (first,), cursor = drain(log)
     assert first.startswith("done: x") and len(first) == status.LINE_LIMIT
-    add(log, b"failed: still the same line\nblocked: next\n")
+    add(log, b"x failed: still the same line\nblocked: next\n")
     assert drain(log, cursor)[0] == ["blocked: next"]
 
 

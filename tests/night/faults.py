@@ -10,7 +10,7 @@ from typing import NamedTuple
 from fm_guardian.home.layout import DAEMON_LOCK, WATCH_LOCK
 from fm_guardian.host import proc, units
 from tests.night.stage import AWAY, MATES, SOLO
-from tests.support.world import COMMAND
+from tests.support.world import COMMAND, report
 
 GUARDIAN = "fm-guardian"  # what an alarm calls the guardian itself
 DRAFT = "my unsent draft"
@@ -78,6 +78,8 @@ def fill(folder):
 def fill_home_disk(stage, name):
     free = fill(stage.homes[name])
     stage.say(name)
+    with contextlib.suppress(OSError):  # a line that the disk cuts short, which the next report runs on from
+        report(stage.homes[name], "work", "working:" + " on" * 1400)
     return Blow(name, never, mend=free)
 
 

@@ -112,6 +112,15 @@ def test_a_line_that_never_gets_its_newline_wakes_once(world, home):
     assert payloads(home) == ["signal: t.status: done: no newline"] * 2
 
 
+def test_a_report_that_runs_on_from_a_routine_line_wakes(world, home):
+    start(world, home)
+    (home / "state/t.status").write_text("working: no newline")
+    settle(home)
+    report(home, "t", "done: shipped")
+    settle(home)
+    assert payloads(home) == ["signal: t.status: done: shipped"]
+
+
 def test_bad_logs_stop_nothing_and_reach_no_terminal_raw(world, home):
     state = home / "state"
     os.mkfifo(state / "fifo.status")
