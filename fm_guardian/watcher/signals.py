@@ -76,7 +76,9 @@ class Signals:
         more = self._read_log(task_id)
         self._saving.pop(task_id, None)
         if not more:
-            self._judge_turn(task_id, turn[0] if turn else 0, log[0] if log else 0)
+            # A log that was only opened, or whose line is only begun, has said nothing yet.
+            written = log[0] if log and log[-1] and task_id not in self._unfinished else 0
+            self._judge_turn(task_id, turn[0] if turn else 0, written)
             self._seen[task_id] = signatures
         return more
 

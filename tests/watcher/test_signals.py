@@ -173,6 +173,21 @@ def test_a_late_report_a_pause_and_a_secondmate_need_no_turn_wake(world, home):
     assert payloads(home) == ["signal: t.status: done: late"]
 
 
+@pytest.mark.parametrize("begun", ["", "done: la"])
+def test_a_report_that_is_only_begun_does_not_settle_a_turn(home, begun):
+    log, marker = home / "state/t.status", home / "state/t.turn-ended"
+    reader = signals.Signals(load(), Home.at(home), Memory(Ledger(Home.at(home), 10)))
+    marker.touch()
+    os.utime(marker, (1, 1))
+    log.write_text(begun)
+    reader.look("t")
+    assert "t" in reader.silent
+    log.write_text("done: late\n")
+    reader.look("t")
+    assert not reader.silent and payloads(home) == ["signal: t.status: done: late"]
+    assert not remembered(home, "t")["spoke"]  # so it does not stand for the next turn too
+
+
 def test_a_silent_turn_survives_a_kill_during_its_grace(world, home):
     watcher = start(world, home, FM_SIGNAL_GRACE="1h")
     (home / "state/t.turn-ended").touch()
