@@ -1,5 +1,6 @@
 """`--list`, `status` and a pass, beside a bare interpreter and the bash guardian of FIRSTMATE_CHECKOUT."""
 
+import statistics
 import sys
 import time
 
@@ -71,12 +72,12 @@ def month():
                     incidents.settle(db, incidents.select(db, "NOT settled")[0].id)
         size = (world.user / ".local/state/fm-guardian" / FILE_NAME).stat().st_size / 2**20
         # Turn about with a new store, so that a change in the machine's speed meets both.
+        # The cheapest run of each would not do: one lucky run moves that ratio by a tenth either way.
         stores = ({"FM_GUARDIAN_STATE_DIR": f"{world.root}/new-store"}, {})
-        runs = [[cost([COMMAND], env=env, repeats=1) for env in stores] for _ in range(30)]
-        new, old = map(min, zip(*runs, strict=True))
-        ratio = old.cpu / new.cpu
+        pairs = [[cost([COMMAND], env=env, repeats=1).cpu for env in stores] for _ in range(100)]
+        ratio = statistics.median(old / new for new, old in pairs)
         show("store after a month", f"{size:.1f} MB", "under 20", size < 20)
-        show("  a pass then", f"{ratio:.2f}x the {new.cpu:.3f} s of a new store", "no slower", ratio < 1.05)
+        show("  a pass then", f"{ratio:.2f}x the CPU with a new store", "no slower, within 5%", ratio < 1.05)
 
 
 if __name__ == "__main__":
