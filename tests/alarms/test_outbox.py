@@ -249,7 +249,6 @@ def test_with_nothing_due_nothing_heavy_is_imported(world, phone):
     send()
     code = """
 import sys
-import threading
 from fm_guardian.alarms import dispatch, last_good, ping
 from fm_guardian.settings import load
 from fm_guardian.store.database import open_store
