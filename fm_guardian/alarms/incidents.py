@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from fm_guardian.host.text import inert, span
+from fm_guardian.host.text import format_duration, printable
 from fm_guardian.settings import Settings
 from fm_guardian.store import events
 from fm_guardian.store.database import Database, transaction
@@ -54,7 +54,7 @@ def find_open(db: Database, home: str, kind: str) -> Incident | None:
 
 def open_incident(settings: Settings, db: Database, alarm: Alarm, now: float) -> bool:
     """Open the incident of this home and kind, or refresh its cause. True if it was not open."""
-    cause, fix = inert(alarm.cause, CAUSE_LIMIT), inert(alarm.fix, FIX_LIMIT)
+    cause, fix = printable(alarm.cause, CAUSE_LIMIT), printable(alarm.fix, FIX_LIMIT)
     with transaction(db):
         same = select(db, "home = ? AND kind = ?", alarm.home, alarm.kind)
         last = same[-1] if same else None
@@ -90,7 +90,7 @@ def close_incident(settings: Settings, db: Database, home: str, kind: str, now: 
         if not incident:
             return False
         db.execute("UPDATE incidents SET closed = ? WHERE id = ?", (now, incident.id))
-        detail = f"detail=ended after {span(incident.lasted(now))}: {incident.cause}"
+        detail = f"detail=ended after {format_duration(incident.lasted(now))}: {incident.cause}"
         events.record(settings, db, events.Event("INFO", home, "recovered", detail))
     return True
 

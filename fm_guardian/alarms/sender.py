@@ -12,7 +12,7 @@ from fm_guardian.alarms import outbox, transports, wording
 from fm_guardian.alarms.incidents import TEST
 from fm_guardian.alarms.outbox import Entry, Outcome
 from fm_guardian.host import files
-from fm_guardian.host.text import inert
+from fm_guardian.host.text import printable
 from fm_guardian.settings import Settings
 from fm_guardian.store.database import Database, transaction
 
@@ -101,4 +101,4 @@ def _deliver(settings: Settings, entries: list[Entry], finished: queue.SimpleQue
         outcome = transports.send(settings, entries[0].channel, message)
     except Exception as error:  # its text may quote the channel
         outcome = Outcome(f"could not be tried ({type(error).__name__})")
-    finished.put(Attempt(entries, outcome._replace(error=inert(outcome.error, 200))))
+    finished.put(Attempt(entries, outcome._replace(error=printable(outcome.error, 200))))

@@ -15,7 +15,7 @@ from fm_guardian.store.database import FILE_NAME, Database, StoreError, open_sto
 
 
 def _spare(settings: Settings) -> Settings:
-    return settings._replace(state_dir=runtime_file(f"outbox-{files.digest(settings.state_dir)}"))
+    return settings._replace(state_dir=runtime_file(f"outbox-{files.short_hash(settings.state_dir)}"))
 
 
 def in_use(settings: Settings) -> bool:

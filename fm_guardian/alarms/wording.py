@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from fm_guardian.alarms.incidents import TEST, Incident, sentence
 from fm_guardian.alarms.outbox import Entry
-from fm_guardian.host.text import counted, inert, span
+from fm_guardian.host.text import counted, format_duration, printable
 
 BODY_LIMIT = 1900  # characters; the chat services take 2000
 _NAMES_LIMIT = 300
@@ -40,13 +40,15 @@ def compose(entries: Sequence[Entry], host: str, now: float) -> Message:
         tone, news = "failure", f"{subject} {still}{'needs' if len(homes) == 1 else 'need'} attention"
     lines: list[str] = []
     for at, entry in enumerate(entries):
-        line = inert(_line(entry, now), BODY_LIMIT - _NAMES_LIMIT - 100)
+        line = printable(_line(entry, now), BODY_LIMIT - _NAMES_LIMIT - 100)
         if lines and len("\n".join([*lines, line])) > BODY_LIMIT - _NAMES_LIMIT - 100:
-            names = inert(", ".join(_name(rest.incident) for rest in entries[at:]), _NAMES_LIMIT)
+            names = printable(", ".join(_name(rest.incident) for rest in entries[at:]), _NAMES_LIMIT)
             lines.append(f"And {len(entries) - at} more: {names}. See `fm-guardian status`.")
             break
         lines.append(line)
-    return Message(tone, inert(f"fm-guardian on {host}: {news}", 200), "\n".join(lines), first.incident.home)
+    return Message(
+        tone, printable(f"fm-guardian on {host}: {news}", 200), "\n".join(lines), first.incident.home
+    )
 
 
 def _name(incident: Incident) -> str:
@@ -55,13 +57,17 @@ def _name(incident: Incident) -> str:
 
 def _line(entry: Entry, now: float) -> str:
     incident, message = entry.incident, entry.decision.message
-    who, cause, lasted = incident.home or "fm-guardian", sentence(incident.cause), span(incident.lasted(now))
+    who, cause, lasted = (
+        incident.home or "fm-guardian",
+        sentence(incident.cause),
+        format_duration(incident.lasted(now)),
+    )
     if incident.kind == TEST:
         return cause
     if message == "recovery":
         return f"Recovered after {lasted}: {who}. It was: {cause}"
     if incident.closed is not None:
-        return f"{who}: {cause} It lasted {lasted} and ended {span(now - incident.closed)} ago."
+        return f"{who}: {cause} It lasted {lasted} and ended {format_duration(now - incident.closed)} ago."
     flapping = " It keeps coming back, so you will hear of its end only once that holds." * bool(
         incident.flaps
     )

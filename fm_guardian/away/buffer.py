@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from fm_guardian.home.layout import Home
 from fm_guardian.host import files
-from fm_guardian.host.text import inert
+from fm_guardian.host.text import printable
 
 BUFFER = ".subsuper-escalations"
 SINCE = ".subsuper-escalations.since"
@@ -28,7 +28,7 @@ def size(home: Home) -> int:
 
 
 def items(home: Home, start: int = 0, end: int | None = None) -> Iterator[str]:
-    """Each item between two offsets, as inert text."""
+    """Each item between two offsets, as printable text."""
     left = (size(home) if end is None else end) - start
     if left <= 0:
         return
@@ -37,7 +37,7 @@ def items(home: Home, start: int = 0, end: int | None = None) -> Iterator[str]:
         while left > 0 and (line := file.readline(min(left, ITEM_LIMIT))):
             left -= len(line)
             if whole and (text := files.decode(line).strip()):
-                yield inert(text, ITEM_LIMIT)
+                yield printable(text, ITEM_LIMIT)
             whole = line.endswith(b"\n")
 
 

@@ -13,7 +13,7 @@ from fm_guardian.home.session import Session, Sighting, read_session
 from fm_guardian.host import files
 from fm_guardian.host.text import counted
 from fm_guardian.panes import submit
-from fm_guardian.panes.look import Look, look
+from fm_guardian.panes.look import TypingCheck, look
 from fm_guardian.panes.model import Endpoint
 from fm_guardian.panes.submit import Outcome
 from fm_guardian.settings import Settings
@@ -159,7 +159,7 @@ class Delivery:
             if attempt.tries >= cap.MOST_TRIES:
                 cap.cap(self._home, attempt)
 
-    def _held_up(self, verdict: str, detail: str, seen: Look) -> None:
+    def _held_up(self, verdict: str, detail: str, seen: TypingCheck) -> None:
         settings, before = self._settings, self._cause
         cause = diagnosis.observe(before, verdict, detail, seen, self.endpoint, settings)
         self._cause = cause

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from fm_guardian.away import buffer, log
 from fm_guardian.home.layout import Home
 from fm_guardian.host import clock, files
-from fm_guardian.host.text import inert
-from fm_guardian.panes.look import Look
+from fm_guardian.host.text import printable
+from fm_guardian.panes.look import TypingCheck
 from fm_guardian.panes.model import Endpoint
 from fm_guardian.settings import Settings
 
@@ -41,13 +41,13 @@ class Cause(NamedTuple):
 
 
 def observe(
-    before: Cause | None, verdict: str, detail: str, seen: Look, endpoint: Endpoint, settings: Settings
+    before: Cause | None, verdict: str, detail: str, seen: TypingCheck, endpoint: Endpoint, settings: Settings
 ) -> Cause:
     streak = before.streak + 1 if before and before.verdict == verdict else 1
     reading, limit = seen.reading, settings.diag_bytes
     lines = [
         f"composer-defer-diag {clock.stamp(time.time())}",
-        f"  target={inert(endpoint.target)} backend={endpoint.backend} verdict={verdict}"
+        f"  target={printable(endpoint.target)} backend={endpoint.backend} verdict={verdict}"
         f" streak={streak}/{settings.diag_count} native_busy={seen.native}",
     ]
     if reading.row is None:
@@ -61,7 +61,7 @@ def observe(
         lines.append(f"  {field('busy', reading.busy_row.encode(), limit)}")
     record = "".join(f"{line}\n" for line in lines) if settings.diag_count else ""
     meaning = _MEANINGS.get(verdict) or reading.explanation
-    return Cause(verdict, reading.reader, streak, meaning, inert(detail, 500), record)
+    return Cause(verdict, reading.reader, streak, meaning, printable(detail, 500), record)
 
 
 def field(label: str, data: bytes, limit: int) -> str:
@@ -107,7 +107,7 @@ def mark_wedged(settings: Settings, home: Home, cause: Cause, age: float, *, cap
     notes += ["capped, so not typed again"] * capped
     notes += [line.strip() for line in cause.record.splitlines()[2:3] if "raw_hex=" in line]
     lines = ["; ".join(notes), "The supervisor pane could not accept an escalation. Buffered items:"]
-    lines += [inert(item) for item in itertools.islice(buffer.items(home), _MARKER_ITEMS)]
+    lines += [printable(item) for item in itertools.islice(buffer.items(home), _MARKER_ITEMS)]
     if (more := buffer.count(home) - _MARKER_ITEMS) > 0:
         lines.append(f"({more} more in {buffer.BUFFER})")
     if cause.record:

@@ -14,7 +14,7 @@ from fm_guardian.errors import GuardianError, cause_of
 from fm_guardian.home import away, locks
 from fm_guardian.home.layout import AWAY_FLAG, WATCH_LOCK, Home
 from fm_guardian.host import files, proc, systemd, units
-from fm_guardian.panes.look import Look
+from fm_guardian.panes.look import TypingCheck
 from fm_guardian.panes.model import Endpoint
 from fm_guardian.settings import TABLE, Settings
 from fm_guardian.settings.loading import read_document, resolve
@@ -193,7 +193,7 @@ def _start_unit(settings: Settings, home: Home, running: proc.Process | None) ->
         raise
 
 
-def _warnings(settings: Settings, home: Home, seen: Look, *, foreground: bool) -> list[str]:
+def _warnings(settings: Settings, home: Home, seen: TypingCheck, *, foreground: bool) -> list[str]:
     found = []
     secret = [
         name

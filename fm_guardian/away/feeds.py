@@ -12,7 +12,7 @@ from fm_guardian.home import firstmate, queue
 from fm_guardian.home.layout import Home
 from fm_guardian.host import proc
 from fm_guardian.host.run import TIMED_OUT, Child, Result, run
-from fm_guardian.host.text import inert
+from fm_guardian.host.text import printable
 from fm_guardian.settings import Settings
 
 WATCHER_ERRORS = ".supervise-daemon.watcher.err"
@@ -165,7 +165,7 @@ class WatcherFeed:
         if part == "drain":
             self._drain_at = self._start_at
         log.note(
-            self._settings, self._home, f"firstmate's {part} {result.complaint} {inert(result.text, 200)}"
+            self._settings, self._home, f"firstmate's {part} {result.complaint} {printable(result.text, 200)}"
         )
         if failures == _FAILURES_BEFORE_ALARM:
             cause = f"firstmate's {part} keeps failing under the away daemon: it {result.outcome}"

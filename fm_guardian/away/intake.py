@@ -12,7 +12,7 @@ from fm_guardian.errors import cause_of
 from fm_guardian.home import meta, queue, status
 from fm_guardian.home.layout import Home
 from fm_guardian.host import files, notify
-from fm_guardian.host.text import inert
+from fm_guardian.host.text import printable
 from fm_guardian.settings import Settings
 
 STATUS = ".status"
@@ -63,7 +63,7 @@ class Intake:
         known, tags, last_check = set(memory.rows), [], ""
         for wake in wakes:
             notify.alive()
-            tags.append(f"{wake.seq}:{files.digest(repr(wake))}")
+            tags.append(f"{wake.seq}:{files.short_hash(repr(wake))}")
             # Firstmate's watcher queues its own copy of what `check run` has queued.
             echo = checkout and wake.payload == last_check
             last_check = wake.payload if wake.kind == "check" else last_check
@@ -144,14 +144,14 @@ class Intake:
             return False
         lines, early = reading.lines, before.early
         if lines and early:
-            lines, early = lines[files.digest(lines[0]) == early :], ""
+            lines, early = lines[files.short_hash(lines[0]) == early :], ""
         if not reading.unfinished:
             early = ""
-        elif files.digest(reading.unfinished) != early:
+        elif files.short_hash(reading.unfinished) != early:
             if 0 <= quiet_for < status.UNFINISHED_WAIT:
                 self._unread[task_id] = time.monotonic() + status.UNFINISHED_WAIT - quiet_for, suffix
             else:
-                lines, early = [*lines, reading.unfinished], files.digest(reading.unfinished)
+                lines, early = [*lines, reading.unfinished], files.short_hash(reading.unfinished)
         for line in lines:
             if status.is_relevant(line, self._settings):
                 _escalate_line(self._memory, self._home, task_id, line, suffix)
@@ -169,14 +169,16 @@ def begin_stay(settings: Settings, home: Home) -> None:
         before = memory.logs.get(task_id, Log())
         unheard = home.is_checkout and (f"/{task_id}{STATUS}" in waiting or _is_unseen(home, task_id))
         recent: collections.deque[str] = collections.deque(maxlen=_UNHEARD_LINES if unheard else 1)
-        reading = status.Reading([], before.cursor, more=True)
+        reading = status.NewLines([], before.cursor, more=True)
         try:
             seen = files.read_text(home.file(f".subsuper-seen-status-{timers.key_of(task_id)}")).strip()
             while reading.more:
                 reading = status.read_new(status.path_of(home, task_id), reading.cursor)
                 for line in reading.lines:
                     relevant = status.is_relevant(line, settings)
-                    if line == seen or files.digest(line) == before.early:  # an earlier daemon got this far
+                    if (
+                        line == seen or files.short_hash(line) == before.early
+                    ):  # an earlier daemon got this far
                         recent.clear()
                     elif relevant or not unheard:
                         recent.append(line * relevant)
@@ -197,4 +199,4 @@ def _is_unseen(home: Home, task_id: str) -> bool:
 def _escalate_line(memory: Memory, home: Home, task_id: str, line: str, suffix: str) -> None:
     name = task_id + STATUS
     if home.is_checkout or memory.is_first_sight(name, line, BY_LOG):
-        memory.escalate(f"{inert(name)}: {line}{suffix}")
+        memory.escalate(f"{printable(name)}: {line}{suffix}")

@@ -6,7 +6,7 @@ import time
 
 from fm_guardian.home.layout import Home
 from fm_guardian.host import clock, files
-from fm_guardian.host.text import inert
+from fm_guardian.host.text import printable
 from fm_guardian.settings import Settings
 
 LOG = ".supervise-daemon.log"
@@ -14,7 +14,7 @@ LOG = ".supervise-daemon.log"
 
 def note(settings: Settings, home: Home, text: str) -> None:
     """Never raises: a full disk must not stop what is being logged."""
-    append(settings, home.file(LOG), f"[{clock.stamp(time.time())}] {inert(text)}\n".encode())
+    append(settings, home.file(LOG), f"[{clock.stamp(time.time())}] {printable(text)}\n".encode())
 
 
 def append(settings: Settings, path: str, data: bytes) -> None:

@@ -7,7 +7,7 @@ from fm_guardian.away import buffer
 from fm_guardian.home.layout import Home
 from fm_guardian.home.status import Cursor
 from fm_guardian.host import files
-from fm_guardian.host.text import inert
+from fm_guardian.host.text import printable
 
 MEMORY = ".fm-guardian-away-memory"
 BY_ROW, BY_LOG = -1, 1
@@ -34,7 +34,7 @@ class Memory:
         self._owed_at: int | None = None
         try:
             stored = json.loads(files.read_text(home.file(MEMORY), _FILE_LIMIT))
-            self.owed = [inert(item, buffer.ITEM_LIMIT) for item in stored["owed"]]
+            self.owed = [printable(item, buffer.ITEM_LIMIT) for item in stored["owed"]]
             self._owed_at = int(stored["owed_at"]) if self.owed else None
             self.rows, self.once = list(map(str, stored["rows"])), list(map(str, stored["once"]))
             self._unpaired = {key: int(number) for key, number in stored["unpaired"].items()}
@@ -46,16 +46,16 @@ class Memory:
             pass
 
     def escalate(self, item: str) -> None:
-        self.owed.append(inert(item, buffer.ITEM_LIMIT))
+        self.owed.append(printable(item, buffer.ITEM_LIMIT))
 
     def escalate_once(self, item: str) -> None:
-        if (tag := files.digest(item)) not in self.once:
+        if (tag := files.short_hash(item)) not in self.once:
             self.once = [*self.once[-_MOST_ONCE:], tag]
             self.escalate(item)
 
     def is_first_sight(self, name: str, line: str, source: int) -> bool:
         """A plain home's line comes twice, in its log and in a row. Each sight cancels one of the other."""
-        key = files.digest(f"{inert(name)}: {inert(line)}")
+        key = files.short_hash(f"{printable(name)}: {printable(line)}")
         before = self._unpaired.pop(key, 0)
         if before + source:
             self._unpaired[key] = before + source

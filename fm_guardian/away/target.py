@@ -9,14 +9,14 @@ from fm_guardian.home.layout import Home
 from fm_guardian.home.session import read_session
 from fm_guardian.host import proc
 from fm_guardian.panes.backends import BACKENDS
-from fm_guardian.panes.look import Look, look
+from fm_guardian.panes.look import TypingCheck, look
 from fm_guardian.panes.model import Endpoint
 from fm_guardian.settings import Settings
 
 _UNVERIFIED = ("target-lost", "unreadable", "not-the-agent")
 
 
-def find(settings: Settings, home: Home, flag: str | None) -> tuple[Endpoint, Look]:
+def find(settings: Settings, home: Home, flag: str | None) -> tuple[Endpoint, TypingCheck]:
     backend, named = settings.supervisor_backend, (flag or settings.supervisor_target).strip()
     if backend and backend not in BACKENDS:
         raise UsageError(

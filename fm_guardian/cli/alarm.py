@@ -9,7 +9,7 @@ import typer
 from fm_guardian.cli.output import print_json, say, warn
 from fm_guardian.cli.shared import FromUnitOption, HomeOption, JsonOption, group
 from fm_guardian.errors import GuardianError, UsageError
-from fm_guardian.host.text import counted, span
+from fm_guardian.host.text import counted, format_duration
 from fm_guardian.settings import Settings, config_path, load
 
 if TYPE_CHECKING:
@@ -142,7 +142,7 @@ def list_(as_json: JsonOption = False) -> None:
             say(f"  turned off by {row['silenced_by']}")
         elif not row["reaches_absent_person"]:
             say(f"  Note: {_NOBODY_AWAY}. {_ADD_ONE}")
-    ago = span(now - (reach.at or now))
+    ago = format_duration(now - (reach.at or now))
     say(
         {
             "untested": "No alarm has been sent yet. Try one: fm-guardian alarm test",
@@ -151,7 +151,7 @@ def list_(as_json: JsonOption = False) -> None:
         }[reach.state]
     )
     for incident, deliveries in found:
-        lasted = span(incident.lasted(now))
+        lasted = format_duration(incident.lasted(now))
         state = f"OPEN for {lasted}" if incident.closed is None else f"Ended after {lasted}"
         say(f"{state}: {incident.home or 'fm-guardian'}: {incident.cause}")
         for delivery in deliveries:
@@ -217,4 +217,4 @@ def _describe(delivery: "Delivery", now: float) -> str:
     head = f"{delivery.message} to {delivery.channel}: {delivery.state}"
     if delivery.error:
         return f"{head} after {counted(delivery.attempts, 'attempt')}: {delivery.error}"
-    return f"{head} {span(now - delivery.at)} ago" if delivery.state == "sent" else head
+    return f"{head} {format_duration(now - delivery.at)} ago" if delivery.state == "sent" else head

@@ -10,7 +10,7 @@ from fm_guardian.cli import direct
 from fm_guardian.cli.output import print_json, say, warn
 from fm_guardian.cli.shared import FromUnitOption, HomeOption, JsonOption, group
 from fm_guardian.home.layout import Home, one_home
-from fm_guardian.host.text import counted, inert, span
+from fm_guardian.host.text import counted, format_duration, printable
 from fm_guardian.settings import load
 
 if TYPE_CHECKING:
@@ -107,7 +107,7 @@ def _caught_up(home: Home, catch_up: "CatchUp", as_json: bool) -> None:
             *(f"open blocker: {each.task} [key={each.key}] {each.text}" for each in catch_up.blockers),
         ]
         for line in (*lines, *(f"catch-up composer-defer: {line.strip()}" for line in catch_up.diagnostic)):
-            print(inert(line, len(line)))  # whole: this may be the only copy
+            print(printable(line, len(line)))  # whole: this may be the only copy
         if not catch_up.clear:
             say("The catch-up is kept. Close each blocker with a status line `resolved [key=KEY]: WHY`,")
             say("then run `fm-guardian away off` again.")
@@ -117,7 +117,7 @@ def _caught_up(home: Home, catch_up: "CatchUp", as_json: bool) -> None:
 
 
 def _overview(now: "Overview") -> None:
-    lasted = f" for {span(time.time() - now.since)}" if now.since else ""
+    lasted = f" for {format_duration(time.time() - now.since)}" if now.since else ""
     server = f"{now.owner}'s daemon, pid {now.daemon}" if now.daemon else "firstmate's supervision host"
     say(
         {
@@ -130,10 +130,10 @@ def _overview(now: "Overview") -> None:
     if now.target:
         say(f"Target: {now.backend} pane {now.target}")
     if now.state != "off":
-        oldest = f", the oldest for {span(now.oldest)}" if now.oldest is not None else ""
+        oldest = f", the oldest for {format_duration(now.oldest)}" if now.oldest is not None else ""
         say(f"Waiting: {counted(now.buffered, 'item')}{oldest}")
     for item in now.items:
-        say(f"  {inert(item, 200)}")
+        say(f"  {printable(item, 200)}")
     if now.buffered > len(now.items):
         say(f"  and {now.buffered - len(now.items)} more")
     if cause := now.cause:

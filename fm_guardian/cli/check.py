@@ -10,7 +10,7 @@ from fm_guardian.cli.output import print_json, say
 from fm_guardian.cli.shared import HomeOption, JsonOption, group
 from fm_guardian.errors import GuardianError
 from fm_guardian.home.layout import one_home
-from fm_guardian.host.text import inert
+from fm_guardian.host.text import printable
 from fm_guardian.settings import load
 
 app = group("Lossless checks.")
@@ -77,7 +77,7 @@ def list_checks(home: HomeOption = None, as_json: JsonOption = False) -> None:
         if not as_json:
             say(f"{check.name}: {standing}" + (f" ({problem})" if problem else ""))
             say(f"  runs: {shlex.join(check.argv) or checks.path_of(found, check.name)}")
-            say(f"  last: {inert(state.seen, 200) or '(nothing)'}")
+            say(f"  last: {printable(state.seen, 200) or '(nothing)'}")
     if as_json:
         print_json({"home": found.path, "checks": rows})
     elif not rows:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from fm_guardian.cli.output import print_json
 from fm_guardian.guardian import commands
 from fm_guardian.guardian.plan import Plan
-from fm_guardian.host.text import inert
+from fm_guardian.host.text import printable
 
 
 def show(plans: Sequence[Plan], *, dry_run: bool, as_json: bool) -> None:
@@ -47,6 +47,6 @@ def notes(plan: Plan, dry_run: bool) -> list[str]:
 def _lines(plan: Plan, dry_run: bool) -> list[str]:
     verdict = plan.verdict
     reason = f"paused-{verdict.reason}" if plan.pause else verdict.reason
-    home = inert(plan.case.member.home.path, 4096)
-    row = f"home={home}\tclass={verdict.home_class}\taction={verdict.action}\treason={inert(reason)}"
-    return [row, *(f"  {inert(note, 10_000)}" for note in notes(plan, dry_run))]
+    home = printable(plan.case.member.home.path, 4096)
+    row = f"home={home}\tclass={verdict.home_class}\taction={verdict.action}\treason={printable(reason)}"
+    return [row, *(f"  {printable(note, 10_000)}" for note in notes(plan, dry_run))]

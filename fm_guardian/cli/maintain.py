@@ -7,7 +7,7 @@ import typer
 from fm_guardian.cli import direct
 from fm_guardian.cli.output import print_json, say
 from fm_guardian.cli.shared import FromUnitOption, HomeOption, JsonOption, seconds
-from fm_guardian.host.text import span
+from fm_guardian.host.text import format_duration
 from fm_guardian.settings import load
 
 app = typer.Typer()
@@ -32,7 +32,10 @@ def pause(
     if as_json:
         print_json({"home": path, **made._asdict()})
     else:
-        say(f"Paused {path} " + (f"for {span(duration)}." if duration else "until `fm-guardian resume`."))
+        say(
+            f"Paused {path} "
+            + (f"for {format_duration(duration)}." if duration else "until `fm-guardian resume`.")
+        )
 
 
 @app.command(rich_help_panel=PANEL, epilog="Example: fm-guardian resume ~/firstmate")

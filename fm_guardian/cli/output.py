@@ -1,19 +1,19 @@
-"""Plain output, without Typer or rich. Whatever a home or a pane said is printed as inert text."""
+"""Plain output, without Typer or rich. Whatever a home or a pane said is printed as printable text."""
 
 import json
 import sys
 
-from fm_guardian.host.text import inert
+from fm_guardian.host.text import printable
 
 
 def say(line: str = "") -> None:
-    print(inert(line, 10_000))
+    print(printable(line, 10_000))
 
 
 def warn(message: str, hint: str = "") -> None:
-    print(f"fm-guardian: {inert(message)}", file=sys.stderr)
+    print(f"fm-guardian: {printable(message)}", file=sys.stderr)
     if hint:
-        print(f"  {inert(hint)}", file=sys.stderr)
+        print(f"  {printable(hint)}", file=sys.stderr)
 
 
 def print_json(value: object) -> None:

@@ -11,7 +11,7 @@ from fm_guardian.cli.shared import JsonOption, group
 from fm_guardian.errors import GuardianError, UsageError
 
 if TYPE_CHECKING:
-    from fm_guardian.panes.composer import Reading
+    from fm_guardian.panes.composer import ComposerReading
 
 app = group("Why a pane reads as it does.")
 
@@ -93,7 +93,7 @@ def classify(
         _explain(reading)
 
 
-def _fields(reading: "Reading") -> dict[str, object]:
+def _fields(reading: "ComposerReading") -> dict[str, object]:
     return {
         "composer": reading.verdict,
         "busy": reading.busy,
@@ -109,7 +109,7 @@ def _fields(reading: "Reading") -> dict[str, object]:
     }
 
 
-def _explain(reading: "Reading") -> None:
+def _explain(reading: "ComposerReading") -> None:
     say(f"composer: {reading.verdict} ({reading.explanation})")
     say(f"busy:     {'yes' if reading.busy else 'no'}{f' ({reading.busy_row})' if reading.busy_row else ''}")
     say(f"reader:   {reading.reader}")

@@ -7,7 +7,7 @@ from rich.text import Text
 
 from fm_guardian.alarms.history import Delivery
 from fm_guardian.cli.screens import STYLES, grid, lines, short_names, show, text
-from fm_guardian.host.text import counted, span
+from fm_guardian.host.text import counted, format_duration
 from fm_guardian.operate.report import WORST_FIRST, Entry, Report, Story, cells, totals
 
 _CELLS = 48
@@ -31,7 +31,7 @@ def draw(report: Report) -> None:
         seconds = totals(segments)
         worst = min(seconds, key=WORST_FIRST.index)
         strip = Text.assemble(*((_MARKS[state], STYLES[state]) for state in states))
-        strips.add_row(text(names[home], "bold"), strip, text(f"{worst} {span(seconds[worst])}"))
+        strips.add_row(text(names[home], "bold"), strip, text(f"{worst} {format_duration(seconds[worst])}"))
     key = "  ".join(f"{_MARKS[state]} {state}" for state in WORST_FIRST if state in used)
     title = f"{_when(report.start)} to {_when(report.end)}: {counted(len(report.stories), 'incident')}"
     parts: list[Table | Text] = [text(title, "bold"), Text(), strips, text(key, "dim")]
@@ -55,7 +55,7 @@ def _entries(entries: list[Entry], names: dict[str, str] | None = None) -> Text:
 
 def _story(story: Story, name: str, now: float) -> tuple[Text, Table]:
     incident = story.incident
-    length = span(incident.lasted(now))
+    length = format_duration(incident.lasted(now))
     ending = f"still open after {length}" if incident.closed is None else f"ended after {length}"
     table = grid("", "")
     table.add_row("  Cause", text(incident.cause))

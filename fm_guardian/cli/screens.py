@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from fm_guardian.guardian.plan import Plan
-from fm_guardian.host.text import inert
+from fm_guardian.host.text import printable
 
 STYLES = {
     "healthy": "green",
@@ -25,7 +25,7 @@ STYLES = {
 
 
 def text(words: str, style: str = "") -> Text:
-    return Text(inert(words), style)
+    return Text(printable(words), style)
 
 
 def show(*things: Table | Text) -> None:

@@ -5,7 +5,7 @@ from rich.text import Text
 from fm_guardian.cli import listing
 from fm_guardian.cli.screens import STYLES, grid, lines, short_names, show, text
 from fm_guardian.guardian.plan import Plan
-from fm_guardian.host.text import counted, span
+from fm_guardian.host.text import counted, format_duration
 from fm_guardian.operate import machine
 from fm_guardian.operate.status import Snapshot, Status
 
@@ -40,13 +40,13 @@ def _headline(status: Status) -> Text:
 
 def _passes(status: Status) -> Text:
     age, next_in = status.snapshot.since_last_pass, status.schedule.next_in
-    last = "none yet" if age is None else f"last {span(age)} ago"
-    return text(f"{last}, " + ("none due" if next_in is None else f"next in {span(next_in)}"))
+    last = "none yet" if age is None else f"last {format_duration(age)} ago"
+    return text(f"{last}, " + ("none due" if next_in is None else f"next in {format_duration(next_in)}"))
 
 
 def _alarms(status: Status) -> Text:
     reach = status.snapshot.reach
-    ago = span(status.snapshot.now.wall - (reach.at or 0))
+    ago = format_duration(status.snapshot.now.wall - (reach.at or 0))
     if reach.state == "nobody":
         return text(f"have reached nobody for {ago}", STYLES["dead"])
     if not status.reaches_absent_person:
@@ -74,18 +74,25 @@ def _details(plan: Plan, seen: Snapshot) -> Text:
     facts, now = plan.case.facts, seen.now.wall
     rows = [text(plan.verdict.explanation)]
     if not facts.unreadable and not plan.case.member.remote_host:
-        beacon = "no beacon" if facts.beacon is None else f"beacon {span(now - facts.beacon)}"
+        beacon = "no beacon" if facts.beacon is None else f"beacon {format_duration(now - facts.beacon)}"
         parts = [f"session {facts.session.state}", f"watcher {_watcher(plan)}", beacon]
         parts += [counted(facts.wakes.waiting, "wake")] + ([f"away {_away(plan)}"] if facts.away.on else [])
         rows.append(text(", ".join(parts), "dim"))
         rows += [text(f"cannot read {problem}", "yellow") for problem in facts.problems]
     if plan.pause:
-        until = "until resumed" if plan.pause.until is None else f"for {span(plan.pause.until - now)} more"
+        until = (
+            "until resumed"
+            if plan.pause.until is None
+            else f"for {format_duration(plan.pause.until - now)} more"
+        )
         rows.append(text(f"paused {until}" + (f": {plan.pause.reason}" if plan.pause.reason else ""), "cyan"))
     for incident in seen.incidents_of(plan.case.member.key):
         cause = incident.cause.removeprefix(plan.verdict.explanation).removeprefix("; ")
         rows.append(
-            text(f"incident for {span(incident.lasted(now))}" + (f": {cause}" if cause else ""), "red")
+            text(
+                f"incident for {format_duration(incident.lasted(now))}" + (f": {cause}" if cause else ""),
+                "red",
+            )
         )
         rows += [] if plan.pause else [text(incident.fix)]
     return lines(*rows)

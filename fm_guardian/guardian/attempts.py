@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from fm_guardian.host.clock import Instant
-from fm_guardian.host.text import counted, span
+from fm_guardian.host.text import counted, format_duration
 from fm_guardian.settings import Settings
 from fm_guardian.store.database import Database
 
@@ -42,15 +42,15 @@ def hold(history: Sequence[Attempt], settings: Settings, now: Instant) -> Hold |
         and last.age(now) < settings.grace
         and last.at.boot == now.boot
     ):
-        return Hold("starting", f"relaunched {span(last.age(now))} ago")
+        return Hold("starting", f"relaunched {format_duration(last.age(now))} ago")
     result = {"confirmed": "the agent started, then died again", "failed": last.error}.get(
-        last.outcome, f"no session took the lock within {span(settings.grace)}"
+        last.outcome, f"no session took the lock within {format_duration(settings.grace)}"
     )
     if len(history) >= MOST_ATTEMPTS:
         return Hold("gave-up", f"gave up after {counted(len(history), 'attempt')} to relaunch it: {result}")
     wait = settings.relaunch_interval * 2 ** (len(history) - 1) - last.age(now)
     return (
-        Hold("backing-off", f"relaunching did not help: {result}; next try in {span(wait)}")
+        Hold("backing-off", f"relaunching did not help: {result}; next try in {format_duration(wait)}")
         if wait > 0
         else None
     )

@@ -8,7 +8,7 @@ from fm_guardian.guardian.fleet import Member
 from fm_guardian.guardian.memory import CLOCK_SLACK, Memory, beacon_is_fresh, elapsed
 from fm_guardian.guardian.observe import Facts
 from fm_guardian.host.clock import Instant
-from fm_guardian.host.text import counted, span
+from fm_guardian.host.text import counted, format_duration
 from fm_guardian.settings import Settings
 
 HomeClass = Literal["remote-skip", "skip", "idle", "dead", "lapsed", "healthy"]
@@ -161,7 +161,7 @@ def _watcher_fault(case: Case) -> tuple[str, str]:
         return "stale-beacon", "no watcher has ever run"
     if beacon - case.now.wall >= CLOCK_SLACK:
         return "future-beacon", "the beacon is dated in the future, which proves nothing"
-    silent = span(case.now.wall - beacon)
+    silent = format_duration(case.now.wall - beacon)
     if pid:
         return "watcher-not-beating", f"the watcher (pid {pid}) is alive but has not beaten for {silent}"
     return "stale-beacon", f"no watcher has run for {silent}"
@@ -171,7 +171,7 @@ def _queue_lapse(case: Case) -> Verdict | None:
     waited = elapsed(case.memory.wakes_since, case.now)
     if not case.facts.wakes.waiting or waited < case.settings.wedge_after:
         return None
-    explanation = f"{counted(case.facts.wakes.waiting, 'wake')} waiting, none acknowledged for {span(waited)}"
+    explanation = f"{counted(case.facts.wakes.waiting, 'wake')} waiting, none acknowledged for {format_duration(waited)}"
     lapse = Lapse("wakes", 0, "Look at the session's pane: it is not handling its wakes.")
     return Verdict("lapsed", "escalate", "wakes-not-acknowledged", explanation, lapse)
 
@@ -180,5 +180,5 @@ def _healthy(case: Case) -> Verdict:
     session = case.facts.session
     explanation = "the watcher is beating"
     if session.state == "ended":
-        explanation += f"; {session.detail}, and has {span(case.settings.confirm)} to be replaced"
+        explanation += f"; {session.detail}, and has {format_duration(case.settings.confirm)} to be replaced"
     return Verdict("healthy", "none", f"watcher-fresh-model-{case.facts.model}", explanation, quiet=True)

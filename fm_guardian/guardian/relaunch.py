@@ -11,7 +11,7 @@ from fm_guardian.home.meta import read_task
 from fm_guardian.home.session import read_session
 from fm_guardian.host import clock, files, units
 from fm_guardian.host.run import run
-from fm_guardian.host.text import span
+from fm_guardian.host.text import format_duration
 from fm_guardian.panes import backends
 from fm_guardian.settings import Settings
 from fm_guardian.store.database import Database, open_store
@@ -148,5 +148,7 @@ def _await_session(settings: Settings, member: Member) -> None:
         if now - busy_at > min(_EXITED_AFTER, settings.grace / 2):
             raise GuardianError("the agent exited at once, or is not on the pane's PATH")
         if now - began > settings.grace:
-            raise GuardianError(f"the agent did not take the session lock within {span(settings.grace)}")
+            raise GuardianError(
+                f"the agent did not take the session lock within {format_duration(settings.grace)}"
+            )
         time.sleep(0.5)

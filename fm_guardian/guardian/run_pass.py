@@ -99,7 +99,7 @@ def _file_alarms(settings: Settings, db: Database, plans: Sequence[Plan], now: f
 
 
 def _spare(settings: Settings) -> Settings:
-    return settings._replace(state_dir=runtime_file(f"memory-{files.digest(settings.state_dir)}"))
+    return settings._replace(state_dir=runtime_file(f"memory-{files.short_hash(settings.state_dir)}"))
 
 
 def _take_back_memory(settings: Settings, db: Database) -> None:

@@ -117,7 +117,7 @@ def remove(home: Home, name: str) -> str:
                 f"{path_of(home, name)} was not made by `check add`", "Leave its removal to firstmate."
             )
         else:
-            kept = f"{path_of(home, name)}.removed-{files.digest(check.script)}"
+            kept = f"{path_of(home, name)}.removed-{files.short_hash(check.script)}"
             os.rename(path_of(home, name), kept)
         files.remove(home.file(name + TRUST))
         forget(home, name)

@@ -11,7 +11,7 @@ from fm_guardian.errors import GuardianError
 from fm_guardian.home import locks
 from fm_guardian.home.layout import Home
 from fm_guardian.host import files
-from fm_guardian.host.text import inert
+from fm_guardian.host.text import printable
 
 QUEUE = ".wake-queue"
 SEQUENCE = ".wake-queue.seq"
@@ -144,7 +144,7 @@ def _mend(home: Home, wait: float) -> int:
     kept = b"".join(line for number, line in enumerate(lines) if number not in damaged)
     text = (
         f"check: damaged rows of the wake queue were moved to {home.file(SET_ASIDE)}: "
-        f"{inert(files.decode(aside[:2000]).strip(), 500)}"
+        f"{printable(files.decode(aside[:2000]).strip(), 500)}"
     )
     notice = _numbered([("check", own_key("damaged-rows"), text)], last)
     files.append(home.file(SET_ASIDE), aside)

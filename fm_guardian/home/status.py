@@ -36,8 +36,8 @@ class Cursor(NamedTuple):
     dangling: int = 0  # bytes past the offset, of a line that had no newline
 
 
-class Reading(NamedTuple):
-    lines: list[str]  # new, complete, trimmed and not blank; not yet inert
+class NewLines(NamedTuple):
+    lines: list[str]  # new, complete, trimmed and not blank; not yet printable
     cursor: Cursor  # store it only once the lines are safe
     more: bool = False  # call again
     unfinished: str = ""  # a last line that has no newline yet; the cursor stays before it
@@ -92,7 +92,7 @@ def last_line(home: Home, task_id: str) -> str:
 def open_blockers(home: Home, task_id: str) -> list[Blocker]:
     """Each `blocked` that no later line with its key has closed. OSError if the log cannot be read."""
     blockers: dict[str, Blocker] = {}
-    reading = Reading([], Cursor(), more=True)
+    reading = NewLines([], Cursor(), more=True)
     while reading.more:
         reading = read_new(path_of(home, task_id), reading.cursor)
         for line in (*reading.lines, reading.unfinished):
@@ -108,7 +108,7 @@ def open_blockers(home: Home, task_id: str) -> list[Blocker]:
     return list(blockers.values())
 
 
-def read_new(path: str, cursor: Cursor) -> Reading:
+def read_new(path: str, cursor: Cursor) -> NewLines:
     """The lines past the cursor. A log that no longer starts with what was read is read from its start.
 
     A missing log has no lines. One that cannot be read, or is no regular file, is an OSError.
@@ -116,7 +116,7 @@ def read_new(path: str, cursor: Cursor) -> Reading:
     try:
         descriptor, info = files.open_regular(path)
     except FileNotFoundError:
-        return Reading([], cursor)
+        return NewLines([], cursor)
     try:
         if not _continues(descriptor, info, cursor):
             cursor = Cursor()
@@ -140,8 +140,8 @@ def read_new(path: str, cursor: Cursor) -> Reading:
         # A log rewritten during these reads would give a cursor that vouches for lines we never saw.
         again = os.pread(descriptor, used, cursor.offset)
         if again != data[:used] or _edges(descriptor, cursor.offset) != cursor.edges:
-            return Reading([], cursor, more=True)
-        return Reading(list(filter(None, map(_text, lines))), moved, more, "" if more else _text(rest))
+            return NewLines([], cursor, more=True)
+        return NewLines(list(filter(None, map(_text, lines))), moved, more, "" if more else _text(rest))
     finally:
         os.close(descriptor)
 

@@ -29,6 +29,6 @@ def add(key: str, items: list[str], *, same: Callable[[str], str] = str) -> bool
         table[leaf] = [*present, *new]
         before = files.read_bytes(path)
         if before and b"#" in before:  # the TOML writer drops comments
-            files.write(f"{path}.{files.digest(before)}.bak", before)
+            files.write(f"{path}.{files.short_hash(before)}.bak", before)
         files.write(path, tomli_w.dumps(document))
         return True

@@ -100,7 +100,7 @@ def mtime(path: str) -> float | None:
         return None
 
 
-def digest(data: str | bytes) -> str:
+def short_hash(data: str | bytes) -> str:
     """A short tag for a file or unit name. It does not hide its input."""
     return f"{zlib.crc32(_encode(data)):08x}"
 

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from fm_guardian.host.files import decode
-from fm_guardian.host.text import inert
+from fm_guardian.host.text import printable
 
 TIMED_OUT = 124
 NOT_STARTED = 127
@@ -48,7 +48,7 @@ class Result(NamedTuple):
     def complaint(self) -> str:
         """The outcome and the end of stderr, for programs that hold no secret."""
         said = " ".join(decode(self.stderr).split())[-400:]
-        return inert(f"{self.outcome}: {said}" if said else self.outcome)
+        return printable(f"{self.outcome}: {said}" if said else self.outcome)
 
 
 class Child:

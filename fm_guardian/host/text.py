@@ -1,7 +1,7 @@
 """Text that is safe to show, log or type."""
 
 
-def inert(text: str, limit: int = 2000) -> str:
+def printable(text: str, limit: int = 2000) -> str:
     """One printable line: white space becomes a space, any other control or format character `?`."""
     if len(text) > limit:
         text = text[: limit - 1] + "…"
@@ -10,7 +10,7 @@ def inert(text: str, limit: int = 2000) -> str:
     return "".join(char if char.isprintable() else " " if char.isspace() else "?" for char in text)
 
 
-def span(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     """A duration as people say it: 45s, 12m, 3h 5m, 2d 4h."""
     whole = max(0, int(seconds))
     if whole < 120:

@@ -11,7 +11,7 @@ from fm_guardian.errors import GuardianError, cause_of
 from fm_guardian.guardian import survey
 from fm_guardian.home import meta
 from fm_guardian.host import notify, systemd, unit_files, units
-from fm_guardian.host.text import counted, span
+from fm_guardian.host.text import counted, format_duration
 from fm_guardian.operate import configuration, install, machine, status
 from fm_guardian.settings import Settings, config_path
 from fm_guardian.store.database import open_store, set_aside
@@ -132,7 +132,7 @@ def _timer(settings: Settings) -> Iterator[Finding]:
     elif late:
         yield Finding("timer", "fail", late, f"Read `journalctl --user -u {units.PASS}`.")
     else:
-        yield Finding("timer", "ok", f"next pass in {span(timer.next_in or 0)}")
+        yield Finding("timer", "ok", f"next pass in {format_duration(timer.next_in or 0)}")
 
 
 def _tools(settings: Settings) -> Iterator[Finding]:

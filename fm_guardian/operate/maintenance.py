@@ -8,7 +8,7 @@ from fm_guardian.guardian.run_pass import one_at_a_time
 from fm_guardian.home.layout import Home, existing_home, one_home
 from fm_guardian.home.session import read_session
 from fm_guardian.host import clock
-from fm_guardian.host.text import inert, span
+from fm_guardian.host.text import format_duration, printable
 from fm_guardian.settings import Settings
 from fm_guardian.store import pauses
 from fm_guardian.store.database import Database, open_store
@@ -35,11 +35,11 @@ def _find(settings: Settings, db: Database, name: str) -> str:
 
 def pause(settings: Settings, name: str, seconds: float | None, reason: str) -> tuple[str, pauses.Pause]:
     now = time.time()
-    made = pauses.Pause(now, None if seconds is None else now + seconds, inert(reason, 300))
+    made = pauses.Pause(now, None if seconds is None else now + seconds, printable(reason, 300))
     with open_store(settings) as db:
         home = _find(settings, db, name)
         pauses.put(db, home, made)
-        length = "until resumed" if seconds is None else f"for {span(seconds)}"
+        length = "until resumed" if seconds is None else f"for {format_duration(seconds)}"
         record(settings, db, Event("INFO", home, "pause", f"{length}: {made.reason}" if reason else length))
     return home, made
 

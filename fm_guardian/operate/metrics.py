@@ -8,7 +8,7 @@ from fm_guardian.errors import GuardianError, cause_of
 from fm_guardian.guardian.classify import HomeClass
 from fm_guardian.guardian.plan import Plan
 from fm_guardian.host import files
-from fm_guardian.host.text import inert
+from fm_guardian.host.text import printable
 from fm_guardian.operate.status import Snapshot, snapshot
 from fm_guardian.settings import Settings
 from fm_guardian.store.events import Event, record
@@ -30,7 +30,7 @@ def render(seen: Snapshot) -> str:
     wakes = gauge("home_waiting_wakes", "Rows in the home's queue.", "home")
     beacon = gauge("home_beacon_age_seconds", "Time since the home's watcher last beat.", "home")
     for plan in seen.plans:
-        home, facts = inert(plan.case.member.key), plan.case.facts
+        home, facts = printable(plan.case.member.key), plan.case.facts
         for home_class in get_args(HomeClass):
             classes.labels(home, home_class).set(home_class == plan.verdict.home_class)
         paused.labels(home).set(plan.pause is not None)

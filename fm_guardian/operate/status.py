@@ -9,7 +9,7 @@ from fm_guardian.guardian import memory, survey
 from fm_guardian.guardian.plan import Plan
 from fm_guardian.guardian.run_pass import longest_gap
 from fm_guardian.host import clock, units
-from fm_guardian.host.text import span
+from fm_guardian.host.text import format_duration
 from fm_guardian.operate import machine
 from fm_guardian.settings import Settings
 from fm_guardian.store.database import open_store
@@ -83,7 +83,7 @@ def pass_problem(settings: Settings, seen: Snapshot) -> str:
     age = seen.since_last_pass
     if age is None:
         return "no pass has finished yet"
-    return f"the last pass finished {span(age)} ago" if age > longest_gap(settings) else ""
+    return f"the last pass finished {format_duration(age)} ago" if age > longest_gap(settings) else ""
 
 
 def status(settings: Settings, flag: str | None) -> Status:

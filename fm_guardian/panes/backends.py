@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from fm_guardian.host.text import inert
+from fm_guardian.host.text import printable
 from fm_guardian.panes import herdr, tmux
 from fm_guardian.panes.busy import busy_row
-from fm_guardian.panes.model import Endpoint, Occupant, PaneError, PaneGone, Sight
+from fm_guardian.panes.model import Endpoint, Occupant, PaneError, PaneGone, PaneSummary
 from fm_guardian.settings import Settings
 
-__all__ = ["BACKENDS", "Endpoint", "Occupant", "Sight", "close_shell", "occupant", "survey"]
+__all__ = ["BACKENDS", "Endpoint", "Occupant", "PaneSummary", "close_shell", "occupant", "survey"]
 
 BACKENDS = ("tmux", "herdr")
 
@@ -23,14 +23,14 @@ def occupant(endpoint: Endpoint) -> Occupant:
             return herdr.describe(endpoint)[0]
     except PaneError as error:
         return after_failure(error)
-    return Occupant("unknown", detail=f"the backend '{inert(endpoint.backend, 40)}' is not supported")
+    return Occupant("unknown", detail=f"the backend '{printable(endpoint.backend, 40)}' is not supported")
 
 
 def after_failure(error: PaneError) -> Occupant:
     return Occupant("missing" if isinstance(error, PaneGone) else "unknown", detail=str(error))
 
 
-def survey(endpoints: Mapping[Endpoint, str], settings: Settings) -> dict[Endpoint, Sight]:
+def survey(endpoints: Mapping[Endpoint, str], settings: Settings) -> dict[Endpoint, PaneSummary]:
     """A look at many panes, each given with its recorded harness. Two processes for each tmux server."""
     servers: dict[str, dict[Endpoint, str]] = defaultdict(dict)
     hung: dict[str, PaneError] = {}
@@ -66,7 +66,9 @@ def close_shell(endpoint: Endpoint) -> bool:
     return True
 
 
-def _survey_herdr(endpoint: Endpoint, harness: str, settings: Settings, hung: dict[str, PaneError]) -> Sight:
+def _survey_herdr(
+    endpoint: Endpoint, harness: str, settings: Settings, hung: dict[str, PaneError]
+) -> PaneSummary:
     session = endpoint.target.partition(":")[0]
     if session in hung:
         return _sight(after_failure(hung[session]), None, harness, settings)
@@ -80,10 +82,10 @@ def _survey_herdr(endpoint: Endpoint, harness: str, settings: Settings, hung: di
     return sight._replace(busy=sight.busy or status == "working")
 
 
-def _sight(found: Occupant, screen: str | None, recorded: str, settings: Settings) -> Sight:
+def _sight(found: Occupant, screen: str | None, recorded: str, settings: Settings) -> PaneSummary:
     # What an agent left on the screen says nothing once it is gone or stopped.
     if found.state in ("missing", "shell") or (found.state == "other" and found.harness):
-        return Sight(found, False, screen or "")
+        return PaneSummary(found, False, screen or "")
     if screen is None or found.state == "unknown":
-        return Sight(found, None, screen or "")
-    return Sight(found, bool(busy_row(screen, found.harness or recorded, settings.busy_re)), screen)
+        return PaneSummary(found, None, screen or "")
+    return PaneSummary(found, bool(busy_row(screen, found.harness or recorded, settings.busy_re)), screen)

@@ -55,7 +55,7 @@ _NUMBERED = re.compile(r"\d+\. .*\n\d+\. ")
 Verdict = Literal["empty", "pending", "unknown"]
 
 
-class Reading(NamedTuple):
+class ComposerReading(NamedTuple):
     verdict: Verdict
     reason: str  # a key of REASONS
     busy: bool = False
@@ -81,17 +81,17 @@ def classify(
     *,
     busy_re: str = "",
     placeholder_re: str = "",
-) -> Reading:
+) -> ComposerReading:
     """`harness` is the agent in the foreground: NO_AGENT if there is none, empty if its name is not known."""
     tail = tuple([row for row in data[-_TAIL_BYTES:].split(b"\n") if row.strip()][-TAIL_ROWS:])
     try:
         screen = Screen(data)
     except Unreadable as error:
-        return Reading("unknown", str(error), tail=tail)
+        return ComposerReading("unknown", str(error), tail=tail)
     if harness == NO_AGENT:
-        return Reading("unknown", "no-agent", tail=tail)
+        return ComposerReading("unknown", "no-agent", tail=tail)
     busy = busy_row(screen.text, harness, busy_re).strip()
-    reading = Reading("unknown", "no-composer", bool(busy), tail=tail, busy_row=busy)
+    reading = ComposerReading("unknown", "no-composer", bool(busy), tail=tail, busy_row=busy)
     profile = profile_of(harness)
     shape = shapes.find(screen, profile)
     if shape is None:

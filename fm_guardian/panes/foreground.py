@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from fm_guardian.host import proc
 from fm_guardian.host.proc import Process
-from fm_guardian.host.text import inert
+from fm_guardian.host.text import printable
 from fm_guardian.panes.agents import harness_of
 from fm_guardian.panes.model import Occupant
 
@@ -59,11 +59,11 @@ def occupant_under(root: int, pane: str, *, every_pid: bool) -> Occupant:
         return Occupant("unknown", pane=pane, detail="no process was found in the foreground")
     pids = tuple(process.pid for process in front)
     if len(front) > 1 or not _is_prompt(front[0]):
-        what = "a script" if is_shell(front[-1]) else inert(front[-1].comm)
+        what = "a script" if is_shell(front[-1]) else printable(front[-1].comm)
         return Occupant("other", "", pids, pane, f"{what} is in the foreground")
     if stopped := next((process for process, _ in family if process.state in "Tt"), None):
-        return Occupant("other", "", pids, pane, f"{inert(stopped.comm)} is stopped")
-    return Occupant("shell", "", pids, pane, f"only {inert(front[0].comm)} is in the foreground")
+        return Occupant("other", "", pids, pane, f"{printable(stopped.comm)} is stopped")
+    return Occupant("shell", "", pids, pane, f"only {printable(front[0].comm)} is in the foreground")
 
 
 def _is_prompt(process: Process) -> bool:

@@ -4,7 +4,7 @@ import json
 import re
 
 from fm_guardian.host.run import Result, run
-from fm_guardian.host.text import inert
+from fm_guardian.host.text import printable
 from fm_guardian.panes.model import (
     PASTE_END,
     PASTE_START,
@@ -34,12 +34,12 @@ def describe(endpoint: Endpoint) -> tuple[Occupant, str]:
         found = json.loads(result.text)["result"]["pane"]
         answered, agent, status = found["pane_id"], found.get("agent"), str(found["agent_status"])
     except (ValueError, LookupError, TypeError, RecursionError):
-        raise PaneError(f"herdr pane get printed something else: {inert(result.text, 80)}") from None
+        raise PaneError(f"herdr pane get printed something else: {printable(result.text, 80)}") from None
     if answered != pane:
-        raise PaneError(f"herdr answered for pane {inert(str(answered), 80)}, not {pane}")
+        raise PaneError(f"herdr answered for pane {printable(str(answered), 80)}, not {pane}")
     if not agent:  # it may be a shell or an editor: herdr does not say
         return Occupant("other", pane=pane, detail="herdr sees no agent in it"), status
-    return Occupant("agent", inert(str(agent), 40), pane=pane), status
+    return Occupant("agent", printable(str(agent), 40), pane=pane), status
 
 
 def screen(endpoint: Endpoint, pane: str, form: str = "text") -> Result:
@@ -69,7 +69,7 @@ def enter(endpoint: Endpoint, pane: str) -> None:
 
 def _call(endpoint: Endpoint, *words: str) -> Result:
     if not re.fullmatch(r"[A-Za-z0-9._-]{1,64}:\w[\w:.-]*", endpoint.target):
-        raise PaneError(f"'{inert(endpoint.target, 80)}' is no herdr target: use session:pane")
+        raise PaneError(f"'{printable(endpoint.target, 80)}' is no herdr target: use session:pane")
     session = endpoint.target.partition(":")[0]
     result = run(["herdr", "pane", *words, "--session", session], timeout=TIMEOUT, limit=SCREEN_LIMIT)
     if result.truncated:

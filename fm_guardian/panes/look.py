@@ -7,19 +7,19 @@ from fm_guardian.errors import cause_of
 from fm_guardian.host import proc
 from fm_guardian.panes import backends, foreground, herdr, tmux
 from fm_guardian.panes.agents import harness_of
-from fm_guardian.panes.composer import NO_AGENT, Reading, classify
+from fm_guardian.panes.composer import NO_AGENT, ComposerReading, classify
 from fm_guardian.panes.model import Capture, Endpoint, Occupant, PaneError
 from fm_guardian.panes.profiles import profile_of
 from fm_guardian.settings import Settings
 
 DRIVERS = {"tmux": tmux, "herdr": herdr}
-_UNREAD = Reading("unknown", "no-capture")
+_UNREAD = ComposerReading("unknown", "no-capture")
 _LONGEST_START = 120  # seconds; an older agent that looks unready has only been set up to look so
 
 
-class Look(NamedTuple):
+class TypingCheck(NamedTuple):
     occupant: Occupant
-    reading: Reading
+    reading: ComposerReading
     # Empty when typing is allowed. Else target-lost, unreadable, not-the-agent, copy-mode, input-off,
     # synchronized, blocked, busy, pending or unknown: the first that applies.
     cause: str
@@ -28,7 +28,7 @@ class Look(NamedTuple):
     harness: str = ""
 
 
-def look(endpoint: Endpoint, settings: Settings, pid: int | None = None) -> Look:
+def look(endpoint: Endpoint, settings: Settings, pid: int | None = None) -> TypingCheck:
     """With `pid`, that process must be the pane's live agent; without it, any agent will do."""
     found = Occupant("unknown")
     try:
@@ -50,7 +50,7 @@ def look(endpoint: Endpoint, settings: Settings, pid: int | None = None) -> Look
     except OSError as error:
         found = Occupant("unknown", detail=cause_of(error))
     cause = "target-lost" if found.state == "missing" else "unreadable"
-    return Look(found, _UNREAD, cause, found.detail, "unreadable")
+    return TypingCheck(found, _UNREAD, cause, found.detail, "unreadable")
 
 
 def _is_young(pid: int) -> bool:
@@ -84,7 +84,7 @@ def _agent(endpoint: Endpoint, found: Occupant, terminal: int, pid: int | None) 
     return present, found.detail
 
 
-def _judge(found: Occupant, capture: Capture, harness: str, stranger: str, settings: Settings) -> Look:
+def _judge(found: Occupant, capture: Capture, harness: str, stranger: str, settings: Settings) -> TypingCheck:
     reading = classify(
         capture.screen,
         capture.cursor,
@@ -107,4 +107,4 @@ def _judge(found: Occupant, capture: Capture, harness: str, stranger: str, setti
         cause, detail = "busy", "the agent is in a turn"
     else:
         cause, detail = "" if reading.verdict == "empty" else reading.verdict, reading.explanation
-    return Look(found, reading, cause, detail, capture.native, harness)
+    return TypingCheck(found, reading, cause, detail, capture.native, harness)

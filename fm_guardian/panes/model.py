@@ -23,7 +23,7 @@ class Occupant(NamedTuple):
     detail: str = ""
 
 
-class Sight(NamedTuple):
+class PaneSummary(NamedTuple):
     occupant: Occupant
     busy: bool | None  # None: could not tell
     screen: str  # plain text

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from fm_guardian.errors import GuardianError
-from fm_guardian.panes.composer import Reading
+from fm_guardian.panes.composer import ComposerReading
 from fm_guardian.panes.ghosts import ATTACHMENT
-from fm_guardian.panes.look import DRIVERS, Look, look
+from fm_guardian.panes.look import DRIVERS, TypingCheck, look
 from fm_guardian.panes.model import Endpoint, KeysRefused, PaneError
 from fm_guardian.panes.screen import blanked
 from fm_guardian.settings import Settings
@@ -33,7 +33,7 @@ class Outcome(NamedTuple):
     state: Literal["delivered", "deferred", "unconfirmed", "failed"]
     cause: str
     detail: str
-    look: Look  # the read that decided
+    look: TypingCheck  # the read that decided
     enters: int = 0
 
 
@@ -92,7 +92,7 @@ def check_text(text: str) -> None:
     raise GuardianError(f"the text for the pane {problem}", "Give one short line with a fixed start and end.")
 
 
-def holds(reading: Reading, text: str, *, just_typed: bool = False) -> bool:
+def holds(reading: ComposerReading, text: str, *, just_typed: bool = False) -> bool:
     """Whether the composer holds this text and nothing else.
 
     The end of a scrolled text, or a collapsed paste that gives no length, could be anybody's.
@@ -111,23 +111,23 @@ def holds(reading: Reading, text: str, *, just_typed: bool = False) -> bool:
     return just_typed and len(shown) >= _LEAST_SCROLLED and wanted.endswith(shown)
 
 
-def _pinned(endpoint: Endpoint, seen: Look) -> Endpoint:
+def _pinned(endpoint: Endpoint, seen: TypingCheck) -> Endpoint:
     """A window's name can come to mean another pane between two steps."""
     return endpoint._replace(target=seen.occupant.pane) if endpoint.backend == "tmux" else endpoint
 
 
-def _send(endpoint: Endpoint, text: str, pid: int, settings: Settings, seen: Look) -> Outcome:
+def _send(endpoint: Endpoint, text: str, pid: int, settings: Settings, seen: TypingCheck) -> Outcome:
     was_busy = seen.reading.busy
     tries, enters = max(1, settings.confirm_tries), 0
 
-    def ours(now: Look) -> bool:
+    def ours(now: TypingCheck) -> bool:
         return now.cause in _LIVE and holds(now.reading, text, just_typed=True)
 
-    def taken(now: Look) -> bool:
+    def taken(now: TypingCheck) -> bool:
         started = now.reading.verdict == "unknown" and now.reading.busy and not was_busy
         return now.cause in _LIVE and (now.reading.verdict == "empty" or started)
 
-    def queued(now: Look) -> bool:
+    def queued(now: TypingCheck) -> bool:
         return ours(now) and now.reading.busy and not was_busy
 
     limit = time.monotonic() + _QUEUED
@@ -154,8 +154,8 @@ def _send(endpoint: Endpoint, text: str, pid: int, settings: Settings, seen: Loo
 
 
 def _watch(
-    endpoint: Endpoint, pid: int, settings: Settings, wait: float, done: Callable[[Look], bool]
-) -> Look:
+    endpoint: Endpoint, pid: int, settings: Settings, wait: float, done: Callable[[TypingCheck], bool]
+) -> TypingCheck:
     """The first look that settles the matter, or the last one."""
     deadline = time.monotonic() + wait
     while True:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from fm_guardian.errors import cause_of
 from fm_guardian.host import proc
 from fm_guardian.host.run import Result, run
-from fm_guardian.host.text import inert
+from fm_guardian.host.text import printable
 from fm_guardian.panes import foreground
 from fm_guardian.panes.model import (
     PASTE_END,
@@ -56,7 +56,7 @@ class Listing:
         text = _call(socket, "list-panes", "-a", "-F", template, limit=_BATCH_LIMIT).text
         rows = [row.split(mark) for row in text.split(f"{mark}\n")[:-1]]
         if (text.strip() and not rows) or any(len(row) != len(Pane._fields) for row in rows):
-            raise PaneError(f"tmux list-panes printed something else: {inert(text, 80)}")
+            raise PaneError(f"tmux list-panes printed something else: {printable(text, 80)}")
         self._by_number: dict[str, list[Pane]] = defaultdict(list)
         self._by_name: dict[str, list[Pane]] = defaultdict(list)
         for pane in map(Pane._make, rows):
@@ -67,13 +67,13 @@ class Listing:
     def occupant(self, target: str, *, every_pid: bool) -> Occupant:
         if not re.fullmatch(r"%[0-9]+|[^:]+:.+", target):
             forms = "session:window, session:index.pane or %N"
-            return Occupant("unknown", detail=f"'{inert(target, 80)}' is no tmux target: use {forms}")
+            return Occupant("unknown", detail=f"'{printable(target, 80)}' is no tmux target: use {forms}")
         window, _, number = target.rpartition(".")
         panes = self._named(target) or [pane for pane in self._named(window) if pane.number == number]
         if not panes:
-            return Occupant("missing", detail=f"tmux has no pane {inert(target, 80)}")
+            return Occupant("missing", detail=f"tmux has no pane {printable(target, 80)}")
         if len({pane.window for pane in panes}) > 1:
-            return Occupant("unknown", detail=f"several tmux windows are called {inert(target, 80)}")
+            return Occupant("unknown", detail=f"several tmux windows are called {printable(target, 80)}")
         found = [_occupant(pane, every_pid) for pane in sorted(panes, key=lambda pane: pane.active != "1")]
         return min(found, key=lambda each: _RANK.index(each.state))
 
@@ -155,7 +155,7 @@ def _guarded(pane: str, command: str, tidy: str = "") -> tuple[str, ...]:
 
 def _check_sent(result: Result) -> None:
     if obstacle := result.text.strip():
-        raise KeysRefused(inert(obstacle, 80))
+        raise KeysRefused(printable(obstacle, 80))
 
 
 def _mark() -> str:

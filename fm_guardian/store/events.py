@@ -8,7 +8,7 @@ import time
 from typing import Literal, NamedTuple
 
 from fm_guardian.host import clock, files, notify
-from fm_guardian.host.text import inert
+from fm_guardian.host.text import printable
 from fm_guardian.settings import Settings
 from fm_guardian.store.database import Database
 
@@ -30,7 +30,7 @@ class Event(NamedTuple):
 def record(settings: Settings, db: Database | None, event: Event) -> None:
     """Never raises: a full disk must not stop the repair that is being reported."""
     at = time.time()
-    home, detail = inert(event.home), inert(event.detail, _DETAIL_LIMIT)
+    home, detail = printable(event.home), printable(event.detail, _DETAIL_LIMIT)
     line = f"{event.level}\thome={home or '-'}\tclass={event.home_class}\taction={event.action}\t{detail}"
     notify.journal(
         MESSAGE=f"{event.action} {home}: {detail}" if home else f"{event.action}: {detail}",

@@ -13,7 +13,7 @@ from fm_guardian.home import checks, queue
 from fm_guardian.home.checks import Check
 from fm_guardian.home.layout import Home
 from fm_guardian.host import files, run
-from fm_guardian.host.text import inert
+from fm_guardian.host.text import printable
 from fm_guardian.settings import Settings
 from fm_guardian.watcher import sidecars
 from fm_guardian.watcher.ledger import Ledger
@@ -41,14 +41,14 @@ def answered(result: run.Result) -> bool:
 def judge(before: State, check: Check, result: run.Result | None, timeout: float) -> tuple[State, list[str]]:
     """The next state, and what must be said. `result` is None for a check that may not run."""
     if result is None:
-        tag = files.digest(check.script + os.fsencode(check.refusal))
+        tag = files.short_hash(check.script + os.fsencode(check.refusal))
         text = f"not run, because {check.refusal}; register a check with `fm-guardian check add`"
         return State(before.seen, 0, tag, check.refusal), [text] * (before.reported != tag)
 
     # Output counts whatever the exit status: a check that spoke may never say it again.
     output = "\n".join(line.rstrip() for line in result.text.strip().splitlines())
     notes = [f"cut at {OUTPUT_LIMIT} bytes"] * result.truncated + [result.outcome] * (not result.ok)
-    said = inert(output, _SHOWN) + (f" ({'; '.join(notes)})" if notes else "")
+    said = printable(output, _SHOWN) + (f" ({'; '.join(notes)})" if notes else "")
     news = [said] if output and output != before.seen else []
     if answered(result):
         return State(output), news  # silence clears the marker: an edge-triggered check may repeat itself
@@ -85,7 +85,7 @@ def execute(home: Home, check: Check, timeout: float, stopping: Callable[[], boo
             limit=OUTPUT_LIMIT,
         )
     except OSError as error:
-        return run.Result(run.NOT_STARTED, not_started=inert(cause_of(error), 300))
+        return run.Result(run.NOT_STARTED, not_started=printable(cause_of(error), 300))
     deadline = time.monotonic() + timeout
     try:
         while (
@@ -105,7 +105,7 @@ def record(ledger: Ledger, check: Check, result: run.Result | None, timeout: flo
     ledger.settle(path)
     before = read_state(home, check.name)
     after, news = judge(before, check, result, timeout)
-    rows = [("check", _key(home, check.name), f"check: {inert(path)}: {text}") for text in news]
+    rows = [("check", _key(home, check.name), f"check: {printable(path)}: {text}") for text in news]
     ledger.commit(path, rows, lambda: _write_state(home, check.name, before, after))
 
 
@@ -158,14 +158,14 @@ def _key(home: Home, name: str) -> str:
     path = checks.path_of(home, name)
     if home.is_checkout and all(wake.key != path for wake in queue.read(home)):
         return path
-    return queue.own_key(inert(name + checks.SCRIPT))
+    return queue.own_key(printable(name + checks.SCRIPT))
 
 
 def _print(wakes: list[queue.Wake], path: str, *, for_firstmate: bool) -> None:
     for wake in wakes:
         # Printed, any other row would hide the one under our path. The downtime marker announces those.
         stream = sys.stderr if for_firstmate and wake.key != path else sys.stdout
-        print(wake.payload.removeprefix(f"check: {inert(path)}: "), file=stream)
+        print(wake.payload.removeprefix(f"check: {printable(path)}: "), file=stream)
 
 
 def _within_firstmate(settings: Settings) -> float:

@@ -21,7 +21,7 @@ from fm_guardian.home.session import read_session
 from fm_guardian.host import files, notify
 from fm_guardian.host.run import TIMED_OUT, Child, Result
 from fm_guardian.host.run import run as run_program
-from fm_guardian.host.text import inert
+from fm_guardian.host.text import printable
 from fm_guardian.settings import Settings
 from fm_guardian.store.events import Event, record
 
@@ -123,7 +123,7 @@ class _Keeper:
     def failed(self, result: Result) -> None:
         self.failures = min(self.failures + 1, 20)
         if self.failures == _FAILURES_BEFORE_ALARM:
-            said = inert(result.text.strip().rpartition("\n")[2], 200)
+            said = printable(result.text.strip().rpartition("\n")[2], 200)
             cause = f"firstmate's watcher keeps failing, so nothing is queued: it {result.complaint} {said}"
             alarm = Alarm(self.home.path, _ALARM, cause.strip(), "Start a session in this home.")
             dispatch.raise_alarm(self.settings, alarm, from_unit=self.from_unit)

@@ -9,7 +9,7 @@ from fm_guardian.errors import ConfigError, GuardianError, cause_of
 from fm_guardian.home import locks
 from fm_guardian.home.layout import WATCH_LOCK, Home
 from fm_guardian.host import notify
-from fm_guardian.host.text import inert
+from fm_guardian.host.text import printable
 from fm_guardian.settings import Settings
 from fm_guardian.watcher.jobs import Bell
 from fm_guardian.watcher.shift import Shift
@@ -91,4 +91,4 @@ def _refuse_checkout(home: Home, *, from_unit: bool) -> None:
 
 
 def _say(message: str) -> None:
-    print(f"fm-guardian: {inert(message)}", file=sys.stderr, flush=True)
+    print(f"fm-guardian: {printable(message)}", file=sys.stderr, flush=True)

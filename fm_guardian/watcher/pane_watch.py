@@ -7,8 +7,8 @@ from fm_guardian.errors import cause_of
 from fm_guardian.home import meta, queue
 from fm_guardian.home.layout import Home
 from fm_guardian.host import clock, files
-from fm_guardian.host.text import counted, inert
-from fm_guardian.panes.backends import Endpoint, Sight, survey
+from fm_guardian.host.text import counted, printable
+from fm_guardian.panes.backends import Endpoint, PaneSummary, survey
 from fm_guardian.settings import Settings
 from fm_guardian.watcher import stale
 from fm_guardian.watcher.jobs import Bell, Job
@@ -25,7 +25,7 @@ _SAYINGS = {
 
 
 class Pane(NamedTuple):
-    state: str  # as `stale.Look.pane`
+    state: str  # as `stale.TaskView.pane`
     picture: str = ""  # a digest of the screen, where no footer tells busy from idle
     problem: str = ""
 
@@ -74,7 +74,7 @@ class PaneWatch:
             self._pictures[task.id] = (pane.picture, now.awake)
         still_for = now.awake - self._pictures[task.id][1] if pane.picture else float("inf")
         told = record.told == record.progress or task.id in self._signals.silent
-        look = stale.Look(record.stance, pane.state, record.progress, str(record.turn), told, still_for)
+        look = stale.TaskView(record.stance, pane.state, record.progress, str(record.turn), told, still_for)
         episode, reason, lasted = stale.judge(record.episode, look, self._settings, now)
         rows = []
         if reason:
@@ -82,8 +82,8 @@ class PaneWatch:
             if changed or self._signals.has_changed(task.id):
                 return  # it has reported, moved or been torn down since the survey began
             said = f"{task.id}: {_SAYINGS[reason].format(int(lasted))}; {last_status(record)}"
-            payload = inert(f"stale: {task.endpoint or task.id} ({said})")
-            rows = [("stale", queue.own_key(inert(f"{task.id}.{reason}")), payload)]
+            payload = printable(f"stale: {task.endpoint or task.id} ({said})")
+            rows = [("stale", queue.own_key(printable(f"{task.id}.{reason}")), payload)]
         record = record._replace(
             episode=episode,
             told="" if pane.state == "busy" else record.told,
@@ -103,7 +103,7 @@ class PaneWatch:
         if not due:
             return
         said = f"{counted(len(due), 'pane')} cannot be read ({panes[due[0]].problem}): {', '.join(due)}"
-        rows = [("stale", queue.own_key("unreadable-panes"), inert(f"stale: {said}"))]
+        rows = [("stale", queue.own_key("unreadable-panes"), printable(f"stale: {said}"))]
         for task_id in due:
             self._memory.update(task_id, self._memory.of(task_id)._replace(blind=True), rows)
             rows = []
@@ -123,7 +123,7 @@ def _survey(tasks: list[meta.Task], settings: Settings) -> dict[str, Pane]:
     return panes | {task.id: _pane(sights[Endpoint(task.backend, task.endpoint)]) for task in watched}
 
 
-def _pane(sight: Sight) -> Pane:
+def _pane(sight: PaneSummary) -> Pane:
     state = sight.occupant.state
     if state in ("missing", "shell", "unknown"):
         return Pane(state, problem=sight.occupant.detail)
@@ -134,4 +134,4 @@ def _pane(sight: Sight) -> Pane:
     if sight.busy is None and not sight.screen:
         return Pane("unknown", problem=sight.occupant.detail or "its screen could not be captured")
     # Only the letters count, so that a clock or a spinner is not taken for work.
-    return Pane("idle", files.digest(re.sub(r"[\W\d_]+", "", sight.screen)))
+    return Pane("idle", files.short_hash(re.sub(r"[\W\d_]+", "", sight.screen)))

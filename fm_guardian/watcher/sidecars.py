@@ -8,7 +8,7 @@ from collections.abc import Container
 from fm_guardian.home import checks, queue
 from fm_guardian.home.layout import Home
 from fm_guardian.host import files
-from fm_guardian.host.text import inert
+from fm_guardian.host.text import printable
 from fm_guardian.watcher.ledger import Ledger
 
 ESCALATED = ".escalated-"
@@ -41,8 +41,8 @@ def unreported(ledger: Ledger, running: Container[str] = ()) -> list[tuple[str, 
         elif word == ending(_read(home, checks.SEEN + check).upper()):
             mark(home, name, word)
         else:
-            said = f"{word}, and no wake has said so ({inert(text, 200)})"
-            row = ("check", queue.own_key(inert(name)), f"check: {inert(home.file(name))}: {said}")
+            said = f"{word}, and no wake has said so ({printable(text, 200)})"
+            row = ("check", queue.own_key(printable(name)), f"check: {printable(home.file(name))}: {said}")
             found.append((name, word, row))
     return found
 

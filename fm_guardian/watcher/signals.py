@@ -7,7 +7,7 @@ from fm_guardian.errors import cause_of
 from fm_guardian.home import meta, queue, status
 from fm_guardian.home.layout import Home
 from fm_guardian.host import files
-from fm_guardian.host.text import inert
+from fm_guardian.host.text import printable
 from fm_guardian.settings import Settings
 from fm_guardian.watcher.memory import Memory, Record
 from fm_guardian.watcher.stale import stance_of
@@ -87,8 +87,8 @@ class Signals:
         line, record = status.last_line(self._home, task_id), self._memory.of(task_id)
         if self.has_changed(task_id) or task_id in self._unfinished:
             return  # `look` is about to judge it
-        if status.is_relevant(line, self._settings) and files.digest(line) != record.reported:
-            record = self._heard(record, line)._replace(reported=files.digest(line))
+        if status.is_relevant(line, self._settings) and files.short_hash(line) != record.reported:
+            record = self._heard(record, line)._replace(reported=files.short_hash(line))
             self._memory.update(task_id, record, [_row(task_id + STATUS, line)])
 
     def _signatures(self, task_id: str) -> tuple[Signature, Signature]:
@@ -118,24 +118,24 @@ class Signals:
 
         rows = []
         for line in reading.lines:
-            repeat = record.early and files.digest(line) == record.reported
+            repeat = record.early and files.short_hash(line) == record.reported
             if not repeat:
                 record = self._heard(record, line)
                 if status.is_relevant(line, self._settings):
                     rows.append(_row(name, line))
-                    record = record._replace(reported=files.digest(line))
+                    record = record._replace(reported=files.short_hash(line))
             if record.early:
                 record = record._replace(early=False)
         tail = reading.unfinished
         if record.early and not tail and not reading.more:  # the log was emptied
             record = record._replace(early=False)
         if ripe := self._is_ripe(
-            task_id, "" if record.early and files.digest(tail) == record.reported else tail
+            task_id, "" if record.early and files.short_hash(tail) == record.reported else tail
         ):
             record = self._heard(record, tail)
             if status.is_relevant(tail, self._settings):
                 rows.append(_row(name, tail))
-                record = record._replace(reported=files.digest(tail), early=True)
+                record = record._replace(reported=files.short_hash(tail), early=True)
         self._memory.update(task_id, record._replace(cursor=reading.cursor, problem=""), rows)
         self._deleted.discard(task_id)
         if ripe:
@@ -152,7 +152,7 @@ class Signals:
 
     def _heard(self, record: Record, line: str) -> Record:
         if stance := stance_of(line, self._settings):
-            return record._replace(standing=inert(line, 200), stance=stance, spoke=stance != "working")
+            return record._replace(standing=printable(line, 200), stance=stance, spoke=stance != "working")
         return record
 
     def _judge_turn(self, task_id: str, ended: int, written: int) -> None:
@@ -182,4 +182,4 @@ class Signals:
 
 
 def _row(name: str, text: str) -> queue.Row:
-    return "signal", queue.own_key(inert(name)), f"signal: {inert(name)}: {inert(text)}"
+    return "signal", queue.own_key(printable(name)), f"signal: {printable(name)}: {printable(text)}"

@@ -15,7 +15,7 @@ class Episode(NamedTuple):
     wakes: int = 0
 
 
-class Look(NamedTuple):
+class TaskView(NamedTuple):
     """One task, just now."""
 
     stance: str
@@ -44,7 +44,7 @@ def stance_of(line: str, settings: Settings) -> str:
     return "waiting" if word in status.TERMINAL or status.is_relevant(line, settings) else ""
 
 
-def judge(before: Episode, look: Look, settings: Settings, now: Instant) -> Verdict:
+def judge(before: Episode, look: TaskView, settings: Settings, now: Instant) -> Verdict:
     if look.pane == "unknown" and (look.stance != "paused" or before.condition == "dead"):
         return Verdict(before)  # a failed probe neither starts an episode nor ends one
     condition, token = _condition(look)
@@ -75,7 +75,7 @@ def judge(before: Episode, look: Look, settings: Settings, now: Instant) -> Verd
     return Verdict(before._replace(wakes=1), reason, lasted) if due and not before.wakes else Verdict(before)
 
 
-def _condition(look: Look) -> tuple[str, str]:
+def _condition(look: TaskView) -> tuple[str, str]:
     if look.pane in ("missing", "shell"):
         return ("", "") if look.stance == "finished" else ("dead", "")
     if look.stance == "paused":

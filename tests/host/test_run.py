@@ -4,7 +4,7 @@ import pytest
 
 from fm_guardian.host import files
 from fm_guardian.host.run import run
-from fm_guardian.host.text import inert, span
+from fm_guardian.host.text import format_duration, printable
 from tests.support.world import is_running, wait_for
 
 
@@ -36,12 +36,12 @@ def test_a_fifo_is_refused_without_waiting(tmp_path):
 
 
 def test_text_is_made_inert():
-    assert inert("a\x1b[31m\tb\n\x9b\u202e\udcffé") == "a?[31m b ???é"
-    assert inert("x" * 50, 5) == "xxxx…"
+    assert printable("a\x1b[31m\tb\n\x9b\u202e\udcffé") == "a?[31m b ???é"
+    assert printable("x" * 50, 5) == "xxxx…"
 
 
 def test_spans():
-    assert [span(s) for s in (-1, 119, 120, 3600, 3900, 93600)] == [
+    assert [format_duration(s) for s in (-1, 119, 120, 3600, 3900, 93600)] == [
         "0s",
         "119s",
         "2m",

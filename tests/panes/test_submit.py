@@ -8,7 +8,7 @@ from fm_guardian import settings
 from fm_guardian.errors import GuardianError
 from fm_guardian.panes import tmux
 from fm_guardian.panes.backends import Endpoint, occupant
-from fm_guardian.panes.composer import Reading
+from fm_guardian.panes.composer import ComposerReading
 from fm_guardian.panes.look import look
 from fm_guardian.panes.submit import finish, holds, submit
 from tests.support.fake_herdr import FakeHerdr
@@ -179,7 +179,7 @@ def test_finish_sends_only_enter_and_only_for_our_text(world):
     ],
 )
 def test_a_collapsed_or_partial_paste(shown, ours):
-    assert holds(Reading("pending", "text", text=shown), TEXT, just_typed=True) == ours
+    assert holds(ComposerReading("pending", "text", text=shown), TEXT, just_typed=True) == ours
 
 
 def test_d1_herdr_pinned_at_working_does_not_block_an_idle_composer(world):

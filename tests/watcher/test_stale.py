@@ -4,7 +4,7 @@ import pytest
 
 from fm_guardian.host.clock import Instant
 from fm_guardian.settings import load
-from fm_guardian.watcher.stale import Episode, Look, judge
+from fm_guardian.watcher.stale import Episode, TaskView, judge
 from tests.support.fake_herdr import FakeHerdr
 from tests.support.watching import beats, payloads, remembered, settle, start, stop, wait_row
 from tests.support.world import report, wait_for
@@ -16,7 +16,7 @@ def wakes(*stretches):
     for minutes, stance, pane, *progress in stretches:
         for _ in range(int(minutes * 4)):
             mark = progress[0] if progress else "log.0"
-            look = Look(stance, pane, mark, mark.partition(".")[2])
+            look = TaskView(stance, pane, mark, mark.partition(".")[2])
             episode, reason, _ = judge(episode, look, settings, Instant(0, now, "boot"))
             found += [(now / 60, reason)] * bool(reason)
             now += 15
@@ -50,7 +50,7 @@ def test_one_wake_for_each_episode(world, stretches, expected):
 
 
 def test_a_reboot_restarts_the_clock_and_repeats_nothing(world):
-    look = Look("working", "idle", "p", "")
+    look = TaskView("working", "idle", "p", "")
     for said, reason in ((0, "idle"), (1, "")):
         first = judge(Episode("idle", "p", 1.0, "old", said), look, load(), Instant(0, 9000, "new"))
         assert not first.reason
