@@ -7,12 +7,13 @@ import sys
 from fm_guardian.cli import direct
 from fm_guardian.cli.output import warn
 from fm_guardian.errors import GuardianError, cause_of
+from fm_guardian.host import units
 
 
 def _dispatch(arguments: list[str]) -> int:
     words, home = list(arguments), None
-    from_unit = words[-1:] == ["--from-unit"]
-    if from_unit:
+    if words[-1:] == ["--from-unit"]:
+        units.mark_in_unit()
         words.pop()
     if "--home" in words[:-1] and words[words.index("--home") + 1][:1] not in ("", "-"):
         at = words.index("--home")
@@ -21,17 +22,17 @@ def _dispatch(arguments: list[str]) -> int:
     completing = "_FM_GUARDIAN_COMPLETE" in os.environ  # a shell asks with no arguments at all
     match words:
         case [] | ["--list" | "--dry-run"] if not completing:
-            return direct.guard(home, dry_run=bool(words), as_json=False, from_unit=from_unit)
-        case ["relaunch"] if from_unit:
+            return direct.guard(home, dry_run=bool(words), as_json=False)
+        case ["relaunch"] if units.in_unit():
             return direct.relaunch_in_unit()
-        case ["alarm", "send"] if from_unit:
+        case ["alarm", "send"] if units.in_unit():
             from fm_guardian.alarms import service
 
             return service.run()
         case ["watch"]:
-            return direct.watch(home, from_unit)
+            return direct.watch(home)
         case ["away", "run"]:
-            return direct.away_run(home, from_unit)
+            return direct.away_run(home)
         case ["check", "run", name] if not name.startswith("-"):
             return direct.check_run(name, home)
     from fm_guardian.cli.app import app

@@ -7,18 +7,25 @@ from collections.abc import Callable, Sequence
 from fm_guardian.alarms import incidents, sender_unit, spare
 from fm_guardian.alarms.incidents import Alarm
 from fm_guardian.errors import cause_of
-from fm_guardian.host import notify
+from fm_guardian.host import units
 from fm_guardian.settings import Settings
 from fm_guardian.store import events
 from fm_guardian.store.database import Database, StoreError, open_store
 
-_BEYOND_THE_CHANNELS = 30  # seconds that a long-running part waits, on top of two channel timeouts
 
-
-def send_due(settings: Settings, db: Database, *, from_unit: bool) -> None:
+def send_due(settings: Settings, db: Database) -> None:
     """From a unit, start the sender; otherwise, or if that fails, send now. Call it outside a transaction."""
-    if not is_due(settings, db) or (from_unit and sender_unit.start(settings)):
-        return
+    if is_due(settings, db) and not (units.in_unit() and sender_unit.start(settings)):
+        _send(settings, db)
+
+
+def send_due_now(settings: Settings, db: Database) -> None:
+    """Send from this process, as the sender unit does."""
+    if is_due(settings, db):
+        _send(settings, db)
+
+
+def _send(settings: Settings, db: Database) -> None:
     from fm_guardian.alarms import sender
 
     try:
@@ -45,21 +52,21 @@ def send_directly(settings: Settings, alarms: Sequence[Alarm]) -> None:
         _logging_errors(settings, lambda: spare.send(settings, alarms))
 
 
-def raise_alarm(settings: Settings, alarm: Alarm, *, from_unit: bool) -> None:
-    """Record it and get it sent. Never raises, and keeps the watchdog fed."""
-    _beside_the_watchdog(settings, lambda: record_and_send(settings, alarm, from_unit=from_unit))
+def raise_alarm(settings: Settings, alarm: Alarm) -> None:
+    """Record it and get it sent. Never raises. It can be slow, so a service calls it off its loop."""
+    _logging_errors(settings, lambda: record_and_send(settings, alarm))
 
 
-def record_and_send(settings: Settings, alarm: Alarm, *, from_unit: bool) -> None:
+def record_and_send(settings: Settings, alarm: Alarm) -> None:
     try:
         with open_store(settings) as db:
             incidents.open_incident(settings, db, alarm, time.time())
-            send_due(settings, db, from_unit=from_unit)
+            send_due(settings, db)
     except StoreError:
         spare.send(settings, [alarm])
 
 
-def clear_alarm(settings: Settings, home: str, kind: str, *, from_unit: bool) -> bool:
+def clear_alarm(settings: Settings, home: str, kind: str) -> bool:
     """The reverse of `raise_alarm`. With nothing open it writes nothing. False if it may still be open."""
     closed = False
 
@@ -75,28 +82,10 @@ def clear_alarm(settings: Settings, home: str, kind: str, *, from_unit: bool) ->
             with open_store(settings) as db:
                 incidents.close_incident(settings, db, home, kind, time.time())
                 closed = True
-                send_due(settings, db, from_unit=from_unit)
+                send_due(settings, db)
 
-    _beside_the_watchdog(settings, clear)
+    _logging_errors(settings, clear)
     return closed
-
-
-def _beside_the_watchdog(settings: Settings, work: Callable[[], None]) -> None:
-    """A locked store, a silent bus or a slow channel can outlast the watchdog, so a thread meets them."""
-    import threading
-
-    worker = threading.Thread(target=_logging_errors, args=(settings, work), daemon=True)
-    try:
-        worker.start()
-    except RuntimeError:  # out of tasks
-        _logging_errors(settings, work)
-        return
-    deadline = time.monotonic() + 2 * settings.alarm_timeout + _BEYOND_THE_CHANNELS
-    while True:
-        worker.join(notify.alive_every(1))
-        if not worker.is_alive() or time.monotonic() > deadline:
-            return
-        notify.alive()
 
 
 def _logging_errors(settings: Settings, work: Callable[[], None]) -> None:

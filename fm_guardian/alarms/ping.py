@@ -6,14 +6,14 @@ import time
 
 from fm_guardian.alarms import sender_unit
 from fm_guardian.alarms.sender_unit import runtime_file, write_runtime_file
-from fm_guardian.host import files
+from fm_guardian.host import files, units
 from fm_guardian.settings import Settings
 from fm_guardian.store import events
 
 EVERY = 60
 
 
-def after_pass(settings: Settings, *, good: bool, from_unit: bool) -> None:
+def after_pass(settings: Settings, *, good: bool) -> None:
     """Never raises. From a unit, the sender makes the request."""
     if not settings.ping_url:
         return
@@ -22,7 +22,7 @@ def after_pass(settings: Settings, *, good: bool, from_unit: bool) -> None:
         try:
             if not _take_turn(verdict):
                 return
-            if from_unit:
+            if units.in_unit():
                 write_runtime_file("ping-wanted", verdict)
                 if not sender_unit.start(settings):
                     send_wanted(settings)

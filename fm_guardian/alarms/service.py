@@ -20,9 +20,9 @@ def run() -> int:
     pinging.start()
     try:
         with open_store(settings) as db:
-            dispatch.send_due(settings, db, from_unit=False)
+            dispatch.send_due_now(settings, db)
             if incidents.close_incident(settings, db, "", f"unit-{units.SENDER}", time.time()):
-                dispatch.send_due(settings, db, from_unit=False)
+                dispatch.send_due_now(settings, db)
     except StoreError:
         dispatch.send_directly(settings, _still_readable(settings))
     pinging.join()

@@ -103,6 +103,6 @@ def handle(unit: str) -> int:
     settings, config_error = last_good.load_anyway()
     if alarm := alarm_for(observe(unit, os.environ), config_error):
         # Never through the sender unit: it may be the one that failed.
-        dispatch.record_and_send(settings, alarm, from_unit=False)
-        ping.after_pass(settings, good=False, from_unit=False)
+        dispatch.record_and_send(settings, alarm)
+        ping.after_pass(settings, good=False)
     return 0

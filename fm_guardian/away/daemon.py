@@ -13,7 +13,7 @@ from fm_guardian.away.pace import Pace, Stopped
 from fm_guardian.errors import GuardianError, cause_of
 from fm_guardian.home import away, locks, queue
 from fm_guardian.home.layout import AWAY_FLAG, DAEMON_LOCK, Home
-from fm_guardian.host import files, notify
+from fm_guardian.host import files, notify, units
 from fm_guardian.panes.model import Endpoint
 from fm_guardian.settings import Settings
 from fm_guardian.watcher.changes import Change, Changes
@@ -25,16 +25,16 @@ _RETRY_WRITE = 1
 _ALARM_AFTER_FAILURES = 3
 
 
-def run(settings: Settings, home: Home, *, from_unit: bool) -> int:
+def run(settings: Settings, home: Home) -> int:
     """Serve the current stay. It clears nothing, so it is safe at any moment."""
     pace = listen_for_stop()
     stay = away.read_away(home)
-    if not (stay.on and stay.ours) or leaving.is_under_way(home) or (from_unit and stay.daemon):
-        if from_unit:  # the stay ended, or got its daemon, while systemd was starting us
+    if not (stay.on and stay.ours) or leaving.is_under_way(home) or (units.in_unit() and stay.daemon):
+        if units.in_unit():  # the stay ended, or got its daemon, while systemd was starting us
             notify.ready()
             return 0
         raise GuardianError(f"{home.path} is in no stay that `away on` began", "Run `fm-guardian away on`.")
-    return serve(settings, home, claim(home), pace, from_unit=from_unit)
+    return serve(settings, home, claim(home), pace)
 
 
 def listen_for_stop() -> Pace:
@@ -62,12 +62,12 @@ def claim(home: Home) -> locks.Lock:
     return lock
 
 
-def serve(settings: Settings, home: Home, lock: locks.Lock, pace: Pace, *, from_unit: bool) -> int:
+def serve(settings: Settings, home: Home, lock: locks.Lock, pace: Pace) -> int:
     try:
         entry = away.read_entry(home)
         if entry is None:
             raise GuardianError(f"{home.file(away.ENTRY)} is damaged", "Run `fm-guardian away on` again.")
-        loop = _Loop(settings, home, entry, lock, pace, from_unit)
+        loop = _Loop(settings, home, entry, lock, pace)
         with contextlib.suppress(OSError):
             files.write(home.file(PID_FILE), f"{os.getpid()}\n", sync=False)
         log.note(settings, home, f"daemon starting (pid {os.getpid()}); target={entry.target}")
@@ -81,7 +81,7 @@ def serve(settings: Settings, home: Home, lock: locks.Lock, pace: Pace, *, from_
         log.note(settings, home, "daemon shutting down")
         if leaving.is_under_way(home) or away.flag_stamp(home) is None:
             with contextlib.suppress(Stopped):
-                pace.slowly(lambda: leaving.hand_over(settings, home, from_unit=from_unit), _GONE_WITHIN)
+                pace.slowly(lambda: leaving.hand_over(settings, home), _GONE_WITHIN)
     finally:
         if lock.is_mine():
             files.remove(home.file(PID_FILE))
@@ -91,11 +91,11 @@ def serve(settings: Settings, home: Home, lock: locks.Lock, pace: Pace, *, from_
 
 class _Loop:
     def __init__(
-        self, settings: Settings, home: Home, entry: away.Entry, lock: locks.Lock, pace: Pace, from_unit: bool
+        self, settings: Settings, home: Home, entry: away.Entry, lock: locks.Lock, pace: Pace
     ) -> None:
         self._settings, self._home, self._entry, self._lock, self._pace = settings, home, entry, lock, pace
         self._changes = Changes(home.state, pace.bell)  # before the first read, so that nothing falls between
-        self._alarms = trouble.Alarms(settings, home, pace, from_unit=from_unit)
+        self._alarms = trouble.Alarms(settings, home, pace)
         self._intake = Intake(settings, home, pace)
         self._delivery = Delivery(settings, home, Endpoint(*entry[:3]), pace, self._alarms)
         self._checkout = home.is_checkout

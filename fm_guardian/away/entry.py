@@ -63,11 +63,11 @@ def enter(
         record(settings, None, Event("INFO", home.path, "away-on", f"target={endpoint.target}"))
         buffer.prune_copies(home)
         if not waiting:  # otherwise they end with the delivery
-            trouble.close_all(settings, home, from_unit=False)
+            trouble.close_all(settings, home)
     pace = daemon.listen_for_stop() if lock else None
     announce(Entered(endpoint, seen.harness, pid, stay.daemon is not None, waiting, warnings))
     if lock and pace:
-        daemon.serve(settings, home, lock, pace, from_unit=False)
+        daemon.serve(settings, home, lock, pace)
 
 
 def _refuse(home: Home, stay: away.Away, *, foreground: bool) -> None:

@@ -65,7 +65,7 @@ def launch_lock(home: Home, *, even_on_a_full_disk: bool = False) -> Iterator[No
         yield
 
 
-def hand_over(settings: Settings, home: Home, *, from_unit: bool) -> None:
+def hand_over(settings: Settings, home: Home) -> None:
     """Someone else ends the stay. They show the buffer and the marker, and know nothing of our files."""
     if not os.path.exists(home.file(away.ENTRY)):
         return  # `away off` sees to it
@@ -77,7 +77,7 @@ def hand_over(settings: Settings, home: Home, *, from_unit: bool) -> None:
     with contextlib.suppress(OSError):
         units.remove_instance(units.instance(units.DAEMON, home.path))
     record(settings, None, Event("INFO", home.path, "away-off", "reason=returned"))
-    trouble.close_all(settings, home, from_unit=from_unit)
+    trouble.close_all(settings, home)
 
 
 def leave(settings: Settings, home: Home, show: Callable[[CatchUp], None]) -> bool:
@@ -116,7 +116,7 @@ def leave(settings: Settings, home: Home, show: Callable[[CatchUp], None]) -> bo
         catch_up = catch_up._replace(firstmate=said, clear=clear)
     if stay.on:
         record(settings, None, Event("INFO", home.path, "away-off", f"undelivered={len(escalations)}"))
-    trouble.close_all(settings, home, from_unit=False)
+    trouble.close_all(settings, home)
     show(catch_up)
     if catch_up.clear:
         with launch_lock(home, even_on_a_full_disk=True):

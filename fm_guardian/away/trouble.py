@@ -12,17 +12,17 @@ WATCHER = "away-watcher"
 KINDS = (UNDELIVERED, CANNOT_WRITE, WATCHER)
 
 
-def close_all(settings: Settings, home: Home, *, from_unit: bool) -> None:
+def close_all(settings: Settings, home: Home) -> None:
     """One that stays open is closed by the next daemon or, once the stay is over, by a pass."""
     for kind in KINDS:
-        dispatch.clear_alarm(settings, home.path, kind, from_unit=from_unit)
+        dispatch.clear_alarm(settings, home.path, kind)
 
 
 class Alarms:
     """Remembers what is open, so that a healthy daemon leaves the store alone."""
 
-    def __init__(self, settings: Settings, home: Home, pace: Pace, *, from_unit: bool) -> None:
-        self._settings, self._home, self._pace, self._from_unit = settings, home, pace, from_unit
+    def __init__(self, settings: Settings, home: Home, pace: Pace) -> None:
+        self._settings, self._home, self._pace = settings, home, pace
         self._maybe_open = set(KINDS)  # an earlier run may have left any of them
         self._over: set[str] = set()  # but a full or locked store still has them open
 
@@ -30,7 +30,7 @@ class Alarms:
         alarm = Alarm(self._home.path, kind, cause, fix, lasted)
         self._maybe_open.add(kind)
         self._over.discard(kind)
-        self._pace.slowly(lambda: dispatch.raise_alarm(self._settings, alarm, from_unit=self._from_unit))
+        self._pace.slowly(lambda: dispatch.raise_alarm(self._settings, alarm))
 
     def close(self, kind: str) -> None:
         if kind in self._maybe_open:
@@ -43,7 +43,5 @@ class Alarms:
 
     def _clear(self, kind: str) -> None:
         self._over.add(kind)
-        if self._pace.slowly(
-            lambda: dispatch.clear_alarm(self._settings, self._home.path, kind, from_unit=self._from_unit)
-        ):
+        if self._pace.slowly(lambda: dispatch.clear_alarm(self._settings, self._home.path, kind)):
             self._over.remove(kind)

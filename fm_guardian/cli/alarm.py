@@ -9,6 +9,7 @@ import typer
 from fm_guardian.cli.output import print_json, say, warn
 from fm_guardian.cli.shared import FromUnitOption, HomeOption, JsonOption, group
 from fm_guardian.errors import GuardianError, UsageError
+from fm_guardian.host import units
 from fm_guardian.host.text import counted, format_duration
 from fm_guardian.settings import Settings, config_path, load
 
@@ -170,7 +171,7 @@ def send(
     from fm_guardian.alarms import dispatch, last_good, sender, service
     from fm_guardian.store.database import open_store
 
-    if from_unit:
+    if units.in_unit():
         raise typer.Exit(service.run())
     settings, config_error = last_good.load_anyway()
     if config_error:

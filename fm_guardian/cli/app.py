@@ -43,7 +43,7 @@ def guard(
     if home == "":
         raise UsageError("--home is empty", "Give the home's path.")
     if context.invoked_subcommand is None:
-        raise typer.Exit(direct.guard(home, dry_run=dry_run, as_json=as_json, from_unit=from_unit))
+        raise typer.Exit(direct.guard(home, dry_run=dry_run, as_json=as_json))
     if home or dry_run or as_json:  # ignoring --dry-run would be the worst answer
         raise UsageError(
             "--home, --list and --json before a command belong to a pass",

@@ -77,7 +77,7 @@ def status(home: HomeOption = None, as_json: JsonOption = False) -> None:
 @app.command(epilog="Example: fm-guardian away run --home ~/fleet")
 def run(home: HomeOption = None, from_unit: FromUnitOption = False) -> None:
     """Be the daemon of a stay that `away on` began. It clears nothing; the unit runs this."""
-    raise typer.Exit(direct.away_run(home, from_unit))
+    raise typer.Exit(direct.away_run(home))
 
 
 def _entered(home: Home, entered: "Entered", as_json: bool) -> None:

@@ -4,10 +4,11 @@ import os
 
 from fm_guardian.cli.output import warn
 from fm_guardian.home.layout import one_home
+from fm_guardian.host import units
 from fm_guardian.settings import load
 
 
-def guard(home: str | None, *, dry_run: bool, as_json: bool, from_unit: bool) -> int:
+def guard(home: str | None, *, dry_run: bool, as_json: bool) -> int:
     from fm_guardian.cli import listing
     from fm_guardian.guardian import fleet, survey
 
@@ -21,13 +22,13 @@ def guard(home: str | None, *, dry_run: bool, as_json: bool, from_unit: bool) ->
     else:
         from fm_guardian.guardian.run_pass import run_pass
 
-        plans = run_pass(settings, home, from_unit=from_unit)
+        plans = run_pass(settings, home)
         # A run over some other home must not replace the fleet's metrics.
         if settings.textfile and (fleet.from_config(home, settings) or not settings.homes):
             from fm_guardian.operate import metrics
 
             metrics.write_textfile(settings, plans)
-    if dry_run or not from_unit:
+    if dry_run or not units.in_unit():
         listing.show(plans, dry_run=dry_run, as_json=as_json)
     return 0
 
@@ -41,16 +42,16 @@ def relaunch_in_unit() -> int:
     return 0
 
 
-def watch(home: str | None, from_unit: bool) -> int:
+def watch(home: str | None) -> int:
     settings = load()
     found = one_home(home, settings)
     if found.is_checkout:
         from fm_guardian.watcher import keeper
 
-        return keeper.run(settings, found, from_unit=from_unit)
+        return keeper.run(settings, found)
     from fm_guardian.watcher import loop
 
-    return loop.run(settings, found, from_unit=from_unit)
+    return loop.run(settings, found)
 
 
 def check_run(name: str, home: str | None) -> int:
@@ -60,8 +61,8 @@ def check_run(name: str, home: str | None) -> int:
     return checks.run_one(settings, one_home(home, settings), name)
 
 
-def away_run(home: str | None, from_unit: bool) -> int:
+def away_run(home: str | None) -> int:
     from fm_guardian.away import daemon
 
     settings = load()
-    return daemon.run(settings, one_home(home, settings), from_unit=from_unit)
+    return daemon.run(settings, one_home(home, settings))

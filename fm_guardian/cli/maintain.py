@@ -72,4 +72,4 @@ def relaunch(
 @app.command(rich_help_panel=PANEL, epilog="Example: fm-guardian watch --home ~/fleet")
 def watch(home: HomeOption = None, from_unit: FromUnitOption = False) -> None:
     """Run a home's watcher in the foreground; in a checkout, the keeper."""
-    raise typer.Exit(direct.watch(home, from_unit))
+    raise typer.Exit(direct.watch(home))

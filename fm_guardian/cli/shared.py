@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from fm_guardian.errors import UsageError
+from fm_guardian.host import units
 from fm_guardian.settings import kinds
 
 HomeOption = Annotated[
@@ -16,7 +17,9 @@ FleetOption = Annotated[
     typer.Option("--home", metavar="PATH", help="Only this home and its secondmates."),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-FromUnitOption = Annotated[bool, typer.Option("--from-unit", hidden=True)]
+FromUnitOption = Annotated[
+    bool, typer.Option("--from-unit", hidden=True, callback=lambda given: given and units.mark_in_unit())
+]
 
 
 def group(summary: str) -> typer.Typer:

@@ -18,12 +18,12 @@ _FAILED = {
 }
 
 
-def act(db: Database, planned: Plan, *, from_unit: bool) -> Plan:
+def act(db: Database, planned: Plan) -> Plan:
     """Returns the plan as it turned out: a repair that failed adds an alarm."""
     _tend_history(db, planned.case)
     planned = _log_change(db, planned)
     if "relaunch" in planned.steps:
-        planned = _relaunch(db, planned, from_unit)
+        planned = _relaunch(db, planned)
     for step in planned.steps:
         if step == "relaunch":
             continue
@@ -62,11 +62,11 @@ def _log_change(db: Database, planned: Plan) -> Plan:
     return planned._replace(memory=planned.memory._replace(logged=state))
 
 
-def _relaunch(db: Database, planned: Plan, from_unit: bool) -> Plan:
+def _relaunch(db: Database, planned: Plan) -> Plan:
     from fm_guardian.guardian import relaunch
 
     case = planned.case
-    relaunch.request(case.settings, db, case.member, from_unit=from_unit)
+    relaunch.request(case.settings, db, case.member)
     history = attempts.by_home(db)[case.member.key]
     if history[-1].outcome != "failed":
         return planned

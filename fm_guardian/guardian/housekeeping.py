@@ -53,7 +53,7 @@ def _forget(settings: Settings, db: Database, home: str, *, armed: bool) -> None
             systemd.retire(always_on)
 
 
-def review_own_incidents(settings: Settings, db: Database, *, from_unit: bool) -> None:
+def review_own_incidents(settings: Settings, db: Database) -> None:
     damaged = set_aside(settings)
     if damaged:
         cause = f"the database was corrupt, and is kept as {damaged[-1]}; pauses and history start afresh"
@@ -66,7 +66,7 @@ def review_own_incidents(settings: Settings, db: Database, *, from_unit: bool) -
         elif incident.kind == STORE_UNUSABLE:  # handed back by the spare outbox
             over = True
         elif unit == units.PASS:
-            over = from_unit
+            over = units.in_unit()
         else:
             over = unit != incident.kind and _works_again(unit, settings)
         if over:

@@ -27,12 +27,12 @@ _NOT_FOR_AGENTS = (
 )
 
 
-def request(settings: Settings, db: Database, member: Member, *, from_unit: bool) -> int:
+def request(settings: Settings, db: Database, member: Member) -> int:
     """Count an attempt, then set it going. Returns its id; the outcome is in the store."""
     assert member.main and member.task
     attempt = attempts.begin(db, member.key, clock.now())
     record(settings, db, Event("INFO", member.key, "relaunch", f"id={member.task.id}", "dead"))
-    if settings.relaunch_cmd and not from_unit:
+    if settings.relaunch_cmd and not units.in_unit():
         _settle(settings, db, member, attempt, *_attempt(settings, member))
         return attempt
     from fm_guardian.host import systemd

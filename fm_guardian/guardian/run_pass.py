@@ -11,7 +11,7 @@ from fm_guardian.errors import GuardianError
 from fm_guardian.guardian import fleet, housekeeping, memory, survey
 from fm_guardian.guardian.act import act
 from fm_guardian.guardian.plan import Plan, already_told
-from fm_guardian.host import clock, files
+from fm_guardian.host import clock, files, units
 from fm_guardian.settings import Settings
 from fm_guardian.store import timeline
 from fm_guardian.store.database import (
@@ -26,18 +26,18 @@ from fm_guardian.store.database import (
 _LOCK_WAIT = 100  # under the unit's timeout
 
 
-def run_pass(settings: Settings, flag: str | None, *, from_unit: bool) -> list[Plan]:
+def run_pass(settings: Settings, flag: str | None) -> list[Plan]:
     fleet.named_homes(flag, settings)  # bad usage creates nothing
     try:
         try:
-            plans = _with_store(settings, flag, from_unit)
+            plans = _with_store(settings, flag)
         except DamagedStoreError:  # it has been set aside
-            plans = _with_store(settings, flag, from_unit)
+            plans = _with_store(settings, flag)
     except StoreError as error:
-        plans = _without_store(settings, flag, error, from_unit)
-        ping.after_pass(settings, good=False, from_unit=from_unit)
+        plans = _without_store(settings, flag, error)
+        ping.after_pass(settings, good=False)
     else:
-        ping.after_pass(settings, good=True, from_unit=from_unit)
+        ping.after_pass(settings, good=True)
     return plans
 
 
@@ -51,31 +51,29 @@ def one_at_a_time(settings: Settings) -> contextlib.AbstractContextManager[None]
     return files.exclusive(settings.state_dir, _LOCK_WAIT)
 
 
-def _with_store(settings: Settings, flag: str | None, from_unit: bool) -> list[Plan]:
+def _with_store(settings: Settings, flag: str | None) -> list[Plan]:
     with open_store(settings) as db:
         with one_at_a_time(settings):
             _take_back_memory(settings, db)
             past = survey.recall(db)
-            plans = _guard(db, survey.survey(settings, flag, past), past, settings, from_unit)
+            plans = _guard(db, survey.survey(settings, flag, past), past, settings)
             now = clock.now()
             _file_alarms(settings, db, plans, now.wall)
             housekeeping.retire(settings, db, plans, past.memories, whole=fleet.from_config(flag, settings))
-            housekeeping.review_own_incidents(settings, db, from_unit=from_unit)
+            housekeeping.review_own_incidents(settings, db)
             memory.keep_last_pass(db, now)
-        if from_unit:
+        if units.in_unit():
             last_good.remember(settings)
-        dispatch.send_due(settings, db, from_unit=from_unit)
+        dispatch.send_due(settings, db)
     return plans
 
 
-def _guard(
-    db: Database, plans: list[Plan], past: survey.Past, settings: Settings, from_unit: bool
-) -> list[Plan]:
+def _guard(db: Database, plans: list[Plan], past: survey.Past, settings: Settings) -> list[Plan]:
     # Before any action, which also proves that the store can be written.
     states = {plan.case.member.key: "paused" if plan.pause else plan.verdict.home_class for plan in plans}
     with transaction(db):
         timeline.extend(db, states, clock.now().wall, longest_gap(settings))
-    done = [act(db, plan, from_unit=from_unit) for plan in plans]
+    done = [act(db, plan) for plan in plans]
     memories = {plan.case.member.key: plan.memory for plan in done}
     with transaction(db):
         memory.keep(db, {key: new for key, new in memories.items() if new != past.memories.get(key)})
@@ -111,7 +109,7 @@ def _take_back_memory(settings: Settings, db: Database) -> None:
         files.remove(path)
 
 
-def _without_store(settings: Settings, flag: str | None, error: StoreError, from_unit: bool) -> list[Plan]:
+def _without_store(settings: Settings, flag: str | None, error: StoreError) -> list[Plan]:
     """A spare store in the runtime folder keeps the timers. Nothing is relaunched."""
     spare = _spare(settings)
     readable, _ = survey.recall_or_blank(settings)
@@ -119,11 +117,11 @@ def _without_store(settings: Settings, flag: str | None, error: StoreError, from
         with open_store(spare) as db, one_at_a_time(spare):
             remembered = {**readable.memories, **memory.recall(db)}
             past = readable._replace(memories=remembered, history={}, usable=False)
-            plans = _guard(db, survey.survey(spare, flag, past), past, spare, from_unit)
+            plans = _guard(db, survey.survey(spare, flag, past), past, spare)
     except (GuardianError, OSError):
         with open_store(spare._replace(state_dir=os.devnull), write=False) as db:  # in memory
             past = readable._replace(history={}, usable=False)
-            plans = _guard(db, survey.survey(settings, flag, past), past, settings, from_unit)
+            plans = _guard(db, survey.survey(settings, flag, past), past, settings)
     cause = f"the store cannot be used, so nothing is relaunched: {error}"
     own = Alarm("", housekeeping.STORE_UNUSABLE, cause, error.hint)
     dispatch.send_directly(settings, [own, *(alarm for plan in plans for alarm in plan.alarms)])

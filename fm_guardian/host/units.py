@@ -20,6 +20,18 @@ DAEMON = "fm-guardian-daemon@.service"
 
 _REVERSED_BITS = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 
+_in_unit = False
+
+
+def mark_in_unit() -> None:
+    """Note that systemd started this process. Our units say so by passing `--from-unit`."""
+    global _in_unit
+    _in_unit = True
+
+
+def in_unit() -> bool:
+    return _in_unit
+
 
 def runtime_dir() -> str:
     return os.environ.get("XDG_RUNTIME_DIR") or f"/run/user/{os.getuid()}"

@@ -52,7 +52,7 @@ class Demo:
                 self.say(f"   {line}")
             self.say("")
             self.say("5. A second pass arms and sends nothing. It is dead until a session returns:")
-            self.show(run_pass(load(), None, from_unit=False)[:1])
+            self.show(run_pass(load(), None)[:1])
         self.say("")
         self.say("Cleaned up. To guard your own fleet: ./install.sh --home PATH")
 
@@ -92,12 +92,12 @@ class Demo:
             self.say("   So the demo supervises that watcher itself, through the launcher seam.")
             files.write(f"{root}/launcher", '#!/bin/sh\nprintf %s "$3" > "$0.request"\n', 0o700)
             os.environ["FM_GUARDIAN_ARM_LAUNCHER"] = f"{root}/launcher"
-            run_pass(load(), None, from_unit=False)
+            run_pass(load(), None)
             self.start([files.read_text(f"{root}/launcher.request")])
             place = "as a child of the demo"
         else:
             self.cleanup.callback(systemd.stop, units.fleet_unit(main.path))
-            run_pass(load(), None, from_unit=False)
+            run_pass(load(), None)
             place = f"in the transient unit {units.fleet_unit(main.path)}"
         _wait(lambda: locks.holder(main.file(WATCH_LOCK)) is not None, "the watcher")
         self.say(f"   The pass is over, and the watcher still runs {place}.")

@@ -70,7 +70,7 @@ def relaunch_now(settings: Settings, flag: str | None, mate_id: str) -> attempts
             hold = attempts.hold(attempts.by_home(db).get(member.key, ()), settings, clock.now())
             if hold and hold.reason == "starting":
                 raise GuardianError(f"{mate_id} was {hold.detail}", "Give it time to start.")
-            relaunch.request(settings, db, member, from_unit=False)
+            relaunch.request(settings, db, member)
         deadline = time.monotonic() + 2 * (settings.grace + relaunch.LAUNCH_TIMEOUT)
         while (attempt := attempts.by_home(db)[member.key][-1]).outcome == "pending":
             if time.monotonic() > deadline:

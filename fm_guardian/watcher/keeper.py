@@ -18,7 +18,7 @@ from fm_guardian.home import firstmate, locks
 from fm_guardian.home.away import live_daemon
 from fm_guardian.home.layout import KEEPER_LOCK, SESSION_LOCK, Home
 from fm_guardian.home.session import read_session
-from fm_guardian.host import files, notify
+from fm_guardian.host import files, notify, units
 from fm_guardian.host.run import TIMED_OUT, Child, Result
 from fm_guardian.host.run import run as run_program
 from fm_guardian.host.text import printable
@@ -33,31 +33,31 @@ _ALARM = "watcher-keeper"
 _STARTED = re.compile(rb"watcher: started pid=(\d+) .*recovery-generation=([A-Za-z0-9._-]+)\n")
 
 
-def run(settings: Settings, home: Home, *, from_unit: bool) -> int:
+def run(settings: Settings, home: Home) -> int:
     lock = locks.Lock(home.file(KEEPER_LOCK))
     if not lock.take():
         raise GuardianError(f"a keeper already serves {home.path}", "`fm-guardian status` shows it.")
     try:
-        keeper = _Keeper(settings, home, from_unit)
+        keeper = _Keeper(settings, home)
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, keeper.stop)
         reason = keeper.keep()
     finally:
         lock.release()
     record(settings, None, Event("INFO", home.path, "hand-over", f"reason={reason}"))
-    if not from_unit:
+    if not units.in_unit():
         print(f"The keeper left: {reason}")
     return 0
 
 
 class _Keeper:
-    def __init__(self, settings: Settings, home: Home, from_unit: bool) -> None:
-        self.settings, self.home, self.from_unit = settings, home, from_unit
+    def __init__(self, settings: Settings, home: Home) -> None:
+        self.settings, self.home = settings, home
         self.arm = home.script("fm-watch-arm.sh")
         self.stopped = self.alarmed = False
         self.failures = 0
         # The pass judged this writing of the lock, and knew more than we do about the pid in it.
-        self.judged = files.mtime(home.file(SESSION_LOCK)) if from_unit else None
+        self.judged = files.mtime(home.file(SESSION_LOCK)) if units.in_unit() else None
 
     def stop(self, *_: object) -> None:
         self.stopped = True
@@ -126,11 +126,11 @@ class _Keeper:
             said = printable(result.text.strip().rpartition("\n")[2], 200)
             cause = f"firstmate's watcher keeps failing, so nothing is queued: it {result.complaint} {said}"
             alarm = Alarm(self.home.path, _ALARM, cause.strip(), "Start a session in this home.")
-            dispatch.raise_alarm(self.settings, alarm, from_unit=self.from_unit)
+            dispatch.raise_alarm(self.settings, alarm)
             self.alarmed = True
 
     def recovered(self) -> None:
         if self.alarmed:
-            closed = dispatch.clear_alarm(self.settings, self.home.path, _ALARM, from_unit=self.from_unit)
+            closed = dispatch.clear_alarm(self.settings, self.home.path, _ALARM)
             self.alarmed = not closed
         self.failures = 0

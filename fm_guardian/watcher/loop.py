@@ -8,7 +8,7 @@ import sys
 from fm_guardian.errors import ConfigError, GuardianError, cause_of
 from fm_guardian.home import locks
 from fm_guardian.home.layout import WATCH_LOCK, Home
-from fm_guardian.host import notify
+from fm_guardian.host import notify, units
 from fm_guardian.host.text import printable
 from fm_guardian.settings import Settings
 from fm_guardian.watcher.jobs import Bell
@@ -17,9 +17,9 @@ from fm_guardian.watcher.shift import Shift
 _STANDBY = 1.0
 
 
-def run(settings: Settings, home: Home, *, from_unit: bool) -> int:
+def run(settings: Settings, home: Home) -> int:
     """Watch until told to stop. In a unit, wait for another watcher to leave rather than fail."""
-    _refuse_checkout(home, from_unit=from_unit)
+    _refuse_checkout(home)
     bell, stopped = Bell(), []
 
     def stop(number: int, _: object) -> None:
@@ -34,16 +34,16 @@ def run(settings: Settings, home: Home, *, from_unit: bool) -> int:
     )
     waiting = False
     while not stopped:
-        _refuse_checkout(home, from_unit=from_unit)  # it may have become one
+        _refuse_checkout(home)  # it may have become one
         if _take(lock, home):
             waiting = False
             try:
-                _serve(settings, home, lock, bell, stopped, from_unit=from_unit)
+                _serve(settings, home, lock, bell, stopped)
             finally:
                 lock.release()
             continue
         other = f"{home.path} already has a watcher (pid {locks.field(lock.path, 'pid') or 'not yet known'})"
-        if not from_unit:
+        if not units.in_unit():
             raise GuardianError(other, "One is enough. `fm-guardian status` shows how it is doing.")
         if not waiting:
             _say(f"{other}; waiting for it to leave")
@@ -55,16 +55,14 @@ def run(settings: Settings, home: Home, *, from_unit: bool) -> int:
     return 0
 
 
-def _serve(
-    settings: Settings, home: Home, lock: locks.Lock, bell: Bell, stopped: list[int], *, from_unit: bool
-) -> None:
-    shift = Shift(settings, home, bell, from_unit=from_unit)
+def _serve(settings: Settings, home: Home, lock: locks.Lock, bell: Bell, stopped: list[int]) -> None:
+    shift = Shift(settings, home, bell)
     try:
         shift.beat()
         notify.ready()
         if shift.changes.problem:
             _say(f"no inotify ({shift.changes.problem}); looking every {settings.poll:g}s instead")
-        if not from_unit and sys.stderr.isatty():
+        if not units.in_unit() and sys.stderr.isatty():
             _say(f"watching {home.path}; Ctrl-C stops")
         while not stopped and lock.is_mine() and not home.is_checkout:
             shift.turn()
@@ -82,9 +80,11 @@ def _take(lock: locks.Lock, home: Home) -> bool:
         ) from None
 
 
-def _refuse_checkout(home: Home, *, from_unit: bool) -> None:
+def _refuse_checkout(home: Home) -> None:
     if home.is_checkout:
-        raise (ConfigError if from_unit else GuardianError)(  # a unit does not restart on that exit code
+        raise (
+            ConfigError if units.in_unit() else GuardianError
+        )(  # a unit does not restart on that exit code
             f"{home.path} is a firstmate checkout, which has a watcher of its own",
             "Its session arms that one, and the guardian keeps it running when there is no session.",
         )

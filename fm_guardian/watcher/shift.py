@@ -30,7 +30,7 @@ def heartbeat_wait(streak: int, settings: Settings) -> float:
 
 
 class Shift:
-    def __init__(self, settings: Settings, home: Home, bell: Bell, *, from_unit: bool) -> None:
+    def __init__(self, settings: Settings, home: Home, bell: Bell) -> None:
         self._settings, self._home = settings, home
         self.changes = Changes(home.state, bell)
         self._ledger = Ledger(home, _LOCK_WAIT)
@@ -38,7 +38,7 @@ class Shift:
         self._signals = Signals(settings, home, self._memory)
         self._sweeps = Sweeps(settings, self._ledger, bell)
         self._panes = PaneWatch(settings, home, self._memory, self._signals, bell)
-        self._trouble = Trouble(settings, home, bell, from_unit=from_unit)
+        self._trouble = Trouble(settings, home, bell)
         self._sources = (
             self._read,
             self._poll,

@@ -14,8 +14,8 @@ _LOCK_PATIENCE = 30
 
 
 class Trouble:
-    def __init__(self, settings: Settings, home: Home, bell: Bell, *, from_unit: bool) -> None:
-        self._settings, self._home, self._bell, self._from_unit = settings, home, bell, from_unit
+    def __init__(self, settings: Settings, home: Home, bell: Bell) -> None:
+        self._settings, self._home, self._bell = settings, home, bell
         self._since: float | None = None
         self._raised_at: float | None = None
         self._may_be_open = True  # an earlier watcher may have left it
@@ -55,11 +55,11 @@ class Trouble:
         cause = f"the watcher cannot record events ({cause_of(error)})"
         fix = f"{step}. The watcher then catches up by itself."
         alarm = incidents.Alarm(self._home.path, KIND, cause, fix, lasted)
-        dispatch.raise_alarm(self._settings, alarm, from_unit=self._from_unit)
+        dispatch.raise_alarm(self._settings, alarm)
 
     def _clear(self) -> None:
         from fm_guardian.alarms import dispatch
 
         # Nobody else closes it, so a store that is full or locked just now is asked again.
-        if dispatch.clear_alarm(self._settings, self._home.path, KIND, from_unit=self._from_unit):
+        if dispatch.clear_alarm(self._settings, self._home.path, KIND):
             self._may_be_open = False

@@ -60,7 +60,7 @@ def test_a2_herdr_is_judged_by_its_reply(world, reply, error):
 def test_a2_reached_nobody_is_shown_until_a_channel_works(world):
     world.script("herdr", shown("disabled"))
     configure(world, "herdr")
-    dispatch.raise_alarm(load(), dead(), from_unit=False)
+    dispatch.raise_alarm(load(), dead())
     assert "alarm to herdr: not shown (disabled)" in world.log()
     assert "REACHED NOBODY" in world.fm("alarm", "list").stdout
     assert "herdr: FAILED: not shown (disabled)" in world.fm("alarm", "test", code=1).stdout
@@ -140,8 +140,8 @@ def test_a_bad_line_in_a_homes_file_is_reported_and_the_rest_fire(world, start, 
     (shared, got_shared), (own, got_own) = recorder(world, "shared"), recorder(world, "own")
     configure(world, shared)
     home = home_with(world, (start + end.join([own, "# a note", "hunter2", "osascript", shared])).encode())
-    dispatch.raise_alarm(load(), dead(home), from_unit=False)
-    dispatch.raise_alarm(load(), dead("/homes/other"), from_unit=False)
+    dispatch.raise_alarm(load(), dead(home))
+    dispatch.raise_alarm(load(), dead("/homes/other"))
     assert (len(got_own()), len(got_shared())) == (1, 2)
     assert [d.error for d in deliveries() if d.state == "failed"] == [
         "is not a channel",

@@ -11,7 +11,7 @@ from fm_guardian.alarms import dispatch, last_good, ping, sender_unit, unit_fail
 from fm_guardian.host import units
 from fm_guardian.settings import load
 from tests.support.alarms import configure, dead, deliveries, recorder, wait_until_quiet, write_units
-from tests.support.world import age, wait_for
+from tests.support.world import age, in_unit, wait_for
 
 
 def block_the_store():
@@ -24,9 +24,9 @@ def test_without_a_store_an_alarm_goes_once_and_so_does_its_recovery(world):
     configure(world, pager)
     block_the_store()
     for _ in range(3):
-        dispatch.raise_alarm(load(), dead(), from_unit=True)
+        in_unit(dispatch.raise_alarm, load(), dead())
         dispatch.send_directly(load(), [dead()])
-    dispatch.clear_alarm(load(), dead().home, dead().kind, from_unit=True)
+    in_unit(dispatch.clear_alarm, load(), dead().home, dead().kind)
     assert [line.startswith("Recovered") for line in got()] == [False, True]
 
 
@@ -36,9 +36,9 @@ def test_a_store_that_comes_back_takes_over_without_repeating(world):
     block_the_store()
     dispatch.send_directly(load(), [dead()])
     os.unlink(load().state_dir)
-    dispatch.raise_alarm(load(), dead(), from_unit=False)
+    dispatch.raise_alarm(load(), dead())
     assert len(got()) == 1 and [delivery.state for delivery in deliveries()] == ["sent"]
-    dispatch.clear_alarm(load(), dead().home, dead().kind, from_unit=False)
+    dispatch.clear_alarm(load(), dead().home, dead().kind)
     assert len(got()) == 2
 
 
@@ -47,7 +47,7 @@ def test_with_nowhere_to_write_the_alarm_still_goes(world):
     configure(world, pager)
     block_the_store()
     (world.run_dir / "fm-guardian").touch()
-    dispatch.raise_alarm(load(), dead(), from_unit=False)
+    dispatch.raise_alarm(load(), dead())
     assert len(got()) == 1
 
 
@@ -73,7 +73,7 @@ def test_a_disk_that_fills_after_an_alarm_is_recorded_sends_it_once(world):
 
 
 def test_clearing_what_was_never_raised_creates_nothing(world):
-    dispatch.clear_alarm(load(), "/homes/main", "watcher-x", from_unit=True)
+    in_unit(dispatch.clear_alarm, load(), "/homes/main", "watcher-x")
     assert not list(world.user.iterdir()) and not list(world.run_dir.iterdir())
 
 
@@ -126,10 +126,10 @@ def test_only_a_real_failure_of_a_unit_is_an_alarm(unit, given_up, result, statu
 def test_pings_go_once_a_minute_and_a_bad_pass_goes_to_fail(world, phone):
     configure(world, ping_url=phone.http("/ping/uuid?create=1"))
     for good in (True, True, False, False, True):
-        ping.after_pass(load(), good=good, from_unit=False)
+        ping.after_pass(load(), good=good)
     age(world.root / sender_unit.runtime_file("ping-good"), ping.EVERY + 1)
     for good in (True, False):
-        ping.after_pass(load(), good=good, from_unit=True)  # no unit is installed
+        in_unit(ping.after_pass, load(), good=good)  # no unit is installed
     assert [request.path for request in phone.requests] == [
         "/ping/uuid?create=1",
         "/ping/uuid/fail?create=1",
@@ -141,7 +141,7 @@ def test_a_failed_ping_is_logged_once_and_raises_nothing(world, phone):
     configure(world, ping_url=phone.http("/uuid"))
     for status in (500, 500, 200):
         phone.status = status
-        ping.after_pass(load(), good=True, from_unit=False)
+        ping.after_pass(load(), good=True)
         os.unlink(sender_unit.runtime_file("ping-good"))
     assert [line.split("\t", 4)[4] for line in world.log().splitlines()] == [
         "action=ping-failed\tdetail=HTTP 500",
@@ -149,7 +149,7 @@ def test_a_failed_ping_is_logged_once_and_raises_nothing(world, phone):
     ]
     shutil.rmtree(world.run_dir / "fm-guardian")
     (world.run_dir / "fm-guardian").touch()
-    ping.after_pass(load(), good=True, from_unit=True)
+    in_unit(ping.after_pass, load(), good=True)
     assert len(phone.requests) == 4
 
 
@@ -157,7 +157,7 @@ def test_from_a_unit_the_sender_waits_for_a_hanging_ping(world, manager, phone):
     configure(world, ping_url=phone.http("/uuid"), timeout="4m")
     write_units(manager)
     phone.hang()
-    ping.after_pass(load(), good=True, from_unit=True)
+    in_unit(ping.after_pass, load(), good=True)
     wait_for(lambda: phone.requests)
     assert manager.show(units.SENDER, "ActiveState") == "active"
     phone.up()

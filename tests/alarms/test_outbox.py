@@ -20,7 +20,7 @@ from tests.support.world import COMMAND, wait_for
 
 def send():
     with open_store(load()) as db:
-        dispatch.send_due(load(), db, from_unit=False)
+        dispatch.send_due(load(), db)
 
 
 def after(seconds):
@@ -253,8 +253,8 @@ from fm_guardian.alarms import dispatch, last_good, ping
 from fm_guardian.settings import load
 from fm_guardian.store.database import open_store
 with open_store(load()) as db:
-    dispatch.send_due(load(), db, from_unit=True)
-ping.after_pass(load(), good=True, from_unit=True)
+    in_unit(dispatch.send_due, load(), db)
+from fm_guardian.host import units; units.mark_in_unit(); ping.after_pass(load(), good=True)
 last_good.remember(load())
 print(*{"apprise", "asyncio", "dbus_next", "subprocess", "typer"} & set(sys.modules))"""
     assert world.run(sys.executable, "-c", code).stdout == "\n"

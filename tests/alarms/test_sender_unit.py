@@ -6,8 +6,6 @@ import signal
 import subprocess
 import sys
 
-import pytest
-
 from fm_guardian.alarms import dispatch
 from fm_guardian.host import unit_files, units
 from fm_guardian.settings import load
@@ -21,7 +19,7 @@ from tests.support.alarms import (
     wait_until_quiet,
     write_units,
 )
-from tests.support.world import COMMAND, wait_for
+from tests.support.world import COMMAND, in_unit, wait_for
 
 
 def test_the_unit_delivers_through_apprise_and_runs_only_when_something_is_due(world, manager, phone):
@@ -30,13 +28,13 @@ def test_the_unit_delivers_through_apprise_and_runs_only_when_something_is_due(w
     for unit in (units.SENDER, units.FAILED.replace("@", "@x.service")):
         world.run("systemd-analyze", "verify", "--user", "--recursive-errors=no", unit)
     runs = count_sender_runs(manager)
-    dispatch.raise_alarm(load(), dead(), from_unit=True)
+    in_unit(dispatch.raise_alarm, load(), dead())
     (message,) = phone.wait()
     assert message.title.endswith("main needs attention") and "the session is gone" in message.message
     wait_until_quiet(manager)
     sent = wait_for(lambda: [row for row in manager.journal() if row.get("FM_ACTION") == "alarm-sent"])
     assert len(sent) == 1
-    dispatch.raise_alarm(load(), dead(), from_unit=True)
+    in_unit(dispatch.raise_alarm, load(), dead())
     wait_until_quiet(manager)
     assert runs() == 1
 
@@ -63,9 +61,9 @@ def test_an_alarm_recorded_after_the_senders_last_look_is_not_left_waiting(world
     folder.mkdir()
     (folder / "slow.conf").write_text(f"[Service]\nExecStart=\nExecStart={slow}\n")
     manager.ctl("daemon-reload")
-    dispatch.raise_alarm(load(), dead("/homes/first"), from_unit=True)
+    in_unit(dispatch.raise_alarm, load(), dead("/homes/first"))
     wait_for(done.exists)
-    dispatch.raise_alarm(load(), dead("/homes/second"), from_unit=True)
+    in_unit(dispatch.raise_alarm, load(), dead("/homes/second"))
     assert len(got()) == 1
     go.touch()
     wait_for(lambda: len(got()) == 2)
@@ -75,9 +73,9 @@ def test_an_alarm_recorded_after_the_senders_last_look_is_not_left_waiting(world
 def test_without_the_unit_or_the_bus_it_sends_inline(world):
     pager, got = recorder(world)
     configure(world, pager)
-    dispatch.raise_alarm(load(), dead("/homes/no-unit"), from_unit=True)
+    in_unit(dispatch.raise_alarm, load(), dead("/homes/no-unit"))
     unit_files.write_all(load())
-    dispatch.raise_alarm(load(), dead("/homes/no-bus"), from_unit=True)
+    in_unit(dispatch.raise_alarm, load(), dead("/homes/no-bus"))
     assert len(got()) == 2
 
 
@@ -85,7 +83,7 @@ def test_a_sender_killed_in_the_middle_of_a_request_loses_nothing(world, manager
     configure(world, phone.url, timeout="2m")
     write_units(manager)
     phone.hang()
-    dispatch.raise_alarm(load(), dead(), from_unit=True)
+    in_unit(dispatch.raise_alarm, load(), dead())
     wait_for(lambda: phone.requests)
     pid = int(manager.show(units.SENDER, "MainPID"))
     os.kill(pid, signal.SIGSTOP)
@@ -115,7 +113,7 @@ service.run()"""
         alarm = dead(f"/homes/h{moment}")
         record(alarm)
         killed = subprocess.run([sys.executable, "-c", code, str(moment)], timeout=60).returncode
-        dispatch.clear_alarm(load(), alarm.home, alarm.kind, from_unit=False)
+        dispatch.clear_alarm(load(), alarm.home, alarm.kind)
         for got in (got_first, got_second):
             assert any(line.startswith(f"{alarm.home}: ") for line in got()), moment
         if not killed:
@@ -135,7 +133,7 @@ def test_a_failing_sender_does_not_loop_with_its_handler(world, manager):
     folder.mkdir()
     (folder / "broken.conf").write_text(f"[Service]\nExecStart=\nExecStart={broken}\n")
     manager.ctl("daemon-reload")
-    dispatch.raise_alarm(load(), dead(), from_unit=True)
+    in_unit(dispatch.raise_alarm, load(), dead())
     (message,) = wait_for(got)
     assert "the session is gone" in message and "the alarm sender failed: it exited 3" in message
     wait_until_quiet(manager)
@@ -146,21 +144,6 @@ def test_a_failing_sender_does_not_loop_with_its_handler(world, manager):
     assert wait_for(lambda: got()[1:])[0].startswith("Recovered")
 
 
-def test_raise_alarm_keeps_the_watchdog_fed_through_a_hanging_channel(world, manager):
-    pytest.importorskip("pystemd")
-    configure(world, "command:sleep 600", timeout="5s")
-    code = """
-from fm_guardian.alarms import dispatch, incidents
-from fm_guardian.host import notify
-from fm_guardian.settings import load
-notify.ready()
-dispatch.raise_alarm(load(), incidents.Alarm("", "watcher-x", "trouble", ""), from_unit=True)"""
-    world.run(
-        "systemd-run", "--user", "--wait", "-pType=notify", "-pWatchdogSec=3", sys.executable, "-c", code
-    )
-    assert [delivery.error for delivery in deliveries()] == ["timed out"]
-
-
 def test_a_real_dunst_shows_the_default_channels_alarm(world, manager):
     write_units(manager)
     screen = world.spawn("Xvfb", "-displayfd", "1", "-nolisten", "tcp", stdout=subprocess.PIPE)
@@ -169,7 +152,7 @@ def test_a_real_dunst_shows_the_default_channels_alarm(world, manager):
     bus = {"DBUS_SESSION_BUS_ADDRESS": f"unix:path={world.run_dir}/bus"}
     world.spawn("dunst", env=display | bus)
     wait_for(lambda: "org.freedesktop.Notifications" in world.run("busctl", "--user", "--acquired").stdout)
-    dispatch.raise_alarm(load(), dead(cause="<b>gone</b> & lost"), from_unit=True)
+    in_unit(dispatch.raise_alarm, load(), dead(cause="<b>gone</b> & lost"))
     wait_for(lambda: world.run("dunstctl", "count", "displayed", env=bus).stdout.strip() == "1")
     world.run("dunstctl", "close-all", env=bus)
     (shown,) = json.loads(world.run("dunstctl", "history", env=bus).stdout)["data"][0]

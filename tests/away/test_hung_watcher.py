@@ -39,7 +39,7 @@ def scene(world, monkeypatch):
 def test_the_daemon_alarms(scene):
     settings, home, pages = scene
     pace = Pace()
-    alarms = Alarms(settings, home, pace, from_unit=False)
+    alarms = Alarms(settings, home, pace)
     feed = WatcherFeed(settings, home, Intake(settings, home, pace), pace, alarms)
     try:
         (page,) = wait_for(lambda: feed.attend("", look_at_queue=False) and pages(), "the alarm", 90)
@@ -50,7 +50,7 @@ def test_the_daemon_alarms(scene):
 
 def test_the_keeper_alarms(scene):
     settings, home, pages = scene
-    it = keeper._Keeper(settings, home, from_unit=False)
+    it = keeper._Keeper(settings, home)
     for _ in range(3):
         result = it.cycle()
         assert not result.ok
@@ -60,7 +60,7 @@ def test_the_keeper_alarms(scene):
 
 def test_the_keeper_closes_its_alarm_once_the_store_lets_it(scene):
     settings, home, pages = scene
-    it = keeper._Keeper(settings, home, from_unit=False)
+    it = keeper._Keeper(settings, home)
     for _ in range(3):
         it.failed(Result(1))
     with contextlib.closing(sqlite3.connect(f"{settings.state_dir}/{FILE_NAME}")) as db:

@@ -269,7 +269,7 @@ def test_an_emptied_record_is_no_teardown_and_keeps_the_back_off(world):
 @pytest.mark.parametrize("kind", ["watcher-cannot-write", "watcher-keeper", "away-undelivered"])
 def test_an_incident_whose_owner_is_gone_is_closed(world, kind):
     (home, _), seams = healthy_home(world), Seams(world)
-    dispatch.raise_alarm(load(), Alarm(str(home), kind, "trouble", ""), from_unit=False)
+    dispatch.raise_alarm(load(), Alarm(str(home), kind, "trouble", ""))
     world.fm("--home", home)
     assert [call[1].split()[0] for call in seams.alarms()] == [f"{home}:", "Recovered"]
 
@@ -277,6 +277,6 @@ def test_an_incident_whose_owner_is_gone_is_closed(world, kind):
 def test_a_full_disk_that_the_watcher_reported_is_not_alarmed_again(world):
     (home, _), seams = healthy_home(world), Seams(world)
     (home / "state").chmod(0o500)
-    dispatch.raise_alarm(load(), Alarm(str(home), "watcher-cannot-write", "trouble", ""), from_unit=False)
+    dispatch.raise_alarm(load(), Alarm(str(home), "watcher-cannot-write", "trouble", ""))
     world.fm("--home", home)
     assert len(seams.alarms()) == 1

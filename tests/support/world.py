@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 PROJECT = Path(__file__).resolve().parents[2]
 COMMAND = str(Path(sys.executable).with_name("fm-guardian"))
@@ -24,6 +25,12 @@ def wait_for(condition, what="", timeout=60):
                 return value
         assert time.monotonic() < deadline, f"timed out waiting for {what or condition}"
         time.sleep(0.03)
+
+
+def in_unit(function, *arguments, **options):
+    """Call product code as a process that systemd started would."""
+    with mock.patch("fm_guardian.host.units._in_unit", True):
+        return function(*arguments, **options)
 
 
 def is_running(pid):

@@ -12,7 +12,7 @@ from fm_guardian.host import systemd, unit_files, units
 from fm_guardian.settings import load
 from fm_guardian.watcher import loop
 from tests.support.watching import Probe, beats, holder, launch, payloads, settle, start, stop, wait_row
-from tests.support.world import is_running, report, wait_for
+from tests.support.world import in_unit, is_running, report, wait_for
 
 
 def test_it_holds_the_lock_beats_and_leaves_cleanly(world):
@@ -55,7 +55,7 @@ def test_it_leaves_a_home_that_becomes_a_checkout_and_never_starts_in_one(world)
     (home / "bin/fm-watch-arm.sh").touch()
     assert watcher.wait(30) == 1 and "firstmate checkout" in watcher.stderr.read()
     with pytest.raises(ConfigError, match="firstmate checkout"):  # on which a unit does not restart
-        loop.run(load(), Home(str(home)), from_unit=True)
+        in_unit(loop.run, load(), Home(str(home)))
     assert not (home / "state/.watch.lock").is_symlink()
 
 

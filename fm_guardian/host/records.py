@@ -1,0 +1,113 @@
+"""Records stored as JSON: a NamedTuple, by field name.
+
+A key that this release does not know is ignored when it reads, and kept when it writes: a later release may
+have added it. A missing key takes the field's default. A value of the wrong type makes the record damaged.
+"""
+
+import contextlib
+import functools
+import json
+import types
+import typing
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+from fm_guardian.host import files
+
+VERSION = 1  # of the files. It rises only when a field changes its meaning.
+
+R = TypeVar("R", bound=NamedTuple)
+
+
+class DamagedRecordError(ValueError):
+    """The text is not that record. The message says what is wrong, and quotes no value."""
+
+
+def decode(kind: type[R], text: str | bytes) -> R:
+    """The record in a JSON object. Raises DamagedRecordError."""
+    stored = _parse(text)
+    version = stored.get("version", VERSION)
+    if not isinstance(version, int) or version > VERSION:
+        raise DamagedRecordError("it is from a newer fm-guardian")
+    record: R = _converter(kind)(stored)
+    return record
+
+
+def encode(record: NamedTuple, previous: str | bytes = "", **extra: object) -> str:
+    """The record as a JSON object, with the unknown keys of the text that it replaces."""
+    kept: dict[str, Any] = {}
+    if previous:
+        with contextlib.suppress(DamagedRecordError):
+            kept = _parse(previous)
+    return json.dumps(kept | extra | record._asdict())
+
+
+def load(kind: type[R], path: str, limit: int = files.RECORD_LIMIT) -> R | None:
+    """The record in a file; None if there is none, or it is damaged. OSError if it cannot be read."""
+    try:
+        return decode(kind, files.read_text(path, limit))
+    except DamagedRecordError:
+        return None
+
+
+def save(path: str, record: NamedTuple, *, sync: bool = True) -> None:
+    previous = ""
+    with contextlib.suppress(OSError):  # whatever is there gets replaced
+        previous = files.read_text(path)
+    files.write(path, encode(record, previous, version=VERSION) + "\n", sync=sync)
+
+
+def _parse(text: str | bytes) -> dict[str, Any]:
+    try:
+        stored = json.loads(text)
+    except (ValueError, TypeError, RecursionError):
+        raise DamagedRecordError("it is not JSON") from None
+    if not isinstance(stored, dict):
+        raise DamagedRecordError("it is not a JSON object")
+    return stored
+
+
+@functools.cache
+def _converter(hint: Any) -> Callable[[Any], Any]:
+    """A function that turns a JSON value into that type. Built once, since a pass reads many records."""
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (types.UnionType, typing.Union):  # `X | None`
+        present = _converter(arguments[0])
+        return lambda value: None if value is None else present(value)
+    if origin is typing.Literal:
+        return lambda value: _require(value, value in arguments)
+    if origin in (list, tuple):
+        item = _converter(arguments[0])
+        return lambda value: origin(map(item, _require(value, type(value) is list)))
+    if origin is dict:
+        item = _converter(arguments[1])
+        return lambda value: {key: item(each) for key, each in _require(value, type(value) is dict).items()}
+    if hasattr(hint, "_fields"):
+        return _record_converter(hint)
+    if hasattr(hint, "__members__"):  # an enum
+        members = list(hint)
+        return lambda value: hint(_require(value, value in members))
+    if hint is float:
+        return lambda value: _require(value, type(value) in (int, float) and abs(value) < 1e300)
+    return lambda value: _require(value, type(value) is hint)
+
+
+def _record_converter(kind: Any) -> Callable[[Any], Any]:
+    fields = {name: _converter(hint) for name, hint in kind.__annotations__.items()}
+    required = fields.keys() - kind._field_defaults.keys()
+
+    def convert(value: Any) -> Any:
+        if type(value) is list:  # JSON stores a record inside another by position
+            value = dict(zip(fields, value, strict=False))
+        _require(value, type(value) is dict)
+        if missing := required - value.keys():
+            raise DamagedRecordError(f"it has no {min(missing)}")
+        return kind(**{name: fields[name](each) for name, each in value.items() if name in fields})
+
+    return convert
+
+
+def _require(value: Any, fits: bool) -> Any:
+    if not fits:
+        raise DamagedRecordError("a value has the wrong type")
+    return value
