@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from fm_guardian.alarms import incidents
+from fm_guardian.alarms import incidents, kinds
 from fm_guardian.alarms.incidents import Incident
 from fm_guardian.store.database import Database
 
@@ -32,7 +32,7 @@ def reach(db: Database) -> Reach:
 
 def incidents_since(db: Database, start: float) -> list[Incident]:
     """Those that are open, or closed after `start`. Test alarms are left out."""
-    return incidents.select(db, "kind != ? AND (closed IS NULL OR closed > ?)", incidents.TEST, start)
+    return incidents.select(db, "kind != ? AND (closed IS NULL OR closed > ?)", kinds.TEST, start)
 
 
 def deliveries(db: Database, incident_id: int) -> list[Delivery]:

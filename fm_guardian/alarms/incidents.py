@@ -7,7 +7,6 @@ from fm_guardian.settings import Settings
 from fm_guardian.store import events
 from fm_guardian.store.database import Database, transaction
 
-TEST = "test"  # the kind of `alarm test`
 KEPT = 1000  # closed incidents
 CAUSE_LIMIT = 1000
 FIX_LIMIT = 500
@@ -15,7 +14,7 @@ FIX_LIMIT = 500
 
 class Alarm(NamedTuple):
     home: str  # empty for the guardian itself
-    kind: str  # a stable slug that starts with its owner's prefix
+    kind: str  # a name from `kinds`
     cause: str
     fix: str
     lasted: float = 0

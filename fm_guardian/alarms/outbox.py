@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from fm_guardian.alarms import channels, history, incidents, policy
+from fm_guardian.alarms import channels, history, incidents, kinds, policy
 from fm_guardian.alarms.channels import Channel
 from fm_guardian.alarms.history import Delivery
 from fm_guardian.alarms.incidents import Incident
@@ -105,7 +105,7 @@ def begin(db: Database, entries: Collection[Entry]) -> None:
 def record(settings: Settings, db: Database, entries: list[Entry], outcome: Outcome, now: float) -> None:
     """The outcome of one message. A failure is logged once, and again only if its cause changes."""
     first = entries[0]
-    once = first.incident.kind == incidents.TEST or not outcome.retry
+    once = first.incident.kind == kinds.TEST or not outcome.retry
     state = "sent" if not outcome.error else "failed" if once else "pending"
     news = False
     with transaction(db):
@@ -120,7 +120,7 @@ def record(settings: Settings, db: Database, entries: list[Entry], outcome: Outc
                 ("dropped" if overtaken else state, now, outcome.error, *where),
             )
         home = first.incident.home if len({entry.incident.home for entry in entries}) == 1 else ""
-        what = "test" if first.incident.kind == incidents.TEST else first.decision.message
+        what = "test" if first.incident.kind == kinds.TEST else first.decision.message
         label = first.channel.label
         if not outcome.error:
             db.execute("INSERT OR REPLACE INTO reach VALUES (1, 'reached', ?, ?)", (now, label))

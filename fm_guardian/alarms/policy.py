@@ -3,7 +3,8 @@
 from typing import Literal, NamedTuple, get_args
 
 from fm_guardian.alarms.history import Delivery, MessageKind
-from fm_guardian.alarms.incidents import TEST, Incident
+from fm_guardian.alarms.incidents import Incident
+from fm_guardian.alarms.kinds import TEST
 from fm_guardian.settings import Settings
 
 LONGEST_REMINDER_WAIT = 8 * 3600

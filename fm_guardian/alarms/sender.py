@@ -9,7 +9,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from fm_guardian.alarms import outbox, transports, wording
-from fm_guardian.alarms.incidents import TEST
+from fm_guardian.alarms.kinds import TEST
 from fm_guardian.alarms.outbox import Entry, Outcome
 from fm_guardian.host import files
 from fm_guardian.host.text import printable

@@ -4,7 +4,7 @@ import contextlib
 import threading
 import time
 
-from fm_guardian.alarms import dispatch, incidents, last_good, ping, sender_unit
+from fm_guardian.alarms import dispatch, incidents, kinds, last_good, ping, sender_unit
 from fm_guardian.alarms.incidents import Alarm
 from fm_guardian.host import units
 from fm_guardian.settings import Settings
@@ -21,7 +21,9 @@ def run() -> int:
     try:
         with open_store(settings) as db:
             dispatch.send_due_now(settings, db)
-            if incidents.close_incident(settings, db, "", f"unit-{units.SENDER}", time.time()):
+            if incidents.close_incident(
+                settings, db, "", kinds.with_subject(kinds.UNIT, units.SENDER), time.time()
+            ):
                 dispatch.send_due_now(settings, db)
     except StoreError:
         dispatch.send_directly(settings, _still_readable(settings))

@@ -3,7 +3,7 @@
 import time
 from typing import NamedTuple
 
-from fm_guardian.alarms import channels, history, incidents, last_good, outbox, sender, sender_unit
+from fm_guardian.alarms import channels, history, incidents, kinds, last_good, outbox, sender, sender_unit
 from fm_guardian.alarms.history import Delivery
 from fm_guardian.alarms.incidents import Incident
 from fm_guardian.errors import GuardianError
@@ -31,7 +31,7 @@ def run(settings: Settings, home: str) -> Trial:
     with open_store(settings) as db:
         now = time.time()
         with transaction(db):  # closed from the start, so that no report shows it as trouble
-            test = incidents.insert(db, Incident(0, home, incidents.TEST, _TEXT, "", now, now, now, 0, "-"))
+            test = incidents.insert(db, Incident(0, home, kinds.TEST, _TEXT, "", now, now, now, 0, "-"))
         # The unit has the PATH and the bus that real alarms get, but not this shell's variables.
         through_unit = not last_good.from_environment() and sender_unit.start(settings)
         try:

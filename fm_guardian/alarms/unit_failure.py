@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from fm_guardian.alarms import dispatch, last_good, ping
+from fm_guardian.alarms import dispatch, kinds, last_good, ping
 from fm_guardian.alarms.incidents import Alarm
 from fm_guardian.errors import ConfigError
 from fm_guardian.host import systemd, units
@@ -96,7 +96,7 @@ def alarm_for(failure: Failure, config_error: ConfigError | None) -> Alarm | Non
     what = f"systemd gave up on {role}" if instanced else f"{role} failed"
     if unit == units.PASS:
         what += ", so no home is guarded"
-    return Alarm(home, f"unit-{unit}", f"{what}: {how}", fix)
+    return Alarm(home, kinds.with_subject(kinds.UNIT, unit), f"{what}: {how}", fix)
 
 
 def handle(unit: str) -> int:

@@ -4,7 +4,8 @@ import os
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from fm_guardian.alarms.incidents import TEST, Incident, sentence
+from fm_guardian.alarms.incidents import Incident, sentence
+from fm_guardian.alarms.kinds import TEST
 from fm_guardian.alarms.outbox import Entry
 from fm_guardian.host.text import counted, format_duration, printable
 

@@ -66,6 +66,10 @@ class Verdict(NamedTuple):
     lapse: Lapse | None = None
     quiet: bool = False  # normal, and not worth a line in the log
 
+    @property
+    def is_well(self) -> bool:
+        return self.quiet and self.lapse is None
+
 
 def classify(case: Case) -> Verdict:
     member, facts = case.member, case.facts
@@ -171,7 +175,8 @@ def _queue_lapse(case: Case) -> Verdict | None:
     waited = elapsed(case.memory.wakes_since, case.now)
     if not case.facts.wakes.waiting or waited < case.settings.wedge_after:
         return None
-    explanation = f"{counted(case.facts.wakes.waiting, 'wake')} waiting, none acknowledged for {format_duration(waited)}"
+    wakes = counted(case.facts.wakes.waiting, "wake")
+    explanation = f"{wakes} waiting, none acknowledged for {format_duration(waited)}"
     lapse = Lapse("wakes", 0, "Look at the session's pane: it is not handling its wakes.")
     return Verdict("lapsed", "escalate", "wakes-not-acknowledged", explanation, lapse)
 

@@ -4,7 +4,7 @@ import contextlib
 import time
 from collections.abc import Mapping, Sequence
 
-from fm_guardian.alarms import incidents
+from fm_guardian.alarms import incidents, kinds
 from fm_guardian.alarms.incidents import Alarm
 from fm_guardian.errors import GuardianError
 from fm_guardian.guardian import attempts, memory
@@ -13,8 +13,6 @@ from fm_guardian.host import units
 from fm_guardian.settings import Settings
 from fm_guardian.store.database import Database, set_aside
 
-STORE_UNUSABLE = "guardian-store"
-_CORRUPT = "guardian-store-corrupt"
 _STEADY_AFTER = 60  # seconds that a restarted unit must stay up, or a grace if that is shorter
 
 
@@ -57,23 +55,26 @@ def review_own_incidents(settings: Settings, db: Database) -> None:
     damaged = set_aside(settings)
     if damaged:
         cause = f"the database was corrupt, and is kept as {damaged[-1]}; pauses and history start afresh"
-        alarm = Alarm("", _CORRUPT, cause, "Pause again what was paused, then move or delete that file.")
+        alarm = Alarm(
+            "", kinds.STORE_CORRUPT, cause, "Pause again what was paused, then move or delete that file."
+        )
         incidents.open_incident(settings, db, alarm, time.time())
     for incident in incidents.open_incidents(db):
-        unit = incident.kind.removeprefix("unit-")
-        if incident.kind == _CORRUPT:
+        if incident.kind == kinds.STORE_CORRUPT:
             over = not damaged
-        elif incident.kind == STORE_UNUSABLE:  # handed back by the spare outbox
+        elif incident.kind == kinds.STORE_UNUSABLE:  # handed back by the spare outbox
             over = True
-        elif unit == units.PASS:
-            over = units.in_unit()
+        elif kinds.look_up(incident.kind).owner == kinds.Owner.UNIT:
+            over = _works_again(kinds.subject_of(incident.kind), settings)
         else:
-            over = unit != incident.kind and _works_again(unit, settings)
+            over = False
         if over:
             incidents.close_incident(settings, db, incident.home, incident.kind, time.time())
 
 
 def _works_again(unit: str, settings: Settings) -> bool:
+    if unit == units.PASS:
+        return units.in_unit()  # this pass is the proof
     from fm_guardian.host import systemd
 
     try:

@@ -3,18 +3,14 @@
 from collections.abc import Collection
 from typing import Literal, NamedTuple
 
+from fm_guardian.alarms import kinds
 from fm_guardian.alarms.incidents import Alarm
+from fm_guardian.alarms.kinds import DEAD, FILES, LAPSED, UNREADABLE, Owner
 from fm_guardian.guardian.classify import Case, Verdict, classify
 from fm_guardian.guardian.memory import Memory, elapsed, start
 from fm_guardian.store.pauses import Pause
 
 Step = Literal["arm", "start-watcher", "stop-watcher", "start-daemon", "relaunch"]
-
-DEAD = "guardian-dead"
-LAPSED = "guardian-lapsed"
-UNREADABLE = "guardian-unreadable"
-FILES = "guardian-files"
-REPAIR = "guardian-repair"
 
 
 class Plan(NamedTuple):
@@ -23,8 +19,12 @@ class Plan(NamedTuple):
     memory: Memory  # for the next pass
     steps: tuple[Step, ...] = ()
     alarms: tuple[Alarm, ...] = ()
-    over: tuple[str, ...] = ()  # how the kinds of incident that have ended begin
+    over: tuple[str, ...] = ()  # kinds of incident that this plan resolves
+    stopped_services: tuple[Owner, ...] = ()  # their incidents are resolved too
     pause: Pause | None = None
+
+    def resolves(self, kind: str) -> bool:
+        return kind in self.over or kinds.look_up(kind).owner in self.stopped_services
 
 
 def plan(case: Case, pause: Pause | None = None) -> Plan:
@@ -32,11 +32,15 @@ def plan(case: Case, pause: Pause | None = None) -> Plan:
     lapse = verdict.lapse.name if verdict.lapse else ""
     since = start(case.memory.lapse_since if lapse == case.memory.lapse else None, case.now)
     memory = case.memory._replace(lapse=lapse, lapse_since=since if lapse else None)
-    over = _over(case, verdict)
+    planned = Plan(case, verdict, memory)
+    if verdict.home_class != "skip":  # a home that cannot be read gives no news
+        planned = planned._replace(
+            over=_over(case, verdict), stopped_services=_stopped_services(case, verdict)
+        )
     if pause:
-        return Plan(case, verdict._replace(action="none"), memory, over=over, pause=pause)
+        return planned._replace(verdict=verdict._replace(action="none"), pause=pause)
     alarms = (*_state_alarm(case, verdict), *_files_alarm(case, verdict))
-    return Plan(case, verdict, memory, _steps(case, verdict), alarms, over)
+    return planned._replace(steps=_steps(case, verdict), alarms=alarms)
 
 
 def _steps(case: Case, verdict: Verdict) -> tuple[Step, ...]:
@@ -120,29 +124,33 @@ def _files_alarm(case: Case, verdict: Verdict) -> list[Alarm]:
 
 def _over(case: Case, verdict: Verdict) -> tuple[str, ...]:
     """An incident ends on good news only: a lapse that turns into a death is no recovery."""
-    if verdict.home_class == "skip":
-        return ()
     over = [UNREADABLE]
     if case.memory.problem_since is None:
         over.append(FILES)
-    well = verdict.quiet and verdict.lapse is None
+    well = verdict.is_well
     if well or case.facts.session.process:
         over.append(DEAD)
     if well and (verdict.home_class != "healthy" or (case.fresh and case.facts.session.state != "ended")):
         over.append(LAPSED)
-    # The other parts close their own incidents, unless they are no longer there to do it.
-    watcher, away = case.facts.watcher, case.facts.away
-    if well and not (watcher.keeper or (watcher.pid and not case.facts.checkout) or case.facts.unwritable):
-        over.append("watcher-")
-    if not (away.on or away.daemon):
-        over.append("away-")
     return tuple(over)
 
 
+def _stopped_services(case: Case, verdict: Verdict) -> tuple[Owner, ...]:
+    """The services whose incidents the pass closes. One that still runs closes its own."""
+    stopped: list[Owner] = []
+    well = verdict.is_well
+    watcher, away = case.facts.watcher, case.facts.away
+    if well and not (watcher.keeper or (watcher.pid and not case.facts.checkout) or case.facts.unwritable):
+        stopped += [Owner.WATCHER, Owner.KEEPER]
+    if not (away.on or away.daemon):
+        stopped.append(Owner.AWAY_DAEMON)
+    return tuple(stopped)
+
+
 def already_told(planned: Plan, alarm: Alarm, open_kinds: Collection[str]) -> bool:
-    """One fault is one alarm, and the part that met it knows the cause best."""
-    if alarm.kind == LAPSED and planned.verdict.action in ("restart-watcher", "restart-daemon"):
-        return any(kind.startswith("unit-") for kind in open_kinds)
-    if alarm.kind == FILES and planned.case.facts.unwritable:
-        return any(kind.endswith("-cannot-write") for kind in open_kinds)
-    return False
+    """Whether an open incident of this home already reports the same fault, with a more exact cause."""
+    if alarm.kind == LAPSED and planned.verdict.action not in ("restart-watcher", "restart-daemon"):
+        return False  # no unit is down, so a failed unit does not explain this lapse
+    if alarm.kind == FILES and not planned.case.facts.unwritable:
+        return False  # a failed write does not explain a file that cannot be read
+    return kinds.is_inhibited(alarm.kind, open_kinds)

@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Sequence
 
-from fm_guardian.alarms import dispatch, incidents, last_good, ping
+from fm_guardian.alarms import dispatch, incidents, kinds, last_good, ping
 from fm_guardian.alarms.incidents import Alarm
 from fm_guardian.alarms.sender_unit import runtime_file
 from fm_guardian.errors import GuardianError
@@ -92,7 +92,7 @@ def _file_alarms(settings: Settings, db: Database, plans: Sequence[Plan], now: f
                 if not already_told(plan, alarm, known.get(home, ())):
                     incidents.open_incident(settings, db, alarm, now)
             for kind in known.get(home, ()):
-                if kind.startswith(plan.over):
+                if plan.resolves(kind):
                     incidents.close_incident(settings, db, home, kind, now)
 
 
@@ -123,6 +123,6 @@ def _without_store(settings: Settings, flag: str | None, error: StoreError) -> l
             past = readable._replace(history={}, usable=False)
             plans = _guard(db, survey.survey(settings, flag, past), past, settings)
     cause = f"the store cannot be used, so nothing is relaunched: {error}"
-    own = Alarm("", housekeeping.STORE_UNUSABLE, cause, error.hint)
+    own = Alarm("", kinds.STORE_UNUSABLE, cause, error.hint)
     dispatch.send_directly(settings, [own, *(alarm for plan in plans for alarm in plan.alarms)])
     return plans

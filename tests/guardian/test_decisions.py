@@ -4,11 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fm_guardian.alarms.kinds import DEAD, LAPSED
 from fm_guardian.guardian import attempts, memory
 from fm_guardian.guardian.classify import Case
 from fm_guardian.guardian.fleet import Member
 from fm_guardian.guardian.observe import Facts, Wakes, Watcher
-from fm_guardian.guardian.plan import DEAD, LAPSED, plan
+from fm_guardian.guardian.plan import plan
 from fm_guardian.home.away import Away
 from fm_guardian.home.layout import Home
 from fm_guardian.home.meta import Task

@@ -1,0 +1,103 @@
+"""The kinds of incident. To add one, add its name and a row to `TABLE`.
+
+An incident's `kind` is the name that the store holds, so a released name never changes. A family is one row
+for many incidents, each about its own subject: `unit-fm-guardian.service` is of the family `unit`.
+"""
+
+from collections.abc import Iterable
+from enum import StrEnum
+from typing import NamedTuple
+
+DEAD = "guardian-dead"
+LAPSED = "guardian-lapsed"
+UNREADABLE = "guardian-unreadable"
+FILES = "guardian-files"
+REPAIR = "guardian-repair"
+STORE_UNUSABLE = "guardian-store"
+STORE_CORRUPT = "guardian-store-corrupt"
+WATCHER_CANNOT_WRITE = "watcher-cannot-write"
+KEEPER_FAILING = "watcher-keeper"
+AWAY_UNDELIVERED = "away-undelivered"
+AWAY_CANNOT_WRITE = "away-cannot-write"
+AWAY_WATCHER = "away-watcher"
+UNIT = "unit"
+TEST = "test"
+
+
+class Owner(StrEnum):
+    """The part that raises an incident."""
+
+    PASS = "pass"
+    WATCHER = "watcher"
+    KEEPER = "keeper"
+    AWAY_DAEMON = "away-daemon"
+    UNIT = "unit"
+    TEST = "test"
+
+
+class Urgency(StrEnum):
+    URGENT = "urgent"  # sent as a failure
+    QUIET = "quiet"  # sent as information
+
+
+class IncidentKind(NamedTuple):
+    name: str
+    owner: Owner | None  # None for a kind that this release does not know
+    urgency: Urgency = Urgency.URGENT
+    inhibits: tuple[str, ...] = ()  # kinds that would only repeat it, for the same home
+    is_family: bool = False
+
+
+TABLE = (
+    IncidentKind(DEAD, Owner.PASS),
+    IncidentKind(LAPSED, Owner.PASS),
+    IncidentKind(UNREADABLE, Owner.PASS),
+    IncidentKind(FILES, Owner.PASS),
+    IncidentKind(REPAIR, Owner.PASS),
+    IncidentKind(STORE_UNUSABLE, Owner.PASS),
+    IncidentKind(STORE_CORRUPT, Owner.PASS),
+    IncidentKind(WATCHER_CANNOT_WRITE, Owner.WATCHER, inhibits=(FILES,)),
+    IncidentKind(KEEPER_FAILING, Owner.KEEPER),
+    IncidentKind(AWAY_UNDELIVERED, Owner.AWAY_DAEMON),
+    IncidentKind(AWAY_CANNOT_WRITE, Owner.AWAY_DAEMON, inhibits=(FILES,)),
+    IncidentKind(AWAY_WATCHER, Owner.AWAY_DAEMON),
+    IncidentKind(UNIT, Owner.UNIT, inhibits=(LAPSED,), is_family=True),
+    IncidentKind(TEST, Owner.TEST, Urgency.QUIET),
+)
+
+_SINGLE = {row.name: row for row in TABLE if not row.is_family}
+_FAMILIES = [row for row in TABLE if row.is_family]
+# A kind from another release is given to the service that its first word names, so that a pass can close it.
+_OWNER_BY_FIRST_WORD = {"watcher": Owner.WATCHER, "away": Owner.AWAY_DAEMON}
+
+
+def look_up(kind: str) -> IncidentKind:
+    """The row of a stored kind. One that this release does not know is urgent, and inhibits nothing."""
+    if kind in _SINGLE:
+        return _SINGLE[kind]
+    for family in _FAMILIES:
+        if kind.startswith(f"{family.name}-"):
+            return family
+    return IncidentKind(kind, _OWNER_BY_FIRST_WORD.get(kind.partition("-")[0]))
+
+
+def with_subject(family: str, subject: str) -> str:
+    """The stored kind of one member of a family."""
+    return f"{family}-{subject}"
+
+
+def subject_of(kind: str) -> str:
+    """What a member of a family is about, such as a unit's name. Empty for any other kind."""
+    row = look_up(kind)
+    return kind.removeprefix(f"{row.name}-") if row.is_family else ""
+
+
+def owned_by(owner: Owner) -> tuple[str, ...]:
+    """The stored kinds that this part raises. Families are left out, since they need a subject."""
+    return tuple(name for name, row in _SINGLE.items() if row.owner == owner)
+
+
+def is_inhibited(kind: str, open_kinds: Iterable[str]) -> bool:
+    """Whether one of a home's open incidents makes an alarm of this kind needless."""
+    name = look_up(kind).name
+    return any(name in look_up(other).inhibits for other in open_kinds)
