@@ -1,14 +1,16 @@
 import os
-import shutil
 import tempfile
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support.world import World
+from tests.support.world import PROJECT, World
 
-FIRSTMATE = os.environ.get("FIRSTMATE_CHECKOUT")  # now, since a world replaces the environment
+STAND_INS = PROJECT / "tests/support/firstmate"
+FIRSTMATES = {tree.name: tree for tree in sorted(STAND_INS.iterdir()) if tree.is_dir()}
+if checkout := os.environ.get("FIRSTMATE_CHECKOUT"):  # read now, since a world replaces the environment
+    FIRSTMATES["real"] = Path(checkout)
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -30,10 +32,15 @@ def manager(world):
     return world.start_manager()
 
 
+@pytest.fixture(params=FIRSTMATES)
+def firstmate(request):
+    """A firstmate tree to copy from: each stand-in, then the real one if given. Never run it in place."""
+    return FIRSTMATES[request.param]
+
+
 @pytest.fixture
-def firstmate():
-    """A firstmate checkout to copy from. Never run anything in it."""
-    if not FIRSTMATE:
+def real_firstmate():
+    """For a test that needs what no stand-in has: firstmate's own daemon, guardian or test suite."""
+    if "real" not in FIRSTMATES:
         pytest.skip("FIRSTMATE_CHECKOUT is not set")
-    assert shutil.which("git"), "firstmate needs git"
-    return Path(FIRSTMATE)
+    return FIRSTMATES["real"]

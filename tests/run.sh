@@ -33,7 +33,7 @@ ruff check .
 ruff format --check --quiet .
 mypy
 lint-imports
-shellcheck -x install.sh scripts/*.sh tests/run.sh tests/reboot/*.sh tests/bin/* .ci/run
+shellcheck -x install.sh scripts/*.sh tests/run.sh tests/reboot/*.sh tests/bin/* tests/support/firstmate/*/bin/* .ci/run
 
 # The tests have no network, so those of install.sh and of the wheel install from this folder.
 export FM_TEST_WHEELS=$project/.venv/wheels

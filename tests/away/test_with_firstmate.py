@@ -1,4 +1,4 @@
-"""Our daemon in a real checkout: firstmate's own watcher, drain, launcher and return."""
+"""Our daemon in a checkout: firstmate's own watcher, drain, launcher and return."""
 
 from pathlib import Path
 
@@ -33,7 +33,7 @@ def script(stay, name, *words, **options):
     return stay.world.run(stay.home / "bin" / name, *words, env={"FM_HOME": stay.home}, **options)
 
 
-def test_the_daemon_drives_the_real_watcher_and_drain(world, home):
+def test_the_daemon_drives_firstmates_watcher_and_drain(world, home):
     stay = Stay(world, home=home, **QUICK).on()
     wait_for(lambda: stay.daemon.pid in [each.pid for each in proc.ancestors(watcher(stay))], "our child")
     report(home, "api", "needs-decision: which database?")
@@ -56,7 +56,17 @@ def test_the_daemon_drives_the_real_watcher_and_drain(world, home):
         )
 
 
-def test_the_real_return_stops_the_unit_and_shows_the_buffer_and_the_cause(world, manager, home):
+def test_every_row_is_buffered_before_its_ack_though_the_drain_shows_only_the_newest(world, home):
+    stay = Stay(world, "busy", home=home, **QUICK)
+    payloads = ["check: ci: red", "check: ci: green"]
+    for payload in payloads:
+        world.run("bash", "-c", '. bin/fm-wake-lib.sh; fm_wake_append check ci "$0"', payload, cwd=home)
+    stay.on()
+    wait_for(lambda: not stay.read(".wake-queue"), "the ack")
+    assert [item for item in stay.buffered() if item.startswith("check: ci:")] == payloads
+
+
+def test_firstmates_return_stops_the_unit_and_shows_the_buffer_and_the_cause(world, manager, home):
     stay = Stay(world, home=home, FM_POLL=600, FM_MAX_DEFER_SECS=1)
     unit_files.write_all(load())
     assert "strip the prefix" in stay.fm("on").stderr
@@ -82,7 +92,7 @@ def test_the_real_return_stops_the_unit_and_shows_the_buffer_and_the_cause(world
     assert (stay.open_alarms(), stay.agent.received()) == ([], b"")
 
 
-def test_off_goes_through_the_real_return_and_its_gate(world, home):
+def test_off_goes_through_firstmates_return_and_its_gate(world, home):
     stay = Stay(world, "busy", home=home, **QUICK).on()
     world.task(home, "api", kind="ship")
     report(home, "api", "blocked: no password")
@@ -111,7 +121,8 @@ def test_g8_rows_are_read_while_another_watcher_holds_the_lock(world, home):
     wait_for(lambda: watcher(stay) != other.pid, "our own watcher")
 
 
-def test_firstmates_daemon_is_left_alone_until_it_dies(world, home):
+def test_firstmates_daemon_is_left_alone_until_it_dies(world, real_firstmate):
+    home = world.checkout(real_firstmate)
     stay = Stay(world, "busy", home=home, **QUICK)
     env = stay.env | {"FM_SUPERVISOR_TARGET": stay.agent.pane, "FM_WEDGE_ALARM_EXEC": "discard"}
     stay.agent.draft("in the way")

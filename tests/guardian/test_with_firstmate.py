@@ -1,4 +1,4 @@
-"""Against a real firstmate checkout. These need FIRSTMATE_CHECKOUT."""
+"""The guardian in a checkout: the keeper, and relaunches through firstmate's spawn script."""
 
 import shutil
 
@@ -60,7 +60,7 @@ def crew(world, firstmate):
 
 
 @pytest.mark.parametrize("pane", ["leftover shell", "missing window", "no server"])
-def test_the_real_spawn_script_relaunches_a_mate_that_outlives_uninstall(world, manager, crew, pane):
+def test_the_spawn_script_relaunches_a_mate_that_outlives_uninstall(world, manager, crew, pane):
     main, mate = crew
     _, launches = ledger(world, "claude", TAKES_THE_LOCK.format(program=world.agent_program()))
     if pane != "no server":
@@ -77,7 +77,7 @@ def test_the_real_spawn_script_relaunches_a_mate_that_outlives_uninstall(world, 
     assert world.log().count("action=relaunch\t") == 1
 
 
-def test_g7_a_mate_that_dies_at_once_ends_in_one_alarm_and_no_loop(world, manager, crew):
+def test_a_mate_that_dies_at_once_ends_in_one_alarm_and_no_loop(world, manager, crew):
     main, _ = crew
     world.script("claude", "exit 1")
     alarms = install(world, main, grace="20s", relaunch_interval="1s")
@@ -88,12 +88,12 @@ def test_g7_a_mate_that_dies_at_once_ends_in_one_alarm_and_no_loop(world, manage
     assert "the agent exited at once" in summary
 
 
-def test_the_bash_guardians_own_tests_pass_with_our_command(world, firstmate):
+def test_the_bash_guardians_own_tests_pass_with_our_command(world, real_firstmate):
     suite = "tests/fm-liveness-guardian.test.sh"
-    if not (firstmate / suite).exists():
+    if not (real_firstmate / suite).exists():
         pytest.skip("this checkout has no bash guardian")
     copy = world.root / "firstmate"
-    shutil.copytree(firstmate, copy, symlinks=True, ignore=shutil.ignore_patterns(".git"))
+    shutil.copytree(real_firstmate, copy, symlinks=True, ignore=shutil.ignore_patterns(".git"))
     (copy / "bin/fm-liveness-guardian.sh").write_text(f'exec "{COMMAND}" "$@"\n')
     # To a file: one of its stand-ins outlives it, and would hold a pipe open.
     world.run("bash", "-c", f"bash {suite} >results 2>&1", cwd=copy, env={"TMPDIR": world.root}, code=None)

@@ -1,4 +1,4 @@
-"""`check add` against firstmate's real watcher and drain."""
+"""`check add` against firstmate's watcher and drain."""
 
 import re
 import subprocess
@@ -29,7 +29,7 @@ def handle(world, home):
     return [row.split("\t")[4] for row in done.stdout.splitlines() if row.count("\t") == 4]
 
 
-def test_a_check_wakes_the_real_watcher_once_for_each_change(world, home):
+def test_a_check_wakes_firstmates_watcher_once_for_each_change(world, home):
     probe, path = Probe(world, home, text="OPEN"), home / "state/ci.check.sh"
     watcher = arm(world, home)
     for now, following in (("OPEN", "MERGED"), ("MERGED", "MERGED")):
@@ -41,7 +41,7 @@ def test_a_check_wakes_the_real_watcher_once_for_each_change(world, home):
         probe.set(following)
 
 
-def test_the_real_drain_shows_every_change_whose_output_was_thrown_away(world, home):
+def test_the_drain_shows_every_change_whose_output_was_thrown_away(world, home):
     probe, path = Probe(world, home), home / "state/ci.check.sh"
     for text in ("OPEN", "MERGED"):
         probe.set(text)
