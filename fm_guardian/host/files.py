@@ -1,15 +1,18 @@
-"""Reads that cannot block or swell, and writes that survive a crash."""
+"""Files: reads that never block and have a size limit, and writes that survive a crash."""
 
 import contextlib
 import errno
 import fcntl
 import os
 import stat
-import time
 import zlib
 from collections.abc import Iterator
 
+from fm_guardian.host.waiting import poll_until
+
 RECORD_LIMIT = 1 << 20
+
+Signature = tuple[int, ...]
 
 
 def open_regular(path: str, flags: int = os.O_RDONLY, mode: int = 0o600) -> tuple[int, os.stat_result]:
@@ -100,6 +103,17 @@ def mtime(path: str) -> float | None:
         return None
 
 
+def signature(path: str) -> Signature:
+    """A value that changes whenever the file does. Empty if there is no such file."""
+    try:
+        info = os.stat(path)
+    except FileNotFoundError:
+        return ()
+    except OSError as error:
+        return (0, error.errno or 0)
+    return (info.st_mtime_ns, info.st_ctime_ns, info.st_ino, info.st_size)
+
+
 def short_hash(data: str | bytes) -> str:
     """A short tag for a file or unit name. It does not hide its input."""
     return f"{zlib.crc32(_encode(data)):08x}"
@@ -111,15 +125,16 @@ def exclusive(path: str, wait: float) -> Iterator[None]:
     flags = os.O_RDONLY | (os.O_DIRECTORY if os.path.isdir(path) else os.O_CREAT | os.O_NONBLOCK)
     descriptor = os.open(path, flags, 0o600)
     try:
-        deadline = time.monotonic() + wait
-        while True:
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                if time.monotonic() >= deadline:
-                    raise TimeoutError(errno.ETIMEDOUT, "another process holds the lock", path) from None
-                time.sleep(0.05)
+        if not poll_until(lambda: _try_flock(descriptor), wait, 0.05):
+            raise TimeoutError(errno.ETIMEDOUT, "another process holds the lock", path)
         yield
     finally:
         os.close(descriptor)
+
+
+def _try_flock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

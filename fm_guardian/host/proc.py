@@ -1,7 +1,6 @@
 """Processes, from /proc. None means there is no such process; an OSError means we could not tell."""
 
 import os
-import signal
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -100,15 +99,17 @@ def unit_of(pid: int) -> str:
 
 def send_signal(process: Process, number: int) -> bool:
     """Signal the process that was observed, never a stranger that has its pid since."""
+    from fm_guardian.host import kernel
+
     try:
-        handle = os.pidfd_open(process.pid)
+        handle = kernel.pidfd_open(process.pid)
     except ProcessLookupError:
         return False
     try:
         current = read(process.pid)
         if current is None or current.start_ticks != process.start_ticks:
             return False
-        signal.pidfd_send_signal(handle, number)
+        kernel.pidfd_send_signal(handle, number)
         return True
     except ProcessLookupError:
         return False

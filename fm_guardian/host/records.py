@@ -19,6 +19,12 @@ VERSION = 1  # of the files. It rises only when a field changes its meaning.
 R = TypeVar("R", bound=NamedTuple)
 
 
+class StoredAs(NamedTuple):
+    """Marks a field whose key differs from its name: `state: Annotated[str, StoredAs("stance")]`."""
+
+    key: str
+
+
 class DamagedRecordError(ValueError):
     """The text is not that record. The message says what is wrong, and quotes no value."""
 
@@ -39,7 +45,9 @@ def encode(record: NamedTuple, previous: str | bytes = "", **extra: object) -> s
     if previous:
         with contextlib.suppress(DamagedRecordError):
             kept = _parse(previous)
-    return json.dumps(kept | extra | record._asdict())
+    return json.dumps(
+        kept | extra | {key: getattr(record, name) for name, key in _keys(type(record)).items()}
+    )
 
 
 def load(kind: type[R], path: str, limit: int = files.RECORD_LIMIT) -> R | None:
@@ -68,9 +76,20 @@ def _parse(text: str | bytes) -> dict[str, Any]:
 
 
 @functools.cache
+def _keys(kind: Any) -> dict[str, str]:
+    """The stored key of each field."""
+    hints = kind.__annotations__
+    return {name: getattr(hint, "__metadata__", [StoredAs(name)])[0].key for name, hint in hints.items()}
+
+
+@functools.cache
 def _converter(hint: Any) -> Callable[[Any], Any]:
     """A function that turns a JSON value into that type. Built once, since a pass reads many records."""
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin is typing.Annotated:
+        return _converter(arguments[0])
+    if hint is bool:
+        return lambda value: bool(_require(value, value in (0, 1)))
     if origin in (types.UnionType, typing.Union):  # `X | None`
         present = _converter(arguments[0])
         return lambda value: None if value is None else present(value)
@@ -93,8 +112,8 @@ def _converter(hint: Any) -> Callable[[Any], Any]:
 
 
 def _record_converter(kind: Any) -> Callable[[Any], Any]:
-    fields = {name: _converter(hint) for name, hint in kind.__annotations__.items()}
-    required = fields.keys() - kind._field_defaults.keys()
+    fields = {key: (name, _converter(kind.__annotations__[name])) for name, key in _keys(kind).items()}
+    required = {key for name, key in _keys(kind).items() if name not in kind._field_defaults}
 
     def convert(value: Any) -> Any:
         if type(value) is list:  # JSON stores a record inside another by position
@@ -102,7 +121,7 @@ def _record_converter(kind: Any) -> Callable[[Any], Any]:
         _require(value, type(value) is dict)
         if missing := required - value.keys():
             raise DamagedRecordError(f"it has no {min(missing)}")
-        return kind(**{name: fields[name](each) for name, each in value.items() if name in fields})
+        return kind(**{name: read(value[key]) for key, (name, read) in fields.items() if key in value})
 
     return convert
 

@@ -1,6 +1,7 @@
-"""The one door to subprocesses. Each gets its own process group, a deadline and bounded output."""
+"""Running subprocesses. Each gets its own process group, a deadline and bounded output."""
 
 import contextlib
+import fcntl
 import os
 import selectors
 import signal
@@ -9,14 +10,15 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from fm_guardian.host import kernel
 from fm_guardian.host.files import decode
 from fm_guardian.host.text import printable
 
 TIMED_OUT = 124
 NOT_STARTED = 127
 _TERM_GRACE = 0.2
-# With these a child would speak to systemd in our name.
-_OURS_ALONE = ("NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC")
+# Never passed on: with these, a child could speak to systemd in our name.
+_SYSTEMD_VARIABLES = ("NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC")
 
 
 class Result(NamedTuple):
@@ -51,6 +53,28 @@ class Result(NamedTuple):
         return printable(f"{self.outcome}: {said}" if said else self.outcome)
 
 
+class _Lifeline:
+    """Has the kernel kill a child's process group if we die before the child has ended.
+
+    Our units end only their main process, since a child may have started a tmux server that holds agents.
+    Such a server leaves the group. What stays in it is ours to end, and would otherwise have no deadline.
+    It works through a pipe: when our end closes, the other end signals its owner, the group.
+    """
+
+    def __init__(self) -> None:
+        self.for_child, self._ours = os.pipe()
+
+    def attach(self, group: int) -> None:
+        fcntl.fcntl(self.for_child, fcntl.F_SETOWN, -group)
+        fcntl.fcntl(self.for_child, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(self.for_child, fcntl.F_SETFL, os.O_ASYNC)
+
+    def release(self) -> None:
+        fcntl.fcntl(self.for_child, fcntl.F_SETFL, 0)
+        os.close(self.for_child)
+        os.close(self._ours)
+
+
 class Child:
     """A running program. `poll` it from a loop that has other work; otherwise use `run`."""
 
@@ -64,8 +88,10 @@ class Child:
         limit: int = 1 << 20,
     ) -> None:
         given = os.environ if env is None else env
-        # An in-memory file: a child that never reads its input cannot block us.
-        with open(os.memfd_create("stdin"), "w+b") as source:
+        self._lifeline = _Lifeline()
+        # Its input is a file in memory, so a child that never reads it cannot block us.
+        with contextlib.ExitStack() as undo, open(kernel.memory_file(), "w+b") as source:
+            undo.callback(self._lifeline.release)
             source.write(stdin)
             source.seek(0)
             self._process = subprocess.Popen(
@@ -73,20 +99,27 @@ class Child:
                 stdin=source,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
-                env={name: value for name, value in given.items() if name not in _OURS_ALONE},
+                env={name: value for name, value in given.items() if name not in _SYSTEMD_VARIABLES},
                 cwd=cwd,
                 start_new_session=True,
+                pass_fds=(self._lifeline.for_child,),
             )
+            undo.pop_all()
+        self._lifeline.attach(self._process.pid)
         assert self._process.stdout and self._process.stderr
         self.pid = self._process.pid
         self.stdout, self.stderr = bytearray(), bytearray()
         self._limit = limit
         self._pipes = (self._process.stdout, self._process.stderr)
-        self._exit = os.pidfd_open(self.pid)
-        self._selector = selectors.PollSelector()
+        self._exit = kernel.pidfd_open(self.pid)
+        self._selector = selectors.EpollSelector()
         self._selector.register(self._exit, selectors.EVENT_READ)
         for pipe, buffer in zip(self._pipes, (self.stdout, self.stderr), strict=True):
             self._selector.register(pipe, selectors.EVENT_READ, buffer)
+
+    def fileno(self) -> int:
+        """Readable when there is output to collect, or the program has exited."""
+        return self._selector.fileno()
 
     def poll(self, wait: float) -> bool:
         """Collect output for up to `wait` seconds. True once the program has exited.
@@ -111,20 +144,22 @@ class Child:
 
     def terminate(self) -> None:
         """Send TERM to the program alone, so that it can stop its own children in order."""
-        signal.pidfd_send_signal(self._exit, signal.SIGTERM)
+        kernel.pidfd_send_signal(self._exit, signal.SIGTERM)
 
     def finish(self, *, kill_leftovers: bool = False) -> Result:
         """End the whole group if the program still runs, and release everything. Call it once."""
         timed_out = not self.poll(0)
         # The leader is not yet reaped, so the group's id cannot belong to anyone else.
         if timed_out:
-            self._signal_group(signal.SIGTERM)
+            self.signal_group(signal.SIGTERM)
             self.poll(_TERM_GRACE)
         if timed_out or kill_leftovers:
-            self._signal_group(signal.SIGKILL)
+            self.signal_group(signal.SIGKILL)
         code = TIMED_OUT
         with contextlib.suppress(subprocess.TimeoutExpired):  # stuck in the kernel
             code = self._process.wait(5)
+        self._lifeline.release()
+        self._selector.close()
         os.close(self._exit)
         for pipe in self._pipes:
             pipe.close()
@@ -136,7 +171,7 @@ class Child:
             len(self.stdout) > self._limit,
         )
 
-    def _signal_group(self, number: int) -> None:
+    def signal_group(self, number: int) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self.pid, number)
 

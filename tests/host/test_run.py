@@ -1,9 +1,11 @@
 import os
+import signal
+import sys
 
 import pytest
 
 from fm_guardian.host import files
-from fm_guardian.host.run import run
+from fm_guardian.host.run import Child, run
 from fm_guardian.host.text import format_duration, printable
 from tests.support.world import is_running, wait_for
 
@@ -49,3 +51,34 @@ def test_spans():
         "1h 5m",
         "1d 2h",
     ]
+
+
+STARTS_A_SERVER = "setsid sleep 600 & echo $! >$0/server; sleep 600 & echo $! >$0/job; wait"
+
+
+def test_our_death_ends_a_childs_group_but_not_a_server_that_it_started(world):
+    code = "import sys; from fm_guardian.host.run import run; run(sys.argv[1:], timeout=600)"
+    parent = world.spawn(sys.executable, "-c", code, "sh", "-c", STARTS_A_SERVER, world.root)
+    server, job = (int(wait_for((world.root / name).read_text)) for name in ("server", "job"))
+    wait_for(lambda: os.getsid(server) == server, "the server to leave the group")
+    parent.kill()
+    wait_for(lambda: not is_running(job), "the group to end")
+    assert is_running(server)
+    os.kill(server, signal.SIGKILL)
+
+
+def test_what_a_finished_program_left_running_outlives_us(world):
+    code = "import sys; from fm_guardian.host.run import run; print(run(sys.argv[1:], timeout=60).text)"
+    left = int(world.run(sys.executable, "-c", code, "sh", "-c", "sleep 600 & echo $!").stdout)
+    assert is_running(left)
+    os.kill(left, signal.SIGKILL)
+
+
+def test_a_program_runs_on_a_python_without_pidfd_and_memfd(monkeypatch):
+    monkeypatch.delattr(os, "pidfd_open")
+    monkeypatch.delattr(os, "memfd_create")
+    monkeypatch.delattr(signal, "pidfd_send_signal")
+    assert run(["cat"], timeout=60, stdin=b"in").text == "in"
+    child = Child(["sleep", "600"])
+    child.terminate()
+    assert child.poll(60) and child.finish().code == -signal.SIGTERM
