@@ -1,48 +1,74 @@
 """The entry point. Typer is slow to import, so a few exact command lines go straight to their function."""
 
+import itertools
 import os
 import signal
 import sys
 
-from fm_guardian.cli import direct
+from fm_guardian.cli import fast_commands
 from fm_guardian.cli.output import warn
 from fm_guardian.errors import GuardianError, cause_of
 from fm_guardian.host import units
 
 
-def _dispatch(arguments: list[str]) -> int:
+def _move_home_after_command(arguments: list[str]) -> list[str]:
+    """Turn `--home X check list` into `check list --home X`, so that the command's own parser judges it."""
+    home_options: list[str] = []
+    rest = arguments
+    while True:
+        match rest:
+            case ["--home", path, *others] if path:
+                home_options += ["--home", path]
+            case [option, *others] if option.startswith("--home=") and option != "--home=":
+                home_options.append(option)
+            case _:
+                break
+        rest = others
+    # The command's words end at its first option, or at `--`.
+    command = list(itertools.takewhile(lambda word: not word.startswith("-"), rest))
+    return [*command, *home_options, *rest[len(command) :]]
+
+
+def _run_without_typer(arguments: list[str]) -> int | None:
+    """Run one of the frequent commands and return its exit code. None for any other command line."""
     words, home = list(arguments), None
     if words[-1:] == ["--from-unit"]:
         units.mark_in_unit()
         words.pop()
-    if "--home" in words[:-1] and words[words.index("--home") + 1][:1] not in ("", "-"):
+    if "--home" in words[:-1]:
         at = words.index("--home")
         home = words[at + 1]
+        if not home or home.startswith("-"):
+            return None
         del words[at : at + 2]
-    completing = "_FM_GUARDIAN_COMPLETE" in os.environ  # a shell asks with no arguments at all
+    completing = "_FM_GUARDIAN_COMPLETE" in os.environ  # a shell asks for completions with no arguments
     match words:
         case [] | ["--list" | "--dry-run"] if not completing:
-            return direct.guard(home, dry_run=bool(words), as_json=False)
+            return fast_commands.pass_or_list(home, dry_run=bool(words), as_json=False)
         case ["relaunch"] if units.in_unit():
-            return direct.relaunch_in_unit()
+            return fast_commands.relaunch_in_unit()
         case ["alarm", "send"] if units.in_unit():
             from fm_guardian.alarms import service
 
             return service.run()
         case ["watch"]:
-            return direct.watch(home)
+            return fast_commands.watch(home)
         case ["away", "run"]:
-            return direct.away_run(home)
+            return fast_commands.away_run(home)
         case ["check", "run", name] if not name.startswith("-"):
-            return direct.check_run(name, home)
+            return fast_commands.check_run(name, home)
+    return None
+
+
+def _run_with_typer(arguments: list[str]) -> int:
     from fm_guardian.cli.app import app
 
     try:
         app(arguments, prog_name="fm-guardian")
-    except SystemExit as leaving:
-        if leaving.code == 128 + signal.SIGINT:  # Typer takes Ctrl-C in silence
+    except SystemExit as stop:
+        if stop.code == 128 + signal.SIGINT:  # Typer turns Ctrl-C into a silent exit
             raise KeyboardInterrupt from None
-        return int(leaving.code or 0)
+        return int(stop.code or 0)
     return 0
 
 
@@ -50,8 +76,13 @@ def main() -> int:
     """Run the command in `sys.argv`, and return its exit code."""
     arguments = sys.argv[1:]
     debug = arguments[:1] == ["--debug"]
+    if debug:
+        del arguments[0]
+    arguments = _move_home_after_command(arguments)
     try:
-        code = _dispatch(arguments[debug:])
+        code = _run_without_typer(arguments)
+        if code is None:
+            code = _run_with_typer(arguments)
         sys.stdout.flush()
         return code
     except BrokenPipeError:

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from fm_guardian.cli import json_records
+from fm_guardian.cli.options import FromUnitOption, HomeOption, JsonOption, group
 from fm_guardian.cli.output import print_json, say, warn
-from fm_guardian.cli.shared import FromUnitOption, HomeOption, JsonOption, group
 from fm_guardian.errors import GuardianError, UsageError
 from fm_guardian.host import units
 from fm_guardian.host.text import counted, format_duration
@@ -18,9 +19,9 @@ if TYPE_CHECKING:
 
 app = group("Channels and the outbox.")
 
-_LISTED_FOR = 86400
-_ADD_ONE = "Add one that does: fm-guardian alarm add ntfys://ntfy.sh/YOUR-TOPIC"
-_NOBODY_AWAY = "no channel reaches you when you are away from this machine"
+_LISTED_SECONDS = 86400
+_ADD_CHANNEL_HINT = "Add one that does: fm-guardian alarm add ntfys://ntfy.sh/YOUR-TOPIC"
+_NO_REMOTE_CHANNEL = "no channel reaches you when you are away from this machine"
 
 
 @app.command(
@@ -41,7 +42,7 @@ def add(
     from fm_guardian.alarms import channels, last_good
     from fm_guardian.host import config_file, files
 
-    if len(words) > 1:  # Typer's own complaint would quote them
+    if len(words) > 1:  # Typer's own error would print them, and they may hold a token
         raise UsageError("add one channel at a time", "Put quotes around a channel that has spaces in it.")
     text = (files.decode(sys.stdin.buffer.read(1 << 16)) if words == ["-"] else words[0]).strip()
     before = load()
@@ -75,27 +76,35 @@ def test(home: HomeOption = None, as_json: JsonOption = False) -> None:
     from fm_guardian.home.layout import existing_home
 
     settings = load()
-    homes = _homes(settings)
-    path = existing_home(home).path if home else homes[0] if settings.home or len(homes) == 1 else ""
+    homes = _configured_homes(settings)
+    if home:
+        path = existing_home(home).path
+    elif settings.home or len(homes) == 1:
+        path = homes[0]
+    else:
+        path = ""  # the channels that all homes share
     result = trial.run(settings, path)
-    absent = channels.reaches_absent_person(settings, path)
+    reaches_absent = channels.reaches_absent_person(settings, path)
     if as_json:
         print_json(
             {
                 "reached": result.reached,
-                "reaches_absent_person": absent,
+                "reaches_absent_person": reaches_absent,
                 "through_unit": result.through_unit,
                 "silenced_by": result.silenced_by,
-                "deliveries": [delivery._asdict() for delivery in result.deliveries],
+                "deliveries": [json_records.delivery(delivery) for delivery in result.deliveries],
             }
         )
     else:
         for delivery in result.deliveries:
             say(f"{delivery.channel}: {'sent' if delivery.state == 'sent' else f'FAILED: {delivery.error}'}")
-        if result.reached and not absent:
-            warn(_NOBODY_AWAY, _ADD_ONE)
+        if result.reached and not reaches_absent:
+            warn(_NO_REMOTE_CHANNEL, _ADD_CHANNEL_HINT)
         elif result.reached and not channels.reaches_absent_person(settings):
-            warn(f"for a secondmate, or a failure of the guardian itself, {_NOBODY_AWAY}", _ADD_ONE)
+            warn(
+                f"for a secondmate, or a failure of the guardian itself, {_NO_REMOTE_CHANNEL}",
+                _ADD_CHANNEL_HINT,
+            )
     if not result.reached:
         if result.silenced_by:
             hint = f"Alarms are turned off by {result.silenced_by}."
@@ -105,7 +114,7 @@ def test(home: HomeOption = None, as_json: JsonOption = False) -> None:
 
 
 @app.command("list", epilog="Example: fm-guardian alarm list --json")
-def list_(as_json: JsonOption = False) -> None:
+def list_alarms(as_json: JsonOption = False) -> None:
     """The channels, whether they reach anybody, and the last day's alarms."""
     from fm_guardian.alarms import channels, history
     from fm_guardian.store.database import open_store
@@ -114,26 +123,16 @@ def list_(as_json: JsonOption = False) -> None:
     with open_store(settings, write=False) as db:
         reach = history.reach(db)
         found = [
-            (one, history.deliveries(db, one.id)) for one in history.incidents_since(db, now - _LISTED_FOR)
+            (one, history.deliveries(db, one.id))
+            for one in history.incidents_since(db, now - _LISTED_SECONDS)
         ]
-    homes = dict.fromkeys(["", *_homes(settings), *(incident.home for incident, _ in found)])
-    routes: list[dict[str, Any]] = []
-    for home in homes:
-        route = channels.route(settings, home)
-        if not home or route != channels.route(settings):
-            listed = [{"channel": c.label, "problem": channels.problem_with(c)} for c in route.channels]
-            absent = channels.reaches_absent_person(settings, home)
-            routes.append(
-                {
-                    "home": home,
-                    "channels": listed,
-                    "silenced_by": route.silenced_by,
-                    "reaches_absent_person": absent,
-                }
-            )
+    homes = dict.fromkeys([*_configured_homes(settings), *(incident.home for incident, _ in found)])
+    shared = channels.route(settings)
+    with_own_channels = [home for home in homes if home and channels.route(settings, home) != shared]
+    routes = [_route(settings, home) for home in ("", *with_own_channels)]
     if as_json:
-        incidents = [one._asdict() | {"deliveries": [d._asdict() for d in sent]} for one, sent in found]
-        print_json({"routes": routes, "reach": reach._asdict(), "incidents": incidents})
+        incidents = [json_records.incident(incident, deliveries) for incident, deliveries in found]
+        print_json({"routes": routes, "reach": json_records.reach(reach), "incidents": incidents})
         return
     for row in routes:
         say(f"Channels for {row['home']}:" if row["home"] else "Channels:")
@@ -142,7 +141,7 @@ def list_(as_json: JsonOption = False) -> None:
         if row["silenced_by"]:
             say(f"  turned off by {row['silenced_by']}")
         elif not row["reaches_absent_person"]:
-            say(f"  Note: {_NOBODY_AWAY}. {_ADD_ONE}")
+            say(f"  Note: {_NO_REMOTE_CHANNEL}. {_ADD_CHANNEL_HINT}")
     ago = format_duration(now - (reach.at or now))
     say(
         {
@@ -156,7 +155,7 @@ def list_(as_json: JsonOption = False) -> None:
         state = f"OPEN for {lasted}" if incident.closed is None else f"Ended after {lasted}"
         say(f"{state}: {incident.home or 'fm-guardian'}: {incident.cause}")
         for delivery in deliveries:
-            say(f"  {_describe(delivery, now)}")
+            say(f"  {_describe_delivery(delivery, now)}")
 
 
 @app.command(epilog="Example: fm-guardian alarm send --now")
@@ -197,7 +196,9 @@ def send(
             say(f"{row['message']} to {row['channel']}: {verdict}")
         if not rows:
             say("Nothing is due.")
-    raise typer.Exit(config_error.exit_code if config_error else int(any(row["error"] for row in rows)))
+    if config_error:
+        raise typer.Exit(config_error.exit_code)
+    raise typer.Exit(1 if any(row["error"] for row in rows) else 0)
 
 
 @app.command("unit-failed", hidden=True)
@@ -208,13 +209,28 @@ def unit_failed(unit: str) -> None:
     raise typer.Exit(unit_failure.handle(unit))
 
 
-def _homes(settings: Settings) -> list[str]:
+def _configured_homes(settings: Settings) -> list[str]:
     from fm_guardian.home.layout import Home
 
     return [Home.at(name).path for name in (settings.home, *settings.homes) if name]
 
 
-def _describe(delivery: "Delivery", now: float) -> str:
+def _route(settings: Settings, home: str) -> dict[str, Any]:
+    """Where one home's alarms go; with no home, where they go by default."""
+    from fm_guardian.alarms import channels
+
+    route = channels.route(settings, home)
+    return {
+        "home": home,
+        "channels": [
+            {"channel": each.label, "problem": channels.problem_with(each)} for each in route.channels
+        ],
+        "silenced_by": route.silenced_by,
+        "reaches_absent_person": channels.reaches_absent_person(settings, home),
+    }
+
+
+def _describe_delivery(delivery: "Delivery", now: float) -> str:
     head = f"{delivery.message} to {delivery.channel}: {delivery.state}"
     if delivery.error:
         return f"{head} after {counted(delivery.attempts, 'attempt')}: {delivery.error}"

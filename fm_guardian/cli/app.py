@@ -5,27 +5,42 @@ from typing import Annotated
 import typer
 
 from fm_guardian import __version__
-from fm_guardian.cli import alarm, away, check, config, direct, look, maintain, pane, session, set_up, wake
-from fm_guardian.cli.shared import FleetOption, FromUnitOption, JsonOption
+from fm_guardian.cli import (
+    alarm,
+    away,
+    check,
+    config,
+    diagnostics,
+    fast_commands,
+    installation,
+    maintenance,
+    pane,
+    session,
+    wake,
+)
+from fm_guardian.cli.options import FleetOption, FromUnitOption, JsonOption
 from fm_guardian.errors import UsageError
 
 app = typer.Typer(pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]})
-for commands in (look, maintain, set_up):
-    app.add_typer(commands.app)
-for panel, modules in {
-    maintain.PANEL: (away,),
-    set_up.PANEL: (config, alarm),
-    "Inside a home": (check, wake, session, pane),
-}.items():
-    for module in modules:
-        app.add_typer(module.app, name=module.__name__.rpartition(".")[2], rich_help_panel=panel)
+_INSIDE_A_HOME = "Inside a home"
+
+app.add_typer(diagnostics.app)
+app.add_typer(maintenance.app)
+app.add_typer(installation.app)
+app.add_typer(away.app, name="away", rich_help_panel=maintenance.PANEL)
+app.add_typer(config.app, name="config", rich_help_panel=installation.PANEL)
+app.add_typer(alarm.app, name="alarm", rich_help_panel=installation.PANEL)
+app.add_typer(check.app, name="check", rich_help_panel=_INSIDE_A_HOME)
+app.add_typer(wake.app, name="wake", rich_help_panel=_INSIDE_A_HOME)
+app.add_typer(session.app, name="session", rich_help_panel=_INSIDE_A_HOME)
+app.add_typer(pane.app, name="pane", rich_help_panel=_INSIDE_A_HOME)
 
 
 @app.callback(
     invoke_without_command=True,
     epilog="Examples:\n\nfm-guardian install --home ~/firstmate\n\nfm-guardian --list\n\nfm-guardian status",
 )
-def guard(
+def main_options(
     context: typer.Context,
     home: FleetOption = None,
     dry_run: Annotated[
@@ -43,9 +58,10 @@ def guard(
     if home == "":
         raise UsageError("--home is empty", "Give the home's path.")
     if context.invoked_subcommand is None:
-        raise typer.Exit(direct.guard(home, dry_run=dry_run, as_json=as_json))
-    if home or dry_run or as_json:  # ignoring --dry-run would be the worst answer
+        raise typer.Exit(fast_commands.pass_or_list(home, dry_run=dry_run, as_json=as_json))
+    # Refuse these: to ignore --dry-run would change things. `__main__` has already moved a leading --home.
+    if home or dry_run or as_json:
         raise UsageError(
-            "--home, --list and --json before a command belong to a pass",
+            "--list, --dry-run and --json before a command belong to a pass",
             f"Put the options of `{context.invoked_subcommand}` after it.",
         )

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fm_guardian.cli import direct
+from fm_guardian.cli import fast_commands, json_records
+from fm_guardian.cli.options import FromUnitOption, HomeOption, JsonOption, group
 from fm_guardian.cli.output import print_json, say, warn
-from fm_guardian.cli.shared import FromUnitOption, HomeOption, JsonOption, group
 from fm_guardian.home.layout import Home, one_home
 from fm_guardian.host.text import counted, format_duration, printable
 from fm_guardian.settings import load
@@ -42,7 +42,11 @@ def on(
     settings = load()
     found = one_home(home, settings)
     entry.enter(
-        settings, found, target, foreground=foreground, announce=lambda it: _entered(found, it, as_json)
+        settings,
+        found,
+        target,
+        foreground=foreground,
+        announce=lambda entered: _print_entry(found, entered, as_json),
     )
     if foreground and (stay := read_away(found)).on and stay.ours:
         warn(
@@ -57,7 +61,7 @@ def off(home: HomeOption = None, as_json: JsonOption = False) -> None:
 
     settings = load()
     found = one_home(home, settings)
-    clear = leaving.leave(settings, found, lambda catch_up: _caught_up(found, catch_up, as_json))
+    clear = leaving.leave(settings, found, lambda catch_up: _print_catch_up(found, catch_up, as_json))
     raise typer.Exit(0 if clear else 1)
 
 
@@ -66,27 +70,27 @@ def status(home: HomeOption = None, as_json: JsonOption = False) -> None:
     """Show what waits, and why. Exits 1 for a wedge, a missing daemon or an unfinished catch-up."""
     from fm_guardian.away import overview
 
-    now = overview.read(one_home(home, load()))
+    stay = overview.read(one_home(home, load()))
     if as_json:
-        print_json(now._asdict())
+        print_json(json_records.away_status(stay))
     else:
-        _overview(now)
-    raise typer.Exit(0 if now.is_fine else 1)
+        _print_status(stay)
+    raise typer.Exit(0 if stay.is_fine else 1)
 
 
 @app.command(epilog="Example: fm-guardian away run --home ~/fleet")
 def run(home: HomeOption = None, from_unit: FromUnitOption = False) -> None:
     """Be the daemon of a stay that `away on` began. It clears nothing; the unit runs this."""
-    raise typer.Exit(direct.away_run(home))
+    raise typer.Exit(fast_commands.away_run(home))
 
 
-def _entered(home: Home, entered: "Entered", as_json: bool) -> None:
-    fields = entered._asdict()
-    endpoint = fields.pop("endpoint")
+def _print_entry(home: Home, entered: "Entered", as_json: bool) -> None:
+    endpoint = entered.endpoint
     if as_json:
-        print_json({"home": home.path, **endpoint._asdict(), **fields})
+        print_json(json_records.away_on(home.path, entered))
     else:
-        say(f"Away mode is {'still ' * entered.already}on for {home.path} (daemon pid {entered.daemon}).")
+        state = "still on" if entered.already else "on"
+        say(f"Away mode is {state} for {home.path} (daemon pid {entered.daemon}).")
         say(f"Digests go to {entered.harness or 'the agent'} in {endpoint.backend} pane {endpoint.target}.")
         if entered.waiting:
             say(f"Waiting to be delivered: {counted(entered.waiting, 'item')}.")
@@ -95,51 +99,53 @@ def _entered(home: Home, entered: "Entered", as_json: bool) -> None:
     sys.stdout.flush()
 
 
-def _caught_up(home: Home, catch_up: "CatchUp", as_json: bool) -> None:
+def _print_catch_up(home: Home, catch_up: "CatchUp", as_json: bool) -> None:
     if as_json:
-        blockers = [blocker._asdict() for blocker in catch_up.blockers]
-        print_json({"home": home.path, **catch_up._asdict(), "blockers": blockers})
+        print_json(json_records.away_off(home.path, catch_up))
     else:
-        lines = catch_up.firstmate or [
-            *(f"catch-up wake: {wake}" for wake in catch_up.wakes),
-            *(f"catch-up wedge: {line}" for line in [catch_up.wedge] if line),
-            *(f"catch-up escalation: {item}" for item in catch_up.escalations),
-            *(f"open blocker: {each.task} [key={each.key}] {each.text}" for each in catch_up.blockers),
-        ]
+        lines = catch_up.firstmate or _catch_up_lines(catch_up)
         for line in (*lines, *(f"catch-up composer-defer: {line.strip()}" for line in catch_up.diagnostic)):
-            print(printable(line, len(line)))  # whole: this may be the only copy
+            print(printable(line, len(line)))  # never shortened: this may be the only copy
         if not catch_up.clear:
             say("The catch-up is kept. Close each blocker with a status line `resolved [key=KEY]: WHY`,")
             say("then run `fm-guardian away off` again.")
         else:
             say(f"Away mode {'is off' if catch_up.was_away or lines else 'was not on'} for {home.path}.")
-    sys.stdout.flush()  # before anything is cleared
+    sys.stdout.flush()  # the caller clears the catch-up next
 
 
-def _overview(now: "Overview") -> None:
-    lasted = f" for {format_duration(time.time() - now.since)}" if now.since else ""
-    server = f"{now.owner}'s daemon, pid {now.daemon}" if now.daemon else "firstmate's supervision host"
+def _catch_up_lines(catch_up: "CatchUp") -> list[str]:
+    lines = [f"catch-up wake: {wake}" for wake in catch_up.wakes]
+    if catch_up.wedge:
+        lines.append(f"catch-up wedge: {catch_up.wedge}")
+    lines += [f"catch-up escalation: {item}" for item in catch_up.escalations]
+    return lines + [f"open blocker: {each.task} [key={each.key}] {each.text}" for each in catch_up.blockers]
+
+
+def _print_status(stay: "Overview") -> None:
+    lasted = f" for {format_duration(time.time() - stay.since)}" if stay.since else ""
+    server = f"{stay.owner}'s daemon, pid {stay.daemon}" if stay.daemon else "firstmate's supervision host"
     say(
         {
-            "off": f"{now.home}: away mode is off.",
-            "on": f"{now.home}: away{lasted}, served by {server}.",
-            "no-daemon": f"{now.home}: away{lasted}, but no daemon runs. Run `fm-guardian away on`.",
-            "catch-up": f"{now.home}: the catch-up is not finished. Run `fm-guardian away off`.",
-        }[now.state]
+            "off": f"{stay.home}: away mode is off.",
+            "on": f"{stay.home}: away{lasted}, served by {server}.",
+            "no-daemon": f"{stay.home}: away{lasted}, but no daemon runs. Run `fm-guardian away on`.",
+            "catch-up": f"{stay.home}: the catch-up is not finished. Run `fm-guardian away off`.",
+        }[stay.state]
     )
-    if now.target:
-        say(f"Target: {now.backend} pane {now.target}")
-    if now.state != "off":
-        oldest = f", the oldest for {format_duration(now.oldest)}" if now.oldest is not None else ""
-        say(f"Waiting: {counted(now.buffered, 'item')}{oldest}")
-    for item in now.items:
+    if stay.target:
+        say(f"Target: {stay.backend} pane {stay.target}")
+    if stay.state != "off":
+        oldest = f", the oldest for {format_duration(stay.oldest)}" if stay.oldest is not None else ""
+        say(f"Waiting: {counted(stay.buffered, 'item')}{oldest}")
+    for item in stay.items:
         say(f"  {printable(item, 200)}")
-    if now.buffered > len(now.items):
-        say(f"  and {now.buffered - len(now.items)} more")
-    if cause := now.cause:
+    if stay.buffered > len(stay.items):
+        say(f"  and {stay.buffered - len(stay.items)} more")
+    if cause := stay.cause:
         detail = f" ({cause['detail']})" if cause["detail"] not in ("", cause["meaning"]) else ""
         say(f"Held up: {cause['meaning']}{detail}; verdict {cause['verdict']}, streak {cause['streak']}")
-    if now.capped:
+    if stay.capped:
         say("Capped: it is not typed again. A new item brings a digest that points to it.")
-    for line in now.diagnostic:
+    for line in stay.diagnostic:
         say(line)

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from fm_guardian.cli import direct
+from fm_guardian.cli import fast_commands, json_records
+from fm_guardian.cli.options import HomeOption, JsonOption, group
 from fm_guardian.cli.output import print_json, say
-from fm_guardian.cli.shared import HomeOption, JsonOption, group
 from fm_guardian.errors import GuardianError
 from fm_guardian.home.layout import one_home
 from fm_guardian.host.text import printable
@@ -57,16 +57,16 @@ def list_checks(home: HomeOption = None, as_json: JsonOption = False) -> None:
     rows = []
     for check in filter(None, (checks.load(found, name) for name in checks.names(found))):
         state = read_state(found, check.name)
-        # Firstmate vouches for its relay and its pull-request polls in ways of its own.
-        theirs = check.name == "x-watch" or os.path.exists(found.file(f"{check.name}.pr-poll"))
-        standing = "failing" if state.failures else "registered"
+        # Firstmate's relay and pull-request polls have no trust file. It verifies them in other ways.
+        is_firstmates = check.name == "x-watch" or os.path.exists(found.file(f"{check.name}.pr-poll"))
+        status = "failing" if state.failures else "registered"
         if check.refusal:
-            standing = "firstmate" if theirs and found.is_checkout else "unregistered"
-        problem = {"failing": state.problem, "unregistered": check.refusal}.get(standing, "")
+            status = "firstmate" if is_firstmates and found.is_checkout else "unregistered"
+        problem = {"failing": state.problem, "unregistered": check.refusal}.get(status, "")
         rows.append(
             {
                 "name": check.name,
-                "status": standing,
+                "status": status,
                 "command": list(check.argv) or None,
                 "cwd": check.cwd or None,
                 "seen": state.seen or None,
@@ -75,7 +75,7 @@ def list_checks(home: HomeOption = None, as_json: JsonOption = False) -> None:
             }
         )
         if not as_json:
-            say(f"{check.name}: {standing}" + (f" ({problem})" if problem else ""))
+            say(f"{check.name}: {status}" + (f" ({problem})" if problem else ""))
             say(f"  runs: {shlex.join(check.argv) or checks.path_of(found, check.name)}")
             say(f"  last: {printable(state.seen, 200) or '(nothing)'}")
     if as_json:
@@ -88,14 +88,14 @@ def list_checks(home: HomeOption = None, as_json: JsonOption = False) -> None:
 def run(name: Name, home: HomeOption = None, as_json: JsonOption = False) -> None:
     """Run a check now. If its state has changed, queue a wake and print it."""
     if not as_json:
-        raise typer.Exit(direct.check_run(name, home))
+        raise typer.Exit(fast_commands.check_run(name, home))
     from fm_guardian.watcher import checks
 
     settings = load()
     found = one_home(home, settings)
     result, wakes = checks.run_now(found, name, settings.check_timeout)
     problem = None if checks.answered(result) else result.complaint
-    queued = [wake._asdict() for wake in wakes]
+    queued = [json_records.wake(wake) for wake in wakes]
     print_json({"home": found.path, "name": name, "output": result.text, "problem": problem, "wakes": queued})
     raise typer.Exit(1 if problem else 0)
 

@@ -2,8 +2,8 @@
 
 import json
 
+from fm_guardian.cli.options import JsonOption, group
 from fm_guardian.cli.output import print_json, say
-from fm_guardian.cli.shared import JsonOption, group
 from fm_guardian.settings import config_path, load
 
 app = group("The settings in force.")
@@ -20,11 +20,9 @@ def show(as_json: JsonOption = False) -> None:
         print_json({"file": config_path(), "settings": settings})
         return
     say(f"# {config_path()}")
-    for name, value, source in rows:
-        say(
-            f"{name} = {json.dumps(value, ensure_ascii=False)}"
-            + ("" if source == "default" else f"  # {source}")
-        )
+    for row in rows:
+        line = f"{row.name} = {json.dumps(row.value, ensure_ascii=False)}"
+        say(line if row.source == "default" else f"{line}  # {row.source}")
 
 
 @app.command(epilog="Example: fm-guardian config check")

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fm_guardian import settings
+from fm_guardian.cli.options import JsonOption, group
 from fm_guardian.cli.output import print_json, say
-from fm_guardian.cli.shared import JsonOption, group
 from fm_guardian.errors import GuardianError, UsageError
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""`report`, for a person and as JSON."""
+"""`report`, as a screen."""
 
 import time
 
@@ -12,29 +12,32 @@ from fm_guardian.operate.report import WORST_FIRST, Entry, Report, Story, cells,
 
 _CELLS = 48
 _MOST_ENTRIES = 12
-# Distinct without colour too.
+# One character for each state, so that a timeline can be read without colour.
 _MARKS = dict(zip(WORST_FIRST, "X!~?p=.r", strict=True))
 
 
-def _when(at: float) -> str:
+def _day_and_time(at: float) -> str:
     return time.strftime("%a %H:%M", time.localtime(at))
 
 
 def draw(report: Report) -> None:
     homes = [*report.homes, *(story.incident.home for story in report.stories)]
     names = short_names(filter(None, [*homes, *(event.home for _, event in report.other)])) | {"": "guardian"}
-    strips, used = grid("", "", ""), set()
-    strips.columns[1].no_wrap = True
+    timelines, used = grid("", "", ""), set()
+    timelines.columns[1].no_wrap = True
     for home, segments in report.homes.items():
         states = cells(segments, report.start, report.end, _CELLS)
         used.update(states)
         seconds = totals(segments)
         worst = min(seconds, key=WORST_FIRST.index)
-        strip = Text.assemble(*((_MARKS[state], STYLES[state]) for state in states))
-        strips.add_row(text(names[home], "bold"), strip, text(f"{worst} {format_duration(seconds[worst])}"))
-    key = "  ".join(f"{_MARKS[state]} {state}" for state in WORST_FIRST if state in used)
-    title = f"{_when(report.start)} to {_when(report.end)}: {counted(len(report.stories), 'incident')}"
-    parts: list[Table | Text] = [text(title, "bold"), Text(), strips, text(key, "dim")]
+        timeline = Text.assemble(*((_MARKS[state], STYLES[state]) for state in states))
+        timelines.add_row(
+            text(names[home], "bold"), timeline, text(f"{worst} {format_duration(seconds[worst])}")
+        )
+    legend = "  ".join(f"{_MARKS[state]} {state}" for state in WORST_FIRST if state in used)
+    period = f"{_day_and_time(report.start)} to {_day_and_time(report.end)}"
+    title = f"{period}: {counted(len(report.stories), 'incident')}"
+    parts: list[Table | Text] = [text(title, "bold"), Text(), timelines, text(legend, "dim")]
     if "unknown" in used:
         parts.append(text("Unknown: no pass ran, or the machine was off or asleep.", "dim"))
     for story in report.stories:
@@ -46,11 +49,12 @@ def draw(report: Report) -> None:
 
 def _entries(entries: list[Entry], names: dict[str, str] | None = None) -> Text:
     rows = [
-        text(f"{_when(at)} {f'{names[event.home]}: ' if names else ''}{event.action}: {event.detail}")
+        text(f"{_day_and_time(at)} {f'{names[event.home]}: ' if names else ''}{event.action}: {event.detail}")
         for at, event in entries[-_MOST_ENTRIES:]
     ]
-    earlier = len(entries) - len(rows)
-    return lines(*([text(f"({earlier} earlier; --json has them all)", "dim")] if earlier else []), *rows)
+    if earlier := len(entries) - len(rows):
+        rows.insert(0, text(f"({earlier} earlier; --json has them all)", "dim"))
+    return lines(*rows)
 
 
 def _story(story: Story, name: str, now: float) -> tuple[Text, Table]:
@@ -63,44 +67,15 @@ def _story(story: Story, name: str, now: float) -> tuple[Text, Table]:
     table.add_row("  Told", lines(*map(_delivery, story.told)) if story.told else text("nobody", "red"))
     if incident.closed is None:
         table.add_row("  To do", text(incident.fix))
-    return text(f"{_when(incident.began)} {name}: {ending}", "bold" if incident.closed else "bold red"), table
+    return text(
+        f"{_day_and_time(incident.began)} {name}: {ending}", "bold" if incident.closed else "bold red"
+    ), table
 
 
 def _delivery(delivery: Delivery) -> Text:
-    head = f"{_when(delivery.at)} {delivery.message} to {delivery.channel}"
+    head = f"{_day_and_time(delivery.at)} {delivery.message} to {delivery.channel}"
     tries = counted(delivery.attempts, "attempt")
     if delivery.state == "sent":
         return text(f"{head}: arrived" + (f" after {tries}" if delivery.attempts > 1 else ""))
     outcome = "not yet arrived" if delivery.state == "pending" else "never arrived"
     return text(f"{head}: {outcome} ({tries}: {delivery.error or 'being sent'})", "red")
-
-
-def _entry_record(entry: Entry) -> dict[str, object]:
-    at, event = entry
-    return {"at": at, "home": event.home or None, "action": event.action, "detail": event.detail}
-
-
-def record(report: Report) -> dict[str, object]:
-    return {
-        "start": report.start,
-        "end": report.end,
-        "homes": [
-            {"home": home, "seconds": totals(found), "timeline": [segment._asdict() for segment in found]}
-            for home, found in report.homes.items()
-        ],
-        "incidents": [
-            {
-                "home": incident.home or None,
-                "kind": incident.kind,
-                "cause": incident.cause,
-                "fix": incident.fix,
-                "began": incident.began,
-                "closed": incident.closed,
-                "duration": incident.lasted(report.end),
-                "done": [_entry_record(entry) for entry in done],
-                "told": [delivery._asdict() for delivery in told],
-            }
-            for incident, done, told in report.stories
-        ],
-        "other": [_entry_record(entry) for entry in report.other],
-    }

@@ -1,4 +1,4 @@
-"""What the terminal screens share. Everything goes through `text`, so no home can bring markup or escapes."""
+"""What the terminal screens share. All words go through `text`, which disarms markup and escapes."""
 
 import os
 from collections import Counter
@@ -33,12 +33,12 @@ def show(*things: Table | Text) -> None:
     with console.capture() as captured:
         for thing in things:
             console.print(thing)
-    # Tables pad their last column; and rich would turn a closed pipe into an exit of its own.
+    # Print it ourselves: rich pads a table's last column, and exits by itself on a closed pipe.
     print("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
 def grid(*headers: str) -> Table:
-    """Long words fold, never vanish. With only empty headers there is no header row."""
+    """A borderless table that wraps long words. With only empty headers it has no header row."""
     table = Table(box=None, pad_edge=False, header_style="bold", show_header=any(headers))
     for header in headers:
         table.add_column(header, overflow="fold")
@@ -66,4 +66,6 @@ def plan_table(rows: Sequence[tuple[Plan, list[str]]]) -> None:
         home_class = text(verdict.home_class, STYLES[verdict.home_class])
         table.add_row(text(names[plan.case.member.key]), home_class, text(verdict.action), text(why))
     notes = [text(f"{names[plan.case.member.key]}: {note}", "dim") for plan, found in rows for note in found]
-    show(table, *([Text(), *notes] if notes else []))
+    if notes:
+        notes.insert(0, Text())
+    show(table, *notes)

@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
+from fm_guardian.cli.options import HomeOption, JsonOption, group
 from fm_guardian.cli.output import print_json, say
-from fm_guardian.cli.shared import HomeOption, JsonOption, group
 from fm_guardian.home.layout import one_home
 from fm_guardian.settings import load
 

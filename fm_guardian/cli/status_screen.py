@@ -1,8 +1,8 @@
-"""`status`, for a person and as JSON."""
+"""`status`, as a screen."""
 
 from rich.text import Text
 
-from fm_guardian.cli import listing
+from fm_guardian.cli.plan_output import away_state, watcher_state
 from fm_guardian.cli.screens import STYLES, grid, lines, short_names, show, text
 from fm_guardian.guardian.plan import Plan
 from fm_guardian.host.text import counted, format_duration
@@ -11,8 +11,8 @@ from fm_guardian.operate.status import Snapshot, Status
 
 
 def draw(status: Status) -> None:
-    seen = status.snapshot
-    names = short_names(plan.case.member.key for plan in seen.plans)
+    snapshot = status.snapshot
+    names = short_names(plan.case.member.key for plan in snapshot.plans)
     head = grid("", "")
     head.add_row("Passes", _passes(status))
     linger = text("on") if status.lingers else text(f"off; run `{machine.linger_command()}`", "yellow")
@@ -22,9 +22,9 @@ def draw(status: Status) -> None:
         head.add_row("Problem", text(problem, "red"))
     homes = grid("HOME", "CLASS", "")
     homes.columns[1].no_wrap = True
-    for plan in seen.plans:
+    for plan in snapshot.plans:
         home_class = text(plan.verdict.home_class, STYLES[plan.verdict.home_class])
-        homes.add_row(text(names[plan.case.member.key], "bold"), home_class, _details(plan, seen))
+        homes.add_row(text(names[plan.case.member.key], "bold"), home_class, _details(plan, snapshot))
     show(_headline(status), Text(), head, Text(), homes)
 
 
@@ -56,27 +56,15 @@ def _alarms(status: Status) -> Text:
     return text(f"last reached someone {ago} ago")
 
 
-def _away(plan: Plan) -> str:
-    away = plan.case.facts.away
-    if not away.on:
-        return "off"
-    return "returning" if away.returning else "on" if away.daemon else "no-daemon"
-
-
-def _watcher(plan: Plan) -> str:
-    watcher = plan.case.facts.watcher
-    if watcher.keeper:
-        return "keeper"
-    return "none" if not watcher.pid else "transient" if watcher.transient else "running"
-
-
-def _details(plan: Plan, seen: Snapshot) -> Text:
-    facts, now = plan.case.facts, seen.now.wall
+def _details(plan: Plan, snapshot: Snapshot) -> Text:
+    facts, now = plan.case.facts, snapshot.now.wall
     rows = [text(plan.verdict.explanation)]
     if not facts.unreadable and not plan.case.member.remote_host:
         beacon = "no beacon" if facts.beacon is None else f"beacon {format_duration(now - facts.beacon)}"
-        parts = [f"session {facts.session.state}", f"watcher {_watcher(plan)}", beacon]
-        parts += [counted(facts.wakes.waiting, "wake")] + ([f"away {_away(plan)}"] if facts.away.on else [])
+        parts = [f"session {facts.session.state}", f"watcher {watcher_state(plan)}", beacon]
+        parts.append(counted(facts.wakes.waiting, "wake"))
+        if facts.away.on:
+            parts.append(f"away {away_state(plan)}")
         rows.append(text(", ".join(parts), "dim"))
         rows += [text(f"cannot read {problem}", "yellow") for problem in facts.problems]
     if plan.pause:
@@ -86,49 +74,10 @@ def _details(plan: Plan, seen: Snapshot) -> Text:
             else f"for {format_duration(plan.pause.until - now)} more"
         )
         rows.append(text(f"paused {until}" + (f": {plan.pause.reason}" if plan.pause.reason else ""), "cyan"))
-    for incident in seen.incidents_of(plan.case.member.key):
+    for incident in snapshot.incidents_of(plan.case.member.key):
         cause = incident.cause.removeprefix(plan.verdict.explanation).removeprefix("; ")
-        rows.append(
-            text(
-                f"incident for {format_duration(incident.lasted(now))}" + (f": {cause}" if cause else ""),
-                "red",
-            )
-        )
-        rows += [] if plan.pause else [text(incident.fix)]
+        headline = f"incident for {format_duration(incident.lasted(now))}"
+        rows.append(text(f"{headline}: {cause}" if cause else headline, "red"))
+        if not plan.pause:
+            rows.append(text(incident.fix))
     return lines(*rows)
-
-
-def record(status: Status) -> dict[str, object]:
-    seen = status.snapshot
-    next_in = status.schedule.next_in
-    return {
-        "needs_person": status.needs_person,
-        "problems": status.problems,
-        "last_pass": seen.last_pass.wall if seen.last_pass else None,
-        "next_pass": None if next_in is None else seen.now.wall + next_in,
-        "linger": status.lingers,
-        "alarms": {**seen.reach._asdict(), "reaches_absent_person": status.reaches_absent_person},
-        "homes": [_home_record(plan, status) for plan in seen.plans],
-    }
-
-
-def _home_record(plan: Plan, status: Status) -> dict[str, object]:
-    facts, seen = plan.case.facts, status.snapshot
-    session = facts.session
-    return listing.record(plan) | {
-        "needs_person": any(plan is troubled for troubled in status.troubled),
-        "session": {
-            "state": session.state,
-            "pid": session.process.pid if session.process else None,
-            "harness": session.harness or None,
-        },
-        "watcher": {"state": _watcher(plan), "pid": facts.watcher.pid or None},
-        "beacon_age": None if facts.beacon is None else round(seen.now.wall - facts.beacon, 1),
-        "waiting_wakes": facts.wakes.waiting,
-        "away": _away(plan),
-        "pause": plan.pause._asdict() if plan.pause else None,
-        "incidents": [
-            {"kind": one.kind, "cause": one.cause, "fix": one.fix, "began": one.began}
-            for one in seen.incidents_of(plan.case.member.key)
-        ],
-    }

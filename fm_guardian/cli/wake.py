@@ -4,8 +4,9 @@ from typing import Annotated
 
 import typer
 
+from fm_guardian.cli import json_records
+from fm_guardian.cli.options import HomeOption, JsonOption, group
 from fm_guardian.cli.output import print_json, say, warn
-from fm_guardian.cli.shared import HomeOption, JsonOption, group
 from fm_guardian.errors import UsageError
 from fm_guardian.home import locks, queue
 from fm_guardian.home.layout import WATCH_LOCK, Home, one_home
@@ -73,7 +74,9 @@ def _show(home: Home, wakes: list[queue.Wake], as_json: bool, *, named: bool) ->
 
     through = max((wake.seq for wake in wakes), default=None)
     if as_json:
-        print_json({"home": home.path, "wakes": [wake._asdict() for wake in wakes], "through": through})
+        print_json(
+            {"home": home.path, "wakes": [json_records.wake(wake) for wake in wakes], "through": through}
+        )
         return
     for wake in wakes:
         say(f"{wake.seq}  {wake.payload}")

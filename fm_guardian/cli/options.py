@@ -27,6 +27,7 @@ def group(summary: str) -> typer.Typer:
 
 
 def seconds(option: str, value: str) -> float:
+    """The value of a duration option, which must be above zero."""
     try:
         return kinds.period(value)
     except ValueError as error:

@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from fm_guardian.cli import direct
+from fm_guardian.cli import fast_commands, json_records
+from fm_guardian.cli.options import FromUnitOption, HomeOption, JsonOption, seconds
 from fm_guardian.cli.output import print_json, say
-from fm_guardian.cli.shared import FromUnitOption, HomeOption, JsonOption, seconds
 from fm_guardian.host.text import format_duration
 from fm_guardian.settings import load
 
@@ -28,14 +28,13 @@ def pause(
     from fm_guardian.operate import maintenance
 
     duration = None if length is None else seconds("--for", length)
-    path, made = maintenance.pause(load(), home, duration, reason)
+    path, paused = maintenance.pause(load(), home, duration, reason)
     if as_json:
-        print_json({"home": path, **made._asdict()})
+        print_json({"home": path, **json_records.pause(paused)})
+    elif duration:
+        say(f"Paused {path} for {format_duration(duration)}.")
     else:
-        say(
-            f"Paused {path} "
-            + (f"for {format_duration(duration)}." if duration else "until `fm-guardian resume`.")
-        )
+        say(f"Paused {path} until `fm-guardian resume`.")
 
 
 @app.command(rich_help_panel=PANEL, epilog="Example: fm-guardian resume ~/firstmate")
@@ -62,14 +61,13 @@ def relaunch(
     outcome = maintenance.relaunch_now(load(), home, mate).outcome
     if as_json:
         print_json({"id": mate, "outcome": outcome})
+    elif outcome == "confirmed":
+        say(f"Relaunched {mate}: its agent is running.")
     else:
-        say(
-            f"Relaunched {mate}: "
-            + ("its agent is running." if outcome == "confirmed" else "relaunch_cmd ran.")
-        )
+        say(f"Relaunched {mate}: relaunch_cmd ran.")
 
 
 @app.command(rich_help_panel=PANEL, epilog="Example: fm-guardian watch --home ~/fleet")
 def watch(home: HomeOption = None, from_unit: FromUnitOption = False) -> None:
     """Run a home's watcher in the foreground; in a checkout, the keeper."""
-    raise typer.Exit(direct.watch(home))
+    raise typer.Exit(fast_commands.watch(home))

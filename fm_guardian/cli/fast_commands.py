@@ -8,8 +8,9 @@ from fm_guardian.host import units
 from fm_guardian.settings import load
 
 
-def guard(home: str | None, *, dry_run: bool, as_json: bool) -> int:
-    from fm_guardian.cli import listing
+def pass_or_list(home: str | None, *, dry_run: bool, as_json: bool) -> int:
+    """Run one pass, or with `dry_run` only show what it would do."""
+    from fm_guardian.cli import plan_output
     from fm_guardian.guardian import fleet, survey
 
     settings = load()
@@ -29,12 +30,12 @@ def guard(home: str | None, *, dry_run: bool, as_json: bool) -> int:
 
             metrics.write_textfile(settings, plans)
     if dry_run or not units.in_unit():
-        listing.show(plans, dry_run=dry_run, as_json=as_json)
+        plan_output.show(plans, dry_run=dry_run, as_json=as_json)
     return 0
 
 
 def relaunch_in_unit() -> int:
-    """The id travels in the environment, like the home: it could be an agent's name."""
+    """Relaunch the secondmate in FM_MATE. An agent's name in argv would make firstmate take us for one."""
     from fm_guardian.guardian import fleet, relaunch
 
     settings = load()

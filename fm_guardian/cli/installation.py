@@ -4,8 +4,9 @@ from typing import Annotated
 
 import typer
 
+from fm_guardian.cli import json_records
+from fm_guardian.cli.options import JsonOption
 from fm_guardian.cli.output import print_json, say
-from fm_guardian.cli.shared import JsonOption
 from fm_guardian.settings import load
 
 app = typer.Typer()
@@ -20,18 +21,19 @@ def install(
     as_json: JsonOption = False,
 ) -> None:
     """Write the config and the units, and start the timer. Run it again to upgrade."""
-    from fm_guardian.cli import listing
+    from fm_guardian.cli import plan_output
     from fm_guardian.guardian import survey
-    from fm_guardian.operate import install as set_up
+    from fm_guardian.operate import install as installer
 
-    said: list[str] = []
-    settings = set_up.install(load(), homes or (), said.append if as_json else say)
-    plans = survey.survey(settings, None, survey.recall_or_blank(settings)[0])
+    messages: list[str] = []
+    settings = installer.install(load(), homes or (), messages.append if as_json else say)
+    past, _ = survey.recall_or_blank(settings)
+    plans = survey.survey(settings, None, past)
     if as_json:
-        print_json({"messages": said, "homes": [listing.record(plan) for plan in plans]})
+        print_json({"messages": messages, "homes": [json_records.plan(plan) for plan in plans]})
     else:
         say()
-        listing.show(plans, dry_run=True, as_json=False)
+        plan_output.show(plans, dry_run=True, as_json=False)
 
 
 @app.command(rich_help_panel=PANEL, epilog="Example: fm-guardian uninstall --purge")
@@ -40,9 +42,10 @@ def uninstall(
 ) -> None:
     """Stop and remove the units. No agent is ended."""
     from fm_guardian.alarms import last_good
-    from fm_guardian.operate import install as set_up
+    from fm_guardian.operate import install as installer
 
-    set_up.uninstall(last_good.load_anyway()[0], purge=purge, say=say)
+    settings, _ = last_good.load_anyway()  # a broken config must not prevent this
+    installer.uninstall(settings, purge=purge, say=say)
 
 
 @app.command(rich_help_panel=PANEL, epilog="Example: fm-guardian demo")

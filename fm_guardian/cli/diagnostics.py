@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
+from fm_guardian.cli import json_records
+from fm_guardian.cli.options import FleetOption, JsonOption, seconds
 from fm_guardian.cli.output import print_json
-from fm_guardian.cli.shared import FleetOption, JsonOption, seconds
 from fm_guardian.settings import load
 
 app = typer.Typer()
@@ -20,21 +21,21 @@ def status(
     prometheus: Annotated[bool, typer.Option("--prometheus", help="Print metrics, and exit 0.")] = False,
 ) -> None:
     """Is the fleet all right? Exits 1 when something needs a person."""
-    from fm_guardian.operate import status as fleet
+    from fm_guardian.operate import status as fleet_status
 
     if prometheus:
         from fm_guardian.operate import metrics
 
-        print(metrics.render(fleet.snapshot(load(), home)), end="")
+        print(metrics.render(fleet_status.snapshot(load(), home)), end="")
         return
     from fm_guardian.cli import status_screen
 
-    found = fleet.status(load(), home)
+    found = fleet_status.status(load(), home)
     if as_json:
-        print_json(status_screen.record(found))
+        print_json(json_records.status(found))
     else:
         status_screen.draw(found)
-    raise typer.Exit(int(found.needs_person))
+    raise typer.Exit(1 if found.needs_person else 0)
 
 
 @app.command(rich_help_panel=PANEL, epilog="Example: fm-guardian report --since 2d")
@@ -44,12 +45,12 @@ def report(
 ) -> None:
     """What happened, why, and who was told."""
     from fm_guardian.cli import report_screen
-    from fm_guardian.operate import report as past
+    from fm_guardian.operate import report as fleet_report
 
     now = time.time()
-    found = past.report(load(), now - seconds("--since", since), now)
+    found = fleet_report.report(load(), now - seconds("--since", since), now)
     if as_json:
-        print_json(report_screen.record(found))
+        print_json(json_records.report(found))
     else:
         report_screen.draw(found)
 
@@ -63,10 +64,11 @@ def doctor(as_json: JsonOption = False) -> None:
     findings = examine()
     failed = any(finding.state == "fail" for finding in findings)
     if as_json:
-        print_json({"ok": not failed, "checks": [finding._asdict() for finding in findings]})
+        print_json({"ok": not failed, "checks": [json_records.finding(finding) for finding in findings]})
     else:
         table = grid("", "", "")
-        for check, state, detail, fix in findings:
-            table.add_row(text(state, STYLES[state]), check, lines(*map(text, filter(None, (detail, fix)))))
+        for finding in findings:
+            details = lines(*(text(line) for line in (finding.detail, finding.fix) if line))
+            table.add_row(text(finding.state, STYLES[finding.state]), finding.check, details)
         show(table)
-    raise typer.Exit(int(failed))
+    raise typer.Exit(1 if failed else 0)

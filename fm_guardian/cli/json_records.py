@@ -1,0 +1,212 @@
+"""The JSON form of each internal record.
+
+Every key is written out, because keys are public: a change to a record's fields must not change them.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:  # each command pays only for the imports that it needs
+    from fm_guardian.alarms.history import Delivery, Reach
+    from fm_guardian.alarms.incidents import Incident
+    from fm_guardian.away.entry import Entered
+    from fm_guardian.away.leaving import CatchUp
+    from fm_guardian.away.overview import Overview
+    from fm_guardian.guardian.plan import Plan
+    from fm_guardian.home.queue import Wake
+    from fm_guardian.operate.doctor import Finding
+    from fm_guardian.operate.report import Entry, Report, Story
+    from fm_guardian.operate.status import Status
+    from fm_guardian.store.pauses import Pause
+
+Json = dict[str, object]
+
+
+def plan(planned: Plan) -> Json:
+    from fm_guardian.guardian import commands
+
+    member, verdict = planned.case.member, planned.verdict
+    return {
+        "home": member.home.path,
+        "role": "secondmate" if member.task else "main",
+        "id": member.task.id if member.task else None,
+        "remote_host": member.remote_host or None,
+        "class": verdict.home_class,
+        "action": verdict.action,
+        "reason": verdict.reason,
+        "explanation": verdict.explanation,
+        "paused": planned.pause is not None,
+        "problems": list(planned.case.facts.problems),
+        "steps": [{"step": step, "command": commands.describe(planned, step)} for step in planned.steps],
+        "alarms": [{"kind": alarm.kind, "cause": alarm.cause, "fix": alarm.fix} for alarm in planned.alarms],
+    }
+
+
+def status(fleet: Status) -> Json:
+    snapshot, next_in = fleet.snapshot, fleet.schedule.next_in
+    return {
+        "needs_person": fleet.needs_person,
+        "problems": fleet.problems,
+        "last_pass": snapshot.last_pass.wall if snapshot.last_pass else None,
+        "next_pass": None if next_in is None else snapshot.now.wall + next_in,
+        "linger": fleet.lingers,
+        "alarms": reach(snapshot.reach) | {"reaches_absent_person": fleet.reaches_absent_person},
+        "homes": [_home_status(planned, fleet) for planned in snapshot.plans],
+    }
+
+
+def _home_status(planned: Plan, fleet: Status) -> Json:
+    from fm_guardian.cli.plan_output import away_state, watcher_state
+
+    facts, snapshot = planned.case.facts, fleet.snapshot
+    session = facts.session
+    return plan(planned) | {
+        "needs_person": any(planned is troubled for troubled in fleet.troubled),
+        "session": {
+            "state": session.state,
+            "pid": session.process.pid if session.process else None,
+            "harness": session.harness or None,
+        },
+        "watcher": {"state": watcher_state(planned), "pid": facts.watcher.pid or None},
+        "beacon_age": None if facts.beacon is None else round(snapshot.now.wall - facts.beacon, 1),
+        "waiting_wakes": facts.wakes.waiting,
+        "away": away_state(planned),
+        "pause": pause(planned.pause) if planned.pause else None,
+        "incidents": [
+            {"kind": each.kind, "cause": each.cause, "fix": each.fix, "began": each.began}
+            for each in snapshot.incidents_of(planned.case.member.key)
+        ],
+    }
+
+
+def report(past: Report) -> Json:
+    from fm_guardian.operate.report import totals
+
+    return {
+        "start": past.start,
+        "end": past.end,
+        "homes": [
+            {
+                "home": home,
+                "seconds": totals(segments),
+                "timeline": [
+                    {"state": each.state, "start": each.start, "end": each.end} for each in segments
+                ],
+            }
+            for home, segments in past.homes.items()
+        ],
+        "incidents": [_story(story, past.end) for story in past.stories],
+        "other": [_event(entry) for entry in past.other],
+    }
+
+
+def _story(story: Story, now: float) -> Json:
+    return {
+        "home": story.incident.home or None,
+        "kind": story.incident.kind,
+        "cause": story.incident.cause,
+        "fix": story.incident.fix,
+        "began": story.incident.began,
+        "closed": story.incident.closed,
+        "duration": story.incident.lasted(now),
+        "done": [_event(entry) for entry in story.done],
+        "told": [delivery(each) for each in story.told],
+    }
+
+
+def _event(entry: Entry) -> Json:
+    at, event = entry
+    return {"at": at, "home": event.home or None, "action": event.action, "detail": event.detail}
+
+
+def finding(found: Finding) -> Json:
+    return {"check": found.check, "state": found.state, "detail": found.detail, "fix": found.fix}
+
+
+def pause(paused: Pause) -> Json:
+    return {"since": paused.since, "until": paused.until, "reason": paused.reason}
+
+
+def wake(row: Wake) -> Json:
+    return {"epoch": row.epoch, "seq": row.seq, "kind": row.kind, "key": row.key, "payload": row.payload}
+
+
+def reach(latest: Reach) -> Json:
+    return {"state": latest.state, "at": latest.at, "detail": latest.detail}
+
+
+def incident(stored: Incident, deliveries: list[Delivery]) -> Json:
+    return {
+        "id": stored.id,
+        "home": stored.home,
+        "kind": stored.kind,
+        "cause": stored.cause,
+        "fix": stored.fix,
+        "opened": stored.opened,
+        "closed": stored.closed,
+        "began": stored.began,
+        "flaps": stored.flaps,
+        "home_class": stored.home_class,
+        "deliveries": [delivery(each) for each in deliveries],
+    }
+
+
+def delivery(sent: Delivery) -> Json:
+    return {
+        "channel": sent.channel,
+        "message": sent.message,
+        "state": sent.state,
+        "at": sent.at,
+        "attempts": sent.attempts,
+        "error": sent.error,
+    }
+
+
+def away_on(home: str, entered: Entered) -> Json:
+    return {
+        "home": home,
+        "backend": entered.endpoint.backend,
+        "target": entered.endpoint.target,
+        "socket": entered.endpoint.socket,
+        "harness": entered.harness,
+        "daemon": entered.daemon,
+        "already": entered.already,
+        "waiting": entered.waiting,
+        "warnings": entered.warnings,
+    }
+
+
+def away_off(home: str, catch_up: CatchUp) -> Json:
+    return {
+        "home": home,
+        "was_away": catch_up.was_away,
+        "clear": catch_up.clear,
+        "wedge": catch_up.wedge,
+        "diagnostic": catch_up.diagnostic,
+        "escalations": catch_up.escalations,
+        "wakes": catch_up.wakes,
+        "blockers": [{"task": each.task, "key": each.key, "text": each.text} for each in catch_up.blockers],
+        "firstmate": catch_up.firstmate,
+    }
+
+
+def away_status(overview: Overview) -> Json:
+    cause, cause_keys = overview.cause, ("verdict", "reader", "streak", "meaning", "detail")
+    return {
+        "home": overview.home,
+        "state": overview.state,
+        "owner": overview.owner,
+        "since": overview.since,
+        "daemon": overview.daemon,
+        "backend": overview.backend,
+        "target": overview.target,
+        "buffered": overview.buffered,
+        "oldest": overview.oldest,
+        "items": overview.items,
+        "tries": overview.tries,
+        "capped": overview.capped,
+        "cause": {key: cause[key] for key in cause_keys} if cause else None,
+        "wedge": overview.wedge,
+        "diagnostic": overview.diagnostic,
+    }
