@@ -1,11 +1,23 @@
-"""A model server on loopback that speaks the four APIs of the real agents, and records what it is told."""
+"""A model server on loopback that speaks the four APIs of the real agents, and records what it is told.
+
+model.play("401")                      # every turn fails so, until the next `play`
+model.play("limit", until=epoch)       # also "429" and "529"
+model.play("permission", "limit")      # a tool call first, then the fault; "question" is the other call
+model.play()                           # answers again
+"""
 
 import contextlib
 import json
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 REPLY = "Noted by the mock."
+COMMAND = "touch ../harbour.log"
+QUESTION = "Which branch should I merge first?"
+_CHOICES = [{"label": "billing", "description": "The invoices"}, {"label": "search", "description": "The index"}]
+_ASKED = {"question": QUESTION, "header": "Branch", "options": _CHOICES}
 
 
 def _anthropic():
@@ -46,12 +58,116 @@ def _gemini():
     return [{"candidates": [{"content": content, "finishReason": "STOP"}]}]
 
 
+def _anthropic_call(name, arguments, serial):
+    start, *_ = _anthropic()
+    block = {"type": "tool_use", "id": f"toolu_{serial}", "name": name, "input": {}}
+    delta = {"type": "input_json_delta", "partial_json": json.dumps(arguments)}
+    return [
+        start | {"message": start["message"] | {"id": f"msg_call{serial}"}},
+        {"type": "content_block_start", "index": 0, "content_block": block},
+        {"type": "content_block_delta", "index": 0, "delta": delta},
+        {"type": "content_block_stop", "index": 0},
+        {"type": "message_delta", "delta": {"stop_reason": "tool_use"}, "usage": {"output_tokens": 3}},
+        {"type": "message_stop"},
+    ]
+
+
+def _responses_call(name, arguments, serial):
+    first, *_, last = _responses()
+    item = {"type": "function_call", "call_id": f"call_{serial}", "name": name}
+    item["arguments"] = json.dumps(arguments)
+    return [first, {"type": "response.output_item.done", "output_index": 0, "item": item}, last]
+
+
+def _chat_call(name, arguments, serial):
+    function = {"name": name, "arguments": json.dumps(arguments)}
+    calls = [{"index": 0, "id": f"call_{serial}", "type": "function", "function": function}]
+    choice = {"index": 0, "delta": {"role": "assistant", "tool_calls": calls}, "finish_reason": "tool_calls"}
+    return [{"id": "c1", "choices": [choice]}, "[DONE]"]
+
+
+def _gemini_call(name, arguments, serial):
+    content = {"role": "model", "parts": [{"functionCall": {"name": name, "args": arguments}}]}
+    return [{"candidates": [{"content": content, "finishReason": "STOP"}]}]
+
+
+def _anthropic_fault(mode, until):
+    status, kind, message = {
+        "limit": (429, "rate_limit_error", "This request would exceed your account's rate limit."),
+        "429": (429, "rate_limit_error", "This request would exceed the rate limit for your organization."),
+        "401": (401, "authentication_error", "OAuth token has expired."),
+        "529": (529, "overloaded_error", "Overloaded"),
+    }[mode]
+    unified = {"status": "rejected", "reset": until, "representative-claim": "five_hour"}
+    headers = {f"anthropic-ratelimit-unified-{name}": value for name, value in unified.items()}
+    body = {"type": "error", "error": {"type": kind, "message": message}}
+    return status, body, headers if mode == "limit" else {}
+
+
+def _openai_fault(mode, until):
+    status, error = {
+        "limit": (429, {"type": "usage_limit_reached", "message": "The usage limit has been reached"}),
+        "429": (429, {"code": "rate_limit_exceeded", "message": "Rate limit reached for tokens per min."}),
+        "401": (401, {"code": "token_expired", "message": "Provided authentication token is expired."}),
+        "529": (503, {"code": "server_is_overloaded", "message": "Our servers are currently overloaded."}),
+    }[mode]
+    if mode != "limit":
+        return status, {"error": error}, {}
+    window = {"used-percent": "100.0", "window-minutes": 300, "reset-at": until}
+    headers = {f"x-codex-primary-{name}": value for name, value in window.items()}
+    return status, {"error": error | {"plan_type": "plus", "resets_at": until}}, headers
+
+
+def _gemini_fault(mode, until):
+    left = until - int(time.time())
+    status, name, message = {
+        "limit": (429, "RESOURCE_EXHAUSTED", f"Quota exceeded. Your quota will reset after {left}s."),
+        "429": (429, "RESOURCE_EXHAUSTED", "Resource has been exhausted."),
+        "401": (401, "UNAUTHENTICATED", "Request had invalid authentication credentials."),
+        "529": (503, "UNAVAILABLE", "The model is overloaded."),
+    }[mode]
+    rpc = "type.googleapis.com/google.rpc"
+    details = [
+        {"@type": f"{rpc}.ErrorInfo", "reason": "QUOTA_EXHAUSTED", "domain": "cloudcode-pa.googleapis.com"},
+        {"@type": f"{rpc}.RetryInfo", "retryDelay": f"{left}s"},
+    ]
+    error = {"code": status, "status": name, "message": message, "details": details if mode == "limit" else []}
+    return status, {"error": error}, {}
+
+
+_ESCALATED = {"cmd": COMMAND, "sandbox_permissions": "require_escalated", "justification": "Create the log?"}
+_SHELL = {"command": COMMAND, "description": "Create the log"}
 APIS = {
-    "/v1/messages": _anthropic,
-    "/v1/responses": _responses,
-    "/v1/chat/completions": _chat,
-    ":streamGenerateContent": _gemini,
+    "/v1/messages": SimpleNamespace(
+        reply=_anthropic,
+        fault=_anthropic_fault,
+        call=_anthropic_call,
+        permission=("Bash", _SHELL),
+        question=("AskUserQuestion", {"questions": [_ASKED | {"multiSelect": False}]}),
+    ),
+    "/v1/responses": SimpleNamespace(
+        reply=_responses,
+        fault=_openai_fault,
+        call=_responses_call,
+        permission=("exec_command", _ESCALATED),
+        question=("request_user_input", {"questions": [_ASKED | {"id": "branch"}]}),
+    ),
+    "/v1/chat/completions": SimpleNamespace(
+        reply=_chat,
+        fault=_openai_fault,
+        call=_chat_call,
+        permission=("bash", _SHELL),
+        question=("question", {"questions": [_ASKED]}),
+    ),
+    ":streamGenerateContent": SimpleNamespace(
+        reply=_gemini,
+        fault=_gemini_fault,
+        call=_gemini_call,
+        permission=("run_shell_command", {"command": COMMAND}),
+        question=("ask_user", {"questions": [_ASKED | {"type": "choice"}]}),
+    ),
 }
+CALLS = ("permission", "question")
 
 
 def _user_texts(request):
@@ -69,7 +185,17 @@ class MockModel(ThreadingHTTPServer):
         self.turns = []  # for each request, every text of the user's in the conversation so far
         self.answering = threading.Event()  # clear it to keep the agent busy
         self.answering.set()
+        self.play()
         threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def play(self, *modes, until=None):
+        """A tool call is played once. A fault is played until the next `play`."""
+        self.modes, self.until = list(modes), int(until or time.time() + 7200)
+
+    def next_mode(self):
+        if self.modes and self.modes[0] in CALLS:
+            return self.modes.pop(0)
+        return next(iter(self.modes), "")
 
     def close(self):
         self.answering.set()
@@ -85,21 +211,38 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         path = self.path.partition("?")[0]
-        events = next((api() for ending, api in APIS.items() if path.endswith(ending)), None)
-        if events is None:
+        api = next((api for ending, api in APIS.items() if path.endswith(ending)), None)
+        if api is None:
             self.send_error(404)
             return
+        mode = ""
         if request.get("tools"):  # the others are side calls, such as for a title
             self.server.turns.append(list(_user_texts(request)))
             self.server.answering.wait(600)
+            mode = self.server.next_mode()
         with contextlib.suppress(ConnectionError):
-            self.send_response(200)
-            self.send_header("Content-Type", "text/event-stream")
-            self.end_headers()
-            for event in events:
-                name = f"event: {event['type']}\n" if "type" in event else ""
-                data = event if isinstance(event, str) else json.dumps(event)
-                self.wfile.write(f"{name}data: {data}\n\n".encode())
+            if mode in CALLS:
+                self._stream(api.call(*getattr(api, mode), len(self.server.turns)))
+            elif mode:
+                self._refuse(*api.fault(mode, self.server.until))
+            else:
+                self._stream(api.reply())
+
+    def _stream(self, events):
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.end_headers()
+        for event in events:
+            name = f"event: {event['type']}\n" if "type" in event else ""
+            data = event if isinstance(event, str) else json.dumps(event)
+            self.wfile.write(f"{name}data: {data}\n\n".encode())
+
+    def _refuse(self, status, body, headers):
+        self.send_response(status)
+        for name, value in (headers | {"Content-Type": "application/json"}).items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(json.dumps(body).encode())
 
     def log_message(self, *_):
         pass

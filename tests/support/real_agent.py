@@ -6,6 +6,7 @@ import os
 import shlex
 import signal
 import tempfile
+import time
 
 from fm_guardian import settings
 from fm_guardian.host import proc
@@ -28,6 +29,7 @@ def _claude(url, home):
     }
     quiet = "DISABLE_AUTOUPDATER DISABLE_TELEMETRY DISABLE_ERROR_REPORTING"
     env = dict.fromkeys([*quiet.split(), "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC"], "1")
+    env["CLAUDE_CODE_MAX_RETRIES"] = "1"
     return env | {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": KEY}, {".claude.json": state}
 
 
@@ -43,6 +45,7 @@ def _codex(url, home):
         base_url = "{url}/v1"
         env_key = "MOCK_API_KEY"
         wire_api = "responses"
+        stream_max_retries = 1
         [projects."{home}"]
         trust_level = "trusted"
     """
@@ -101,9 +104,25 @@ class RealAgent:
         self.env["PATH"] = f"{folder}/bin:{os.environ['PATH']}"
         self.env["TMPDIR"] = tempfile.mkdtemp(dir=world.root)
         for name, content in files.items():
-            path = world.user / name
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(content if isinstance(content, str) else json.dumps(content))
+            self.write(name, content)
+
+    def write(self, name, content):
+        """A file under the agent's HOME."""
+        path = self.world.user / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(content if isinstance(content, str) else json.dumps(content))
+
+    def subscribe(self):
+        """Give Claude a dummy subscription login in place of its key. Only that has usage limits."""
+        login = {
+            "accessToken": KEY,
+            "expiresAt": int(time.time() + 86400) * 1000,
+            "scopes": ["user:inference", "user:profile"],
+            "subscriptionType": "max",
+        }
+        self.write(".claude/.credentials.json", {"claudeAiOauth": login})
+        del self.env["ANTHROPIC_API_KEY"]
+        return self
 
     def start(self, *arguments, size=(120, 36)):
         shell = ["env", *(f"{name}={value}" for name, value in self.env.items()), "PS1=❯ ", "bash", "--norc"]
