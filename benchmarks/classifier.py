@@ -4,8 +4,7 @@ import resource
 import time
 
 from benchmarks.measure import FIRSTMATE, show
-from fm_guardian.panes.composer import classify
-from tests.support.screens import SAMPLES
+from tests.support.screens import SAMPLES, classify
 from tests.support.world import World
 
 ROUNDS = 10

@@ -4,6 +4,9 @@ import contextlib
 import itertools
 import time
 
+from fm_guardian.agents import submit
+from fm_guardian.agents.look import look
+from fm_guardian.agents.registry import program_of
 from fm_guardian.away import buffer, cap, diagnosis, digest, doorbell, log, trouble
 from fm_guardian.away.cap import Attempt
 from fm_guardian.away.pace import Pace
@@ -12,10 +15,9 @@ from fm_guardian.home.layout import AWAY_FLAG, Home
 from fm_guardian.home.session import Session, Sighting, read_session
 from fm_guardian.host import files
 from fm_guardian.host.text import counted
-from fm_guardian.panes import submit
-from fm_guardian.panes.look import TypingCheck, look
+from fm_guardian.panes.gate import TypingCheck
 from fm_guardian.panes.model import Endpoint
-from fm_guardian.panes.submit import Outcome
+from fm_guardian.panes.submit import Submission, SubmitState
 from fm_guardian.settings import Settings
 
 _FINISH_WITHIN = 4  # seconds after a stop in which a delivery may still end
@@ -78,15 +80,15 @@ class Delivery:
             buffer.set_since(self._home, since)
         return since
 
-    def _try(self, step: cap.Step, attempt: Attempt | None) -> tuple[Outcome, Attempt | None]:
+    def _try(self, step: cap.Step, attempt: Attempt | None) -> tuple[Submission, Attempt | None]:
         """What came of it, and the attempt that this is about, if any key may have been sent."""
         session = read_session(self._home, self._sighting)  # it may have been restarted in that pane
         self._sighting = session.sighting or self._sighting
         if session.state != "alive" or session.process is None:
             seen = look(self.endpoint, self._settings)
             if seen.cause == "target-lost":
-                return Outcome("deferred", seen.cause, seen.detail, seen), None
-            return Outcome("deferred", "not-the-agent", session.detail, seen), None
+                return Submission(SubmitState.DEFERRED, seen.cause, seen.detail, seen), None
+            return Submission(SubmitState.DEFERRED, "not-the-agent", session.detail, seen), None
         pid, size = session.process.pid, buffer.size(self._home)
         if attempt and not (step == "re-arm" and self._nudged_at_size == size):
             outcome = submit.finish(self.endpoint, attempt.text, pid, self._settings)
@@ -94,8 +96,8 @@ class Delivery:
                 self._nudged_at_size = size
                 return outcome, attempt._replace(tries=attempt.tries + (step == "retry"))
             if step == "finish" and outcome.cause == "not-ours" and not outcome.look.cause:
-                return Outcome(
-                    "unconfirmed", _GONE, "it was taken unseen, or never shown", outcome.look
+                return Submission(
+                    SubmitState.UNCONFIRMED, _GONE, "it was taken unseen, or never shown", outcome.look
                 ), attempt
             if outcome.look.cause:
                 return outcome._replace(cause=outcome.look.cause, detail=outcome.look.detail), None
@@ -103,7 +105,7 @@ class Delivery:
 
     def _type(
         self, session: Session, pid: int, before: Attempt | None, *, again: bool
-    ) -> tuple[Outcome, Attempt | None]:
+    ) -> tuple[Submission, Attempt | None]:
         home, names_file = self._home, False
         if before and again:
             end, text, tries = before.end, before.text, before.tries + 1
@@ -116,14 +118,14 @@ class Delivery:
                 digest.spelling(home.state, buffer.copy_name(home, end)),
                 checkout=home.is_checkout,
             )
-            if home.is_checkout and session.harness == doorbell.STRIPS_THE_MARK and doorbell.exists(home):
+            if home.is_checkout and program_of(session.harness).strips_mark and doorbell.exists(home):
                 seen = look(self.endpoint, self._settings, pid)  # a deferral must leave no record behind
                 if seen.cause:
-                    return Outcome("deferred", seen.cause, seen.detail, seen), None
+                    return Submission(SubmitState.DEFERRED, seen.cause, seen.detail, seen), None
                 try:
                     text = doorbell.ring(home, text)
                 except GuardianError as error:
-                    return Outcome("deferred", "doorbell", str(error), seen), None
+                    return Submission(SubmitState.DEFERRED, "doorbell", str(error), seen), None
         attempt = Attempt(buffer.address(home, end), end, text, tries, time.time(), entered=False)
         counted_already = []
 
@@ -143,7 +145,7 @@ class Delivery:
             cap.write(home, before)
         return outcome, None
 
-    def _conclude(self, outcome: Outcome, attempt: Attempt | None) -> None:
+    def _conclude(self, outcome: Submission, attempt: Attempt | None) -> None:
         if attempt is None:
             self._held_up(outcome.cause, outcome.detail, outcome.look)
         elif outcome.state == "delivered":

@@ -9,7 +9,7 @@ from fm_guardian.away import buffer, log
 from fm_guardian.home.layout import Home
 from fm_guardian.host import clock, files
 from fm_guardian.host.text import printable
-from fm_guardian.panes.look import TypingCheck
+from fm_guardian.panes.gate import TypingCheck
 from fm_guardian.panes.model import Endpoint
 from fm_guardian.settings import Settings
 

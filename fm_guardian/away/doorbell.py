@@ -9,7 +9,6 @@ from fm_guardian.host import files
 from fm_guardian.host.run import run
 from fm_guardian.panes.submit import check_text
 
-STRIPS_THE_MARK = "claude"
 _SCRIPT = "fm-operational-input.sh"
 _TIMEOUT = 10
 

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from fm_guardian.agents.registry import program_of
 from fm_guardian.alarms import channels
 from fm_guardian.away import buffer, cap, daemon, diagnosis, doorbell, intake, leaving, target, trouble
 from fm_guardian.away.memory import MEMORY, Memory
@@ -14,7 +15,7 @@ from fm_guardian.errors import GuardianError, cause_of
 from fm_guardian.home import away, locks
 from fm_guardian.home.layout import AWAY_FLAG, WATCH_LOCK, Home
 from fm_guardian.host import files, proc, systemd, units
-from fm_guardian.panes.look import TypingCheck
+from fm_guardian.panes.gate import TypingCheck
 from fm_guardian.panes.model import Endpoint
 from fm_guardian.settings import TABLE, Settings
 from fm_guardian.settings.loading import read_document, resolve
@@ -208,7 +209,7 @@ def _warnings(settings: Settings, home: Home, seen: TypingCheck, *, foreground: 
         )
     if not channels.reaches_absent_person(settings, home.path):
         found.append("no alarm channel can reach you while you are away; run `fm-guardian alarm add URL`")
-    if home.is_checkout and seen.harness == doorbell.STRIPS_THE_MARK and not doorbell.exists(home):
+    if home.is_checkout and program_of(seen.harness).strips_mark and not doorbell.exists(home):
         found.append(
             "Claude Code 2.1.277 and later strip the prefix that marks a digest, and this checkout has no"
             " doorbell, so the agent may take a digest for your return; update firstmate"

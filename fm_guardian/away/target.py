@@ -2,66 +2,55 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
+from fm_guardian.agents.look import look
 from fm_guardian.errors import GuardianError, UsageError
 from fm_guardian.home.layout import Home
 from fm_guardian.home.session import read_session
 from fm_guardian.host import proc
-from fm_guardian.panes.backends import BACKENDS
-from fm_guardian.panes.look import TypingCheck, look
-from fm_guardian.panes.model import Endpoint
+from fm_guardian.panes.backends import BACKENDS, own_endpoints
+from fm_guardian.panes.gate import TypingCheck
+from fm_guardian.panes.model import Endpoint, TypingCause
 from fm_guardian.settings import Settings
 
-_UNVERIFIED = ("target-lost", "unreadable", "not-the-agent")
+_UNVERIFIED = (TypingCause.TARGET_LOST, TypingCause.UNREADABLE, TypingCause.NOT_THE_AGENT)
+_ANY_BACKEND = " or ".join(BACKENDS)
 
 
 def find(settings: Settings, home: Home, flag: str | None) -> tuple[Endpoint, TypingCheck]:
     backend, named = settings.supervisor_backend, (flag or settings.supervisor_target).strip()
     if backend and backend not in BACKENDS:
         raise UsageError(
-            f"away mode cannot type into the backend '{backend}'", "FM_SUPERVISOR_BACKEND is tmux or herdr."
+            f"away mode cannot type into the backend '{backend}'", f"FM_SUPERVISOR_BACKEND is {_ANY_BACKEND}."
         )
     session = read_session(home)
     if session.state != "alive" or session.process is None:
-        claim = ", and have it run `fm-guardian session claim`" * (not home.is_checkout)
+        claim = "" if home.is_checkout else ", and have it run `fm-guardian session claim`"
         raise GuardianError(
             f"{home.path} has no live agent to deliver to: {session.detail}",
-            f"Start the supervising agent in tmux or herdr{claim}.",
+            f"Start the supervising agent in {_ANY_BACKEND}{claim}.",
         )
     pid, agents = session.process.pid, {}
     with contextlib.suppress(OSError):
         agents = proc.environ(pid)
-    found = _named(named, agents) if named else (*_own(os.environ), *_own(agents))
+    found = _named(named, agents) if named else (*own_endpoints(os.environ), *own_endpoints(agents))
     problems = []
     for endpoint in dict.fromkeys(each for each in found if backend in ("", each.backend)):
         seen = look(endpoint, settings, pid)
         if seen.cause not in _UNVERIFIED:
-            return endpoint._replace(target=seen.occupant.pane) if endpoint.socket else endpoint, seen
+            return BACKENDS[endpoint.backend].pinned(endpoint, seen.occupant.pane), seen
         problems.append(f"{endpoint.backend} {endpoint.target}: {seen.detail}")
-    why = "; ".join(problems) or f"neither this shell nor that process is in {backend or 'tmux or herdr'}"
+    why = "; ".join(problems) or f"neither this shell nor that process is in {backend or _ANY_BACKEND}"
     raise GuardianError(
         f"the pane of this home's agent (pid {pid}) was not found: {why}",
         "Name it with --target, such as %3, fleet:captain or, in herdr, default:w1:p1.",
     )
 
 
-def _own(environ: Mapping[str, str]) -> Iterator[Endpoint]:
-    if pane := environ.get("TMUX_PANE"):
-        yield Endpoint("tmux", pane, _socket(environ))
-    if environ.get("HERDR_ENV") == "1" and (pane := environ.get("HERDR_PANE_ID")):
-        yield Endpoint("herdr", f"{environ.get('HERDR_SESSION') or 'default'}:{pane}")
-
-
-def _named(target: str, agents: Mapping[str, str]) -> Iterator[Endpoint]:
+def _named(target: str, agents: Mapping[str, str]) -> list[Endpoint]:
     """The name says neither backend nor server. The agent's own come first."""
-    known = [*_own(agents), *_own(os.environ)]
-    if not any(_own(agents)):  # a sandbox hides its variables
-        known += [Endpoint("tmux", "", _socket(os.environ)), Endpoint("herdr", "")]
-    return (endpoint._replace(target=target) for endpoint in known)
-
-
-def _socket(environ: Mapping[str, str]) -> str:
-    """The server's socket, spelled out: a unit has neither $TMUX nor, perhaps, this TMUX_TMPDIR."""
-    default = f"{environ.get('TMUX_TMPDIR') or '/tmp'}/tmux-{os.getuid()}/default"
-    return os.path.abspath(environ.get("TMUX", "").rsplit(",", 2)[0] or default)
+    known = [each._replace(target=target) for each in (*own_endpoints(agents), *own_endpoints(os.environ))]
+    if not own_endpoints(agents):  # a sandbox hides its variables
+        known += [backend.named_endpoint(target, os.environ) for backend in BACKENDS.values()]
+    return known

@@ -5,6 +5,7 @@ import re
 import time
 from typing import NamedTuple
 
+from fm_guardian.agents import occupancy
 from fm_guardian.home import meta, status
 from fm_guardian.home.layout import Home
 from fm_guardian.host import files
@@ -76,11 +77,8 @@ def expired(settings: Settings, home: Home) -> list[Timer]:
 
 def still_idle(settings: Settings, home: Home, timers: list[Timer], socket: str) -> list[Timer]:
     """Without those whose worker is provably busy, is gone or cannot be read."""
-    panes = {
-        timer.name: Endpoint(timer.task.backend, timer.task.endpoint, socket * (timer.task.backend == "tmux"))
-        for timer in timers
-    }
-    sights = backends.survey({panes[timer.name]: timer.task.get("harness") for timer in timers}, settings)
+    panes = {timer.name: Endpoint(timer.task.backend, timer.task.endpoint, socket) for timer in timers}
+    sights = occupancy.survey({panes[timer.name]: timer.task.get("harness") for timer in timers}, settings)
     idle = []
     for timer in timers:
         sight, recorded = sights[panes[timer.name]], _recorded_busy(home, timer.task.id)

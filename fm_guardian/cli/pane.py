@@ -31,13 +31,14 @@ def read(
     as_json: JsonOption = False,
 ) -> None:
     """Read a live pane, and say whether a message could be typed into it. Types nothing."""
-    from fm_guardian.panes.backends import BACKENDS, Endpoint
-    from fm_guardian.panes.look import look
+    from fm_guardian.agents.look import look
+    from fm_guardian.panes.backends import BACKENDS, DEFAULT_BACKEND
+    from fm_guardian.panes.model import Endpoint
 
     chosen = settings.load()
-    backend = backend or chosen.supervisor_backend or "tmux"
+    backend = backend or chosen.supervisor_backend or DEFAULT_BACKEND
     if backend not in BACKENDS:
-        raise UsageError(f"the backend '{backend}' is not supported", "Use tmux or herdr.")
+        raise UsageError(f"the backend '{backend}' is not supported", f"Use {' or '.join(BACKENDS)}.")
     seen = look(Endpoint(backend, target, socket), chosen)
     found = seen.occupant
     if as_json:
@@ -49,7 +50,7 @@ def read(
         _explain(seen.reading)
         say(f"typing:   {f'refused ({seen.cause})' if seen.cause else 'allowed'}")
     if found.state in ("missing", "unknown"):
-        lister = "tmux list-panes -a" if backend == "tmux" else "herdr status"
+        lister = BACKENDS[backend].STATUS_COMMAND
         raise GuardianError(f"cannot read {target}: {seen.detail}", f"Try `{lister}`.")
 
 
@@ -61,15 +62,15 @@ def classify(
     as_json: JsonOption = False,
 ) -> None:
     """Classify a saved screen."""
+    from fm_guardian.agents.registry import NO_AGENT, PROGRAMS, profile_of
     from fm_guardian.host import files
     from fm_guardian.panes import composer
     from fm_guardian.panes.model import SCREEN_LIMIT
-    from fm_guardian.panes.profiles import PROFILES
 
     place = re.fullmatch(r"\s*([0-9]{1,6})\s*,\s*([0-9]{1,6})\s*", cursor)
     if cursor and not place:
         raise UsageError(f"--cursor must be a column and a row, not '{cursor}'", "For example: --cursor 2,33")
-    names = [*sorted(PROFILES), composer.NO_AGENT]
+    names = [*sorted(PROGRAMS), NO_AGENT]
     if harness and harness not in names:
         raise UsageError(f"the harness '{harness}' is not known", f"Leave it out, or use {', '.join(names)}.")
     try:
@@ -85,7 +86,7 @@ def classify(
     chosen = settings.load()
     at = (int(place[1]), int(place[2])) if place else None
     reading = composer.classify(
-        data, at, harness, busy_re=chosen.busy_re, placeholder_re=chosen.placeholder_re
+        data, at, profile_of(harness), busy_re=chosen.busy_re, placeholder_re=chosen.placeholder_re
     )
     if as_json:
         print_json(_fields(reading))

@@ -4,6 +4,7 @@ import contextlib
 import os
 import time
 
+from fm_guardian.agents import occupancy
 from fm_guardian.errors import GuardianError, cause_of
 from fm_guardian.guardian import attempts, commands
 from fm_guardian.guardian.fleet import Member
@@ -12,7 +13,7 @@ from fm_guardian.home.session import read_session
 from fm_guardian.host import clock, files, units
 from fm_guardian.host.run import run
 from fm_guardian.host.text import format_duration
-from fm_guardian.panes import backends
+from fm_guardian.panes.model import Endpoint
 from fm_guardian.settings import Settings
 from fm_guardian.store.database import Database, open_store
 from fm_guardian.store.events import Event, record
@@ -96,17 +97,17 @@ def _attempt(settings: Settings, member: Member) -> tuple[attempts.Outcome, str]
     return "confirmed", ""
 
 
-def _endpoint(member: Member) -> backends.Endpoint:
+def _endpoint(member: Member) -> Endpoint:
     """Read afresh, since a spawn rewrites the record."""
     assert member.main and member.task
     task = read_task(member.main, member.task.id) or member.task
-    return backends.Endpoint(task.backend, task.endpoint or f"{_SESSION}:fm-{task.id}")
+    return Endpoint(task.backend, task.endpoint or f"{_SESSION}:fm-{task.id}")
 
 
 def _spawn(member: Member, env: dict[str, str]) -> None:
     assert member.main
     endpoint = _endpoint(member)
-    found = backends.occupant(endpoint)
+    found = occupancy.occupant(endpoint)
     if found.state == "unknown":
         raise GuardianError(f"could not tell what its pane holds: {found.detail}")
     if found.state in ("agent", "other"):
@@ -115,7 +116,7 @@ def _spawn(member: Member, env: dict[str, str]) -> None:
         )
     if endpoint.backend == "tmux":
         _ensure_session(env)  # first, so that closing the last window does not take the server down
-    if found.state == "shell" and not backends.close_shell(endpoint):
+    if found.state == "shell" and not occupancy.close_shell(endpoint):
         raise GuardianError(f"the shell left in {endpoint.target} could not be closed")
     if endpoint.backend == "tmux":
         _ensure_session(env)
@@ -143,7 +144,7 @@ def _await_session(settings: Settings, member: Member) -> None:
     while read_session(member.home).state != "alive":
         now = time.monotonic()
         with contextlib.suppress(OSError):
-            if backends.occupant(_endpoint(member)).state not in ("shell", "missing"):
+            if occupancy.occupant(_endpoint(member)).state not in ("shell", "missing"):
                 busy_at = now
         if now - busy_at > min(_EXITED_AFTER, settings.grace / 2):
             raise GuardianError("the agent exited at once, or is not on the pane's PATH")

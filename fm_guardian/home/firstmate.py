@@ -4,13 +4,13 @@ import os
 import re
 import time
 
+from fm_guardian.agents.registry import program_of
 from fm_guardian.home import locks
 from fm_guardian.home.layout import BEACON, WATCH_LOCK, Home
 from fm_guardian.host import files
 
 STEADY_AFTER = 30
 LEAST_HANG = 90  # the watcher sleeps for up to 45 s between beats
-_MODELS = {"claude": "autoarm", "cursor": "autoarm"} | dict.fromkeys(("pi", "pi-signed", "omp"), "extension")
 _PI_EXTENSIONS = {
     ".pi-watch-extension-loaded": "fm-primary-pi-watch.ts",
     ".pi-turnend-extension-loaded": "fm-primary-turnend-guard.ts",
@@ -38,7 +38,7 @@ class Pulse:
 
 def model_of(harness: str) -> str:
     """How that agent keeps a watcher running."""
-    return _MODELS.get(harness, "persistent")
+    return program_of(harness).supervision
 
 
 def is_own_watcher(home: Home, holder: locks.Holder) -> bool:

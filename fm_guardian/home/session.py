@@ -4,10 +4,10 @@ import contextlib
 import os
 from typing import Literal, NamedTuple
 
+from fm_guardian.agents.registry import harness_of
 from fm_guardian.errors import cause_of
 from fm_guardian.home.layout import SESSION_LOCK, Home
 from fm_guardian.host import files, proc
-from fm_guardian.panes.agents import harness_of
 
 CLAIM = ".fm-guardian-session"
 _CLOCK_SLACK = 5  # seconds by which a process may seem younger than the lock it wrote

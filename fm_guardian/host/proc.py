@@ -1,5 +1,7 @@
 """Processes, from /proc. None means there is no such process; an OSError means we could not tell."""
 
+import contextlib
+import errno
 import os
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -23,6 +25,10 @@ class Process(NamedTuple):
     @property
     def running(self) -> bool:
         return self.state not in "ZX"
+
+    @property
+    def stopped(self) -> bool:
+        return self.state in "Tt"
 
     @property
     def argv(self) -> list[str]:
@@ -59,12 +65,77 @@ def read(pid: int) -> Process | None:
         head, _, tail = _read(pid, "stat").rpartition(b")")
         cmdline = _read(pid, "cmdline")
     except (FileNotFoundError, ProcessLookupError):
+        _check_not_hidden(pid)
         return None
     state, parent, group, _, tty, foreground, *rest = tail.split()
     comm = os.fsdecode(head.partition(b"(")[2])
     return Process(
         pid, comm, state.decode(), int(parent), int(group), int(tty), int(foreground), int(rest[13]), cmdline
     )
+
+
+def _check_not_hidden(pid: int) -> None:
+    """Raise PermissionError for a process of ours that exists but is not in /proc.
+
+    With `hidepid=2`, /proc hides even this user's processes once they are not dumpable.
+    """
+    if pid <= 0:
+        return
+    try:
+        os.kill(pid, 0)
+    except (ProcessLookupError, PermissionError, OverflowError):  # gone, or the pid is another user's now
+        return
+    if not os.path.exists(f"/proc/{pid}"):
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, 0)  # it may have ended between the two looks
+            raise PermissionError(errno.EACCES, "the process is hidden from us", f"/proc/{pid}")
+
+
+def own_names() -> Iterator[tuple[int, str]]:
+    """The pid and name of each of this user's processes. Nothing of another user's is read."""
+    uid = os.getuid()
+    for entry in os.listdir("/proc"):
+        if entry.isdigit():
+            with contextlib.suppress(OSError):  # it has just ended
+                if os.stat(f"/proc/{entry}").st_uid == uid:
+                    yield int(entry), os.fsdecode(_read(int(entry), "comm")).removesuffix("\n")
+
+
+def is_own(pid: int) -> bool:
+    """Whether the process exists, and is this user's."""
+    try:
+        return os.stat(f"/proc/{pid}").st_uid == os.getuid()
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def children(pid: int) -> Iterator[int]:
+    try:
+        threads = os.listdir(f"/proc/{pid}/task")
+    except (FileNotFoundError, ProcessLookupError):
+        return
+    for thread in threads:
+        try:
+            yield from map(int, _read(pid, f"task/{thread}/children").split())
+        except (FileNotFoundError, ProcessLookupError):
+            # A kernel without CONFIG_PROC_CHILDREN must not make a working shell look bare.
+            if os.path.exists(f"/proc/{pid}/task/{thread}"):
+                raise
+
+
+def open_files(pid: int) -> Iterator[str]:
+    """What each descriptor refers to: a path, or a name such as `socket:[123]`."""
+    for descriptor in os.listdir(f"/proc/{pid}/fd"):
+        with contextlib.suppress(FileNotFoundError):  # closed meanwhile
+            yield os.readlink(f"/proc/{pid}/fd/{descriptor}")
+
+
+def inner_pid(pid: int) -> int:
+    """The pid by which the process knows itself. It differs in a pid namespace."""
+    for row in _read(pid, "status").splitlines():
+        if row.startswith(b"NSpid:"):
+            return int(row.split()[-1])
+    return pid
 
 
 def myself() -> Process:

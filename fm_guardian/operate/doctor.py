@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
+from fm_guardian.agents.registry import program_of
 from fm_guardian.alarms import channels, history, last_good
 from fm_guardian.errors import GuardianError, cause_of
 from fm_guardian.guardian import survey
@@ -13,11 +14,11 @@ from fm_guardian.home import meta
 from fm_guardian.host import notify, systemd, unit_files, units
 from fm_guardian.host.text import counted, format_duration
 from fm_guardian.operate import configuration, install, machine, status
+from fm_guardian.panes.backends import BACKENDS
 from fm_guardian.settings import Settings, config_path
 from fm_guardian.store.database import open_store, set_aside
 
 _INSTALL = "Run `fm-guardian install`."
-_PROGRAM_OF = {"cursor": "cursor-agent"}
 
 
 class Finding(NamedTuple):
@@ -145,9 +146,10 @@ def _tools(settings: Settings) -> Iterator[Finding]:
         if member.remote_host or plan.case.facts.unreadable:
             continue
         needed |= {"bash", "git", "tmux"} if plan.case.facts.checkout else set()
-        needed |= {task.backend for task in meta.read_tasks(member.home) if task.endpoint} & {"tmux", "herdr"}
+        used = {task.backend for task in meta.read_tasks(member.home) if task.endpoint}
+        needed |= {backend.PROGRAM for name, backend in BACKENDS.items() if name in used}
         if member.task and member.main_is_checkout and (harness := member.task.get("harness")):
-            needed.add(_PROGRAM_OF.get(harness, harness))
+            needed.add(program_of(harness).executable)
     if missing := sorted(name for name in needed if not shutil.which(name, path=search)):
         fix = "Install them, then run `fm-guardian install` from a shell that finds them."
         yield Finding("tools", "fail", f"not on the units' PATH: {', '.join(missing)}", fix)

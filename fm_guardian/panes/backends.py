@@ -1,91 +1,82 @@
-"""Who is in a pane, on either backend. Nothing here types: `submit` is the only route for that."""
+"""The interface of a pane backend, and the table of them. A backend is one module, and one row here."""
 
-from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from typing import Protocol
 
+from fm_guardian.host.proc import Process
 from fm_guardian.host.text import printable
 from fm_guardian.panes import herdr, tmux
-from fm_guardian.panes.busy import busy_row
-from fm_guardian.panes.model import Endpoint, Occupant, PaneError, PaneGone, PaneSummary
-from fm_guardian.settings import Settings
-
-__all__ = ["BACKENDS", "Endpoint", "Occupant", "PaneSummary", "close_shell", "occupant", "survey"]
-
-BACKENDS = ("tmux", "herdr")
-
-
-def occupant(endpoint: Endpoint) -> Occupant:
-    """An exact match or `missing`. A failed probe is `unknown`, with its error."""
-    try:
-        if endpoint.backend == "tmux":
-            return tmux.Listing(endpoint.socket).occupant(endpoint.target, every_pid=True)
-        if endpoint.backend == "herdr":
-            return herdr.describe(endpoint)[0]
-    except PaneError as error:
-        return after_failure(error)
-    return Occupant("unknown", detail=f"the backend '{printable(endpoint.backend, 40)}' is not supported")
+from fm_guardian.panes.foreground import Attachment
+from fm_guardian.panes.model import (
+    Capture,
+    Endpoint,
+    Occupant,
+    PaneContents,
+    PaneError,
+    PaneInfo,
+    PaneServer,
+    Recognizer,
+)
 
 
-def after_failure(error: PaneError) -> Occupant:
-    return Occupant("missing" if isinstance(error, PaneGone) else "unknown", detail=str(error))
+class PaneBackend(Protocol):
+    """A function that calls the backend raises PaneError when that fails, except `survey`."""
+
+    PROGRAM: str  # the executable that we run
+    STATUS_COMMAND: str  # what a person can run to see the panes
+
+    def own_endpoint(self, environ: Mapping[str, str]) -> Endpoint | None:
+        """The pane that a process with this environment runs in."""
+
+    def named_endpoint(self, target: str, environ: Mapping[str, str]) -> Endpoint:
+        """What a process with this environment means by `target`."""
+
+    def pinned(self, endpoint: Endpoint, pane: str) -> Endpoint:
+        """An endpoint that keeps meaning this pane, whatever is renamed."""
+
+    def occupant(self, endpoint: Endpoint, recognize: Recognizer) -> Occupant:
+        """Who is in the pane. The target is matched exactly."""
+
+    def survey(self, endpoints: Collection[Endpoint], recognize: Recognizer) -> dict[Endpoint, PaneContents]:
+        """Many panes at once, as cheaply as the backend allows."""
+
+    def attachment(self, endpoint: Endpoint, found: Occupant, process: Process, harness: str) -> Attachment:
+        """Whether keys sent to the pane are for this process. `harness` is its program, if it is an agent."""
+
+    def capture(self, endpoint: Endpoint, pane: str) -> Capture: ...
+
+    def paste(self, endpoint: Endpoint, pane: str, text: str, *, force_brackets: bool) -> None:
+        """Only `submit` may call this, or `enter`."""
+
+    def enter(self, endpoint: Endpoint, pane: str) -> None: ...
+
+    def close(self, endpoint: Endpoint, pane: str) -> None: ...
+
+    def servers(self) -> list[PaneServer]:
+        """This user's running servers, in which agents are sought."""
+
+    def list_panes(self, server: PaneServer) -> list[PaneInfo]: ...
+
+    def screens(self, socket: str, panes: Collection[str]) -> dict[str, bytes]:
+        """The styled screen of each pane that could be read."""
+
+    def attach_command(self, socket: str, target: str) -> list[str]:
+        """What a person runs to see that pane."""
 
 
-def survey(endpoints: Mapping[Endpoint, str], settings: Settings) -> dict[Endpoint, PaneSummary]:
-    """A look at many panes, each given with its recorded harness. Two processes for each tmux server."""
-    servers: dict[str, dict[Endpoint, str]] = defaultdict(dict)
-    hung: dict[str, PaneError] = {}
-    sights = {}
-    for endpoint, harness in endpoints.items():
-        if endpoint.backend == "tmux":
-            servers[endpoint.socket][endpoint] = harness
-        elif endpoint.backend == "herdr":
-            sights[endpoint] = _survey_herdr(endpoint, harness, settings, hung)
-        else:
-            sights[endpoint] = _sight(occupant(endpoint), None, harness, settings)
-    for socket, group in servers.items():
-        try:
-            listing = tmux.Listing(socket)
-            found = {endpoint: listing.occupant(endpoint.target, every_pid=False) for endpoint in group}
-        except PaneError as error:
-            found = dict.fromkeys(group, after_failure(error))
-        screens = tmux.screens(socket, {each.pane for each in found.values() if each.pane})
-        for endpoint, each in found.items():
-            sights[endpoint] = _sight(each, screens.get(each.pane), group[endpoint], settings)
-    return sights
+BACKENDS: dict[str, PaneBackend] = {
+    "tmux": tmux,
+    "herdr": herdr,
+}
+DEFAULT_BACKEND = "tmux"
 
 
-def close_shell(endpoint: Endpoint) -> bool:
-    """Close the pane if it holds only a shell. herdr never proves that, so its panes stay."""
-    found = occupant(endpoint)
-    if found.state != "shell":
-        return False
-    try:
-        tmux.close(endpoint, found.pane)
-    except PaneError as error:
-        return isinstance(error, PaneGone)
-    return True
+def backend_of(name: str) -> PaneBackend:
+    if name not in BACKENDS:
+        raise PaneError(f"the backend '{printable(name, 40)}' is not supported")
+    return BACKENDS[name]
 
 
-def _survey_herdr(
-    endpoint: Endpoint, harness: str, settings: Settings, hung: dict[str, PaneError]
-) -> PaneSummary:
-    session = endpoint.target.partition(":")[0]
-    if session in hung:
-        return _sight(after_failure(hung[session]), None, harness, settings)
-    try:
-        found, status = herdr.describe(endpoint)
-        sight = _sight(found, herdr.screen(endpoint, found.pane).text, harness, settings)
-    except PaneError as error:
-        if isinstance(error, herdr.Unanswered):
-            hung[session] = error
-        return _sight(after_failure(error), None, harness, settings)
-    return sight._replace(busy=sight.busy or status == "working")
-
-
-def _sight(found: Occupant, screen: str | None, recorded: str, settings: Settings) -> PaneSummary:
-    # What an agent left on the screen says nothing once it is gone or stopped.
-    if found.state in ("missing", "shell") or (found.state == "other" and found.harness):
-        return PaneSummary(found, False, screen or "")
-    if screen is None or found.state == "unknown":
-        return PaneSummary(found, None, screen or "")
-    return PaneSummary(found, bool(busy_row(screen, found.harness or recorded, settings.busy_re)), screen)
+def own_endpoints(environ: Mapping[str, str]) -> list[Endpoint]:
+    """The panes that a process with this environment runs in. Backends can be nested, so there can be two."""
+    return [endpoint for backend in BACKENDS.values() if (endpoint := backend.own_endpoint(environ))]

@@ -1,32 +1,48 @@
-"""Whether a plain screen shows a turn in progress. Cheap: the watcher asks for every pane, at every poll."""
+"""Whether a screen's text shows a turn in progress."""
 
 import re
 
-from fm_guardian.panes.profiles import GENERIC, profile_of
+from fm_guardian.panes.profiles import Profile
 
 _LAST_ROWS = 12
 _STATUS_ROWS = 24  # a task list or a tall draft can stand between the status row and the foot
 # A composer's floor, or the glyph row of one that has none.
-_FLOOR = re.compile(r"\s*[╰╹]?[─━▀]{8}|[❯›](\s|$)")
+_FLOOR = re.compile(r"\s*[╰╹]?[─━▀]{8}|[❯›»](\s|$)")
+_ANY_BUSY_FOOTER = r"esc (twice )?(to )?(interrupt|cancel)|ctrl\+c( to stop|:cancel)|Working(\.\.\.|…)"
 _WIDEST = 1000
 
 
-def busy_row(screen: str, harness: str, busy_re: str = "") -> str:
+def busy_row(screen: str, profile: Profile, busy_re: str = "") -> str:
     """The row that says so, or nothing. The same words quoted in the history do not count."""
     rows = [row[:_WIDEST].replace("\xa0", " ") for row in screen.split("\n") if row and not row.isspace()]
     rows = rows[-_STATUS_ROWS:]
     if busy_re:
         return _first(busy_re, rows[-_LAST_ROWS:])
-    profile = profile_of(harness)
-    floor = next((at for at in reversed(range(len(rows))) if _FLOOR.match(rows[at])), None)
-    status = profile.busy_status and _first(rf"^(?:{profile.busy_status})", rows[:floor])
+    floor = _floor(rows, profile)
+    if status := _status_row(rows[:floor], profile):
+        return status
     if floor is None or not (profile.busy_footer or profile.busy_status):
-        return status or _first(profile.busy_text, rows[-_LAST_ROWS:])
+        return _first(profile.busy_text, rows[-_LAST_ROWS:])
     footer = rows[floor + 1 :]
     if profile.busy_footer:
-        item = rf"(?:^\s?|[·•] |\s\s)(?:{profile.busy_footer})(?:\s*$| [·•]|\s\s)"
-        return status or _first(item, footer)
-    return status or _first(GENERIC.busy_text, footer)
+        return _first(rf"(?:^\s?|[·•] |\s\s)(?:{profile.busy_footer})(?:\s*$| [·•]|\s\s)", footer)
+    return _first(_ANY_BUSY_FOOTER, footer)
+
+
+def _floor(rows: list[str], profile: Profile) -> int | None:
+    floors = [at for at, row in enumerate(rows) if _FLOOR.match(row)]
+    if profile.mode_row:  # an indented rule is part of the user's status line
+        floors = [at for at in floors if not rows[at].startswith("  ")] or floors
+    return floors[-1] if floors else None
+
+
+def _status_row(rows: list[str], profile: Profile) -> str:
+    if profile.busy_status and (found := _first(rf"^(?:{profile.busy_status})", rows)):
+        return found
+    if profile.busy_last_entry:
+        entries = [row for row in rows if not row.startswith(" ") and not _FLOOR.match(row)]
+        return _first(rf"^(?:{profile.busy_last_entry})", entries[-1:])
+    return ""
 
 
 def _first(pattern: str, rows: list[str]) -> str:

@@ -1,99 +1,57 @@
-"""How each agent draws its composer and shows that it is busy. Data only; patterns ignore case."""
+"""The description of how an agent draws its composer and shows that it is busy. `agents/` has the data."""
 
 from typing import NamedTuple
 
-AGENT_GLYPHS = "❯›⟩→❭"
+AGENT_GLYPHS = "❯›»⟩→❭"
 SHELL_GLYPHS = ">$%#"
+SPINNER_ROW = r" ?[\u2801-\u28ff] +[^\s\u2800-\u28ff]"
+INTERRUPT_HINT = r"esc to interrupt|esc to i\w*…"
 
 
 class Profile(NamedTuple):
+    """Patterns ignore case."""
+
     shapes: tuple[str, ...]  # names in `shapes.FINDERS`
     glyphs: str = ""  # what may start the composer's first row
     placeholder: str = ""  # a hint of the empty composer; it counts only when drawn as one
-    busy_text: str = ""  # anywhere in the last rows, when the two below cannot be used
+    busy_text: str = ""  # anywhere in the last rows, when the patterns below cannot be used
     busy_footer: str = ""  # one whole item of the footer, under the composer
     busy_status: str = ""  # the start of a status row, above the composer
+    busy_last_entry: str = ""  # a status row that looks like a reply, so it counts only as the newest entry
     needs_paste: bool = False  # as plain keys, a `!` starts its shell mode or the Enter is lost
     dark_hints: bool = False  # any text in dark grey truecolor after the glyph is a hint
+    parks_cursor: bool = False  # the terminal's cursor says nothing of where keys go
     overlay: str = ""  # a row of a dialog that floats over a composer which is still drawn
     starting: str = ""  # the whole footer, while the composer is drawn but an Enter would be put off
-    elsewhere: str = (
-        ""  # in the composer or under it, when it writes to another conversation than the main one
-    )
+    elsewhere: str = ""  # in or under the composer, when it writes to another conversation than the main one
+    mode_row: str = ""  # its own footer row, if it shows the user's status line, indented, above that
+    generic: bool = False  # the agent's name is not known, so more proof is needed
 
 
-_SPINNER = r" ?[\u2801-\u28ff] +[^\s\u2800-\u28ff]"
-_INTERRUPT = r"esc to interrupt|esc to i\w*…"
-_FOLLOW_UP = r"Type a message(\.\.\.|…)|Plan, search, build anything|Add a follow-up"
-_PI = Profile(("separated",), busy_text=r"Working(\.\.\.|…)", busy_status=_SPINNER)
-_UNSEEN = Profile(("ruled", "box", "bare"), AGENT_GLYPHS + SHELL_GLYPHS, _FOLLOW_UP, dark_hints=True)
-
-PROFILES = {
-    "claude": Profile(
-        ("ruled", "box", "bare"),
-        "❯>",
-        r'Try "[^"]*"|Press up to edit queued messages',
-        r"esc to interrupt|…\s+\(\d+[smh]",
-        _INTERRUPT,
-        r"[·✢✳✶✻✽*] (\w[^…]{0,120}…( +\(| *$)|.*(retrying in \d|esc to interrupt\)))",
-        elsewhere=r"^❯ (describe a task for a new session|Message @\S+…$)",
-    ),
-    "codex": Profile(
-        ("ruled", "bare"),
-        "›",
-        r"Ask Codex to do anything",
-        r"esc to interrupt",
-        rf"{_INTERRUPT}|Waiting for startup",
-        r"([◦•] )?\w[^(]{0,120}\((\d+[hm] )*\d+s • esc",
-        elsewhere=r"^› Ask a follow-up question|Side from main thread",
-        starting=r"\? for shortcuts",
-        needs_paste=True,
-    ),
-    "opencode": Profile(
-        ("left-bar",),
-        placeholder=r'Ask anything(\.\.\.|…)( "[^"]*")?',
-        busy_text=r"esc interrupt",
-        busy_footer=r"esc (again to )?interrupt|[■⬝]{4,}.*",
-        overlay=r"\w {8,}+esc(/enter)?(\s\s|$)",
-        needs_paste=True,
-    ),
-    "gemini": Profile(
-        ("ruled", "box"),
-        ">*",  # `*` is its prompt when it approves everything
-        r"Type your message( or @path/to/file)?",
-        r"esc to cancel",
-        busy_status=rf"{_SPINNER}| ?[^\s>✦].*\(esc to cancel, \d+[smh][\d sm]*\)",
-        needs_paste=True,
-    ),
-    "pi": _PI,
-    "pi-signed": _PI,
-    # From descriptions alone: we have no captures of these.
-    "omp": _UNSEEN._replace(shapes=(*_UNSEEN.shapes, "separated"), busy_text=_PI.busy_text),
-    "grok": _UNSEEN._replace(busy_text=r"Ctrl\+c:cancel"),
-    "kimi": _UNSEEN._replace(busy_text=r"^\s*[\U0001f311-\U0001f318]\s+·\s"),
-    "cursor": _UNSEEN._replace(busy_text=r"ctrl\+c to stop"),
-    "muse": _UNSEEN._replace(busy_text=r"esc to interrupt"),
-    "devin": _UNSEEN._replace(busy_text=r"esc twice to interrupt"),
-    "agy": _UNSEEN._replace(busy_text=r"esc to cancel"),
-}
-
-
-def _any(field: str) -> str:
-    return "|".join(dict.fromkeys(filter(None, (getattr(each, field) for each in PROFILES.values()))))
-
-
-# For an agent whose name we do not know. Two rules with nothing between them prove too little here.
-GENERIC = Profile(
-    ("ruled", "box", "left-bar", "bare"),
-    AGENT_GLYPHS + SHELL_GLYPHS,
-    _any("placeholder"),
-    _any("busy_text"),
-    _any("busy_footer"),
-    _any("busy_status"),
-    overlay=_any("overlay"),
-    elsewhere=_any("elsewhere"),
+# For an agent that we know only from descriptions, and have no captures of.
+UNCAPTURED = Profile(
+    shapes=("ruled", "box", "bare"),
+    glyphs=AGENT_GLYPHS + SHELL_GLYPHS,
+    placeholder=r"Type a message(\.\.\.|…)|Plan, search, build anything|Add a follow-up",
+    dark_hints=True,
 )
 
 
-def profile_of(harness: str) -> Profile:
-    return PROFILES.get(harness, GENERIC)
+def combine(profiles: list[Profile]) -> Profile:
+    """The profile for an agent of unknown name. It leaves out two bare rules, which prove too little."""
+
+    def any_of(field: str) -> str:
+        return "|".join(dict.fromkeys(filter(None, (getattr(each, field) for each in profiles))))
+
+    return Profile(
+        shapes=("ruled", "box", "left-bar", "bare"),
+        glyphs=AGENT_GLYPHS + SHELL_GLYPHS,
+        placeholder=any_of("placeholder"),
+        busy_text=any_of("busy_text"),
+        busy_footer=any_of("busy_footer"),
+        busy_status=any_of("busy_status"),
+        busy_last_entry=any_of("busy_last_entry"),
+        overlay=any_of("overlay"),
+        elsewhere=any_of("elsewhere"),
+        generic=True,
+    )

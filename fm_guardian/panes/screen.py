@@ -6,6 +6,7 @@ import unicodedata
 from typing import NamedTuple
 
 from fm_guardian.panes.model import SCREEN_LIMIT
+from fm_guardian.panes.reasons import ComposerReason
 
 ROW_LIMIT = 1000
 COLUMN_LIMIT = 2000
@@ -22,7 +23,11 @@ Colour = tuple[int, ...]  # () is the default, (n,) is of the palette, (r, g, b)
 
 
 class Unreadable(ValueError):
-    """No capture looks like this. The message is the reason's name."""
+    """No capture looks like this."""
+
+    def __init__(self, reason: ComposerReason) -> None:
+        super().__init__(reason)
+        self.reason = reason
 
 
 class Style(NamedTuple):
@@ -38,35 +43,41 @@ class Cell(NamedTuple):
     char: str
     style: Style
 
+    @property
+    def is_tinted_braille(self) -> bool:
+        return "\u2800" <= self.char <= "\u28ff" and (self.style.dim or bool(self.style.colour))
+
 
 def blanked(text: str) -> str:
-    """What renders blank is blank, and what renders as nothing is gone."""
+    """Turn every kind of space into a plain one, and drop the characters that have no width."""
     return _UNSEEN.sub("", _SPACES.sub(" ", text))
+
+
+def plain_text(data: bytes) -> str:
+    """A capture without its colours and links."""
+    return _SGR.sub("", _LINK.sub("", data.decode(errors="replace"))).replace("\r\n", "\n")
 
 
 class Screen:
     def __init__(self, data: bytes) -> None:
         if len(data) > SCREEN_LIMIT or data.count(b"\n") > ROW_LIMIT:
-            raise Unreadable("too-large")
+            raise Unreadable(ComposerReason.TOO_LARGE)
         try:
             text = blanked(_LINK.sub("", data.decode()))
         except UnicodeDecodeError:
-            raise Unreadable("invalid-utf8") from None
+            raise Unreadable(ComposerReason.INVALID_UTF8) from None
         self.text, styles = _SGR.subn("", text)
         if _CONTROL.search(self.text):
-            raise Unreadable("stray-escape")
+            raise Unreadable(ComposerReason.STRAY_ESCAPE)
         self.styled = styles > 0
         self.rows = [row.rstrip(" ") for row in self.text.split("\n")]
         if max(map(len, self.rows)) > COLUMN_LIMIT or sum(map(len, self.rows)) > CHARACTER_LIMIT:
-            raise Unreadable("too-large")
+            raise Unreadable(ComposerReason.TOO_LARGE)
         self._styled_rows = text.split("\n")
         self._starts = [Style()]
 
     def cells(self, row: int) -> list[Cell]:
-        while len(self._starts) <= row:  # a style carries over the end of a row
-            codes = _SGR.findall(self._styled_rows[len(self._starts) - 1])
-            self._starts.append(functools.reduce(_restyle, codes, self._starts[-1]))
-        style = self._starts[row]
+        style = self._start_style(row)
         found: list[Cell] = []
         for at, part in enumerate(_SGR.split(self._styled_rows[row])):
             if at % 2:
@@ -76,8 +87,23 @@ class Screen:
         return found[: len(self.rows[row]) + 2]  # a drawn cursor can follow the text; the rest is padding
 
     def first_style(self, row: int) -> Style:
-        """Of a row that is not blank."""
-        return self.cells(row)[indent(self.rows[row])].style
+        """The style of the first visible character of a row that is not blank."""
+        return self.style_at(row, indent(self.rows[row]))
+
+    def style_at(self, row: int, column: int) -> Style:
+        style = self._start_style(row)
+        for at, part in enumerate(_SGR.split(self._styled_rows[row])):
+            if at % 2:
+                style = _restyle(style, part)
+            elif (column := column - len(part)) < 0:
+                break
+        return style
+
+    def _start_style(self, row: int) -> Style:
+        while len(self._starts) <= row:  # a style carries over the end of a row
+            codes = _SGR.findall(self._styled_rows[len(self._starts) - 1])
+            self._starts.append(functools.reduce(_restyle, codes, self._starts[-1]))
+        return self._starts[row]
 
 
 def indent(row: str) -> int:
@@ -122,9 +148,9 @@ def _restyle(style: Style, parameters: str) -> Style:
         elif code in (7, 27):
             reverse = code == 7
         elif 30 <= code <= 39 or 90 <= code <= 97:
-            colour = () if code == 39 else (code % 10 + 8 * (code >= 90),)
+            colour = () if code == 39 else (code % 10 + (8 if code >= 90 else 0),)
         elif 40 <= code <= 49 or 100 <= code <= 107:
-            background = () if code == 49 else (code % 10 + 8 * (code >= 100),)
+            background = () if code == 49 else (code % 10 + (8 if code >= 100 else 0),)
     return Style(dim, reverse, colour, background)
 
 

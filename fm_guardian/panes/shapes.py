@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from fm_guardian.panes.profiles import AGENT_GLYPHS, Profile
+from fm_guardian.panes.reasons import ComposerReason
 from fm_guardian.panes.screen import Cell, Colour, Screen, indent, width
 
 # A rule may carry titles, as in `──── plan ─`.
@@ -20,11 +21,11 @@ _TITLE_SLACK = 3  # a titled edge can be this much wider than the other
 class Shape(NamedTuple):
     reader: str
     rows: range  # those that can hold text
-    below: int  # the footer's first row
+    below: int  # the first row of the footer
     cells: list[Cell]  # the text, without frame or glyph
     glyph: str = ""
     hint_colour: Colour = ()  # what this agent's theme draws its hints in, where the frame shows it
-    flaw: str = ""  # why this cannot be called empty
+    flaw: ComposerReason | None = None  # why this cannot be called empty
     scrolled: bool = False  # the frame says that some rows are out of sight
 
 
@@ -32,8 +33,8 @@ def find(screen: Screen, profile: Profile) -> Shape | None:
     found = [shape for name in profile.shapes if (shape := FINDERS[name](screen, profile))]
     framed = max((shape for shape in found if shape.reader != "bare"), key=lambda s: s.below, default=None)
     bare = next((shape for shape in found if shape.reader == "bare"), None)
-    # Under a frame, `→` starts a status line and `❯` a prompt. Any other glyph makes the frame history.
-    if bare and (not framed or (bare.rows.start >= framed.below and bare.glyph not in "→❯")):
+    # Under a frame, `→` starts a status line, and `❯` or `»` a prompt. Other glyphs make the frame history.
+    if bare and (not framed or (bare.rows.start >= framed.below and bare.glyph not in "→❯»")):
         return bare
     return framed
 
@@ -52,13 +53,15 @@ def _after_glyph(shape: Shape, glyphs: str) -> Shape | None:
         if cell.char != " ":
             if cell.row != shape.rows.start or cell.char not in glyphs + "!":
                 return None
-            flaw = "shell-mode" if cell.char == "!" else shape.flaw
+            flaw = ComposerReason.SHELL_MODE if cell.char == "!" else shape.flaw
             return shape._replace(cells=shape.cells[at + 1 :], glyph=cell.char, flaw=flaw)
     return None
 
 
 def _separated(screen: Screen, profile: Profile) -> Shape | None:
     bottom = _lowest(screen.rows, RULE)
+    if profile.mode_row:  # an indented rule is part of the user's status line
+        bottom = _lowest(["" if indent(row) > 1 else row for row in screen.rows], RULE) or bottom
     if bottom is None:
         return None
     floor = screen.rows[bottom]
@@ -68,7 +71,7 @@ def _separated(screen: Screen, profile: Profile) -> Shape | None:
         if not RULE.match(row) or indent(row) != indent(floor):
             continue
         titled = " " in row.strip() or " " in floor.strip()
-        if abs(width(row) - width(floor)) > _TITLE_SLACK * titled:
+        if abs(width(row) - width(floor)) > (_TITLE_SLACK if titled else 0):
             continue
         if screen.first_style(bottom).colour and not screen.first_style(top).colour:
             continue
@@ -104,7 +107,7 @@ def _box(screen: Screen, profile: Profile) -> Shape | None:
         return None
     cells = [cell for row in rows for cell in screen.cells(row)[left + 1 : len(screen.rows[row]) - 1]]
     widths = [width(row) for row in screen.rows[top : bottom + 1]]
-    flaw = "broken-frame" if max(widths) - min(widths) > _TITLE_SLACK else ""
+    flaw = ComposerReason.BROKEN_FRAME if max(widths) - min(widths) > _TITLE_SLACK else None
     shape = Shape("box", rows, bottom + 1, cells, flaw=flaw)
     hinted = re.fullmatch(profile.placeholder, "".join(cell.char for cell in cells).strip(), re.IGNORECASE)
     return _after_glyph(shape, profile.glyphs) or (shape if hinted else None)
@@ -131,7 +134,7 @@ def _left_bar(screen: Screen, profile: Profile) -> Shape | None:
     dot = label.replace(" ", "").find("·")
     colour = colours[dot] if dot >= 0 and set(colours[dot:]) != {colours[dot]} else ()
     rows = range(first, mode)
-    flaw = "shell-mode" if label.startswith("Shell") else ""
+    flaw = ComposerReason.SHELL_MODE if label.startswith("Shell") else None
     cells = _cells(screen, rows, left + 1, right)
     return Shape("left-bar", rows, last + 1 + bool(floor), cells, "", colour, flaw)
 

@@ -3,77 +3,135 @@
 import re
 import time
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from enum import StrEnum
+from typing import NamedTuple
 
 from fm_guardian.errors import GuardianError
+from fm_guardian.host.waiting import poll_until
+from fm_guardian.panes.backends import backend_of
 from fm_guardian.panes.composer import ComposerReading
-from fm_guardian.panes.ghosts import ATTACHMENT
-from fm_guardian.panes.look import DRIVERS, TypingCheck, look
-from fm_guardian.panes.model import Endpoint, KeysRefused, PaneError
+from fm_guardian.panes.gate import TypingCheck
+from fm_guardian.panes.model import Endpoint, KeysRefused, PaneError, TypingCause
+from fm_guardian.panes.placeholder import ATTACHMENT
+from fm_guardian.panes.reasons import ComposerVerdict
 from fm_guardian.panes.screen import blanked
 from fm_guardian.settings import Settings
 
 MAX_BYTES = 750  # past about 800 characters Claude wraps a paste in tags, and a prefix is no longer first
 MARK = "\u2063"
-_PATIENCE = 3.0  # seconds for a slow agent to draw, beyond `confirm_wait`
-_QUEUED = 20.0  # for one that has taken the Enter and keeps the text until it is ready, as Codex does
-_STEP = 0.1
-_LEAST_SCROLLED = 40
-_LIVE = ("", "busy", "pending", "unknown")  # the causes under which the agent still has the keys
+_DRAW_WAIT = 3.0  # seconds for a slow agent to draw, beyond `confirm_wait`
+_QUEUE_WAIT = 20.0  # for one that has taken the Enter and keeps the text until it is ready, as Codex does
+_LEAST_SCROLLED = 40  # characters of a scrolled text that must be in sight
 
 
-class Outcome(NamedTuple):
-    """
-    delivered    the agent took the text
-    deferred     nothing was sent; `cause` is the look's
-    unconfirmed  the text was typed; `cause` is not-shown, mismatch, still-pending or the look's
-    failed       the call named by `cause`, paste or enter, failed; the text may be in the composer
-    """
+class SubmitState(StrEnum):
+    DELIVERED = "delivered"  # the agent took the text
+    DEFERRED = "deferred"  # nothing was sent
+    UNCONFIRMED = "unconfirmed"  # the text was typed, but was not seen to be taken
+    FAILED = "failed"  # the call to paste or to enter failed; the text may be in the composer
 
-    state: Literal["delivered", "deferred", "unconfirmed", "failed"]
-    cause: str
+
+class Submission(NamedTuple):
+    state: SubmitState
+    cause: str  # a TypingCause, unless the caller has put in a cause of its own
     detail: str
-    look: TypingCheck  # the read that decided
+    look: TypingCheck  # the check that decided
     enters: int = 0
 
 
-def submit(
-    endpoint: Endpoint,
-    text: str,
-    pid: int,
-    settings: Settings,
-    before_typing: Callable[[], object] | None = None,
-) -> Outcome:
-    """Type one line for the agent `pid`. If `before_typing` raises, nothing is typed."""
-    check_text(text)
-    seen = look(endpoint, settings, pid)
-    if seen.cause:
-        return Outcome("deferred", seen.cause, seen.detail, seen)
-    if before_typing:
-        before_typing()
-    endpoint = _pinned(endpoint, seen)
-    try:
-        DRIVERS[endpoint.backend].paste(endpoint, seen.occupant.pane, text, seen.harness)
-    except KeysRefused as refusal:
-        return Outcome("deferred", str(refusal), "the pane changed just before the paste", seen)
-    except PaneError as error:
-        return Outcome("failed", "paste", str(error), seen)
-    time.sleep(settings.confirm_wait)  # an Enter in the same burst would be part of the paste
-    seen = _watch(endpoint, pid, settings, _PATIENCE, lambda now: holds(now.reading, text, just_typed=True))
-    if seen.cause in _LIVE and seen.reading.verdict == "empty":
-        return Outcome("unconfirmed", "not-shown", "the text did not appear in the composer", seen)
-    return _send(endpoint, text, pid, settings, seen)
+class Typist:
+    """Types one line for one agent. `check` looks at a pane, and says whether that agent may be typed to."""
 
+    def __init__(
+        self, endpoint: Endpoint, text: str, check: Callable[[Endpoint], TypingCheck], settings: Settings
+    ) -> None:
+        check_text(text)
+        self._endpoint, self._text, self._check, self._settings = endpoint, text, check, settings
 
-def finish(endpoint: Endpoint, text: str, pid: int, settings: Settings) -> Outcome:
-    """Submit text that an earlier run left in the composer. Any other content is deferred as `not-ours`."""
-    check_text(text)
-    seen = look(endpoint, settings, pid)
-    if seen.cause not in ("", "pending"):
-        return Outcome("deferred", seen.cause, seen.detail, seen)
-    if not holds(seen.reading, text):
-        return Outcome("deferred", "not-ours", "the composer does not hold that text", seen)
-    return _send(_pinned(endpoint, seen), text, pid, settings, seen)
+    def submit(self, before_typing: Callable[[], object] | None = None) -> Submission:
+        """If `before_typing` raises, nothing is typed."""
+        seen = self._check(self._endpoint)
+        if seen.cause:
+            return Submission(SubmitState.DEFERRED, seen.cause, seen.detail, seen)
+        if before_typing:
+            before_typing()
+        self._pin(seen)
+        try:
+            backend_of(self._endpoint.backend).paste(
+                self._endpoint, seen.occupant.pane, self._text, force_brackets=seen.needs_paste
+            )
+        except KeysRefused as refusal:
+            return Submission(SubmitState.DEFERRED, refusal.cause, _refused(refusal, "the paste"), seen)
+        except PaneError as error:
+            return Submission(SubmitState.FAILED, TypingCause.PASTE, str(error), seen)
+        time.sleep(self._settings.confirm_wait)  # an Enter in the same burst would be part of the paste
+        seen = self._watch(_DRAW_WAIT, lambda now: holds(now.reading, self._text, just_typed=True))
+        if seen.agent_has_keys and seen.reading.verdict is ComposerVerdict.EMPTY:
+            detail = "the text did not appear in the composer"
+            return Submission(SubmitState.UNCONFIRMED, TypingCause.NOT_SHOWN, detail, seen)
+        return self._press_enter(seen)
+
+    def finish(self) -> Submission:
+        """Submit text that an earlier run left in the composer. Any other content is deferred."""
+        seen = self._check(self._endpoint)
+        if seen.cause not in (TypingCause.NONE, TypingCause.PENDING):
+            return Submission(SubmitState.DEFERRED, seen.cause, seen.detail, seen)
+        if not holds(seen.reading, self._text):
+            detail = "the composer does not hold that text"
+            return Submission(SubmitState.DEFERRED, TypingCause.NOT_OURS, detail, seen)
+        self._pin(seen)
+        return self._press_enter(seen)
+
+    def _pin(self, seen: TypingCheck) -> None:
+        """Address the pane by its id from now on. A window's name can come to mean another pane."""
+        self._endpoint = backend_of(self._endpoint.backend).pinned(self._endpoint, seen.occupant.pane)
+
+    def _press_enter(self, seen: TypingCheck) -> Submission:
+        was_busy = seen.reading.busy
+        tries, enters = max(1, self._settings.confirm_tries), 0
+
+        def taken(now: TypingCheck) -> bool:
+            started = now.reading.verdict is ComposerVerdict.UNKNOWN and now.reading.busy and not was_busy
+            return now.agent_has_keys and (now.reading.verdict is ComposerVerdict.EMPTY or started)
+
+        def queued(now: TypingCheck) -> bool:
+            return self._shows_our_text(now) and now.reading.busy and not was_busy
+
+        queue_deadline = time.monotonic() + _QUEUE_WAIT
+        while enters < tries and self._shows_our_text(seen):
+            try:
+                backend_of(self._endpoint.backend).enter(self._endpoint, seen.occupant.pane)
+            except KeysRefused as refusal:
+                detail = _refused(refusal, "Enter")
+                return Submission(SubmitState.UNCONFIRMED, refusal.cause, detail, seen, enters)
+            except PaneError as error:
+                return Submission(SubmitState.FAILED, TypingCause.ENTER, str(error), seen, enters)
+            enters += 1
+            seen = self._watch(self._settings.confirm_wait, taken)
+            if queued(seen):
+                seen = self._watch(queue_deadline - time.monotonic(), lambda now: not queued(now))
+            if not taken(seen) and (enters == tries or not self._shows_our_text(seen)):
+                seen = self._watch(_DRAW_WAIT, taken)
+            if taken(seen):
+                return Submission(SubmitState.DELIVERED, TypingCause.NONE, "", seen, enters)
+        return Submission(SubmitState.UNCONFIRMED, *self._why_unconfirmed(seen), seen, enters)
+
+    def _why_unconfirmed(self, seen: TypingCheck) -> tuple[TypingCause, str]:
+        if self._shows_our_text(seen):
+            return TypingCause.STILL_PENDING, "Enter left the text in the composer"
+        if seen.agent_has_keys and seen.reading.verdict is ComposerVerdict.PENDING:
+            return TypingCause.MISMATCH, "the composer holds other text than ours"
+        return seen.cause, seen.detail
+
+    def _shows_our_text(self, seen: TypingCheck) -> bool:
+        return seen.agent_has_keys and holds(seen.reading, self._text, just_typed=True)
+
+    def _watch(self, wait: float, done: Callable[[TypingCheck], bool]) -> TypingCheck:
+        """Check the pane until `done` holds, the agent is gone or the time is up. Returns the last check."""
+        gone = (TypingCause.TARGET_LOST, TypingCause.NOT_THE_AGENT)
+        return poll_until(
+            lambda: self._check(self._endpoint), wait, done=lambda seen: done(seen) or seen.cause in gone
+        )
 
 
 def check_text(text: str) -> None:
@@ -98,7 +156,7 @@ def holds(reading: ComposerReading, text: str, *, just_typed: bool = False) -> b
     The end of a scrolled text, or a collapsed paste that gives no length, could be anybody's.
     They count only when we have just pasted into a composer that was empty.
     """
-    if reading.verdict != "pending":
+    if reading.verdict is not ComposerVerdict.PENDING:
         return False
     shown, wanted = ("".join(blanked(each).split()) for each in (reading.text, text))
     if shown == wanted:
@@ -111,55 +169,7 @@ def holds(reading: ComposerReading, text: str, *, just_typed: bool = False) -> b
     return just_typed and len(shown) >= _LEAST_SCROLLED and wanted.endswith(shown)
 
 
-def _pinned(endpoint: Endpoint, seen: TypingCheck) -> Endpoint:
-    """A window's name can come to mean another pane between two steps."""
-    return endpoint._replace(target=seen.occupant.pane) if endpoint.backend == "tmux" else endpoint
-
-
-def _send(endpoint: Endpoint, text: str, pid: int, settings: Settings, seen: TypingCheck) -> Outcome:
-    was_busy = seen.reading.busy
-    tries, enters = max(1, settings.confirm_tries), 0
-
-    def ours(now: TypingCheck) -> bool:
-        return now.cause in _LIVE and holds(now.reading, text, just_typed=True)
-
-    def taken(now: TypingCheck) -> bool:
-        started = now.reading.verdict == "unknown" and now.reading.busy and not was_busy
-        return now.cause in _LIVE and (now.reading.verdict == "empty" or started)
-
-    def queued(now: TypingCheck) -> bool:
-        return ours(now) and now.reading.busy and not was_busy
-
-    limit = time.monotonic() + _QUEUED
-    while enters < tries and ours(seen):
-        try:
-            DRIVERS[endpoint.backend].enter(endpoint, seen.occupant.pane)
-        except KeysRefused as refusal:
-            return Outcome("unconfirmed", str(refusal), "the pane changed just before Enter", seen, enters)
-        except PaneError as error:
-            return Outcome("failed", "enter", str(error), seen, enters)
-        enters += 1
-        seen = _watch(endpoint, pid, settings, settings.confirm_wait, taken)
-        if queued(seen):
-            seen = _watch(endpoint, pid, settings, limit - time.monotonic(), lambda now: not queued(now))
-        if not taken(seen) and (enters == tries or not ours(seen)):
-            seen = _watch(endpoint, pid, settings, _PATIENCE, taken)
-        if taken(seen):
-            return Outcome("delivered", "", "", seen, enters)
-    if ours(seen):
-        return Outcome("unconfirmed", "still-pending", "Enter left the text in the composer", seen, enters)
-    if seen.cause in _LIVE and seen.reading.verdict == "pending":
-        return Outcome("unconfirmed", "mismatch", "the composer holds other text than ours", seen, enters)
-    return Outcome("unconfirmed", seen.cause, seen.detail, seen, enters)
-
-
-def _watch(
-    endpoint: Endpoint, pid: int, settings: Settings, wait: float, done: Callable[[TypingCheck], bool]
-) -> TypingCheck:
-    """The first look that settles the matter, or the last one."""
-    deadline = time.monotonic() + wait
-    while True:
-        seen = look(endpoint, settings, pid)
-        if done(seen) or seen.cause in ("target-lost", "not-the-agent") or time.monotonic() >= deadline:
-            return seen
-        time.sleep(_STEP)
+def _refused(refusal: KeysRefused, step: str) -> str:
+    if refusal.cause is TypingCause.TOO_LATE:
+        return f"the server answered too late, so {step} was dropped"
+    return f"the pane changed just before {step}"

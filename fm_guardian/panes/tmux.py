@@ -1,16 +1,16 @@
-"""tmux. Its own target matching guesses, so we list the panes, match exactly, and then use only pane ids."""
+"""The tmux backend. tmux guesses at targets, so we list the panes, match exactly, and use only pane ids."""
 
 import os
 import re
+import time
 from collections import defaultdict
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Collection, Mapping
 
 from fm_guardian.errors import cause_of
-from fm_guardian.host import proc
+from fm_guardian.host.proc import Process
 from fm_guardian.host.run import Result, run
 from fm_guardian.host.text import printable
-from fm_guardian.panes import foreground
+from fm_guardian.panes import foreground, tmux_servers
 from fm_guardian.panes.model import (
     PASTE_END,
     PASTE_START,
@@ -20,31 +20,31 @@ from fm_guardian.panes.model import (
     Endpoint,
     KeysRefused,
     Occupant,
+    OccupantKind,
+    PaneContents,
     PaneError,
     PaneGone,
+    PaneInfo,
+    PaneServer,
+    Recognizer,
+    TypingCause,
 )
-from fm_guardian.panes.profiles import profile_of
+
+PROGRAM = "tmux"
+STATUS_COMMAND = "tmux list-panes -a"
+KEY_LIFETIME = 5  # seconds after which the server drops keys that it has not yet sent; under TIMEOUT
 
 _BATCH_LIMIT = 64 << 20
-_GONE = re.compile(
-    rb"no server running on |error connecting to .* \(No such file or directory\)"
-    rb"|can't find pane|no current target"
-)
+_NO_SERVER = re.compile(rb"no server running on |error connecting to .* \(No such file or directory\)")
+_NO_PANE = re.compile(rb"can't find pane|no current target")
 _OBSTACLE = "#{?pane_in_mode,copy-mode,#{?pane_input_off,input-off,#{?pane_synchronized,synchronized,}}}"
-_FIELDS = "pane_id pane_pid pane_dead pane_active pane_index window_index session_name window_name"
-# A window with several panes stands for the one that matters most, whichever has the focus.
-_RANK = ("agent", "unknown", "other", "shell")
-
-
-class Pane(NamedTuple):
-    id: str
-    pid: str
-    dead: str
-    active: str
-    number: str
-    window: str
-    session: str
-    window_name: str
+_FIELDS = (
+    *("pid", "pane_id", "pane_pid", "session_name", "window_index", "window_name", "pane_index"),
+    *("pane_active", "automatic-rename", "pane_title", "cursor_x", "cursor_y", "pane_width", "pane_height"),
+    *("window_activity", "alternate_on", "cursor_flag", "pane_dead", "pane_dead_status", "pane_dead_signal"),
+)
+# A window with several panes stands for the one that matters most.
+_RANK = (OccupantKind.AGENT, OccupantKind.UNKNOWN, OccupantKind.OTHER, OccupantKind.SHELL)
 
 
 class Listing:
@@ -52,77 +52,108 @@ class Listing:
 
     def __init__(self, socket: str) -> None:
         mark = _mark()  # a window's name can hold any character
-        template = "".join(f"#{{{field}}}{mark}" for field in _FIELDS.split())
+        template = "".join(f"#{{{field}}}{mark}" for field in _FIELDS)
         text = _call(socket, "list-panes", "-a", "-F", template, limit=_BATCH_LIMIT).text
-        rows = [row.split(mark) for row in text.split(f"{mark}\n")[:-1]]
-        if (text.strip() and not rows) or any(len(row) != len(Pane._fields) for row in rows):
-            raise PaneError(f"tmux list-panes printed something else: {printable(text, 80)}")
-        self._by_number: dict[str, list[Pane]] = defaultdict(list)
-        self._by_name: dict[str, list[Pane]] = defaultdict(list)
-        for pane in map(Pane._make, rows):
-            self._by_number[pane.id] = [pane]
-            self._by_number[f"{pane.session}:{pane.window}"].append(pane)
+        try:
+            rows = [dict(zip(_FIELDS, row.split(mark), strict=True)) for row in text.split(f"{mark}\n")[:-1]]
+            self.panes = [_pane_info(row) for row in rows]
+            self.server_pid = int(rows[0]["pid"]) if text.strip() else 0
+        except (ValueError, IndexError):
+            raise PaneError(f"tmux list-panes printed something else: {printable(text, 80)}") from None
+        self.by_id = {pane.id: pane for pane in self.panes}
+        self._socket = socket
+        self._has_predecessor: bool | None = None
+        self._by_index: dict[str, list[PaneInfo]] = defaultdict(list)
+        self._by_name: dict[str, list[PaneInfo]] = defaultdict(list)
+        for pane in self.panes:
+            self._by_index[f"{pane.session}:{pane.window}"].append(pane)
             self._by_name[f"{pane.session}:{pane.window_name}"].append(pane)
 
-    def occupant(self, target: str, *, every_pid: bool) -> Occupant:
+    def occupant(self, target: str, recognize: Recognizer, *, every_pid: bool) -> Occupant:
+        shown = printable(target, 80)
         if not re.fullmatch(r"%[0-9]+|[^:]+:.+", target):
             forms = "session:window, session:index.pane or %N"
-            return Occupant("unknown", detail=f"'{printable(target, 80)}' is no tmux target: use {forms}")
+            return Occupant(OccupantKind.UNKNOWN, detail=f"'{shown}' is no tmux target: use {forms}")
         window, _, number = target.rpartition(".")
         panes = self._named(target) or [pane for pane in self._named(window) if pane.number == number]
         if not panes:
-            return Occupant("missing", detail=f"tmux has no pane {printable(target, 80)}")
+            if self._hides_another_server():
+                return _lost_socket(self._socket).occupant
+            return Occupant(OccupantKind.MISSING, detail=f"tmux has no pane {shown}")
         if len({pane.window for pane in panes}) > 1:
-            return Occupant("unknown", detail=f"several tmux windows are called {printable(target, 80)}")
-        found = [_occupant(pane, every_pid) for pane in sorted(panes, key=lambda pane: pane.active != "1")]
+            return Occupant(OccupantKind.UNKNOWN, detail=f"several tmux windows are called {shown}")
+        # Of equals the oldest pane wins, so that a teammate in a later split does not stand for the worker.
+        oldest_first = sorted(panes, key=lambda pane: int(pane.id[1:]))
+        found = [_occupant_of(pane, recognize, every_pid) for pane in oldest_first]
         return min(found, key=lambda each: _RANK.index(each.state))
 
-    def terminal(self, pane: str) -> int:
-        """The device number of the pane's terminal; 0 if its process has ended."""
-        found = self._by_number[pane][0]
-        process = None if found.dead == "1" else proc.read(int(found.pid))
-        return process.tty if process else 0
+    def _named(self, target: str) -> list[PaneInfo]:
+        if target in self.by_id:
+            return [self.by_id[target]]
+        return self._by_index.get(target) or self._by_name.get(target) or []
 
-    def _named(self, target: str) -> list[Pane]:
-        return self._by_number.get(target) or self._by_name.get(target) or []
-
-
-def _occupant(pane: Pane, every_pid: bool) -> Occupant:
-    if pane.dead == "1":  # remain-on-exit: as free to close as a shell
-        return Occupant("shell", pane=pane.id, detail="the pane's program has exited")
-    try:
-        return foreground.occupant_under(int(pane.pid), pane.id, every_pid=every_pid)
-    except OSError as error:
-        return Occupant("unknown", pane=pane.id, detail=cause_of(error))
+    def _hides_another_server(self) -> bool:
+        """Whether an earlier server still runs, whose socket file was deleted and replaced by this one's."""
+        if self._has_predecessor is None:
+            self._has_predecessor = len(tmux_servers.bound_to(self._socket)) > 1
+        return self._has_predecessor
 
 
-def screens(socket: str, panes: Iterable[str]) -> dict[str, str]:
-    """The plain text of each pane that could be read, from one process."""
-    mark = _mark()
-    # A script on stdin has no limit on its length, and an error in it ends only that line.
-    script = "".join(f"capture-pane -p -t {pane} ; display-message -p '{mark}{pane[1:]}'\n" for pane in panes)
-    if not script:
-        return {}
-    parts = re.split(
-        rf"{mark}(\d+)\n", _run(socket, "source-file", "-", stdin=script, limit=_BATCH_LIMIT).text
-    )
-    return {f"%{number}": screen for screen, number in zip(parts[::2], parts[1::2], strict=False)}
+def own_endpoint(environ: Mapping[str, str]) -> Endpoint | None:
+    pane = environ.get("TMUX_PANE")
+    return named_endpoint(pane, environ) if pane else None
+
+
+def named_endpoint(target: str, environ: Mapping[str, str]) -> Endpoint:
+    return Endpoint("tmux", target, tmux_servers.socket_of(environ))
+
+
+def pinned(endpoint: Endpoint, pane: str) -> Endpoint:
+    return endpoint._replace(target=pane)
+
+
+def occupant(endpoint: Endpoint, recognize: Recognizer) -> Occupant:
+    return Listing(endpoint.socket).occupant(endpoint.target, recognize, every_pid=True)
+
+
+def survey(endpoints: Collection[Endpoint], recognize: Recognizer) -> dict[Endpoint, PaneContents]:
+    """Two processes for each server."""
+    contents = {}
+    for socket in {endpoint.socket for endpoint in endpoints}:
+        group = [endpoint for endpoint in endpoints if endpoint.socket == socket]
+        try:
+            listing = Listing(socket)
+        except PaneError as error:
+            contents.update(dict.fromkeys(group, PaneContents(error.occupant)))
+            continue
+        found = {each: listing.occupant(each.target, recognize, every_pid=False) for each in group}
+        captures = {
+            pane: Capture(screen, listing.by_id[pane].cursor, title=listing.by_id[pane].title)
+            for pane, screen in screens(socket, {each.pane for each in found.values() if each.pane}).items()
+        }
+        contents.update({key: PaneContents(each, captures.get(each.pane)) for key, each in found.items()})
+    return contents
+
+
+def attachment(endpoint: Endpoint, found: Occupant, process: Process, harness: str) -> foreground.Attachment:
+    return foreground.attachment(process, found.terminal)
 
 
 def capture(endpoint: Endpoint, pane: str) -> Capture:
-    facts = ("display-message", "-p", "-t", pane, f"#{{cursor_x}} #{{cursor_y}} {_OBSTACLE}")
+    facts = ("display-message", "-p", "-t", pane, f"#{{cursor_x}} #{{cursor_y}} {_OBSTACLE} #{{pane_title}}")
     said = _call(endpoint.socket, *facts, ";", "capture-pane", "-e", "-p", "-t", pane).stdout
-    found = re.match(rb"(\d+) (\d+) ([a-z-]*)\n", said)
+    found = re.match(rb"(\d+) (\d+) (copy-mode|input-off|synchronized|) (.*)\n", said)
     if not found:
         raise PaneError("tmux gave no cursor position")
-    return Capture(said[found.end() :], (int(found[1]), int(found[2])), found[3].decode())
+    column, row, obstacle, title = (part.decode(errors="replace") for part in found.groups())
+    return Capture(said[found.end() :], (int(column), int(row)), TypingCause(obstacle), title=title)
 
 
-def paste(endpoint: Endpoint, pane: str, text: str, harness: str) -> None:
+def paste(endpoint: Endpoint, pane: str, text: str, *, force_brackets: bool) -> None:
     name = _mark()
     load = ("load-buffer", "-b", name, "-", ";")
     command = f"paste-buffer -d -b {name} -t {pane}"
-    if profile_of(harness).needs_paste:
+    if force_brackets:
         # -p adds the brackets only once the agent has asked for them, and Gemini draws its composer first.
         start, end = (f"send-keys -H -t {pane} {each.encode().hex(' ')}" for each in (PASTE_START, PASTE_END))
         command = f"{start} ; {command} ; {end}"
@@ -140,22 +171,102 @@ def close(endpoint: Endpoint, pane: str) -> None:
     _call(endpoint.socket, "kill-pane", "-t", pane)
 
 
+def servers() -> list[PaneServer]:
+    return tmux_servers.find()
+
+
+def list_panes(server: PaneServer) -> list[PaneInfo]:
+    listing = Listing(server.socket)
+    if listing.panes and listing.server_pid != server.process.pid:
+        raise _lost_socket(server.socket)
+    return listing.panes
+
+
+def screens(socket: str, panes: Collection[str]) -> dict[str, bytes]:
+    """From one process. A script on stdin has no limit on its length, and an error ends only its line."""
+    if not panes:
+        return {}
+    mark = _mark()
+    script = "".join(
+        f"capture-pane -ep -t {pane} ; display-message -p '{mark}{pane[1:]}'\n" for pane in panes
+    )
+    said = _run(socket, "source-file", "-", stdin=script, limit=_BATCH_LIMIT).stdout
+    parts = re.split(rf"{mark}(\d+)\n".encode(), said)
+    return {f"%{int(number)}": screen for screen, number in zip(parts[::2], parts[1::2], strict=False)}
+
+
+def attach_command(socket: str, target: str) -> list[str]:
+    folder, name = os.path.split(socket)
+    if folder != os.path.realpath(tmux_servers.socket_folder(os.environ)):
+        options = ["-S", socket]
+    elif name == "default" and tmux_servers.socket_of(os.environ) == socket:
+        options = []
+    else:
+        options = ["-L", name]
+    return [PROGRAM, *options, "attach", "-t", target]
+
+
+def _pane_info(row: dict[str, str]) -> PaneInfo:
+    status, signal = row["pane_dead_status"], row["pane_dead_signal"]
+    return PaneInfo(
+        id=row["pane_id"],
+        pid=int(row["pane_pid"]),
+        session=row["session_name"],
+        window=row["window_index"],
+        window_name=row["window_name"],
+        number=row["pane_index"],
+        active=row["pane_active"] == "1",
+        name_chosen=row["automatic-rename"] in ("0", "off"),
+        title=row["pane_title"],
+        cursor=(int(row["cursor_x"]), int(row["cursor_y"])),
+        size=f"{row['pane_width']}x{row['pane_height']}",
+        output_at=int(row["window_activity"]),
+        alternate_screen=row["alternate_on"] == "1",
+        cursor_hidden=row["cursor_flag"] == "0",
+        dead=row["pane_dead"] == "1",
+        exit_status=int(status) if status else None,
+        exit_signal=int(signal) if signal.isdigit() else None,
+    )
+
+
+def _occupant_of(pane: PaneInfo, recognize: Recognizer, every_pid: bool) -> Occupant:
+    if pane.dead:  # remain-on-exit: as safe to close as a shell
+        return Occupant(OccupantKind.SHELL, pane=pane.id, detail="the pane's program has exited")
+    try:
+        return foreground.occupant_under(pane.pid, pane.id, recognize, every_pid=every_pid)
+    except OSError as error:
+        return Occupant(OccupantKind.UNKNOWN, pane=pane.id, detail=cause_of(error))
+
+
 def _guarded(pane: str, command: str, tidy: str = "") -> tuple[str, ...]:
-    """The server tests and sends in one step, so no mode can begin between the two."""
+    """Run `command` unless keys would go astray. The server tests and sends in one step.
+
+    A server that hung still runs our command when it resumes, even if we have given up on it.
+    By then another program may have the pane, so the command carries its own deadline.
+    """
+    too_late = f"#{{>:#{{T;l:%s}},{int(time.time()) + KEY_LIFETIME}}}"
+    obstacle = f"#{{?{too_late},{TypingCause.TOO_LATE},{_OBSTACLE}}}"
     return (
         "if-shell",
         "-F",
         "-t",
         pane,
-        _OBSTACLE,
-        f"{tidy}display-message -p -t {pane} '{_OBSTACLE}'",
+        obstacle,
+        f"{tidy}display-message -p -t {pane} '{obstacle}'",
         command,
     )
 
 
 def _check_sent(result: Result) -> None:
     if obstacle := result.text.strip():
-        raise KeysRefused(printable(obstacle, 80))
+        if obstacle not in list(TypingCause):
+            raise PaneError(f"tmux printed something else: {printable(obstacle, 80)}")
+        raise KeysRefused(TypingCause(obstacle))
+
+
+def _lost_socket(socket: str) -> PaneError:
+    path = printable(socket or tmux_servers.socket_of(os.environ))
+    return PaneError(f"a tmux server still runs, but its socket {path} is gone (SIGUSR1 makes it a new one)")
 
 
 def _mark() -> str:
@@ -164,7 +275,7 @@ def _mark() -> str:
 
 def _run(socket: str, *words: str, stdin: str = "", limit: int = SCREEN_LIMIT) -> Result:
     # Without -u, a unit that has no locale gets `_` for every character past ASCII.
-    argv = ["tmux", "-u", *(["-S", socket] if socket else []), *words]
+    argv = [PROGRAM, "-u", *(["-S", socket] if socket else []), *words]
     return run(argv, timeout=TIMEOUT, stdin=stdin.encode(), limit=limit)
 
 
@@ -172,7 +283,11 @@ def _call(socket: str, *words: str, stdin: str = "", limit: int = SCREEN_LIMIT) 
     result = _run(socket, *words, stdin=stdin, limit=limit)
     if result.truncated:
         raise PaneError(f"tmux printed more than the limit of {limit} bytes")
-    if not result.ok:
-        gone = result.code == 1 and _GONE.match(result.stderr)
-        raise (PaneGone if gone else PaneError)(f"tmux {result.complaint}")
-    return result
+    if result.ok:
+        return result
+    no_server = _NO_SERVER.match(result.stderr)
+    if no_server and tmux_servers.bound_to(socket):
+        raise _lost_socket(socket)
+    if result.code == 1 and (no_server or _NO_PANE.match(result.stderr)):
+        raise PaneGone(f"tmux {result.complaint}")
+    raise PaneError(f"tmux {result.complaint}")

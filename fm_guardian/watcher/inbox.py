@@ -3,11 +3,11 @@
 import os
 import time
 
+from fm_guardian.agents.registry import harness_of
 from fm_guardian.errors import GuardianError, UsageError
 from fm_guardian.home import queue, session
 from fm_guardian.home.layout import SESSION_LOCK, Home
 from fm_guardian.host import files, proc
-from fm_guardian.panes.agents import harness_of
 from fm_guardian.watcher.changes import Changes
 
 _BACKSTOP = 5.0

@@ -3,12 +3,13 @@
 import re
 from typing import NamedTuple
 
+from fm_guardian.agents.occupancy import PaneSummary, survey
 from fm_guardian.errors import cause_of
 from fm_guardian.home import meta, queue
 from fm_guardian.home.layout import Home
 from fm_guardian.host import clock, files
 from fm_guardian.host.text import counted, printable
-from fm_guardian.panes.backends import Endpoint, PaneSummary, survey
+from fm_guardian.panes.model import Endpoint
 from fm_guardian.settings import Settings
 from fm_guardian.watcher import stale
 from fm_guardian.watcher.jobs import Bell, Job

@@ -3,11 +3,12 @@
 import pytest
 
 from fm_guardian import settings
+from fm_guardian.agents.occupancy import occupant
+from fm_guardian.agents.submit import finish, submit
 from fm_guardian.home.layout import Home
 from fm_guardian.home.session import read_session
 from fm_guardian.panes import tmux
-from fm_guardian.panes.backends import occupant
-from fm_guardian.panes.submit import MARK, MAX_BYTES, finish, submit
+from fm_guardian.panes.submit import MARK, MAX_BYTES
 
 MENUS = {"claude": "M-p", "codex": "C-r", "opencode": "C-p", "pi": "C-l", "gemini": "C-r"}
 
@@ -79,7 +80,7 @@ def test_an_interrupted_submit_is_finished_only_if_nothing_was_added(agent, addi
     agent.start()
     agent.say("hello")
     text = digest("left", 120)
-    tmux.paste(agent.endpoint, agent.pane, text, agent.harness)
+    tmux.paste(agent.endpoint, agent.pane, text, force_brackets=agent.look().needs_paste)
     agent.wait(lambda: "(end)" in agent.look().reading.text, "the paste")
     if addition:
         agent.draft(addition)

@@ -5,8 +5,9 @@ import signal
 import pytest
 
 from fm_guardian import settings
+from fm_guardian.agents.occupancy import close_shell, occupant, survey
 from fm_guardian.panes import tmux
-from fm_guardian.panes.backends import Endpoint, close_shell, occupant, survey
+from fm_guardian.panes.model import Endpoint
 from tests.support.fake_herdr import FakeHerdr
 from tests.support.screens import SAMPLES
 from tests.support.stand_in_agent import StandIn
@@ -40,7 +41,7 @@ def test_every_sample_names_its_agent():
         assert sample.foreground == expected
 
 
-def test_g5_only_the_exact_pane_counts(world, shell):
+def test_only_the_exact_pane_counts(world, shell):
     world.tmux("new-window", "-d", "-n", "fm-v1.2", SHELL)
     world.tmux("new-window", "-d", "-n", "odd\nname", SHELL)
     for target in ("fleet:fm-one", "fleet:0", "fleet:0.0", "fleet:fm-one.0", "%0"):
@@ -53,7 +54,7 @@ def test_g5_only_the_exact_pane_counts(world, shell):
         assert occupant(at(target)).state == "unknown"
 
 
-def test_g5_an_agent_that_exits_leaves_a_shell_which_alone_is_closed(world, shell):
+def test_an_agent_that_exits_leaves_a_shell_which_alone_is_closed(world, shell):
     shell(f"{world.agent_program('codex')} 600", "Enter")
     found = becomes("%0", "agent")
     assert found.harness == "codex"
@@ -93,7 +94,7 @@ def test_a_split_window_stands_for_its_agent(world):
     assert occupant(at(agent.target))[:4] == ("agent", "claude", (agent.pid,), agent.pane)
 
 
-def test_g6_a_failed_probe_is_unknown_and_no_server_is_missing(world, monkeypatch):
+def test_a_failed_probe_is_unknown_and_no_server_is_missing(world, monkeypatch):
     assert occupant(at("%0")).state == "missing"
     assert occupant(Endpoint("zellij", "a:b")).state == "unknown"
     for body in ("echo 'protocol version mismatch' >&2; exit 1", "echo nonsense"):
@@ -106,7 +107,7 @@ def test_g6_a_failed_probe_is_unknown_and_no_server_is_missing(world, monkeypatc
         assert "could not be started" in becomes("%0", "unknown").detail
 
 
-def test_g6_an_agent_that_prints_a_prompt_is_still_an_agent(world):
+def test_an_agent_that_prints_a_prompt_is_still_an_agent(world):
     world.tmux("new-session", "-d", f"printf 'me@host:~$ '; exec {world.agent_program()} 600")
     assert becomes("%0", "agent").harness == "claude"
 
@@ -128,7 +129,7 @@ def test_panes_that_vanish_in_a_long_batch_lose_no_others(world):
     agent = StandIn.in_tmux(world)
     gone = [f"%{number}" for number in range(100, 700)]
     screens = tmux.screens("", [*gone[:300], agent.pane, *gone[300:]])
-    assert screens == {agent.pane: world.run("tmux", "capture-pane", "-p", "-t", agent.pane).stdout}
+    assert screens == {agent.pane: world.run("tmux", "capture-pane", "-ep", "-t", agent.pane).stdout.encode()}
 
 
 def test_herdr_panes(world):

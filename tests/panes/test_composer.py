@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fm_guardian.panes.composer import REASONS, classify
-from tests.support.screens import SAMPLES
+from fm_guardian.panes.reasons import ComposerReason
+from tests.support.screens import SAMPLES, classify
 
 SCREENS = [each for each in SAMPLES.values() if not each.in_mode]
 EMPTY = [each for each in SCREENS if each.composer == "empty"]
@@ -56,11 +56,11 @@ def test_every_sample_reads_as_labelled_however_it_is_drawn(sample):
             reading = classify(transform(sample.data.decode()).encode(), cursor, sample.foreground)
             assert reading.verdict == sample.composer, (name, cursor, reading)
             assert sample.composer == "unknown" or reading.busy == sample.busy, (name, cursor, reading)
-            assert reading.reason in REASONS
+            assert isinstance(reading.reason, ComposerReason)
 
 
 @over(UNSAFE)
-def test_d2_no_unsafe_screen_is_empty_whatever_is_known_of_it(sample):
+def test_no_unsafe_screen_is_empty_whatever_is_known_of_it(sample):
     for data in (sample.data, SGR.sub("", sample.data.decode()).encode()):
         for cursor in (sample.cursor, None):
             for harness in (sample.harness, ""):
@@ -95,7 +95,7 @@ def test_visible_text_in_an_empty_composer_is_never_empty(sample, text, ink, kee
 
 @over(EMPTY)
 @pytest.mark.parametrize("prompt", ["❯ ", "$ ", "me@host:~$ ", "host% ", "➜  ~ ", "[me@host ~]# ls"])
-def test_d3_a_prompt_under_a_dead_agent_is_not_its_composer(sample, prompt):
+def test_a_prompt_under_a_dead_agent_is_not_its_composer(sample, prompt):
     data = sample.data.rstrip(b"\n") + f"\n{PLAIN}{prompt}\n".encode()
     for cursor in ((len(prompt), data.count(b"\n") - 1), None):
         assert classify(data, cursor, sample.harness).verdict == "unknown"
@@ -145,7 +145,7 @@ def test_d3_a_prompt_under_a_dead_agent_is_not_its_composer(sample, prompt):
         ("claude", f"{RULE} / ❯ / ─── ↓ 2 more {RULE[13:]}", "pending"),
     ],
 )
-def test_d1_shapes(harness, screen, verdict):
+def test_each_shape_gets_its_verdict(harness, screen, verdict):
     assert read(screen, harness).verdict == verdict
 
 
@@ -168,7 +168,7 @@ def test_dim_text_behind_the_cursor_was_typed():
         ("a-new-agent", "esc to interrupt", True),
     ],
 )
-def test_d1_busy_is_read_from_the_live_rows(harness, screen, busy):
+def test_busy_is_read_from_the_live_rows(harness, screen, busy):
     assert read(screen, harness).busy == busy
 
 
@@ -215,4 +215,4 @@ PIECES = [*"\n\n\n ❯›>!│┃+|x·", RULE, "╭───╮", "╰───�
     harness=st.sampled_from(["", "claude", "codex", "opencode", "pi", "cursor"]),
 )
 def test_any_jumble_gets_a_named_reason(pieces, cursor, harness):
-    assert classify("".join(pieces).encode(), cursor, harness).reason in REASONS
+    assert isinstance(classify("".join(pieces).encode(), cursor, harness).reason, ComposerReason)

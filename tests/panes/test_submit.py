@@ -5,12 +5,15 @@ import signal
 import pytest
 
 from fm_guardian import settings
+from fm_guardian.agents.look import look
+from fm_guardian.agents.occupancy import occupant
+from fm_guardian.agents.submit import finish, submit
 from fm_guardian.errors import GuardianError
 from fm_guardian.panes import tmux
-from fm_guardian.panes.backends import Endpoint, occupant
 from fm_guardian.panes.composer import ComposerReading
-from fm_guardian.panes.look import look
-from fm_guardian.panes.submit import finish, holds, submit
+from fm_guardian.panes.model import Endpoint
+from fm_guardian.panes.reasons import ComposerReason, ComposerVerdict
+from fm_guardian.panes.submit import holds
 from tests.support.fake_herdr import FakeHerdr
 from tests.support.screens import SAMPLES
 from tests.support.stand_in_agent import StandIn
@@ -29,7 +32,7 @@ def received(agent):
 
 
 @pytest.mark.parametrize("mode", ["normal", "collapses", "scrolls"])
-def test_d5_one_paste_then_one_enter(world, mode):
+def test_one_paste_then_one_enter(world, mode):
     agent = StandIn.in_tmux(world, mode)
     before = []
     outcome = send(agent, before_typing=lambda: before.append(agent.received()))
@@ -38,13 +41,13 @@ def test_d5_one_paste_then_one_enter(world, mode):
     assert world.tmux("list-buffers") == ""
 
 
-def test_d5_only_the_enter_is_retried(world):
+def test_only_the_enter_is_retried(world):
     agent = StandIn.in_tmux(world, "swallows-enter")
     assert send(agent).state == "delivered"
     assert (agent.pastes(), agent.submitted()) == ([TEXT], [TEXT])
 
 
-def test_d5_text_that_the_agent_has_queued_is_waited_for(world):
+def test_text_that_the_agent_has_queued_is_waited_for(world):
     agent = StandIn.in_tmux(world, "queues")
     assert (send(agent).state, agent.submitted()) == ("delivered", [TEXT])
 
@@ -53,7 +56,7 @@ def test_an_agent_that_needs_a_paste_gets_one_before_it_has_asked(world):
     record = world.root / "input"
     pane = world.tmux("new-session", "-dP", "-F", "#{pane_id}", f"stty raw; exec cat >{record}")
     wait_for(record.exists)
-    tmux.paste(Endpoint("tmux", pane), pane, TEXT, "gemini")
+    tmux.paste(Endpoint("tmux", pane), pane, TEXT, force_brackets=True)
     wait_for(lambda: b"end;" in record.read_bytes())
     tmux.enter(Endpoint("tmux", pane), pane)
     wait_for(lambda: record.read_bytes().endswith(b"\r"))
@@ -72,7 +75,7 @@ def test_a_codex_that_is_still_starting_is_left_alone(world, sample, cause):
     assert look(endpoint, settings.load(), occupant(endpoint).pids[0]).cause == cause
 
 
-def test_d7_delivery_does_not_need_the_invisible_mark(world):
+def test_delivery_does_not_need_the_invisible_mark(world):
     agent = StandIn.in_tmux(world, "strips-mark")
     assert send(agent).state == "delivered"
     assert agent.submitted() == [TEXT[1:]]
@@ -87,7 +90,7 @@ def test_d7_delivery_does_not_need_the_invisible_mark(world):
         ("hides-composer", "unknown", 1),
     ],
 )
-def test_d4_what_is_not_confirmed_is_named_and_not_retyped(world, mode, cause, enters):
+def test_what_is_not_confirmed_is_named_and_not_retyped(world, mode, cause, enters):
     agent = StandIn.in_tmux(world, mode)
     assert send(agent)[:2] == ("unconfirmed", cause)
     assert (received(agent).count(b"\r"), agent.pastes()) == (enters, [TEXT])
@@ -104,7 +107,7 @@ def test_d4_what_is_not_confirmed_is_named_and_not_retyped(world, mode, cause, e
         (lambda agent, tmux: tmux("set", "-w", "-t", agent.pane, "synchronize-panes", "on"), "synchronized"),
     ],
 )
-def test_d2_an_obstacle_gets_zero_bytes(world, arrange, cause):
+def test_an_obstacle_gets_zero_bytes(world, arrange, cause):
     agent = StandIn.in_tmux(world)
     arrange(agent, world.tmux)
     assert send(agent, before_typing=lambda: pytest.fail("not an attempt"))[:2] == ("deferred", cause)
@@ -117,7 +120,7 @@ def test_copy_mode_that_begins_after_the_look_still_stops_the_paste(world):
     assert (outcome[:2], received(agent), world.tmux("list-buffers")) == (("deferred", "copy-mode"), b"", "")
 
 
-def test_d3_only_this_homes_live_agent_is_typed_to(world):
+def test_only_this_homes_live_agent_is_typed_to(world):
     ours, theirs = StandIn.in_tmux(world), StandIn.in_tmux(world, window="other")
     assert submit(theirs.endpoint, TEXT, ours.pid, settings.load())[:2] == ("deferred", "not-the-agent")
     assert received(theirs) == b""
@@ -126,7 +129,7 @@ def test_d3_only_this_homes_live_agent_is_typed_to(world):
 
 
 @pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP])
-def test_d3_a_shell_with_the_agents_prompt_is_not_typed_to(world, fate):
+def test_a_shell_with_the_agents_prompt_is_not_typed_to(world, fate):
     agent = StandIn(world)
     agent.endpoint = Endpoint("tmux", "%0")
     world.tmux("-u", "new-session", "-d", "exec env PS1='❯ ' bash --norc -i")
@@ -138,7 +141,7 @@ def test_d3_a_shell_with_the_agents_prompt_is_not_typed_to(world, fate):
 
 
 @pytest.mark.parametrize(("word", "step"), [("load-buffer", "paste"), ("Enter", "enter")])
-def test_d6_a_failed_step_gives_its_own_error(world, word, step):
+def test_a_failed_step_gives_its_own_error(world, word, step):
     agent = StandIn.in_tmux(world)
     refuse = f'[[ $* == *{word}* ]] && {{ echo "out of memory" >&2; exit 1; }}'
     world.script("tmux", f'{refuse}\nexec {shutil.which("tmux")} "$@"')
@@ -149,7 +152,7 @@ def test_d6_a_failed_step_gives_its_own_error(world, word, step):
     "text",
     ["", "\u2063", "a\nb", "a\x1b[201~", "é" * 376, "/quit", "\u2063!ls", "see @file", "a\\", "a\udc80"],
 )
-def test_d6_text_that_is_no_plain_message_is_refused(world, text):
+def test_text_that_is_no_plain_message_is_refused(world, text):
     with pytest.raises(GuardianError, match="the text for the pane"):
         submit(Endpoint("tmux", "%0"), text, os.getpid(), settings.load())
 
@@ -179,10 +182,15 @@ def test_finish_sends_only_enter_and_only_for_our_text(world):
     ],
 )
 def test_a_collapsed_or_partial_paste(shown, ours):
-    assert holds(ComposerReading("pending", "text", text=shown), TEXT, just_typed=True) == ours
+    assert (
+        holds(
+            ComposerReading(ComposerVerdict.PENDING, ComposerReason.TEXT, text=shown), TEXT, just_typed=True
+        )
+        == ours
+    )
 
 
-def test_d1_herdr_pinned_at_working_does_not_block_an_idle_composer(world):
+def test_herdr_pinned_at_working_does_not_block_an_idle_composer(world):
     herdr = FakeHerdr(world)
     agent = herdr.stand_in("w1:p1", "busy")
     herdr.update("w1:p1", agent_status="working")

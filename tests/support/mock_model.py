@@ -16,7 +16,10 @@ from types import SimpleNamespace
 REPLY = "Noted by the mock."
 COMMAND = "touch ../harbour.log"
 QUESTION = "Which branch should I merge first?"
-_CHOICES = [{"label": "billing", "description": "The invoices"}, {"label": "search", "description": "The index"}]
+_CHOICES = [
+    {"label": "billing", "description": "The invoices"},
+    {"label": "search", "description": "The index"},
+]
 _ASKED = {"question": QUESTION, "header": "Branch", "options": _CHOICES}
 
 
@@ -131,7 +134,12 @@ def _gemini_fault(mode, until):
         {"@type": f"{rpc}.ErrorInfo", "reason": "QUOTA_EXHAUSTED", "domain": "cloudcode-pa.googleapis.com"},
         {"@type": f"{rpc}.RetryInfo", "retryDelay": f"{left}s"},
     ]
-    error = {"code": status, "status": name, "message": message, "details": details if mode == "limit" else []}
+    error = {
+        "code": status,
+        "status": name,
+        "message": message,
+        "details": details if mode == "limit" else [],
+    }
     return status, {"error": error}, {}
 
 

@@ -9,10 +9,11 @@ import tempfile
 import time
 
 from fm_guardian import settings
+from fm_guardian.agents.look import look
+from fm_guardian.agents.occupancy import occupant
+from fm_guardian.agents.submit import submit
 from fm_guardian.host import proc
-from fm_guardian.panes.backends import Endpoint, occupant
-from fm_guardian.panes.look import look
-from fm_guardian.panes.submit import submit
+from fm_guardian.panes.model import Endpoint
 from tests.support.mock_model import MockModel
 from tests.support.world import wait_for
 

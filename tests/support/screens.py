@@ -5,10 +5,15 @@ import os
 from pathlib import Path
 from types import SimpleNamespace
 
+from fm_guardian.agents.registry import harness_of, profile_of
 from fm_guardian.host.proc import Process
-from fm_guardian.panes.agents import harness_of
+from fm_guardian.panes import composer
 
 FOLDER = Path(__file__).resolve().parents[1] / "panes/samples"
+
+
+def classify(data, cursor, harness, **options):
+    return composer.classify(data, cursor, profile_of(harness), **options)
 
 
 def _sample(line):

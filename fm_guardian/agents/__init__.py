@@ -1,0 +1,1 @@
+"""Finding, pinning and judging agents, with one file in `programs/` for each agent program."""

@@ -1,0 +1,10 @@
+"""Devin, from descriptions alone."""
+
+from fm_guardian.agents.program import AgentProgram
+from fm_guardian.panes.profiles import UNCAPTURED
+
+PROGRAM = AgentProgram(
+    name="devin",
+    executable="devin",
+    profile=UNCAPTURED._replace(busy_text=r"esc twice to interrupt"),
+)
