@@ -69,7 +69,7 @@ def month():
                         settings, db, incidents.Alarm(home, "guardian-dead", "x" * 200, ""), at
                     )
                     incidents.close_incident(settings, db, home, "guardian-dead", at + 60)
-                    incidents.settle(db, incidents.select(db, "NOT settled")[0].id)
+                    incidents.archive(db, incidents.in_outbox(db)[0].id)
         size = (world.user / ".local/state/fm-guardian" / FILE_NAME).stat().st_size / 2**20
         # Turn about with a new store, so that a change in the machine's speed meets both.
         # The cheapest run of each would not do: one lucky run moves that ratio by a tenth either way.

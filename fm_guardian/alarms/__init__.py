@@ -1,1 +1,1 @@
-"""Incidents, the outbox and the channels that reach a person."""
+"""Telling a person. `dispatch` is the way in, and describes the whole pipeline."""

@@ -1,60 +1,36 @@
-"""Getting alarms on their way. Every pass imports this, so the sender is imported only when it has work."""
+"""The way of an alarm, from the part that raises it to a person.
+
+1. `incidents` records the alarm as an incident, of a kind from `kinds`.
+2. `channels` says which channels its home has, and `policy` what each of them is owed now.
+3. `outbox` stores those messages, and every attempt to send them.
+4. `sender` groups what is due, and has `wording` write it. A unit leaves this step to the sender unit.
+5. A class in `channel_types` sends it.
+
+While the store cannot be used, the same steps run in the fallback store. Every pass imports this module, so
+the later steps are imported only when they have work.
+"""
 
 import contextlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
-from fm_guardian.alarms import incidents, sender_unit, spare
+from fm_guardian.alarms import incidents, sender_unit
 from fm_guardian.alarms.incidents import Alarm
 from fm_guardian.errors import cause_of
 from fm_guardian.host import units
 from fm_guardian.settings import Settings
-from fm_guardian.store import events
-from fm_guardian.store.database import Database, StoreError, open_store
+from fm_guardian.store import events, fallback_store
+from fm_guardian.store.database import FOLDER_HINT, Database, StoreError, open_store
 
-
-def send_due(settings: Settings, db: Database) -> None:
-    """From a unit, start the sender; otherwise, or if that fails, send now. Call it outside a transaction."""
-    if is_due(settings, db) and not (units.in_unit() and sender_unit.start(settings)):
-        _send(settings, db)
-
-
-def send_due_now(settings: Settings, db: Database) -> None:
-    """Send from this process, as the sender unit does."""
-    if is_due(settings, db):
-        _send(settings, db)
-
-
-def _send(settings: Settings, db: Database) -> None:
-    from fm_guardian.alarms import sender
-
-    try:
-        sender.send(settings, db)
-    except TimeoutError:
-        pass  # another sender is at work, and it looks again before it leaves
-    except OSError as error:
-        raise StoreError(cause_of(error), "Check that folder's space and permissions.") from error
-
-
-def is_due(settings: Settings, db: Database) -> bool:
-    if spare.in_use(settings):
-        spare.hand_back(settings, db)
-    if not db.execute("SELECT 1 FROM incidents WHERE NOT settled").fetchone():
-        return False
-    from fm_guardian.alarms import outbox
-
-    return any(entry.decision.due for entry in outbox.review(settings, db, time.time()))
-
-
-def send_directly(settings: Settings, alarms: Sequence[Alarm]) -> None:
-    """For when the store is unusable. Sends now, with the usual reminders and back-off. Never raises."""
-    if alarms:
-        _logging_errors(settings, lambda: spare.send(settings, alarms))
+if TYPE_CHECKING:
+    from fm_guardian.alarms.outbox import OutboxEntry
 
 
 def raise_alarm(settings: Settings, alarm: Alarm) -> None:
     """Record it and get it sent. Never raises. It can be slow, so a service calls it off its loop."""
-    _logging_errors(settings, lambda: record_and_send(settings, alarm))
+    with _errors_logged(settings):
+        record_and_send(settings, alarm)
 
 
 def record_and_send(settings: Settings, alarm: Alarm) -> None:
@@ -63,33 +39,100 @@ def record_and_send(settings: Settings, alarm: Alarm) -> None:
             incidents.open_incident(settings, db, alarm, time.time())
             send_due(settings, db)
     except StoreError:
-        spare.send(settings, [alarm])
+        _send_from_fallback(settings, [alarm])
 
 
 def clear_alarm(settings: Settings, home: str, kind: str) -> bool:
-    """The reverse of `raise_alarm`. With nothing open it writes nothing. False if it may still be open."""
-    closed = False
+    """Close the incident, and get its recovery notice sent. False if it may still be open.
 
-    def clear() -> None:
-        nonlocal closed
-        if spare.in_use(settings):
-            spare.close(settings, home, kind)
-        with contextlib.suppress(StoreError):  # the pass reports that
+    It never raises, and with nothing open it writes nothing.
+    """
+    closed = False
+    with _errors_logged(settings):
+        if fallback_store.is_in_use(settings):
+            _close_in_fallback(settings, home, kind)
+        with contextlib.suppress(StoreError):  # the pass reports an unusable store
             with open_store(settings, write=False) as db:
-                closed = not incidents.find_open(db, home, kind)
-            if closed:
-                return
+                if not incidents.find_open(db, home, kind):
+                    return True
             with open_store(settings) as db:
                 incidents.close_incident(settings, db, home, kind, time.time())
                 closed = True
                 send_due(settings, db)
-
-    _logging_errors(settings, clear)
     return closed
 
 
-def _logging_errors(settings: Settings, work: Callable[[], None]) -> None:
+def send_due(settings: Settings, db: Database) -> None:
+    """From a unit, start the sender; otherwise, or if that fails, send now. Call it outside a transaction."""
+    if is_due(update_outbox(settings, db)) and not (units.in_unit() and sender_unit.start(settings)):
+        _send(settings, db)
+
+
+def send_due_now(settings: Settings, db: Database) -> None:
+    """Send from this process, as the sender unit does."""
+    if is_due(update_outbox(settings, db)):
+        _send(settings, db)
+
+
+def update_outbox(settings: Settings, db: Database) -> list["OutboxEntry"]:
+    """Take back the fallback store's incidents, archive those that are done, and return what is owed."""
+    fallback_store.take_back_outbox(settings, db)
+    if not incidents.any_in_outbox(db):
+        return []
+    from fm_guardian.alarms import outbox
+
+    return outbox.update(settings, db, time.time())
+
+
+def is_due(entries: Iterable["OutboxEntry"]) -> bool:
+    return any(entry.decision.due for entry in entries)
+
+
+def send_directly(settings: Settings, alarms: Sequence[Alarm]) -> None:
+    """Send now, for a caller whose store is unusable. Reminders and back-off still apply. Never raises."""
+    if alarms:
+        with _errors_logged(settings):
+            _send_from_fallback(settings, alarms)
+
+
+def _send(settings: Settings, db: Database) -> None:
+    from fm_guardian.alarms import sender
+
     try:
-        work()
+        sender.send(settings, db)
+    except TimeoutError:
+        pass  # another sender holds the lock, and it looks at the outbox again before it exits
+    except OSError as error:
+        raise StoreError(cause_of(error), FOLDER_HINT) from error
+
+
+def _send_from_fallback(settings: Settings, alarms: Sequence[Alarm]) -> None:
+    """Send these alarms only. Others in the fallback store may be over, since no pass closes them there."""
+    from fm_guardian.alarms import sender
+
+    def record_and_send_these(db: Database) -> None:
+        for alarm in alarms:
+            incidents.open_incident(settings, db, alarm, time.time())
+        wanted = {(alarm.home, alarm.kind) for alarm in alarms}
+        ids = [found.id for found in incidents.open_incidents(db) if (found.home, found.kind) in wanted]
+        with contextlib.suppress(TimeoutError):  # another sender holds the lock
+            sender.send(settings, db, only=ids)
+
+    fallback_store.run(settings, record_and_send_these)
+
+
+def _close_in_fallback(settings: Settings, home: str, kind: str) -> None:
+    from fm_guardian.alarms import sender
+
+    with fallback_store.open_fallback(settings) as db:
+        if incident := incidents.find_open(db, home, kind):
+            incidents.close_incident(settings, db, home, kind, time.time())
+            sender.send(settings, db, only=[incident.id])
+
+
+@contextlib.contextmanager
+def _errors_logged(settings: Settings) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:
         events.record(settings, None, events.Event("ERROR", "", "alarm-failed", f"detail={cause_of(error)}"))

@@ -1,33 +1,55 @@
 """What was sent, and whether it reached anybody: for `status`, `report`, `doctor` and `alarm list`."""
 
-from typing import Literal, NamedTuple
+from enum import StrEnum
+from typing import NamedTuple
 
 from fm_guardian.alarms import incidents, kinds
 from fm_guardian.alarms.incidents import Incident
+from fm_guardian.host import records
 from fm_guardian.store.database import Database
 
-MessageKind = Literal["alarm", "reminder", "recovery"]
+
+class MessageKind(StrEnum):
+    ALARM = "alarm"
+    REMINDER = "reminder"
+    RECOVERY = "recovery"
+
+
+class DeliveryState(StrEnum):
+    PENDING = "pending"  # being sent, or waiting for a retry
+    SENT = "sent"
+    FAILED = "failed"  # a quick retry cannot help
+    DROPPED = "dropped"  # no longer tried
+
+
+class ReachState(StrEnum):
+    UNTESTED = "untested"
+    REACHED = "reached"
+    NOBODY = "nobody"
 
 
 class Reach(NamedTuple):
-    state: Literal["untested", "reached", "nobody"]
+    """Whether the last message reached anybody."""
+
+    state: ReachState
     at: float | None  # the last success; or since when nobody is reached
     detail: str
 
 
-class Delivery(NamedTuple):
+class ChannelDelivery(NamedTuple):
+    """One message about one incident, to one channel."""
+
     channel: str  # its label
     message: MessageKind
-    # pending: being sent, or waiting for a retry. failed: a retry cannot help. dropped: no longer tried.
-    state: Literal["pending", "sent", "failed", "dropped"]
+    state: DeliveryState
     at: float  # when the last attempt ended
     attempts: int
     error: str
 
 
 def reach(db: Database) -> Reach:
-    row = db.execute("SELECT state, at, detail FROM reach").fetchone()
-    return Reach(*row) if row else Reach("untested", None, "no alarm has been sent yet")
+    found = db.read_rows("reach", lambda row: records.convert(Reach, row))
+    return found[0] if found else Reach(ReachState.UNTESTED, None, "no alarm has been sent yet")
 
 
 def incidents_since(db: Database, start: float) -> list[Incident]:
@@ -35,10 +57,7 @@ def incidents_since(db: Database, start: float) -> list[Incident]:
     return incidents.select(db, "kind != ? AND (closed IS NULL OR closed > ?)", kinds.TEST, start)
 
 
-def deliveries(db: Database, incident_id: int) -> list[Delivery]:
-    rows = db.execute(
-        "SELECT channel, message, state, at, attempts, error FROM deliveries WHERE incident = ?"
-        " ORDER BY rowid",
-        (incident_id,),
+def deliveries(db: Database, incident_id: int) -> list[ChannelDelivery]:
+    return db.read_rows(
+        "deliveries", lambda row: records.convert(ChannelDelivery, row), "incident = ?", incident_id
     )
-    return [Delivery(*row) for row in rows]

@@ -1,18 +1,21 @@
 """Incidents: one for each thing that is wrong, from when it is seen until it ends."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from fm_guardian.host import records
 from fm_guardian.host.text import format_duration, printable
 from fm_guardian.settings import Settings
 from fm_guardian.store import events
 from fm_guardian.store.database import Database, transaction
 
-KEPT = 1000  # closed incidents
+KEPT = 1000  # how many closed incidents the store keeps
 CAUSE_LIMIT = 1000
 FIX_LIMIT = 500
 
 
 class Alarm(NamedTuple):
+    """A report that something is wrong. The first one for a home and kind opens an incident."""
+
     home: str  # empty for the guardian itself
     kind: str  # a name from `kinds`
     cause: str
@@ -38,9 +41,19 @@ class Incident(NamedTuple):
 
 
 def select(db: Database, condition: str, *values: object) -> list[Incident]:
-    columns = "id, home, kind, cause, fix, opened, closed, began, flaps, class"
-    rows = db.execute(f"SELECT {columns} FROM incidents WHERE {condition} ORDER BY id", values)
-    return [Incident(*row) for row in rows]
+    def parse(row: dict[str, Any]) -> Incident:
+        return records.convert(Incident, row | {"home_class": row["class"]})
+
+    return db.read_rows("incidents", parse, condition, *values)
+
+
+def in_outbox(db: Database) -> list[Incident]:
+    """Those that are not archived: open, or closed with a message still to send."""
+    return select(db, "NOT settled")
+
+
+def any_in_outbox(db: Database) -> bool:
+    return db.execute("SELECT 1 FROM incidents WHERE NOT settled").fetchone() is not None
 
 
 def open_incidents(db: Database) -> list[Incident]:
@@ -61,27 +74,25 @@ def open_incident(settings: Settings, db: Database, alarm: Alarm, now: float) ->
             if (last.cause, last.fix) != (cause, fix):
                 db.execute("UPDATE incidents SET cause = ?, fix = ? WHERE id = ?", (cause, fix, last.id))
             return False
-        again = last and last.closed is not None and 0 <= now - last.closed < settings.remind_after
-        if last and again and last.flaps:
-            # Its recovery notice was held back, so to the operator it never ended.
+        came_back_soon = last and last.closed is not None and 0 <= now - last.closed < settings.remind_after
+        if last and came_back_soon and last.flaps:
+            # Reopen it. Its recovery notice was held back, so to the operator it never ended.
             db.execute(
                 "UPDATE incidents SET cause = ?, fix = ?, closed = NULL, settled = 0, flaps = flaps + 1"
                 " WHERE id = ?",
                 (cause, fix, last.id),
             )
         else:
-            if last:  # a late notice of the earlier recovery would now be false
-                settle(db, last.id)
-            began, flaps = now - alarm.lasted, 1 if again else 0
-            new = Incident(0, alarm.home, alarm.kind, cause, fix, now, None, began, flaps, alarm.home_class)
-            insert(db, new)
+            if last:  # drop its recovery notice, if unsent: that would now be false
+                archive(db, last.id)
+            insert(db, alarm._replace(cause=cause, fix=fix), now, flaps=1 if came_back_soon else 0)
         detail = f"detail={sentence(cause)} {fix}".rstrip()
         events.record(settings, db, events.Event("ERROR", alarm.home, "escalate", detail, alarm.home_class))
     return True
 
 
 def close_incident(settings: Settings, db: Database, home: str, kind: str, now: float) -> bool:
-    """True if it was open."""
+    """Close the incident of this home and kind. True if it was open."""
     if not find_open(db, home, kind):  # the usual case takes no write lock
         return False
     with transaction(db):
@@ -94,12 +105,12 @@ def close_incident(settings: Settings, db: Database, home: str, kind: str, now: 
     return True
 
 
-def insert(db: Database, incident: Incident) -> int:
-    """Store it under a new id, and forget the oldest closed ones."""
+def insert(db: Database, alarm: Alarm, now: float, *, closed: float | None = None, flaps: int = 0) -> int:
+    """Store a new incident and return its id. The oldest closed ones are deleted."""
     row = db.execute(
         "INSERT INTO incidents (home, kind, cause, fix, opened, closed, began, flaps, class)"
-        " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-        incident[1:],
+        " VALUES (:home, :kind, :cause, :fix, :now, :closed, :now - :lasted, :flaps, :home_class)",
+        alarm._asdict() | {"now": now, "closed": closed, "flaps": flaps},
     )
     old = (
         f"SELECT id FROM incidents WHERE closed IS NOT NULL ORDER BY settled, id DESC LIMIT -1 OFFSET {KEPT}"
@@ -109,8 +120,8 @@ def insert(db: Database, incident: Incident) -> int:
     return row.lastrowid or 0
 
 
-def settle(db: Database, incident_id: int) -> None:
-    """Take a closed incident out of the outbox."""
+def archive(db: Database, incident_id: int) -> None:
+    """Take a closed incident out of the outbox, and drop its unsent messages."""
     db.execute("UPDATE incidents SET settled = 1 WHERE id = ? AND closed IS NOT NULL", (incident_id,))
     db.execute(
         "UPDATE deliveries SET state = 'dropped' WHERE incident = ? AND state = 'pending'", (incident_id,)

@@ -1,73 +1,86 @@
 """The outbox: what each channel is owed, and the record of every attempt."""
 
-from collections.abc import Collection
-from typing import NamedTuple
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
 
 from fm_guardian.alarms import channels, history, incidents, kinds, policy
-from fm_guardian.alarms.channels import Channel
-from fm_guardian.alarms.history import Delivery
+from fm_guardian.alarms.channel_types import Channel, SendResult
+from fm_guardian.alarms.history import DeliveryState, ReachState
 from fm_guardian.alarms.incidents import Incident
-from fm_guardian.alarms.policy import Decision, Track
+from fm_guardian.alarms.policy import LatestMessage, SendDecision
+from fm_guardian.host import records
 from fm_guardian.settings import Settings
 from fm_guardian.store import events, pauses
 from fm_guardian.store.database import Database, transaction
 
 REMINDERS_KEPT = 10  # for each incident and channel
+_THIS_ROW = "incident = :incident AND key = :key AND number = :number"
 
 
-class Entry(NamedTuple):
+class OutboxEntry(NamedTuple):
+    """The next message that one channel is owed about one incident."""
+
     incident: Incident
     channel: Channel
-    decision: Decision
+    decision: SendDecision
+
+    def row(self, **more: object) -> dict[str, object]:
+        """The SQL parameters that name its row of `deliveries`."""
+        return {"incident": self.incident.id, "key": self.channel.key, "number": self.decision.number, **more}
 
 
-class Outcome(NamedTuple):
-    error: str = ""  # empty: the channel says that it delivered. Never holds a secret.
-    retry: bool = True  # whether trying again soon can help
+def update(settings: Settings, db: Database, now: float) -> list[OutboxEntry]:
+    """Return what is still owed, now or later.
 
-
-def tracks(db: Database, incident_id: int) -> dict[str, Track]:
-    rows = db.execute(
-        "SELECT key, number, channel, message, state, at, attempts, error FROM deliveries"
-        " WHERE incident = ? ORDER BY number, rowid",
-        (incident_id,),
-    )
-    return {key: Track(number, Delivery(*rest)) for key, number, *rest in rows}
-
-
-def review(settings: Settings, db: Database, now: float) -> list[Entry]:
-    """Everything that is still owed, now or later. Incidents that owe nothing more are settled."""
+    On the way, drop the messages of channels that were removed, and archive incidents that owe nothing more.
+    """
     paused = pauses.active(db, now)
     routes: dict[str, dict[str, Channel]] = {}
     entries = []
     with transaction(db):
-        for incident in incidents.select(db, "NOT settled"):
+        for incident in incidents.in_outbox(db):
             if incident.home not in routes:
                 routes[incident.home] = {c.key: c for c in channels.route(settings, incident.home).channels}
-            route, known = routes[incident.home], tracks(db, incident.id)
-            announced = any(track.number or track.last.state == "sent" for track in known.values())
-            owed = []
-            for key, channel in route.items():
-                decision = policy.decide(
-                    incident,
-                    known.get(key),
-                    settings,
-                    now,
-                    paused=incident.home in paused,
-                    announced=announced,
-                )
-                if not decision.finished:
-                    owed.append(Entry(incident, channel, decision))
-            for key, track in known.items():
-                if key not in route and track.last.state == "pending":
-                    _drop(db, incident.id, key, track.number + 1)
+            route, latest = routes[incident.home], _latest_messages(db, incident.id)
+            owed = _owed(incident, route, latest, settings, now, paused=incident.home in paused)
+            for key, message in latest.items():
+                if key not in route and message.delivery.state == DeliveryState.PENDING:
+                    _drop_pending(db, incident.id, key, below=message.number + 1)
             if incident.closed is not None and not owed:
-                incidents.settle(db, incident.id)
+                incidents.archive(db, incident.id)
             entries += owed
     return entries
 
 
-def _drop(db: Database, incident_id: int, key: str, below: int) -> None:
+def _latest_messages(db: Database, incident_id: int) -> dict[str, LatestMessage]:
+    """Each channel's latest message about the incident, by the channel's key."""
+
+    def parse(row: dict[str, Any]) -> tuple[str, LatestMessage]:
+        return row["key"], records.convert(LatestMessage, {"number": row["number"], "delivery": row})
+
+    found = db.read_rows("deliveries", parse, "incident = ?", incident_id)
+    return dict(sorted(found, key=lambda pair: pair[1].number))
+
+
+def _owed(
+    incident: Incident,
+    route: Mapping[str, Channel],
+    latest: Mapping[str, LatestMessage],
+    settings: Settings,
+    now: float,
+    *,
+    paused: bool,
+) -> list[OutboxEntry]:
+    announced = any(one.number or one.delivery.state == DeliveryState.SENT for one in latest.values())
+    owed = []
+    for key, channel in route.items():
+        decision = policy.decide(incident, latest.get(key), settings, now, paused=paused, announced=announced)
+        if not decision.finished:
+            owed.append(OutboxEntry(incident, channel, decision))
+    return owed
+
+
+def _drop_pending(db: Database, incident_id: int, key: str, *, below: int) -> None:
     db.execute(
         "UPDATE deliveries SET state = 'dropped'"
         " WHERE incident = ? AND key = ? AND number < ? AND state = 'pending'",
@@ -75,74 +88,93 @@ def _drop(db: Database, incident_id: int, key: str, below: int) -> None:
     )
 
 
-def enqueue(db: Database, entries: Collection[Entry], now: float) -> None:
-    """Note every channel before any is tried, so that a sender that dies midway leaves none out."""
-    for incident, channel, decision in entries:
-        where = (incident.id, channel.key, decision.number)
-        row = db.execute(
-            "INSERT OR IGNORE INTO deliveries VALUES (?, ?, ?, ?, ?, 'pending', ?, 0, '')",
-            (*where, channel.label, decision.message, now),
+def enqueue(db: Database, entries: Collection[OutboxEntry], now: float) -> None:
+    """Store every channel's message before any is tried, so that a sender that dies leaves none out."""
+    for entry in entries:
+        added = db.execute(
+            "INSERT OR IGNORE INTO deliveries (incident, key, number, channel, message, state, at, attempts,"
+            " error) VALUES (:incident, :key, :number, :channel, :message, 'pending', :now, 0, '')",
+            entry.row(channel=entry.channel.label, message=entry.decision.message, now=now),
         )
-        if row.rowcount and decision.number:
-            _drop(db, *where)  # a reminder that the recovery overtook
+        if added.rowcount and entry.decision.number:
+            # A recovery notice replaces a reminder that is still pending.
+            _drop_pending(db, entry.incident.id, entry.channel.key, below=entry.decision.number)
             db.execute(
-                "DELETE FROM deliveries WHERE incident = ? AND key = ? AND number BETWEEN 1 AND ?",
-                (incident.id, channel.key, decision.number - REMINDERS_KEPT),
+                "DELETE FROM deliveries WHERE incident = :incident AND key = :key"
+                " AND number BETWEEN 1 AND :number - :kept",
+                entry.row(kept=REMINDERS_KEPT),
             )
 
 
-def begin(db: Database, entries: Collection[Entry]) -> None:
-    """A write before the send: a store that could not record the outcome fails here, and not after."""
-    for incident, channel, decision in entries:
+def count_attempt(db: Database, entries: Collection[OutboxEntry]) -> None:
+    """Count an attempt before it is made, so that a store that cannot be written fails before the send."""
+    for entry in entries:
         db.execute(
-            "UPDATE deliveries SET attempts = attempts + 1, channel = ?,"
-            " state = CASE state WHEN 'dropped' THEN 'pending' ELSE state END"  # its channel is back
-            " WHERE incident = ? AND key = ? AND number = ?",
-            (channel.label, incident.id, channel.key, decision.number),
+            "UPDATE deliveries SET attempts = attempts + 1, channel = :channel,"
+            " state = CASE state WHEN 'dropped' THEN 'pending' ELSE state END"  # its channel was put back
+            f" WHERE {_THIS_ROW}",
+            entry.row(channel=entry.channel.label),
         )
 
 
-def record(settings: Settings, db: Database, entries: list[Entry], outcome: Outcome, now: float) -> None:
-    """The outcome of one message. A failure is logged once, and again only if its cause changes."""
+def record_result(
+    settings: Settings, db: Database, entries: list[OutboxEntry], result: SendResult, now: float
+) -> None:
+    """Store how one message went. A failure is logged once, and again only if its cause changes."""
     first = entries[0]
-    once = first.incident.kind == kinds.TEST or not outcome.retry
-    state = "sent" if not outcome.error else "failed" if once else "pending"
-    news = False
+    is_test = first.incident.kind == kinds.TEST
+    if not result.error:
+        state = DeliveryState.SENT
+    elif is_test or not result.retry:
+        state = DeliveryState.FAILED
+    else:
+        state = DeliveryState.PENDING
     with transaction(db):
-        for incident, channel, decision in entries:
-            where = (incident.id, channel.key, decision.number)
-            row = "incident = ? AND key = ? AND number = ?"
-            before = db.execute(f"SELECT error, state FROM deliveries WHERE {row}", where).fetchone()
-            news = news or not before or before[0] != outcome.error
-            overtaken = outcome.error and before and before[1] == "dropped"  # while it was on its way
-            db.execute(
-                f"UPDATE deliveries SET state = ?, at = ?, error = ? WHERE {row}",
-                ("dropped" if overtaken else state, now, outcome.error, *where),
-            )
+        error_changed = [_update_delivery(db, entry, state, result.error, now) for entry in entries]
         home = first.incident.home if len({entry.incident.home for entry in entries}) == 1 else ""
-        what = "test" if first.incident.kind == kinds.TEST else first.decision.message
-        label = first.channel.label
-        if not outcome.error:
-            db.execute("INSERT OR REPLACE INTO reach VALUES (1, 'reached', ?, ?)", (now, label))
-            events.record(settings, db, events.Event("INFO", home, "alarm-sent", f"detail={what} to {label}"))
-        elif news:
-            detail = f"detail={what} to {label}: {outcome.error}"
-            events.record(settings, db, events.Event("WARN", home, "alarm-failed", detail))
+        detail = f"detail={'test' if is_test else first.decision.message} to {first.channel.label}"
+        if not result.error:
+            _set_reach(db, ReachState.REACHED, now, first.channel.label)
+            events.record(settings, db, events.Event("INFO", home, "alarm-sent", detail))
+        elif any(error_changed):
+            events.record(
+                settings, db, events.Event("WARN", home, "alarm-failed", f"{detail}: {result.error}")
+            )
 
 
-def judge_reach(settings: Settings, db: Database, incident_ids: Collection[int], now: float) -> None:
+def _update_delivery(db: Database, entry: OutboxEntry, state: DeliveryState, error: str, now: float) -> bool:
+    """True if the error differs from that of the attempt before."""
+    before = db.execute(f"SELECT error, state FROM deliveries WHERE {_THIS_ROW}", entry.row()).fetchone()
+    if error and before and before["state"] == DeliveryState.DROPPED:
+        state = DeliveryState.DROPPED  # it was dropped while it was being sent, so it gets no retry
+    db.execute(
+        f"UPDATE deliveries SET state = :state, at = :now, error = :error WHERE {_THIS_ROW}",
+        entry.row(state=state, now=now, error=error),
+    )
+    return not before or before["error"] != error
+
+
+def update_reach(settings: Settings, db: Database, incident_ids: Collection[int], now: float) -> None:
     """Record "reached nobody" if every channel failed with its latest message about one of these."""
     for incident_id in incident_ids:
-        latest = [track.last for track in tracks(db, incident_id).values() if track.last.state != "dropped"]
-        if latest and all(delivery.error for delivery in latest):
-            record_nobody(settings, db, "; ".join(f"{d.channel}: {d.error}" for d in latest), now)
+        latest = (message.delivery for message in _latest_messages(db, incident_id).values())
+        tried = [delivery for delivery in latest if delivery.state != DeliveryState.DROPPED]
+        if tried and all(delivery.error for delivery in tried):
+            record_reached_nobody(settings, db, "; ".join(f"{d.channel}: {d.error}" for d in tried), now)
             return
 
 
-def record_nobody(settings: Settings, db: Database, detail: str, now: float) -> None:
+def record_reached_nobody(settings: Settings, db: Database, detail: str, now: float) -> None:
     with transaction(db):
         before = history.reach(db)
-        since = before.at if before.state == "nobody" else now
-        db.execute("INSERT OR REPLACE INTO reach VALUES (1, 'nobody', ?, ?)", (since, detail))
-        if before.state != "nobody":
+        if before.state == ReachState.NOBODY:
+            _set_reach(db, ReachState.NOBODY, before.at, detail)
+        else:
+            _set_reach(db, ReachState.NOBODY, now, detail)
             events.record(settings, db, events.Event("ERROR", "", "reached-nobody", f"detail={detail}"))
+
+
+def _set_reach(db: Database, state: ReachState, at: float | None, detail: str) -> None:
+    db.execute(
+        "INSERT OR REPLACE INTO reach (id, state, at, detail) VALUES (1, ?, ?, ?)", (state, at, detail)
+    )

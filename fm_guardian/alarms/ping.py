@@ -1,4 +1,4 @@
-"""The dead-man's switch: a URL that someone else expects to be fetched."""
+"""The dead-man's switch: we fetch a URL after each pass, and an outside service alarms when that stops."""
 
 import contextlib
 import os
@@ -10,30 +10,30 @@ from fm_guardian.host import files, units
 from fm_guardian.settings import Settings
 from fm_guardian.store import events
 
-EVERY = 60
+EVERY = 60  # seconds between two pings with the same verdict
 
 
 def after_pass(settings: Settings, *, good: bool) -> None:
-    """Never raises. From a unit, the sender makes the request."""
+    """Ping, if one is due. Never raises. From a unit, the request is left to the sender unit."""
     if not settings.ping_url:
         return
     verdict = "good" if good else "fail"
     with contextlib.suppress(Exception):
         try:
-            if not _take_turn(verdict):
+            if not _claim_ping(verdict):
                 return
             if units.in_unit():
                 write_runtime_file("ping-wanted", verdict)
                 if not sender_unit.start(settings):
-                    send_wanted(settings)
+                    send_requested(settings)
                 return
         except OSError:
-            pass  # with no runtime folder there is no rate limit, and a missed ping would be a false alarm
+            pass  # no runtime folder: ping without a rate limit, since a missed ping is a false alarm
         _send(settings, verdict)
 
 
-def _take_turn(verdict: str) -> bool:
-    """Each verdict goes once a minute at most, but a failure after a good ping always goes."""
+def _claim_ping(verdict: str) -> bool:
+    """Note a ping as made, or return False if it is too soon. A failure after a good ping is always due."""
     now, last = time.time(), files.mtime(runtime_file(f"ping-{verdict}"))
     if last is not None and abs(now - last) < EVERY:
         return False
@@ -43,7 +43,7 @@ def _take_turn(verdict: str) -> bool:
     return True
 
 
-def send_wanted(settings: Settings) -> None:
+def send_requested(settings: Settings) -> None:
     """Make the request that a pass left for the sender, if there is one."""
     taken = runtime_file(f"ping-taken-{os.getpid()}")
     with contextlib.suppress(OSError):
@@ -55,16 +55,16 @@ def send_wanted(settings: Settings) -> None:
 
 
 def _send(settings: Settings, verdict: str) -> None:
-    from fm_guardian.alarms import transports
+    from fm_guardian.alarms import network_worker
 
     url = settings.ping_url.partition("#")[0]
     if verdict == "fail":
         base, mark, query = url.partition("?")
         url = f"{base.rstrip('/')}/fail{mark}{query}"
-    error = transports.fetch(url, settings.alarm_timeout).error
+    error = network_worker.fetch(url, settings.alarm_timeout).error
     if error != files.read_text(runtime_file("ping-error")):  # log a change, not every minute
-        event = events.Event("WARN", "", "ping-failed", f"detail={error}")
-        events.record(
-            settings, None, event if error else events.Event("INFO", "", "ping-sent", "detail=works again")
-        )
+        if error:
+            events.record(settings, None, events.Event("WARN", "", "ping-failed", f"detail={error}"))
+        else:
+            events.record(settings, None, events.Event("INFO", "", "ping-sent", "detail=works again"))
         write_runtime_file("ping-error", error)

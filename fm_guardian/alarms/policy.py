@@ -1,90 +1,120 @@
 """What one channel is owed about one incident. Pure."""
 
-from typing import Literal, NamedTuple, get_args
+from enum import Enum, auto
+from typing import NamedTuple
 
-from fm_guardian.alarms.history import Delivery, MessageKind
+from fm_guardian.alarms import kinds
+from fm_guardian.alarms.history import ChannelDelivery, DeliveryState, MessageKind
 from fm_guardian.alarms.incidents import Incident
-from fm_guardian.alarms.kinds import TEST
+from fm_guardian.host.waiting import backoff
 from fm_guardian.settings import Settings
 
 LONGEST_REMINDER_WAIT = 8 * 3600
 LONGEST_RETRY_WAIT = 600
-GIVE_UP_AFTER = 86400  # from an incident's end
+GIVE_UP_AFTER = 86400  # seconds from an incident's end
 _CLOCK_SLACK = 5
 
-SendNow = Literal["new", "retry", "reminder", "recovered"]
-Later = Literal["backing-off", "cooling-down", "paused", "flapping"]
-Never = Literal["told", "never-told", "gave-up"]
+
+class SendReason(Enum):
+    """Why a message goes now."""
+
+    NEW = auto()
+    RETRY = auto()
+    REMINDER = auto()
+    RECOVERED = auto()
 
 
-class Track(NamedTuple):
+class WaitReason(Enum):
+    """Why the next message waits."""
+
+    BACKING_OFF = auto()
+    REMINDER_NOT_DUE = auto()
+    PAUSED = auto()
+    FLAPPING = auto()
+
+
+class DoneReason(Enum):
+    """Why the channel is owed nothing more."""
+
+    TOLD = auto()
+    ENDED_BEFORE_IT_WAS_ADDED = auto()
+    GAVE_UP = auto()
+
+
+class LatestMessage(NamedTuple):
     """A channel's latest message about an incident."""
 
     number: int  # 0 for the alarm
-    last: Delivery
+    delivery: ChannelDelivery
 
 
-class Decision(NamedTuple):
-    reason: SendNow | Later | Never
-    message: MessageKind = "alarm"
+class SendDecision(NamedTuple):
+    reason: SendReason | WaitReason | DoneReason
+    message: MessageKind = MessageKind.ALARM
     number: int = 0
 
     @property
     def due(self) -> bool:
-        return self.reason in get_args(SendNow)
+        return isinstance(self.reason, SendReason)
 
     @property
     def finished(self) -> bool:
-        return self.reason in get_args(Never)
+        return isinstance(self.reason, DoneReason)
 
 
 def decide(
-    incident: Incident, track: Track | None, settings: Settings, now: float, *, paused: bool, announced: bool
-) -> Decision:
-    """`announced`: some channel has taken this incident's alarm."""
-    if track is None:
-        return Decision("never-told" if announced and incident.closed is not None else "new")
-    number, last = track
-    if incident.kind == TEST:
-        return Decision("retry" if last.state == "pending" and not last.error else "told")
+    incident: Incident,
+    latest: LatestMessage | None,
+    settings: Settings,
+    now: float,
+    *,
+    paused: bool,
+    announced: bool,
+) -> SendDecision:
+    """The channel's next message. `announced` says that some channel has taken this incident's alarm."""
+    if latest is None:
+        if announced and incident.closed is not None:
+            return SendDecision(DoneReason.ENDED_BEFORE_IT_WAS_ADDED)
+        return SendDecision(SendReason.NEW)
+    number, last = latest.number, latest.delivery
+    if incident.kind == kinds.TEST:  # tried once, unless its sender died before it knew the result
+        untried = last.state == DeliveryState.PENDING and not last.error
+        return SendDecision(SendReason.RETRY if untried else DoneReason.TOLD)
     if incident.closed is None:
-        if last.state != "sent":
-            if paused and last.message == "reminder":
-                return Decision("paused")
-            return _retry(track, settings, now)
-        if paused:
-            return Decision("paused")
-        if _waiting(last.at, _doubled(settings.remind_after, number, LONGEST_REMINDER_WAIT), now):
-            return Decision("cooling-down")
-        return Decision("reminder", "reminder", number + 1)
-    if last.state != "sent" and last.message != "reminder":
-        if last.state == "failed" or (last.error and last.at - incident.closed > GIVE_UP_AFTER):
-            return Decision("gave-up")
-        return _retry(track, settings, now)
-    if last.message == "recovery":
-        return Decision("told")
-    if incident.flaps and _waiting(incident.closed, settings.remind_after, now):
-        return Decision("flapping")
-    return Decision("recovered", "recovery", number + 1)
+        if paused and (last.state == DeliveryState.SENT or last.message == MessageKind.REMINDER):
+            return SendDecision(WaitReason.PAUSED)
+        if last.state != DeliveryState.SENT:
+            return _retry(latest, settings, now)
+        if _is_waiting(last.at, _doubled(settings.remind_after, number, LONGEST_REMINDER_WAIT), now):
+            return SendDecision(WaitReason.REMINDER_NOT_DUE)
+        return SendDecision(SendReason.REMINDER, MessageKind.REMINDER, number + 1)
+    if last.state != DeliveryState.SENT and last.message != MessageKind.REMINDER:
+        if last.state == DeliveryState.FAILED or (last.error and last.at - incident.closed > GIVE_UP_AFTER):
+            return SendDecision(DoneReason.GAVE_UP)
+        return _retry(latest, settings, now)
+    if last.message == MessageKind.RECOVERY:
+        return SendDecision(DoneReason.TOLD)
+    if incident.flaps and _is_waiting(incident.closed, settings.remind_after, now):
+        return SendDecision(WaitReason.FLAPPING)
+    return SendDecision(SendReason.RECOVERED, MessageKind.RECOVERY, number + 1)
 
 
-def _retry(track: Track, settings: Settings, now: float) -> Decision:
-    number, last = track
-    if last.state == "failed":  # only a change to the machine can help, so try as seldom as a reminder
-        wait = _doubled(
-            max(settings.remind_after, settings.retry_after), last.attempts - 1, LONGEST_REMINDER_WAIT
-        )
-    else:
-        wait = _doubled(settings.retry_after, last.attempts - 1, LONGEST_RETRY_WAIT)
-    # With no error on record, the sender died before it knew the outcome.
-    waiting = bool(last.error) and _waiting(last.at, wait, now)
-    return Decision("backing-off" if waiting else "retry", last.message, number)
+def _retry(latest: LatestMessage, settings: Settings, now: float) -> SendDecision:
+    last = latest.delivery
+    first, longest = settings.retry_after, LONGEST_RETRY_WAIT
+    if last.state == DeliveryState.FAILED:  # only a person can mend it, so try as seldom as a reminder
+        first, longest = max(settings.remind_after, settings.retry_after), LONGEST_REMINDER_WAIT
+    # With no error on record, the sender died before it knew the result: try again at once.
+    if last.error and _is_waiting(last.at, _doubled(first, last.attempts - 1, longest), now):
+        return SendDecision(WaitReason.BACKING_OFF, last.message, latest.number)
+    return SendDecision(SendReason.RETRY, last.message, latest.number)
 
 
-def _doubled(first: float, times: int, longest: float) -> float:
-    return max(first, min(first * 2.0 ** min(times, 40), longest))
+def _doubled(first: float, doublings: int, longest: float) -> float:
+    """A back-off that is never shorter than the configured first wait, even if that is above `longest`."""
+    return max(first, backoff(first, doublings, longest))
 
 
-def _waiting(since: float, wait: float, now: float) -> bool:
-    """A time in the future means that the clock stepped back, which must not silence anything."""
+def _is_waiting(since: float, wait: float, now: float) -> bool:
+    """Whether the wait still runs. One that starts in the future is over: the clock has stepped back."""
     return wait > 0 and since - _CLOCK_SLACK <= now < since + wait

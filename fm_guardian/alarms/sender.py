@@ -1,4 +1,7 @@
-"""Sending what is due. Each channel has a thread, so that none waits for another; the store has only ours."""
+"""Sending what is due.
+
+Each send has a thread, so that no channel waits for another. Only the calling thread uses the store.
+"""
 
 import contextlib
 import os
@@ -8,97 +11,113 @@ import time
 from collections.abc import Collection
 from typing import NamedTuple
 
-from fm_guardian.alarms import outbox, transports, wording
-from fm_guardian.alarms.kinds import TEST
-from fm_guardian.alarms.outbox import Entry, Outcome
-from fm_guardian.host import files
+from fm_guardian.alarms import kinds, network_worker, outbox, wording
+from fm_guardian.alarms.channel_types import SendResult
+from fm_guardian.alarms.history import MessageKind
+from fm_guardian.alarms.outbox import OutboxEntry
+from fm_guardian.alarms.policy import WaitReason
 from fm_guardian.host.text import printable
 from fm_guardian.settings import Settings
-from fm_guardian.store.database import Database, transaction
+from fm_guardian.store.database import SENDER_LOCK, Database, transaction
 
-_LOOK_EVERY = 0.5  # for alarms recorded meanwhile
-
-
-class Attempt(NamedTuple):
-    entries: list[Entry]  # one message's
-    outcome: Outcome
+_RECHECK_EVERY = 0.5  # seconds between looks at the outbox, for alarms recorded during a slow send
 
 
-def patience(settings: Settings) -> float:
+class SendAttempt(NamedTuple):
+    entries: list[OutboxEntry]  # all that the message was about
+    outcome: SendResult
+
+
+class _BatchKey(NamedTuple):
+    """Entries that share this go in one message. Sorted, alarms come before recovery notices."""
+
+    channel_key: str
+    is_recovery: bool
+    is_test: bool
+    home: str  # empty, unless the channel takes one home at a time
+
+
+def longest_run(settings: Settings) -> float:
     """How long one sender may need for an alarm and its recovery notice."""
-    return 2 * settings.alarm_timeout + transports.COURIER_START
+    return 2 * settings.alarm_timeout + network_worker.START_TIMEOUT
 
 
 def send(
     settings: Settings, db: Database, *, only: Collection[int] | None = None, at_once: bool = False
-) -> list[Attempt]:
-    """Take turns with other senders, so that each message goes once. TimeoutError if ours never comes."""
-    with files.exclusive(f"{settings.state_dir}/sender.lock", wait=patience(settings)):
-        return drain(settings, db, only=only, at_once=at_once)
+) -> list[SendAttempt]:
+    """Try each due message once. `only` names incidents; `at_once` cuts the back-off short.
+
+    One sender runs at a time, so that each message goes once. TimeoutError if another keeps the lock.
+    """
+    with db.lock(SENDER_LOCK, wait=longest_run(settings)):
+        attempts = _send_until_done(settings, db, only, at_once)
+        failed = {entry.incident.id for one in attempts if one.outcome.error for entry in one.entries}
+        outbox.update_reach(settings, db, failed, time.time())
+    return attempts
 
 
-def drain(
-    settings: Settings, db: Database, *, only: Collection[int] | None = None, at_once: bool = False
-) -> list[Attempt]:
-    """Try each due message once. `only` names incidents; `at_once` cuts the back-off short."""
-    finished: queue.SimpleQueue[Attempt] = queue.SimpleQueue()
-    busy: set[str] = set()
+def _send_until_done(
+    settings: Settings, db: Database, only: Collection[int] | None, at_once: bool
+) -> list[SendAttempt]:
+    finished: queue.SimpleQueue[SendAttempt] = queue.SimpleQueue()
+    busy_channels: set[str] = set()
     tried: set[tuple[int, str, bool]] = set()
-    attempts: list[Attempt] = []
+    attempts: list[SendAttempt] = []
     while True:
         now = time.time()
         with transaction(db):
             owed = [
                 entry
-                for entry in outbox.review(settings, db, now)
-                if (only is None or entry.incident.id in only) and _turn(entry) not in tried
+                for entry in outbox.update(settings, db, now)
+                if (only is None or entry.incident.id in only) and _tried_key(entry) not in tried
             ]
             outbox.enqueue(db, [entry for entry in owed if entry.decision.due], now)
-            batches = _batches([entry for entry in owed if entry.channel.key not in busy], at_once)
+            batches = _batches([entry for entry in owed if entry.channel.key not in busy_channels], at_once)
             for batch in batches:
-                outbox.begin(db, batch)
+                outbox.count_attempt(db, batch)
         for batch in batches:
-            busy.add(batch[0].channel.key)
-            tried.update(map(_turn, batch))
+            busy_channels.add(batch[0].channel.key)
+            tried.update(map(_tried_key, batch))
             threading.Thread(target=_deliver, args=(settings, batch, finished)).start()
-        if not busy:
-            break
+        if not busy_channels:
+            return attempts
         with contextlib.suppress(queue.Empty):
-            attempt = finished.get(timeout=_LOOK_EVERY)
-            outbox.record(settings, db, attempt.entries, attempt.outcome, time.time())
-            busy.remove(attempt.entries[0].channel.key)
+            attempt = finished.get(timeout=_RECHECK_EVERY)
+            outbox.record_result(settings, db, attempt.entries, attempt.outcome, time.time())
+            busy_channels.remove(attempt.entries[0].channel.key)
             attempts.append(attempt)
-    failed = {entry.incident.id for entries, outcome in attempts if outcome.error for entry in entries}
-    outbox.judge_reach(settings, db, failed, time.time())
-    return attempts
 
 
-def _turn(entry: Entry) -> tuple[int, str, bool]:
-    return entry.incident.id, entry.channel.key, entry.decision.message == "recovery"
+def _tried_key(entry: OutboxEntry) -> tuple[int, str, bool]:
+    """In one run, a channel gets one try at an incident's alarm and one at its recovery notice."""
+    return entry.incident.id, entry.channel.key, entry.decision.message == MessageKind.RECOVERY
 
 
-def _batches(owed: list[Entry], at_once: bool) -> list[list[Entry]]:
-    """The next message of each channel. What waits for a retry rides along with what is due."""
-
-    def group(entry: Entry) -> tuple[str, bool, bool, str]:
-        alone = entry.incident.home if entry.channel.kind == "escalate" else ""
-        return entry.channel.key, entry.decision.message == "recovery", entry.incident.kind == TEST, alone
-
-    groups: dict[tuple[str, bool, bool, str], list[Entry]] = {}
+def _batches(owed: list[OutboxEntry], at_once: bool) -> list[list[OutboxEntry]]:
+    """The entries of each channel's next message. Those that wait for a retry join those that are due."""
+    groups: dict[_BatchKey, list[OutboxEntry]] = {}
     for entry in owed:
-        if entry.decision.due or entry.decision.reason == "backing-off":
-            groups.setdefault(group(entry), []).append(entry)
-    chosen: dict[str, list[Entry]] = {}
-    for (key, *_), entries in sorted(groups.items()):  # bad news first
+        if entry.decision.due or entry.decision.reason == WaitReason.BACKING_OFF:
+            key = _BatchKey(
+                channel_key=entry.channel.key,
+                is_recovery=entry.decision.message == MessageKind.RECOVERY,
+                is_test=entry.incident.kind == kinds.TEST,
+                home=entry.incident.home if entry.channel.one_home_per_message else "",
+            )
+            groups.setdefault(key, []).append(entry)
+    chosen: dict[str, list[OutboxEntry]] = {}
+    for key, entries in sorted(groups.items()):
         if at_once or any(entry.decision.due for entry in entries):
-            chosen.setdefault(key, entries)
+            chosen.setdefault(key.channel_key, entries)
     return list(chosen.values())
 
 
-def _deliver(settings: Settings, entries: list[Entry], finished: queue.SimpleQueue[Attempt]) -> None:
+def _deliver(
+    settings: Settings, entries: list[OutboxEntry], finished: queue.SimpleQueue[SendAttempt]
+) -> None:
     try:
         message = wording.compose(entries, os.uname().nodename, time.time())
-        outcome = transports.send(settings, entries[0].channel, message)
-    except Exception as error:  # its text may quote the channel
-        outcome = Outcome(f"could not be tried ({type(error).__name__})")
-    finished.put(Attempt(entries, outcome._replace(error=printable(outcome.error, 200))))
+        result = entries[0].channel.deliver(settings, message)
+    except Exception as error:  # only its type is kept: its text may quote the channel's secret
+        result = SendResult(f"could not be tried ({type(error).__name__})")
+    finished.put(SendAttempt(entries, result._replace(error=printable(result.error, 200))))

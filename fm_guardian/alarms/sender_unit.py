@@ -17,7 +17,7 @@ def write_runtime_file(name: str, text: str) -> None:
 
 
 def start(settings: Settings) -> bool:
-    """Start it without waiting. False if it cannot do the job, so that the caller must."""
+    """Start the unit without waiting. False if it cannot send for these settings, so the caller must."""
     try:
         text = files.read_text(f"{units.unit_dir()}/{units.SENDER}")
     except OSError:
@@ -39,6 +39,6 @@ def start(settings: Settings) -> bool:
 
 
 def accept_requests() -> None:
-    """Called by the unit before it looks at the outbox."""
+    """Clear the request to run again. The unit calls this just before it reads the outbox."""
     with contextlib.suppress(OSError):
         files.remove(runtime_file("send-again"))

@@ -13,25 +13,26 @@ from fm_guardian.store.database import StoreError, open_store
 
 
 def run() -> int:
-    """A channel that fails is not a failure of this unit: the outbox holds the retry."""
+    """Run the unit once. It exits 0 even if a channel fails, since the outbox holds the retry."""
     sender_unit.accept_requests()
     settings, _ = last_good.load_anyway()
-    pinging = threading.Thread(target=ping.send_wanted, args=(settings,))
+    pinging = threading.Thread(target=ping.send_requested, args=(settings,))
     pinging.start()
     try:
         with open_store(settings) as db:
             dispatch.send_due_now(settings, db)
+            # This run worked, so an earlier failure of the sender is over.
             if incidents.close_incident(
                 settings, db, "", kinds.with_subject(kinds.UNIT, units.SENDER), time.time()
             ):
                 dispatch.send_due_now(settings, db)
     except StoreError:
-        dispatch.send_directly(settings, _still_readable(settings))
+        dispatch.send_directly(settings, _readable_alarms(settings))
     pinging.join()
     return 0
 
 
-def _still_readable(settings: Settings) -> list[Alarm]:
+def _readable_alarms(settings: Settings) -> list[Alarm]:
     """The open incidents of a store that filled up after they were recorded."""
     with contextlib.suppress(StoreError), open_store(settings, write=False) as db:
         now = time.time()

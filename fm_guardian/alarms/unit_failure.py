@@ -27,17 +27,21 @@ _RESULTS = {
 }
 
 
-class Failure(NamedTuple):
+class UnitFailure(NamedTuple):
     unit: str
-    given_up: bool  # or we could not tell
-    result: str
+    given_up: bool  # systemd will not restart it, or we could not tell
+    result: str  # systemd's word for how it ended
     status: str  # an exit code, or a signal's name or number
     home: str
-    said: str = ""  # its own error message
+    error_message: str = ""  # the last one that it logged
 
 
-def observe(unit: str, environ: Mapping[str, str]) -> Failure:
-    """MONITOR_* tell of the run that failed, but need systemd 251; the properties may tell of a later run."""
+def observe(unit: str, environ: Mapping[str, str]) -> UnitFailure:
+    """How the unit failed.
+
+    The MONITOR_* variables describe the failed run, but need systemd 251. Without them we use the unit's
+    properties, which may describe a later run.
+    """
     found: dict[str, Any]
     try:
         found = systemd.properties(unit)
@@ -47,18 +51,18 @@ def observe(unit: str, environ: Mapping[str, str]) -> Failure:
     # With RestartMode=normal (systemd 254 and later) we are called for each crash, and the unit restarts.
     # Otherwise a call from systemd is final, even if a pass has started the unit again since.
     final = "MONITOR_SERVICE_RESULT" in environ and found.get("RestartMode") != "normal"
-    return Failure(
+    return UnitFailure(
         unit,
-        final or found.get("Restart", "no") == "no" or found["ActiveState"] == "failed",
-        environ.get("MONITOR_SERVICE_RESULT") or found.get("Result", ""),
-        environ.get("MONITOR_EXIT_STATUS") or str(found.get("ExecMainStatus", "")),
-        variables.get("FM_HOME", "") if "@" in unit else "",
+        given_up=final or found.get("Restart", "no") == "no" or found["ActiveState"] == "failed",
+        result=environ.get("MONITOR_SERVICE_RESULT") or found.get("Result", ""),
+        status=environ.get("MONITOR_EXIT_STATUS") or str(found.get("ExecMainStatus", "")),
+        home=variables.get("FM_HOME", "") if "@" in unit else "",
         # An error of the watcher or the daemon could quote a pane, and an alarm never does.
-        "" if "@" in unit else _last_words(found.get("ExecMainPID", 0)),
+        error_message="" if "@" in unit else _last_error(found.get("ExecMainPID", 0)),
     )
 
 
-def _last_words(pid: int) -> str:
+def _last_error(pid: int) -> str:
     argv = [
         "journalctl",
         "--user",
@@ -72,14 +76,14 @@ def _last_words(pid: int) -> str:
     return next((line.removeprefix(_PREFIX) for line in reversed(lines) if line.startswith(_PREFIX)), "")
 
 
-def alarm_for(failure: Failure, config_error: ConfigError | None) -> Alarm | None:
-    """None when the unit has not really failed."""
-    unit, given_up, result, status, home, said = failure
+def alarm_for(failure: UnitFailure, config_error: ConfigError | None) -> Alarm | None:
+    """The alarm for it. None if systemd restarts the unit, or someone stopped it."""
+    unit, result, status, said = failure.unit, failure.result, failure.status, failure.error_message
     template, instanced, _ = unit.partition("@")
-    if not given_up:
+    if not failure.given_up:
         return None
     if not instanced and result == "signal" and status in ("TERM", "15"):
-        return None  # a oneshot that is stopped on purpose counts as failed
+        return None  # systemd counts a oneshot that was stopped on purpose as failed
     role = _ROLES.get(f"{template}@.service" if instanced else unit, unit)
     fix = f"See `journalctl --user -u {unit}`, and run `fm-guardian doctor`."
     if result == "exit-code" and status == str(ConfigError.exit_code):
@@ -96,13 +100,13 @@ def alarm_for(failure: Failure, config_error: ConfigError | None) -> Alarm | Non
     what = f"systemd gave up on {role}" if instanced else f"{role} failed"
     if unit == units.PASS:
         what += ", so no home is guarded"
-    return Alarm(home, kinds.with_subject(kinds.UNIT, unit), f"{what}: {how}", fix)
+    return Alarm(failure.home, kinds.with_subject(kinds.UNIT, unit), f"{what}: {how}", fix)
 
 
 def handle(unit: str) -> int:
     settings, config_error = last_good.load_anyway()
     if alarm := alarm_for(observe(unit, os.environ), config_error):
-        # Never through the sender unit: it may be the one that failed.
+        # The handler runs without `--from-unit`, so this sends directly: the sender may be what failed.
         dispatch.record_and_send(settings, alarm)
         ping.after_pass(settings, good=False)
     return 0

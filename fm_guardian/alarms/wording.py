@@ -2,75 +2,72 @@
 
 import os
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
 
+from fm_guardian.alarms import kinds
+from fm_guardian.alarms.channel_types import Message, Tone
+from fm_guardian.alarms.history import MessageKind
 from fm_guardian.alarms.incidents import Incident, sentence
-from fm_guardian.alarms.kinds import TEST
-from fm_guardian.alarms.outbox import Entry
+from fm_guardian.alarms.outbox import OutboxEntry
 from fm_guardian.host.text import counted, format_duration, printable
 
 BODY_LIMIT = 1900  # characters; the chat services take 2000
 _NAMES_LIMIT = 300
+_LINES_LIMIT = BODY_LIMIT - _NAMES_LIMIT - 100  # leaves room for the line that names the rest
 
 
-class Message(NamedTuple):
-    tone: Literal["failure", "success", "info"]
-    title: str
-    body: str  # a line for each incident
-    home: str  # the first one's
-
-    @property
-    def summary(self) -> str:
-        return self.body.replace("\n", " | ")
-
-
-def compose(entries: Sequence[Entry], host: str, now: float) -> Message:
+def compose(entries: Sequence[OutboxEntry], host: str, now: float) -> Message:
     """One message for entries that are all tests, all recoveries, or all alarms and reminders."""
     first = entries[0]
     homes = {entry.incident.home for entry in entries}
     subject = _name(first.incident) if len(homes) == 1 else counted(len(homes - {""}), "home")
     if len(homes) > 1 and "" in homes:
         subject += " and the guardian"
-    tone: Literal["failure", "success", "info"]
-    if first.incident.kind == TEST:
-        tone, news = "info", "test alarm"
-    elif first.decision.message == "recovery":
-        tone, news = "success", f"{subject} recovered"
+    if first.incident.kind == kinds.TEST:
+        news = "test alarm"
+    elif first.decision.message == MessageKind.RECOVERY:
+        news = f"{subject} recovered"
     else:
-        still = "still " if all(entry.decision.message == "reminder" for entry in entries) else ""
-        tone, news = "failure", f"{subject} {still}{'needs' if len(homes) == 1 else 'need'} attention"
+        still = "still " if all(entry.decision.message == MessageKind.REMINDER for entry in entries) else ""
+        news = f"{subject} {still}{'needs' if len(homes) == 1 else 'need'} attention"
+    title = printable(f"fm-guardian on {host}: {news}", 200)
+    return Message(_tone(entries), title, _body(entries, now), first.incident.home)
+
+
+def _tone(entries: Sequence[OutboxEntry]) -> Tone:
+    if all(kinds.look_up(entry.incident.kind).urgency == kinds.Urgency.QUIET for entry in entries):
+        return Tone.INFO
+    return Tone.SUCCESS if entries[0].decision.message == MessageKind.RECOVERY else Tone.FAILURE
+
+
+def _body(entries: Sequence[OutboxEntry], now: float) -> str:
+    """A line for each incident. Those that do not fit are counted and named in a last line."""
     lines: list[str] = []
     for at, entry in enumerate(entries):
-        line = printable(_line(entry, now), BODY_LIMIT - _NAMES_LIMIT - 100)
-        if lines and len("\n".join([*lines, line])) > BODY_LIMIT - _NAMES_LIMIT - 100:
+        line = printable(_line(entry, now), _LINES_LIMIT)
+        if lines and len("\n".join([*lines, line])) > _LINES_LIMIT:
             names = printable(", ".join(_name(rest.incident) for rest in entries[at:]), _NAMES_LIMIT)
             lines.append(f"And {len(entries) - at} more: {names}. See `fm-guardian status`.")
             break
         lines.append(line)
-    return Message(
-        tone, printable(f"fm-guardian on {host}: {news}", 200), "\n".join(lines), first.incident.home
-    )
+    return "\n".join(lines)
 
 
 def _name(incident: Incident) -> str:
     return os.path.basename(incident.home) or "the guardian"
 
 
-def _line(entry: Entry, now: float) -> str:
+def _line(entry: OutboxEntry, now: float) -> str:
     incident, message = entry.incident, entry.decision.message
-    who, cause, lasted = (
-        incident.home or "fm-guardian",
-        sentence(incident.cause),
-        format_duration(incident.lasted(now)),
-    )
-    if incident.kind == TEST:
+    who = incident.home or "fm-guardian"
+    cause, lasted = sentence(incident.cause), format_duration(incident.lasted(now))
+    if incident.kind == kinds.TEST:
         return cause
-    if message == "recovery":
+    if message == MessageKind.RECOVERY:
         return f"Recovered after {lasted}: {who}. It was: {cause}"
     if incident.closed is not None:
         return f"{who}: {cause} It lasted {lasted} and ended {format_duration(now - incident.closed)} ago."
-    flapping = " It keeps coming back, so you will hear of its end only once that holds." * bool(
-        incident.flaps
-    )
-    still = "Still: " if message == "reminder" else ""
+    flapping = ""
+    if incident.flaps:
+        flapping = " It keeps coming back, so you will hear of its end only once that holds."
+    still = "Still: " if message == MessageKind.REMINDER else ""
     return f"{still}{who}: {cause} It has lasted {lasted}.{flapping} {incident.fix}".rstrip()

@@ -15,7 +15,7 @@ from fm_guardian.host.text import counted, format_duration
 from fm_guardian.settings import Settings, config_path, load
 
 if TYPE_CHECKING:
-    from fm_guardian.alarms.history import Delivery
+    from fm_guardian.alarms.history import ChannelDelivery
 
 app = group("Channels and the outbox.")
 
@@ -48,12 +48,9 @@ def add(
     before = load()
     channel = channels.parse(text, f"channel {len(before.channels) + 1}")
     known = next((other for other in channels.configured(before) if other.key == channel.key), None)
-    if problem := channels.problem_with(channel):
+    if problem := channel.problem():
         raise UsageError(f"{channel.label} {problem}", channels.HINT)
-    if channel.kind == "osascript":
-        raise UsageError("osascript is not on this system", "Use `desktop`.")
-    if channel.kind == "off":
-        raise UsageError("`off` is not a channel", "To quiet one home, run `fm-guardian pause HOME`.")
+    channel.check_can_be_added()
     if not known and len(before.channels) >= channels.LIMIT:
         raise UsageError(f"the config has {channels.LIMIT} channels, the limit", f"Edit {config_path()}.")
     added = not known and config_file.add("alarms.channels", [text])
@@ -72,7 +69,7 @@ def add(
 @app.command(epilog="Example: fm-guardian alarm test --home ~/firstmate")
 def test(home: HomeOption = None, as_json: JsonOption = False) -> None:
     """Send a test alarm the real way, and report each channel. Exits 1 if nobody was reached."""
-    from fm_guardian.alarms import channels, trial
+    from fm_guardian.alarms import channels, test_alarm
     from fm_guardian.home.layout import existing_home
 
     settings = load()
@@ -83,7 +80,7 @@ def test(home: HomeOption = None, as_json: JsonOption = False) -> None:
         path = homes[0]
     else:
         path = ""  # the channels that all homes share
-    result = trial.run(settings, path)
+    result = test_alarm.run(settings, path)
     reaches_absent = channels.reaches_absent_person(settings, path)
     if as_json:
         print_json(
@@ -177,7 +174,9 @@ def send(
         warn(str(config_error), "Sending on the last good channels.")
     with open_store(settings) as db:
         attempts = (
-            sender.send(settings, db, at_once=at_once) if dispatch.is_due(settings, db) or at_once else []
+            sender.send(settings, db, at_once=at_once)
+            if dispatch.is_due(dispatch.update_outbox(settings, db)) or at_once
+            else []
         )
     rows = [
         {
@@ -222,15 +221,13 @@ def _route(settings: Settings, home: str) -> dict[str, Any]:
     route = channels.route(settings, home)
     return {
         "home": home,
-        "channels": [
-            {"channel": each.label, "problem": channels.problem_with(each)} for each in route.channels
-        ],
+        "channels": [{"channel": each.label, "problem": each.problem()} for each in route.channels],
         "silenced_by": route.silenced_by,
         "reaches_absent_person": channels.reaches_absent_person(settings, home),
     }
 
 
-def _describe_delivery(delivery: "Delivery", now: float) -> str:
+def _describe_delivery(delivery: "ChannelDelivery", now: float) -> str:
     head = f"{delivery.message} to {delivery.channel}: {delivery.state}"
     if delivery.error:
         return f"{head} after {counted(delivery.attempts, 'attempt')}: {delivery.error}"

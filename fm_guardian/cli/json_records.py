@@ -8,16 +8,17 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:  # each command pays only for the imports that it needs
-    from fm_guardian.alarms.history import Delivery, Reach
+    from fm_guardian.alarms.history import ChannelDelivery, Reach
     from fm_guardian.alarms.incidents import Incident
     from fm_guardian.away.entry import Entered
     from fm_guardian.away.leaving import CatchUp
     from fm_guardian.away.overview import Overview
     from fm_guardian.guardian.plan import Plan
     from fm_guardian.home.queue import Wake
-    from fm_guardian.operate.doctor import Finding
-    from fm_guardian.operate.report import Entry, Report, Story
+    from fm_guardian.operate.doctor import DoctorFinding
+    from fm_guardian.operate.report import Report, Story
     from fm_guardian.operate.status import Status
+    from fm_guardian.store.events import LoggedEvent
     from fm_guardian.store.pauses import Pause
 
 Json = dict[str, object]
@@ -115,12 +116,12 @@ def _story(story: Story, now: float) -> Json:
     }
 
 
-def _event(entry: Entry) -> Json:
+def _event(entry: LoggedEvent) -> Json:
     at, event = entry
     return {"at": at, "home": event.home or None, "action": event.action, "detail": event.detail}
 
 
-def finding(found: Finding) -> Json:
+def finding(found: DoctorFinding) -> Json:
     return {"check": found.check, "state": found.state, "detail": found.detail, "fix": found.fix}
 
 
@@ -136,7 +137,7 @@ def reach(latest: Reach) -> Json:
     return {"state": latest.state, "at": latest.at, "detail": latest.detail}
 
 
-def incident(stored: Incident, deliveries: list[Delivery]) -> Json:
+def incident(stored: Incident, deliveries: list[ChannelDelivery]) -> Json:
     return {
         "id": stored.id,
         "home": stored.home,
@@ -152,7 +153,7 @@ def incident(stored: Incident, deliveries: list[Delivery]) -> Json:
     }
 
 
-def delivery(sent: Delivery) -> Json:
+def delivery(sent: ChannelDelivery) -> Json:
     return {
         "channel": sent.channel,
         "message": sent.message,

@@ -6,7 +6,7 @@ import typer
 
 from fm_guardian.errors import UsageError
 from fm_guardian.host import units
-from fm_guardian.settings import kinds
+from fm_guardian.settings import parsers
 
 HomeOption = Annotated[
     str | None,
@@ -29,6 +29,6 @@ def group(summary: str) -> typer.Typer:
 def seconds(option: str, value: str) -> float:
     """The value of a duration option, which must be above zero."""
     try:
-        return kinds.period(value)
+        return parsers.period(value)
     except ValueError as error:
         raise UsageError(f"{option} must be {error}, not {value!r}", f"For example: {option} 2h") from None

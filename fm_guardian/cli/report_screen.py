@@ -5,10 +5,11 @@ import time
 from rich.table import Table
 from rich.text import Text
 
-from fm_guardian.alarms.history import Delivery
+from fm_guardian.alarms.history import ChannelDelivery
 from fm_guardian.cli.screens import STYLES, grid, lines, short_names, show, text
 from fm_guardian.host.text import counted, format_duration
-from fm_guardian.operate.report import WORST_FIRST, Entry, Report, Story, cells, totals
+from fm_guardian.operate.report import WORST_FIRST, Report, Story, cells, totals
+from fm_guardian.store.events import LoggedEvent
 
 _CELLS = 48
 _MOST_ENTRIES = 12
@@ -47,7 +48,7 @@ def draw(report: Report) -> None:
     show(*parts)
 
 
-def _entries(entries: list[Entry], names: dict[str, str] | None = None) -> Text:
+def _entries(entries: list[LoggedEvent], names: dict[str, str] | None = None) -> Text:
     rows = [
         text(f"{_day_and_time(at)} {f'{names[event.home]}: ' if names else ''}{event.action}: {event.detail}")
         for at, event in entries[-_MOST_ENTRIES:]
@@ -72,7 +73,7 @@ def _story(story: Story, name: str, now: float) -> tuple[Text, Table]:
     ), table
 
 
-def _delivery(delivery: Delivery) -> Text:
+def _delivery(delivery: ChannelDelivery) -> Text:
     head = f"{_day_and_time(delivery.at)} {delivery.message} to {delivery.channel}"
     tries = counted(delivery.attempts, "attempt")
     if delivery.state == "sent":

@@ -11,7 +11,7 @@ from fm_guardian.errors import UsageError
 from fm_guardian.home import locks, queue
 from fm_guardian.home.layout import WATCH_LOCK, Home, one_home
 from fm_guardian.host.text import counted
-from fm_guardian.settings import kinds, load
+from fm_guardian.settings import load, parsers
 
 app = group("A plain home's queue, for its agent.")
 
@@ -39,7 +39,7 @@ def wait(
     from fm_guardian.watcher import inbox
 
     try:
-        seconds = None if timeout is None else kinds.duration(timeout)
+        seconds = None if timeout is None else parsers.duration(timeout)
     except ValueError as error:
         raise UsageError(f"--timeout {timeout} is not {error}") from None
     found = inbox.require_plain(one_home(home, load()), _USE_DRAIN)

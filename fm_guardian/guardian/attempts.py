@@ -1,59 +1,79 @@
-"""The record of relaunches, and the one limiter that reads it."""
+"""The record of relaunches, and the limit on how often a home is relaunched."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from enum import StrEnum
+from typing import Any, NamedTuple
 
+from fm_guardian.host import records
 from fm_guardian.host.clock import Instant
 from fm_guardian.host.text import counted, format_duration
+from fm_guardian.host.waiting import backoff
 from fm_guardian.settings import Settings
 from fm_guardian.store.database import Database
 
 MOST_ATTEMPTS = 3
-EXPIRY = 86400  # then even a home that was given up on is tried again
-
-Outcome = Literal["pending", "launched", "confirmed", "failed"]
+EXPIRY = 86400  # seconds for which an attempt counts; after that even a home we gave up on is tried again
 
 
-class Attempt(NamedTuple):
+class RelaunchOutcome(StrEnum):
+    PENDING = "pending"
+    LAUNCHED = "launched"  # the command succeeded, and no session has been seen yet
+    CONFIRMED = "confirmed"
+    FAILED = "failed"
+
+
+class HoldReason(StrEnum):
+    STARTING = "starting"
+    BACKING_OFF = "backing-off"
+    GAVE_UP = "gave-up"
+
+
+class RelaunchAttempt(NamedTuple):
     id: int
     at: Instant
-    outcome: Outcome  # `launched`: the command succeeded, and no session has been seen yet
+    outcome: RelaunchOutcome
     error: str
 
     def age(self, now: Instant) -> float:
-        return (
-            now.awake - self.at.awake if now.boot == self.at.boot else max(now.awake, now.wall - self.at.wall)
-        )
+        if now.boot == self.at.boot:
+            return now.awake - self.at.awake
+        return max(now.awake, now.wall - self.at.wall)
 
 
-class Hold(NamedTuple):
-    reason: Literal["starting", "backing-off", "gave-up"]
+class RelaunchHold(NamedTuple):
+    """Why a home is not relaunched now."""
+
+    reason: HoldReason
     detail: str
 
 
-def hold(history: Sequence[Attempt], settings: Settings, now: Instant) -> Hold | None:
+def hold(history: Sequence[RelaunchAttempt], settings: Settings, now: Instant) -> RelaunchHold | None:
     """Why not to relaunch now, if there is a reason."""
     history = [attempt for attempt in history if attempt.age(now) < EXPIRY]
     if not history:
         return None
     last = history[-1]
     if (
-        last.outcome in ("pending", "launched")
+        last.outcome in (RelaunchOutcome.PENDING, RelaunchOutcome.LAUNCHED)
         and last.age(now) < settings.grace
         and last.at.boot == now.boot
     ):
-        return Hold("starting", f"relaunched {format_duration(last.age(now))} ago")
-    result = {"confirmed": "the agent started, then died again", "failed": last.error}.get(
-        last.outcome, f"no session took the lock within {format_duration(settings.grace)}"
-    )
+        return RelaunchHold(HoldReason.STARTING, f"relaunched {format_duration(last.age(now))} ago")
+    if last.outcome == RelaunchOutcome.CONFIRMED:
+        result = "the agent started, then died again"
+    elif last.outcome == RelaunchOutcome.FAILED:
+        result = last.error
+    else:
+        result = f"no session took the lock within {format_duration(settings.grace)}"
     if len(history) >= MOST_ATTEMPTS:
-        return Hold("gave-up", f"gave up after {counted(len(history), 'attempt')} to relaunch it: {result}")
-    wait = settings.relaunch_interval * 2 ** (len(history) - 1) - last.age(now)
-    return (
-        Hold("backing-off", f"relaunching did not help: {result}; next try in {format_duration(wait)}")
-        if wait > 0
-        else None
-    )
+        return RelaunchHold(
+            HoldReason.GAVE_UP, f"gave up after {counted(len(history), 'attempt')} to relaunch it: {result}"
+        )
+    wait = backoff(settings.relaunch_interval, len(history) - 1) - last.age(now)
+    if wait <= 0:
+        return None
+    detail = f"relaunching did not help: {result}; next try in {format_duration(wait)}"
+    return RelaunchHold(HoldReason.BACKING_OFF, detail)
 
 
 def stable_after(settings: Settings) -> float:
@@ -61,23 +81,30 @@ def stable_after(settings: Settings) -> float:
     return 2 * max(settings.relaunch_interval, settings.grace)
 
 
-def by_home(db: Database) -> dict[str, list[Attempt]]:
-    found: dict[str, list[Attempt]] = {}
-    for row in db.execute("SELECT * FROM relaunches ORDER BY id"):
-        at = Instant(row["at"], row["awake"], row["boot"])
-        found.setdefault(row["home"], []).append(Attempt(row["id"], at, row["outcome"], row["error"]))
+def by_home(db: Database) -> dict[str, list[RelaunchAttempt]]:
+    """Each home's attempts, oldest first."""
+
+    def parse(row: dict[str, Any]) -> tuple[str, RelaunchAttempt]:
+        at = {"wall": row["at"], "awake": row["awake"], "boot": row["boot"]}
+        return row["home"], records.convert(RelaunchAttempt, row | {"at": at})
+
+    found: dict[str, list[RelaunchAttempt]] = {}
+    for home, attempt in db.read_rows("relaunches", parse):
+        found.setdefault(home, []).append(attempt)
     return found
 
 
 def begin(db: Database, home: str, now: Instant) -> int:
+    """Record a new attempt, and return its id."""
     db.execute("DELETE FROM relaunches WHERE at < ?", (now.wall - 30 * EXPIRY,))
     row = db.execute(
-        "INSERT INTO relaunches (home, at, awake, boot, outcome) VALUES (?, ?, ?, ?, 'pending')", (home, *now)
+        "INSERT INTO relaunches (home, at, awake, boot, outcome) VALUES (?, ?, ?, ?, ?)",
+        (home, now.wall, now.awake, now.boot, RelaunchOutcome.PENDING),
     )
     return row.lastrowid or 0
 
 
-def settle(db: Database, attempt: int, outcome: Outcome, error: str = "") -> None:
+def record_outcome(db: Database, attempt: int, outcome: RelaunchOutcome, error: str = "") -> None:
     db.execute("UPDATE relaunches SET outcome = ?, error = ? WHERE id = ?", (outcome, error, attempt))
 
 

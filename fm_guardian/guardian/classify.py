@@ -1,51 +1,74 @@
 """A home's class and the reason for it: a pure function, in which the first rule that fits wins."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from enum import StrEnum
+from typing import NamedTuple
 
 from fm_guardian.guardian import attempts
 from fm_guardian.guardian.fleet import Member
-from fm_guardian.guardian.memory import CLOCK_SLACK, Memory, beacon_is_fresh, elapsed
+from fm_guardian.guardian.memory import CLOCK_SLACK, HomeMemory, beacon_is_fresh, elapsed
 from fm_guardian.guardian.observe import Facts
 from fm_guardian.host.clock import Instant
 from fm_guardian.host.text import counted, format_duration
 from fm_guardian.settings import Settings
 
-HomeClass = Literal["remote-skip", "skip", "idle", "dead", "lapsed", "healthy"]
-Action = Literal[
-    "none",
-    "await-start",
-    "relaunch",
-    "rearm+escalate",
-    "restart-daemon",
-    "restart-watcher",
-    "confirm-wedge",
-    "escalate",
-]
+
+class HomeClass(StrEnum):
+    """docs/liveness-guardian.md says what each means."""
+
+    REMOTE_SKIP = "remote-skip"
+    SKIP = "skip"
+    IDLE = "idle"
+    DEAD = "dead"
+    LAPSED = "lapsed"
+    HEALTHY = "healthy"
+
+
+class Action(StrEnum):
+    """What the pass does about a home, as `--list` names it."""
+
+    NONE = "none"
+    AWAIT_START = "await-start"
+    RELAUNCH = "relaunch"
+    REARM_AND_ESCALATE = "rearm+escalate"
+    RESTART_DAEMON = "restart-daemon"
+    RESTART_WATCHER = "restart-watcher"
+    CONFIRM_WEDGE = "confirm-wedge"
+    ESCALATE = "escalate"
+
+
+class LapseName(StrEnum):
+    """Which lapse a home is in. Its timer restarts when this changes."""
+
+    UNREADABLE = "unreadable"
+    AWAY = "away"
+    WATCHER_DOWN = "watcher-down"
+    WATCHER = "watcher"
+    WAKES = "wakes"
 
 
 class Case(NamedTuple):
-    """Everything a decision may depend on. `memory` has already taken in `facts`."""
+    """Everything a decision may depend on. `memory` is already updated with `facts`."""
 
     member: Member
     facts: Facts
-    memory: Memory
-    history: Sequence[attempts.Attempt]
+    memory: HomeMemory
+    history: Sequence[attempts.RelaunchAttempt]
     settings: Settings
     now: Instant
     may_relaunch: bool = True  # false when an attempt could not be recorded
 
     @property
-    def fresh(self) -> bool:
+    def beacon_is_fresh(self) -> bool:
         return beacon_is_fresh(self.facts, self.settings, self.now)
 
     @property
-    def gone(self) -> bool:
+    def session_is_gone(self) -> bool:
         return self.memory.gone and not self.facts.session.present
 
     @property
-    def settling(self) -> bool:
-        """Within a grace of a suspend, a reboot or a step of the clock."""
+    def in_fresh_grace(self) -> bool:
+        """Whether a suspend, a reboot or a step of the clock was less than `grace` ago."""
         disturbed = self.memory.disturbed
         return disturbed is not None and elapsed(disturbed, self.now) < self.settings.grace
 
@@ -53,12 +76,12 @@ class Case(NamedTuple):
 class Lapse(NamedTuple):
     """A state that becomes an alarm if it lasts."""
 
-    name: str
+    name: LapseName
     alarm_after: float
     fix: str
 
 
-class Verdict(NamedTuple):
+class HomeVerdict(NamedTuple):
     home_class: HomeClass
     action: Action
     reason: str  # stable words, for programs
@@ -68,80 +91,107 @@ class Verdict(NamedTuple):
 
     @property
     def is_well(self) -> bool:
+        """Whether nothing is wrong, and no lapse is being timed."""
         return self.quiet and self.lapse is None
 
 
-def classify(case: Case) -> Verdict:
+def classify(case: Case) -> HomeVerdict:
     member, facts = case.member, case.facts
     if member.remote_host:
         explanation = f"lives on {member.remote_host}; a guardian there must guard it"
-        return Verdict("remote-skip", "none", f"remote-host-{member.remote_host}", explanation, quiet=True)
+        return HomeVerdict(
+            HomeClass.REMOTE_SKIP, Action.NONE, f"remote-host-{member.remote_host}", explanation, quiet=True
+        )
     if facts.unreadable:
         lapse = Lapse(
-            "unreadable", case.settings.grace, "Repair it, or take it out of the config or the records."
+            LapseName.UNREADABLE,
+            case.settings.grace,
+            "Repair it, or take it out of the config or the records.",
         )
-        return Verdict("skip", "none", facts.unreadable, f"cannot be guarded: {facts.problems[0]}", lapse)
+        return HomeVerdict(
+            HomeClass.SKIP, Action.NONE, facts.unreadable, f"cannot be guarded: {facts.problems[0]}", lapse
+        )
     if not facts.has_work:
-        if case.gone and member.task and case.settings.relaunch_idle:
-            return _dead(case)._replace(home_class="idle")
-        # The last task's `done:` may still be in our daemon's buffer.
-        if (lapsed := _away_lapse(case)) and lapsed.action == "restart-daemon":
+        if case.session_is_gone and member.task and case.settings.relaunch_idle:
+            return _dead(case)._replace(home_class=HomeClass.IDLE)
+        # Restart our away daemon even with no work: its buffer may still hold the last task's `done:`.
+        if (lapsed := _away_lapse(case)) and lapsed.action == Action.RESTART_DAEMON:
             return lapsed
-        return Verdict("idle", "none", "no-supervision-needed", "nothing needs supervision", quiet=True)
-    if case.gone:
+        return HomeVerdict(
+            HomeClass.IDLE, Action.NONE, "no-supervision-needed", "nothing needs supervision", quiet=True
+        )
+    if case.session_is_gone:
         return _dead(case)
     return _away_lapse(case) or _watcher_lapse(case) or _queue_lapse(case) or _healthy(case)
 
 
-def _dead(case: Case) -> Verdict:
+def _dead(case: Case) -> HomeVerdict:
+    """The verdict on a home whose session is gone: relaunch it if we may, and otherwise raise an alarm."""
     task, facts = case.member.task, case.facts
-    evidence = f"session-{facts.session.state}" if case.fresh else "stale-beacon"
+    evidence = f"session-{facts.session.state}" if case.beacon_is_fresh else "stale-beacon"
     gone = f"the session is gone ({facts.session.detail})"
     if task is None:
-        return Verdict("dead", "rearm+escalate", f"{evidence}-main-no-session", gone)
+        return HomeVerdict(HomeClass.DEAD, Action.REARM_AND_ESCALATE, f"{evidence}-main-no-session", gone)
     reason = f"{evidence}-session-dead-id-{task.id}"
     hold = attempts.hold(case.history, case.settings, case.now)
-    if hold and hold.reason == "starting":
-        return Verdict(
-            "lapsed", "await-start", f"relaunched-id-{task.id}", f"{hold.detail}; it has no lock yet"
+    if hold and hold.reason == attempts.HoldReason.STARTING:
+        return HomeVerdict(
+            HomeClass.LAPSED,
+            Action.AWAIT_START,
+            f"relaunched-id-{task.id}",
+            f"{hold.detail}; it has no lock yet",
         )
     if hold:
-        return Verdict("dead", "rearm+escalate", f"{reason}-{hold.reason}", f"{gone}; {hold.detail}")
+        return HomeVerdict(
+            HomeClass.DEAD, Action.REARM_AND_ESCALATE, f"{reason}-{hold.reason}", f"{gone}; {hold.detail}"
+        )
     if not case.may_relaunch:
         explanation = f"{gone}; no relaunch without a store to count it in"
-        return Verdict("dead", "rearm+escalate", f"{reason}-no-store", explanation)
+        return HomeVerdict(HomeClass.DEAD, Action.REARM_AND_ESCALATE, f"{reason}-no-store", explanation)
     if not case.settings.relaunch_cmd and not case.member.main_is_checkout:
         explanation = f"{gone}, and no relaunch_cmd is configured"
-        return Verdict("dead", "rearm+escalate", f"{reason}-no-relaunch-cmd", explanation)
-    return Verdict("dead", "relaunch", reason, gone)
+        return HomeVerdict(
+            HomeClass.DEAD, Action.REARM_AND_ESCALATE, f"{reason}-no-relaunch-cmd", explanation
+        )
+    return HomeVerdict(HomeClass.DEAD, Action.RELAUNCH, reason, gone)
 
 
-def _away_lapse(case: Case) -> Verdict | None:
+def _away_lapse(case: Case) -> HomeVerdict | None:
     away = case.facts.away
     if not away.on or away.daemon:
         return None
-    lapse = Lapse("away", case.settings.grace, "Run `fm-guardian away on` to take over, or `away off`.")
+    lapse = Lapse(
+        LapseName.AWAY, case.settings.grace, "Run `fm-guardian away on` to take over, or `away off`."
+    )
     if away.returning:
         explanation = "a return from away mode has stopped the daemon but not finished"
-        return Verdict("lapsed", "escalate", "away-return-unfinished", explanation, lapse, quiet=True)
+        return HomeVerdict(
+            HomeClass.LAPSED, Action.ESCALATE, "away-return-unfinished", explanation, lapse, quiet=True
+        )
     if away.ours:
-        return Verdict("lapsed", "restart-daemon", "away-daemon-down", "the away daemon is down", lapse)
+        return HomeVerdict(
+            HomeClass.LAPSED, Action.RESTART_DAEMON, "away-daemon-down", "the away daemon is down", lapse
+        )
     explanation = "away mode is on but no daemon runs, so nothing supervises"
-    return Verdict("lapsed", "escalate", "away-flag-without-daemon", explanation, lapse)
+    return HomeVerdict(HomeClass.LAPSED, Action.ESCALATE, "away-flag-without-daemon", explanation, lapse)
 
 
-def _watcher_lapse(case: Case) -> Verdict | None:
+def _watcher_lapse(case: Case) -> HomeVerdict | None:
     facts, settings = case.facts, case.settings
     watcher, session = facts.watcher, facts.session
     if watcher.always_on and not watcher.pid:
-        lapse = Lapse("watcher-down", settings.grace, "Run `fm-guardian doctor`.")
-        return Verdict("lapsed", "restart-watcher", "watcher-unit-down", "the watcher's unit is down", lapse)
-    if case.fresh and (facts.model == "autoarm" or watcher.proven):
+        lapse = Lapse(LapseName.WATCHER_DOWN, settings.grace, "Run `fm-guardian doctor`.")
+        return HomeVerdict(
+            HomeClass.LAPSED, Action.RESTART_WATCHER, "watcher-unit-down", "the watcher's unit is down", lapse
+        )
+    if case.beacon_is_fresh and (facts.model == "autoarm" or watcher.proven):
         return None
-    # Only the beacon's age is in doubt after a disturbance; a lapse from before it still stands.
-    if not case.fresh and case.settling and case.memory.lapse != "watcher":
+    # A suspend or a step of the clock excuses an old beacon, but not a lapse that began before it.
+    if not case.beacon_is_fresh and case.in_fresh_grace and case.memory.lapse != LapseName.WATCHER:
         explanation = "a fresh grace runs after a suspend, a reboot or a step of the clock"
-        return Verdict("healthy", "none", f"fresh-grace-model-{facts.model}", explanation, quiet=True)
+        return HomeVerdict(
+            HomeClass.HEALTHY, Action.NONE, f"fresh-grace-model-{facts.model}", explanation, quiet=True
+        )
     evidence, explanation = _watcher_fault(case)
     if session.state != "alive":
         explanation += f"; {session.detail}"
@@ -150,16 +200,19 @@ def _watcher_lapse(case: Case) -> Verdict | None:
         fix = "Run `fm-guardian install`, which gives each plain home a watcher."
     if evidence == "watcher-not-beating":
         fix = f"End that watcher (pid {watcher.pid}), so that a new one can start."
-    lapse = Lapse("watcher", settings.wedge_after, fix)
+    lapse = Lapse(LapseName.WATCHER, settings.wedge_after, fix)
     reason = f"{evidence}-model-{facts.model}-session-{session.state}"
     if session.state == "unknown" and session.process:
         reason += f"-{session.process.comm}"
-    return Verdict("lapsed", "confirm-wedge", reason, explanation, lapse, quiet=case.fresh)
+    return HomeVerdict(
+        HomeClass.LAPSED, Action.CONFIRM_WEDGE, reason, explanation, lapse, quiet=case.beacon_is_fresh
+    )
 
 
 def _watcher_fault(case: Case) -> tuple[str, str]:
+    """What is wrong with the watcher: the start of the reason, and the explanation."""
     beacon, pid = case.facts.beacon, case.facts.watcher.pid
-    if case.fresh:
+    if case.beacon_is_fresh:
         return "no-watcher", "no watcher runs; a turn may be in progress"
     if beacon is None:
         return "stale-beacon", "no watcher has ever run"
@@ -171,19 +224,21 @@ def _watcher_fault(case: Case) -> tuple[str, str]:
     return "stale-beacon", f"no watcher has run for {silent}"
 
 
-def _queue_lapse(case: Case) -> Verdict | None:
+def _queue_lapse(case: Case) -> HomeVerdict | None:
     waited = elapsed(case.memory.wakes_since, case.now)
     if not case.facts.wakes.waiting or waited < case.settings.wedge_after:
         return None
     wakes = counted(case.facts.wakes.waiting, "wake")
     explanation = f"{wakes} waiting, none acknowledged for {format_duration(waited)}"
-    lapse = Lapse("wakes", 0, "Look at the session's pane: it is not handling its wakes.")
-    return Verdict("lapsed", "escalate", "wakes-not-acknowledged", explanation, lapse)
+    lapse = Lapse(LapseName.WAKES, 0, "Look at the session's pane: it is not handling its wakes.")
+    return HomeVerdict(HomeClass.LAPSED, Action.ESCALATE, "wakes-not-acknowledged", explanation, lapse)
 
 
-def _healthy(case: Case) -> Verdict:
+def _healthy(case: Case) -> HomeVerdict:
     session = case.facts.session
     explanation = "the watcher is beating"
     if session.state == "ended":
         explanation += f"; {session.detail}, and has {format_duration(case.settings.confirm)} to be replaced"
-    return Verdict("healthy", "none", f"watcher-fresh-model-{case.facts.model}", explanation, quiet=True)
+    return HomeVerdict(
+        HomeClass.HEALTHY, Action.NONE, f"watcher-fresh-model-{case.facts.model}", explanation, quiet=True
+    )

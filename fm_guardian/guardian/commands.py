@@ -27,19 +27,19 @@ def describe(plan: Plan, step: Step) -> str:
     home = member.home.path
     fleet_unit = units.fleet_unit(home).removesuffix(".service")
     match step:
-        case "arm" if settings.arm_launcher:
+        case Step.ARM if settings.arm_launcher:
             return f"<arm_launcher> {shlex.join([fleet_unit, home])} <arm script>"
-        case "arm":
+        case Step.ARM:
             options = ["--property=CollectMode=inactive-or-failed", "--property=KillMode=mixed"]
             words = [f"--unit={fleet_unit}", *options, f"--setenv=FM_HOME={home}", *watch()]
             return f"systemd-run --user {shlex.join(words)}"
-        case "stop-watcher":
+        case Step.STOP_WATCHER:
             return f"systemctl --user stop {fleet_unit}"
-        case "start-watcher":
+        case Step.START_WATCHER:
             return f"systemctl --user start {units.instance(units.WATCHER, home)}"
-        case "start-daemon":
+        case Step.START_DAEMON:
             return f"systemctl --user start {units.instance(units.DAEMON, home)}"
-        case "relaunch":
+        case Step.RELAUNCH:
             assert member.main and member.task
             if settings.relaunch_cmd:
                 return f"<relaunch_cmd> {shlex.join([home, member.task.id, member.main.path])}"

@@ -11,30 +11,35 @@ from fm_guardian.guardian import attempts, memory
 from fm_guardian.guardian.plan import Plan
 from fm_guardian.host import units
 from fm_guardian.settings import Settings
-from fm_guardian.store.database import Database, set_aside
+from fm_guardian.store.database import Database, corrupt_files
 
 _STEADY_AFTER = 60  # seconds that a restarted unit must stay up, or a grace if that is shorter
 
 
-def retire(
+def forget_departed_homes(
     settings: Settings,
     db: Database,
     plans: Sequence[Plan],
-    known: Mapping[str, memory.Memory],
+    known: Mapping[str, memory.HomeMemory],
     *,
-    whole: bool,
+    whole_fleet: bool,
 ) -> None:
-    """Forget a torn-down secondmate, or a home taken out of the config. Not seeing one is not enough."""
+    """Forget a secondmate that was torn down, or a home that was taken out of the config.
+
+    Being absent from this pass is not enough: its main home may be unreadable, or the pass may have been
+    asked about other homes.
+    """
     present = {plan.case.member.key for plan in plans}
     mains = {plan.case.member.key: plan.case.facts for plan in plans if plan.case.member.main is None}
     for key, remembered in known.items():
         main = mains.get(remembered.main)
-        left = not main.unreadable if main else whole and remembered.configured
+        left = not main.unreadable if main else whole_fleet and remembered.configured
         if left and key not in present:
-            _forget(settings, db, key, armed=remembered.gone)
+            _forget(settings, db, key, may_have_watcher=remembered.gone)
 
 
-def _forget(settings: Settings, db: Database, home: str, *, armed: bool) -> None:
+def _forget(settings: Settings, db: Database, home: str, *, may_have_watcher: bool) -> None:
+    """Drop what is stored about the home, close its incidents and stop its watchers."""
     memory.forget(db, home)
     attempts.clear(db, home)
     for incident in incidents.open_incidents(db):
@@ -43,7 +48,7 @@ def _forget(settings: Settings, db: Database, home: str, *, armed: bool) -> None
             incidents.open_incident(settings, db, Alarm(home, incident.kind, cause, ""), time.time())
             incidents.close_incident(settings, db, home, incident.kind, time.time())
     always_on = units.instance(units.WATCHER, home)
-    if armed or units.is_enabled(always_on):
+    if may_have_watcher or units.is_enabled(always_on):
         from fm_guardian.host import systemd
 
         with contextlib.suppress(GuardianError):
@@ -52,7 +57,8 @@ def _forget(settings: Settings, db: Database, home: str, *, armed: bool) -> None
 
 
 def review_own_incidents(settings: Settings, db: Database) -> None:
-    damaged = set_aside(settings)
+    """Raise the alarm for a corrupt store, and close the incidents of the store and units that are over."""
+    damaged = corrupt_files(settings)
     if damaged:
         cause = f"the database was corrupt, and is kept as {damaged[-1]}; pauses and history start afresh"
         alarm = Alarm(
@@ -62,7 +68,9 @@ def review_own_incidents(settings: Settings, db: Database) -> None:
     for incident in incidents.open_incidents(db):
         if incident.kind == kinds.STORE_CORRUPT:
             over = not damaged
-        elif incident.kind == kinds.STORE_UNUSABLE:  # handed back by the spare outbox
+        elif (
+            incident.kind == kinds.STORE_UNUSABLE
+        ):  # it came from the fallback store, and the store works now
             over = True
         elif kinds.look_up(incident.kind).owner == kinds.Owner.UNIT:
             over = _works_again(kinds.subject_of(incident.kind), settings)
@@ -73,15 +81,16 @@ def review_own_incidents(settings: Settings, db: Database) -> None:
 
 
 def _works_again(unit: str, settings: Settings) -> bool:
+    """Whether a unit that failed has stayed up since, or was stopped in order."""
     if unit == units.PASS:
         return units.in_unit()  # this pass is the proof
     from fm_guardian.host import systemd
 
     try:
-        now = systemd.properties(unit)
+        properties = systemd.properties(unit)
     except GuardianError:
         return False
-    if now["ActiveState"] == "active":
-        up = time.monotonic() - int(now["ActiveEnterTimestampMonotonic"]) / 1e6
+    if properties["ActiveState"] == "active":
+        up = time.monotonic() - int(properties["ActiveEnterTimestampMonotonic"]) / 1e6
         return up >= min(_STEADY_AFTER, settings.grace)
-    return bool(now["ActiveState"] == "inactive" and not now["Job"][0])
+    return bool(properties["ActiveState"] == "inactive" and not properties["Job"][0])

@@ -1,37 +1,39 @@
-"""What one pass tells the next about a home. Timers are moments of awake time in `boot`."""
+"""What the pass remembers about each home until the next pass."""
 
-import json
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fm_guardian.guardian.observe import Facts
 from fm_guardian.home.session import Sighting
+from fm_guardian.host import records
 from fm_guardian.host.clock import Instant
 from fm_guardian.settings import Settings
 from fm_guardian.store.database import Database
 
-CLOCK_SLACK = 5  # seconds; less than this is no step of the clock and no date in the future
-_LAST_PASS = "pass"  # homes are keyed by absolute path
+CLOCK_SLACK = 5  # seconds by which clocks may differ before it counts as a step, or as a future date
+_LAST_PASS = "pass"  # the subject of that row; a home's subject is an absolute path
 
 
-class Memory(NamedTuple):
+class HomeMemory(NamedTuple):
+    """The field names are the stored keys. Each timer holds the awake time in `boot` at which it started."""
+
     boot: str = ""
     offset: float = 0  # wall time less awake time; a suspend or a step changes it
-    disturbed: float | None = None  # the last suspend, step or reboot
-    lock: str = ""  # with `fingerprint`: the last session seen
-    fingerprint: str = ""
-    seen_since: float | None = None
-    ended_since: float | None = None
-    gone: bool = False
-    lapse: str = ""
+    disturbed: float | None = None  # when the last suspend, step of the clock or reboot was noticed
+    lock: str = ""  # the lock of the last session seen
+    fingerprint: str = ""  # that session's process
+    seen_since: float | None = None  # how long that session has been seen alive
+    ended_since: float | None = None  # how long there has been no session
+    gone: bool = False  # the session's death is confirmed; only a new session clears this
+    lapse: str = ""  # the name of the current lapse
     lapse_since: float | None = None
-    problem_since: float | None = None
+    problem_since: float | None = None  # how long some file has been unreadable or unwritable
     wakes_anchor: str = ""  # changes whenever the queue makes progress
-    wakes_since: float | None = None
-    launcher_armed: bool = False
+    wakes_since: float | None = None  # how long it has made none
+    launcher_armed: bool = False  # `arm_launcher` has started a watcher since the session died
     logged: str = ""  # the last state written to the log
-    main: str = ""  # of a secondmate, with its id there
-    mate_id: str = ""
+    main: str = ""  # a secondmate's main home
+    mate_id: str = ""  # its id in that home
     configured: bool = False  # found through the config file
 
     @property
@@ -43,8 +45,8 @@ def elapsed(since: float | None, now: Instant) -> float:
     return 0 if since is None else now.awake - since
 
 
-def start(since: float | None, now: Instant) -> float:
-    """A timer that keeps running, or starts now."""
+def keep_running(since: float | None, now: Instant) -> float:
+    """The start of a timer: as it was, or now if it was not running."""
     return now.awake if since is None else since
 
 
@@ -52,29 +54,38 @@ def beacon_is_fresh(facts: Facts, settings: Settings, now: Instant) -> bool:
     return facts.beacon is not None and -CLOCK_SLACK < now.wall - facts.beacon < settings.grace
 
 
-def advance(memory: Memory, facts: Facts, settings: Settings, now: Instant) -> Memory:
-    """The memory with this observation taken in."""
+def advance(memory: HomeMemory, facts: Facts, settings: Settings, now: Instant) -> HomeMemory:
+    """The memory, updated with what this pass observed."""
     memory = _follow_clock(memory, now)
     if facts.unreadable:
         return memory
     memory = _follow_wakes(_follow_session(memory, facts, settings, now), facts, now)
     troubled = facts.problems or (facts.unwritable and facts.has_work)
-    return memory._replace(problem_since=start(memory.problem_since, now) if troubled else None)
+    return memory._replace(problem_since=keep_running(memory.problem_since, now) if troubled else None)
 
 
-def _follow_clock(memory: Memory, now: Instant) -> Memory:
+def _follow_clock(memory: HomeMemory, now: Instant) -> HomeMemory:
+    """Notice a suspend, a step of the clock or a reboot. A reboot resets every timer."""
     offset = now.wall - now.awake
     if not memory.boot:
         return memory._replace(boot=now.boot, offset=offset)
     if memory.boot != now.boot:
-        kept = Memory(now.boot, offset, now.awake, memory.lock, memory.fingerprint, gone=memory.gone)
-        return kept._replace(logged=memory.logged, configured=memory.configured)
+        return HomeMemory(
+            boot=now.boot,
+            offset=offset,
+            disturbed=now.awake,
+            lock=memory.lock,
+            fingerprint=memory.fingerprint,
+            gone=memory.gone,
+            logged=memory.logged,
+            configured=memory.configured,
+        )
     if abs(offset - memory.offset) > CLOCK_SLACK:
         return memory._replace(offset=offset, disturbed=now.awake)
     return memory
 
 
-def _follow_session(memory: Memory, facts: Facts, settings: Settings, now: Instant) -> Memory:
+def _follow_session(memory: HomeMemory, facts: Facts, settings: Settings, now: Instant) -> HomeMemory:
     session = facts.session
     if session.sighting:
         if session.sighting.fingerprint != memory.fingerprint:
@@ -82,33 +93,35 @@ def _follow_session(memory: Memory, facts: Facts, settings: Settings, now: Insta
         return memory._replace(
             lock=session.sighting.lock,
             fingerprint=session.sighting.fingerprint,
-            seen_since=start(memory.seen_since, now),
+            seen_since=keep_running(memory.seen_since, now),
             ended_since=None,
             gone=False,
             launcher_armed=False,
         )
-    if session.present:  # the probe failed, which is no news either way
+    if session.present:  # the probe failed, so we know nothing new
         return memory
-    # A watcher that a pass armed proves nothing, even to a pass that has lost its memory of that.
+    # A watcher that a pass started keeps the beacon fresh with no session, so that beacon counts as stale.
     stale = not beacon_is_fresh(facts, settings, now) or facts.watcher.transient
-    # Our always-on watcher keeps the beacon fresh whatever becomes of the session that removed its lock.
+    # So does our always-on watcher. There, a session that has removed its lock counts as ended.
     ended = session.state == "ended" or (bool(memory.lock) and facts.watcher.always_on)
-    ended_since = start(memory.ended_since, now)
-    # A pass that comes a moment early must not cost a whole interval.
+    ended_since = keep_running(memory.ended_since, now)
+    # Allow 1%, or a pass that comes a moment early would delay the alarm by a whole interval.
     confirmed = elapsed(ended_since, now) >= settings.confirm * 0.99 or (stale and not memory.lock)
     # A home that never had work or a session has not died; work may yet arrive together with a watcher.
     gone = confirmed if ended else stale and (facts.has_work or settings.relaunch_idle)
     return memory._replace(seen_since=None, ended_since=ended_since, gone=memory.gone or gone)
 
 
-def _follow_wakes(memory: Memory, facts: Facts, now: Instant) -> Memory:
+def _follow_wakes(memory: HomeMemory, facts: Facts, now: Instant) -> HomeMemory:
+    """Time how long the queue has waited without progress."""
     wakes = facts.wakes
     if not wakes.waiting:
         return memory._replace(wakes_anchor="", wakes_since=None)
     anchor = f"{wakes.oldest_seq}@{wakes.acked_at}@{memory.fingerprint}"
     if anchor == memory.wakes_anchor:
         return memory
-    # Firstmate's ack leaves no mark of its own, but the oldest row changes.
+    # A changed anchor is progress, and restarts the timer: firstmate's ack shows only as a new oldest row.
+    # A queue that we see for the first time may already have waited.
     waited = (
         0 if memory.wakes_anchor else now.wall - max(wakes.oldest_at, wakes.acked_at, facts.session.locked_at)
     )
@@ -117,24 +130,35 @@ def _follow_wakes(memory: Memory, facts: Facts, now: Instant) -> Memory:
     return memory._replace(wakes_anchor=anchor, wakes_since=now.awake - max(0, waited))
 
 
-def recall(db: Database) -> dict[str, Memory]:
-    rows = db.execute("SELECT subject, body FROM memory WHERE subject != ?", (_LAST_PASS,))
-    return {subject: Memory(**json.loads(body)) for subject, body in rows}
+def recall(db: Database) -> dict[str, HomeMemory]:
+    """Each home's memory. A home whose row is damaged starts afresh."""
+
+    def parse(row: dict[str, Any]) -> tuple[str, HomeMemory]:
+        return str(row["subject"]), records.decode(HomeMemory, row["body"])
+
+    return dict(db.read_rows("memory", parse, "subject != ?", _LAST_PASS))
 
 
-def keep(db: Database, memories: Mapping[str, Memory | Instant]) -> None:
-    rows = [(subject, json.dumps(memory._asdict())) for subject, memory in memories.items()]
-    db.executemany("INSERT OR REPLACE INTO memory VALUES (?, ?)", rows)
+def save(db: Database, memories: Mapping[str, HomeMemory | Instant]) -> None:
+    """Store them by subject. Keys that another release added to a row are kept."""
+    for subject, memory in memories.items():
+        row = db.execute("SELECT body FROM memory WHERE subject = ?", (subject,)).fetchone()
+        body = records.encode(memory, row["body"] if row else "")
+        db.execute("INSERT OR REPLACE INTO memory (subject, body) VALUES (?, ?)", (subject, body))
 
 
 def forget(db: Database, subject: str) -> None:
     db.execute("DELETE FROM memory WHERE subject = ?", (subject,))
 
 
-def keep_last_pass(db: Database, now: Instant) -> None:
-    keep(db, {_LAST_PASS: now})
+def save_last_pass(db: Database, now: Instant) -> None:
+    last_pass(db)  # sets a damaged row aside, where writing over it would hide the damage
+    save(db, {_LAST_PASS: now})
 
 
 def last_pass(db: Database) -> Instant | None:
-    row = db.execute("SELECT body FROM memory WHERE subject = ?", (_LAST_PASS,)).fetchone()
-    return Instant(**json.loads(row[0])) if row else None
+    """When the last pass finished."""
+    found = db.read_rows(
+        "memory", lambda row: records.decode(Instant, row["body"]), "subject = ?", _LAST_PASS
+    )
+    return found[0] if found else None

@@ -1,22 +1,31 @@
 """From a verdict to steps and alarms. Pure: `--list` prints a plan, and a pass carries out the same one."""
 
 from collections.abc import Collection
-from typing import Literal, NamedTuple
+from enum import StrEnum
+from typing import NamedTuple
 
 from fm_guardian.alarms import kinds
 from fm_guardian.alarms.incidents import Alarm
 from fm_guardian.alarms.kinds import DEAD, FILES, LAPSED, UNREADABLE, Owner
-from fm_guardian.guardian.classify import Case, Verdict, classify
-from fm_guardian.guardian.memory import Memory, elapsed, start
+from fm_guardian.guardian.classify import Action, Case, HomeClass, HomeVerdict, classify
+from fm_guardian.guardian.memory import HomeMemory, elapsed, keep_running
 from fm_guardian.store.pauses import Pause
 
-Step = Literal["arm", "start-watcher", "stop-watcher", "start-daemon", "relaunch"]
+
+class Step(StrEnum):
+    """One repair."""
+
+    ARM = "arm"  # start a transient watcher
+    START_WATCHER = "start-watcher"  # start the always-on one
+    STOP_WATCHER = "stop-watcher"  # stop the transient one
+    START_DAEMON = "start-daemon"
+    RELAUNCH = "relaunch"
 
 
 class Plan(NamedTuple):
     case: Case
-    verdict: Verdict
-    memory: Memory  # for the next pass
+    verdict: HomeVerdict
+    memory: HomeMemory  # for the next pass
     steps: tuple[Step, ...] = ()
     alarms: tuple[Alarm, ...] = ()
     over: tuple[str, ...] = ()  # kinds of incident that this plan resolves
@@ -30,69 +39,72 @@ class Plan(NamedTuple):
 def plan(case: Case, pause: Pause | None = None) -> Plan:
     verdict = classify(case)
     lapse = verdict.lapse.name if verdict.lapse else ""
-    since = start(case.memory.lapse_since if lapse == case.memory.lapse else None, case.now)
+    since = keep_running(case.memory.lapse_since if lapse == case.memory.lapse else None, case.now)
     memory = case.memory._replace(lapse=lapse, lapse_since=since if lapse else None)
     planned = Plan(case, verdict, memory)
-    if verdict.home_class != "skip":  # a home that cannot be read gives no news
+    if verdict.home_class != HomeClass.SKIP:  # a home that cannot be read gives no news
         planned = planned._replace(
-            over=_over(case, verdict), stopped_services=_stopped_services(case, verdict)
+            over=_resolved_kinds(case, verdict), stopped_services=_stopped_services(case, verdict)
         )
     if pause:
-        return planned._replace(verdict=verdict._replace(action="none"), pause=pause)
+        return planned._replace(verdict=verdict._replace(action=Action.NONE), pause=pause)
     alarms = (*_state_alarm(case, verdict), *_files_alarm(case, verdict))
     return planned._replace(steps=_steps(case, verdict), alarms=alarms)
 
 
-def _steps(case: Case, verdict: Verdict) -> tuple[Step, ...]:
+def _steps(case: Case, verdict: HomeVerdict) -> tuple[Step, ...]:
     facts = case.facts
     steps: list[Step] = []
     if facts.watcher.transient and (facts.session.process or not facts.has_work or facts.watcher.always_on):
-        steps.append("stop-watcher")
-    if verdict.action == "relaunch":
-        steps.append("relaunch")
-    elif verdict.action == "restart-daemon":
-        steps.append("start-daemon")
-    elif verdict.action == "restart-watcher":
-        steps.append("start-watcher")
-    elif verdict.action == "rearm+escalate" and facts.has_work and not _served(case):
-        steps.append("start-watcher" if facts.watcher.always_on else "arm")
+        steps.append(Step.STOP_WATCHER)
+    if verdict.action == Action.RELAUNCH:
+        steps.append(Step.RELAUNCH)
+    elif verdict.action == Action.RESTART_DAEMON:
+        steps.append(Step.START_DAEMON)
+    elif verdict.action == Action.RESTART_WATCHER:
+        steps.append(Step.START_WATCHER)
+    elif verdict.action == Action.REARM_AND_ESCALATE and facts.has_work and not _has_watcher(case):
+        steps.append(Step.START_WATCHER if facts.watcher.always_on else Step.ARM)
     return tuple(steps)
 
 
-def _served(case: Case) -> bool:
-    """Never two watchers. In a plain home the away daemon only reads the queue, so it does not count."""
+def _has_watcher(case: Case) -> bool:
+    """Whether anything already watches the home. A plain home's away daemon only reads the queue."""
     facts = case.facts
     return bool(
         facts.watcher.pid
         or facts.watcher.keeper
         or (facts.checkout and facts.away.daemon)
-        or (case.memory.launcher_armed and case.fresh)
+        or (case.memory.launcher_armed and case.beacon_is_fresh)
     )
 
 
-def _state_alarm(case: Case, verdict: Verdict) -> list[Alarm]:
+def _state_alarm(case: Case, verdict: HomeVerdict) -> list[Alarm]:
+    """The alarm for a dead home, or for a lapse that has lasted too long."""
     home, lapse = case.member.key, verdict.lapse
-    if verdict.action == "rearm+escalate":
+    if verdict.action == Action.REARM_AND_ESCALATE:
         lasted = elapsed(case.memory.ended_since, case.now)
-        if not case.memory.lock and not case.fresh and case.facts.beacon:  # it died before we first looked
+        if (
+            not case.memory.lock and not case.beacon_is_fresh and case.facts.beacon
+        ):  # it died before we first looked
             lasted = max(lasted, case.now.wall - case.facts.beacon)
         return [Alarm(home, DEAD, _dead_cause(case, verdict), _dead_fix(case), lasted, verdict.home_class)]
     # The pass that first sees a lapse never alarms.
-    if lapse is None or lapse.name != case.memory.lapse or case.settling:
+    if lapse is None or lapse.name != case.memory.lapse or case.in_fresh_grace:
         return []
     lasted = elapsed(case.memory.lapse_since, case.now)
     if lasted < lapse.alarm_after:
         return []
-    kind = UNREADABLE if verdict.home_class == "skip" else LAPSED
+    kind = UNREADABLE if verdict.home_class == HomeClass.SKIP else LAPSED
     return [Alarm(home, kind, verdict.explanation, lapse.fix, lasted, verdict.home_class)]
 
 
-def _dead_cause(case: Case, verdict: Verdict) -> str:
+def _dead_cause(case: Case, verdict: HomeVerdict) -> str:
     facts, parts = case.facts, [verdict.explanation]
     if facts.waiting_tasks:
         more = facts.tasks - len(facts.waiting_tasks)
         parts.append("waiting: " + ", ".join(facts.waiting_tasks) + (f" and {more} more" if more else ""))
-    if facts.watcher.pid and not case.fresh:
+    if facts.watcher.pid and not case.beacon_is_fresh:
         parts.append(f"the watcher (pid {facts.watcher.pid}) is alive but not beating")
     return "; ".join(parts)
 
@@ -107,7 +119,8 @@ def _dead_fix(case: Case) -> str:
     return f"{restart}. If you quit on purpose: `fm-guardian pause {shlex.quote(member.home.path)}`."
 
 
-def _files_alarm(case: Case, verdict: Verdict) -> list[Alarm]:
+def _files_alarm(case: Case, verdict: HomeVerdict) -> list[Alarm]:
+    """The alarm for a home that cannot be written, or has files that stay unreadable."""
     facts = case.facts
     lasted = elapsed(case.memory.problem_since, case.now)
     if facts.unwritable and facts.has_work:
@@ -122,20 +135,23 @@ def _files_alarm(case: Case, verdict: Verdict) -> list[Alarm]:
     return [Alarm(case.member.key, FILES, cause, fix, lasted, verdict.home_class)]
 
 
-def _over(case: Case, verdict: Verdict) -> tuple[str, ...]:
-    """An incident ends on good news only: a lapse that turns into a death is no recovery."""
+def _resolved_kinds(case: Case, verdict: HomeVerdict) -> tuple[str, ...]:
+    """The pass's own kinds that are over. Only good news counts: a lapse that becomes a death stays open."""
     over = [UNREADABLE]
     if case.memory.problem_since is None:
         over.append(FILES)
     well = verdict.is_well
     if well or case.facts.session.process:
         over.append(DEAD)
-    if well and (verdict.home_class != "healthy" or (case.fresh and case.facts.session.state != "ended")):
+    if well and (
+        verdict.home_class != HomeClass.HEALTHY
+        or (case.beacon_is_fresh and case.facts.session.state != "ended")
+    ):
         over.append(LAPSED)
     return tuple(over)
 
 
-def _stopped_services(case: Case, verdict: Verdict) -> tuple[Owner, ...]:
+def _stopped_services(case: Case, verdict: HomeVerdict) -> tuple[Owner, ...]:
     """The services whose incidents the pass closes. One that still runs closes its own."""
     stopped: list[Owner] = []
     well = verdict.is_well
@@ -149,7 +165,7 @@ def _stopped_services(case: Case, verdict: Verdict) -> tuple[Owner, ...]:
 
 def already_told(planned: Plan, alarm: Alarm, open_kinds: Collection[str]) -> bool:
     """Whether an open incident of this home already reports the same fault, with a more exact cause."""
-    if alarm.kind == LAPSED and planned.verdict.action not in ("restart-watcher", "restart-daemon"):
+    if alarm.kind == LAPSED and planned.verdict.action not in (Action.RESTART_WATCHER, Action.RESTART_DAEMON):
         return False  # no unit is down, so a failed unit does not explain this lapse
     if alarm.kind == FILES and not planned.case.facts.unwritable:
         return False  # a failed write does not explain a file that cannot be read

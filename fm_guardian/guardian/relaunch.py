@@ -7,6 +7,7 @@ import time
 from fm_guardian.agents import occupancy
 from fm_guardian.errors import GuardianError, cause_of
 from fm_guardian.guardian import attempts, commands
+from fm_guardian.guardian.attempts import RelaunchOutcome
 from fm_guardian.guardian.fleet import Member
 from fm_guardian.home.meta import read_task
 from fm_guardian.home.session import read_session
@@ -53,7 +54,9 @@ def request(settings: Settings, db: Database, member: Member) -> int:
             OOMPolicy="continue",
         )
     except GuardianError as error:
-        _settle(settings, db, member, attempt, "failed", f"its unit could not be started: {error}")
+        _settle(
+            settings, db, member, attempt, RelaunchOutcome.FAILED, f"its unit could not be started: {error}"
+        )
     return attempt
 
 
@@ -67,16 +70,16 @@ def carry_out(settings: Settings, member: Member) -> None:
 
 
 def _settle(
-    settings: Settings, db: Database, member: Member, attempt: int, outcome: attempts.Outcome, error: str
+    settings: Settings, db: Database, member: Member, attempt: int, outcome: RelaunchOutcome, error: str
 ) -> None:
-    attempts.settle(db, attempt, outcome, error)
-    if outcome == "failed":
+    attempts.record_outcome(db, attempt, outcome, error)
+    if outcome == RelaunchOutcome.FAILED:
         record(settings, db, Event("WARN", member.key, "relaunch-failed", error, "dead"))
-    elif outcome == "confirmed":
+    elif outcome == RelaunchOutcome.CONFIRMED:
         record(settings, db, Event("INFO", member.key, "relaunched", "a live agent holds the lock"))
 
 
-def _attempt(settings: Settings, member: Member) -> tuple[attempts.Outcome, str]:
+def _attempt(settings: Settings, member: Member) -> tuple[RelaunchOutcome, str]:
     assert member.main and member.task
     env = {
         name: value for name, value in os.environ.items() if not f"{name}={value}".startswith(_NOT_FOR_AGENTS)
@@ -85,16 +88,20 @@ def _attempt(settings: Settings, member: Member) -> tuple[attempts.Outcome, str]
         # One at a time: the spawn script fails, rather than waits, on the main home's locks.
         with files.exclusive(f"{settings.state_dir}/relaunch.lock", wait=max(settings.grace, LAUNCH_TIMEOUT)):
             if read_session(member.home).state == "alive":  # it came back while we waited
-                return "confirmed", ""
+                return RelaunchOutcome.CONFIRMED, ""
             if settings.relaunch_cmd:
                 argv = [settings.relaunch_cmd, member.home.path, member.task.id, member.main.path]
                 result = run(argv, timeout=LAUNCH_TIMEOUT, env=env)
-                return ("launched", "") if result.ok else ("failed", f"relaunch_cmd {result.complaint}")
+                return (
+                    (RelaunchOutcome.LAUNCHED, "")
+                    if result.ok
+                    else (RelaunchOutcome.FAILED, f"relaunch_cmd {result.complaint}")
+                )
             _spawn(member, env)
         _await_session(settings, member)
     except (GuardianError, OSError) as error:
-        return "failed", cause_of(error)
-    return "confirmed", ""
+        return RelaunchOutcome.FAILED, cause_of(error)
+    return RelaunchOutcome.CONFIRMED, ""
 
 
 def _endpoint(member: Member) -> Endpoint:

@@ -1,21 +1,17 @@
 """One pass: survey the fleet, act on each home, and hand over the alarms."""
 
 import contextlib
-import os
 from collections.abc import Sequence
 
 from fm_guardian.alarms import dispatch, incidents, kinds, last_good, ping
 from fm_guardian.alarms.incidents import Alarm
-from fm_guardian.alarms.sender_unit import runtime_file
-from fm_guardian.errors import GuardianError
 from fm_guardian.guardian import fleet, housekeeping, memory, survey
 from fm_guardian.guardian.act import act
 from fm_guardian.guardian.plan import Plan, already_told
-from fm_guardian.host import clock, files, units
+from fm_guardian.host import clock, units
 from fm_guardian.settings import Settings
-from fm_guardian.store import timeline
+from fm_guardian.store import fallback_store, timeline
 from fm_guardian.store.database import (
-    FILE_NAME,
     DamagedStoreError,
     Database,
     StoreError,
@@ -23,15 +19,15 @@ from fm_guardian.store.database import (
     transaction,
 )
 
-_LOCK_WAIT = 100  # under the unit's timeout
+_LOCK_WAIT = 100  # seconds; less than the unit's timeout
 
 
 def run_pass(settings: Settings, flag: str | None) -> list[Plan]:
-    fleet.named_homes(flag, settings)  # bad usage creates nothing
+    fleet.named_homes(flag, settings)  # raises on bad usage, before anything is created
     try:
         try:
             plans = _with_store(settings, flag)
-        except DamagedStoreError:  # it has been set aside
+        except DamagedStoreError:  # the damaged file was set aside, so this opens a new one
             plans = _with_store(settings, flag)
     except StoreError as error:
         plans = _without_store(settings, flag, error)
@@ -46,42 +42,45 @@ def longest_gap(settings: Settings) -> float:
     return 3 * settings.interval + 5
 
 
-def one_at_a_time(settings: Settings) -> contextlib.AbstractContextManager[None]:
-    """Locks the store's folder, which needs no free space."""
-    return files.exclusive(settings.state_dir, _LOCK_WAIT)
+def one_at_a_time(db: Database) -> contextlib.AbstractContextManager[None]:
+    """Keep other passes out. The lock is on the store's folder, so it needs no free space."""
+    return db.lock(".", _LOCK_WAIT)
 
 
 def _with_store(settings: Settings, flag: str | None) -> list[Plan]:
     with open_store(settings) as db:
-        with one_at_a_time(settings):
-            _take_back_memory(settings, db)
-            past = survey.recall(db)
-            plans = _guard(db, survey.survey(settings, flag, past), past, settings)
+        with one_at_a_time(db):
+            fallback_store.take_back_memory(settings, db)
+            stored = survey.recall(db)
+            plans = _guard(db, survey.survey(settings, flag, stored), stored, settings)
             now = clock.now()
-            _file_alarms(settings, db, plans, now.wall)
-            housekeeping.retire(settings, db, plans, past.memories, whole=fleet.from_config(flag, settings))
+            _update_incidents(settings, db, plans, now.wall)
+            housekeeping.forget_departed_homes(
+                settings, db, plans, stored.memories, whole_fleet=fleet.from_config(flag, settings)
+            )
             housekeeping.review_own_incidents(settings, db)
-            memory.keep_last_pass(db, now)
+            memory.save_last_pass(db, now)
         if units.in_unit():
             last_good.remember(settings)
         dispatch.send_due(settings, db)
     return plans
 
 
-def _guard(db: Database, plans: list[Plan], past: survey.Past, settings: Settings) -> list[Plan]:
-    # Before any action, which also proves that the store can be written.
+def _guard(db: Database, plans: list[Plan], stored: survey.StoredState, settings: Settings) -> list[Plan]:
+    """Carry out the plans, and save what the next pass must know."""
+    # The timeline is written first, so that a store that cannot be written fails before any repair.
     states = {plan.case.member.key: "paused" if plan.pause else plan.verdict.home_class for plan in plans}
     with transaction(db):
         timeline.extend(db, states, clock.now().wall, longest_gap(settings))
     done = [act(db, plan) for plan in plans]
     memories = {plan.case.member.key: plan.memory for plan in done}
     with transaction(db):
-        memory.keep(db, {key: new for key, new in memories.items() if new != past.memories.get(key)})
+        memory.save(db, {key: new for key, new in memories.items() if new != stored.memories.get(key)})
     return done
 
 
-def _file_alarms(settings: Settings, db: Database, plans: Sequence[Plan], now: float) -> None:
-    """In one transaction, so that a sender sees them together and makes one message."""
+def _update_incidents(settings: Settings, db: Database, plans: Sequence[Plan], now: float) -> None:
+    """Open and close the plans' incidents. One transaction, so that a sender puts them in one message."""
     with transaction(db):
         known: dict[str, list[str]] = {}
         for incident in incidents.open_incidents(db):
@@ -96,32 +95,21 @@ def _file_alarms(settings: Settings, db: Database, plans: Sequence[Plan], now: f
                     incidents.close_incident(settings, db, home, kind, now)
 
 
-def _spare(settings: Settings) -> Settings:
-    return settings._replace(state_dir=runtime_file(f"memory-{files.short_hash(settings.state_dir)}"))
-
-
-def _take_back_memory(settings: Settings, db: Database) -> None:
-    """What the passes learnt while the store was away, above all which sessions are gone."""
-    path = f"{_spare(settings).state_dir}/{FILE_NAME}"
-    if os.path.exists(path):
-        with transaction(db):
-            memory.keep(db, survey.recall_or_blank(_spare(settings))[0].memories)
-        files.remove(path)
-
-
 def _without_store(settings: Settings, flag: str | None, error: StoreError) -> list[Plan]:
-    """A spare store in the runtime folder keeps the timers. Nothing is relaunched."""
-    spare = _spare(settings)
+    """Guard the fleet from the fallback store. Nothing is relaunched, since no attempt can be counted."""
     readable, _ = survey.recall_or_blank(settings)
-    try:
-        with open_store(spare) as db, one_at_a_time(spare):
-            remembered = {**readable.memories, **memory.recall(db)}
-            past = readable._replace(memories=remembered, history={}, usable=False)
-            plans = _guard(db, survey.survey(spare, flag, past), past, spare)
-    except (GuardianError, OSError):
-        with open_store(spare._replace(state_dir=os.devnull), write=False) as db:  # in memory
-            past = readable._replace(history={}, usable=False)
-            plans = _guard(db, survey.survey(settings, flag, past), past, settings)
+
+    def guard(db: Database) -> list[Plan]:
+        # A repair may write a script beside the store, so it gets the folder that works.
+        working = settings._replace(state_dir=db.folder or settings.state_dir)
+        with one_at_a_time(db):
+            fallback_store.take_back_memory(settings, db)
+            stored = survey.StoredState(
+                memories={**readable.memories, **memory.recall(db)}, pauses=readable.pauses
+            )
+            return _guard(db, survey.survey(working, flag, stored), stored, working)
+
+    plans = fallback_store.run(settings, guard)
     cause = f"the store cannot be used, so nothing is relaunched: {error}"
     own = Alarm("", kinds.STORE_UNUSABLE, cause, error.hint)
     dispatch.send_directly(settings, [own, *(alarm for plan in plans for alarm in plan.alarms)])

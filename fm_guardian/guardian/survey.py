@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from fm_guardian.guardian import attempts, fleet, memory
 from fm_guardian.guardian.classify import Case
-from fm_guardian.guardian.memory import Memory
+from fm_guardian.guardian.memory import HomeMemory
 from fm_guardian.guardian.observe import observe
 from fm_guardian.guardian.plan import Plan, plan
 from fm_guardian.home.layout import Home
@@ -18,37 +18,45 @@ from fm_guardian.store.database import Database, StoreError, open_store
 from fm_guardian.store.pauses import Pause
 
 
-class Past(NamedTuple):
-    memories: Mapping[str, Memory] = {}
-    history: Mapping[str, list[attempts.Attempt]] = {}
+class StoredState(NamedTuple):
+    """What the store holds about each home, by its key."""
+
+    memories: Mapping[str, HomeMemory] = {}
+    history: Mapping[str, list[attempts.RelaunchAttempt]] = {}
     pauses: Mapping[str, Pause] = {}
-    usable: bool = False  # the real store is there to count a relaunch in
+    may_relaunch: bool = False  # only with the real store, which counts the attempts
 
 
-def recall(db: Database) -> Past:
-    return Past(memory.recall(db), attempts.by_home(db), pauses.active(db, clock.now().wall), True)
+def recall(db: Database) -> StoredState:
+    return StoredState(
+        memories=memory.recall(db),
+        history=attempts.by_home(db),
+        pauses=pauses.active(db, clock.now().wall),
+        may_relaunch=True,
+    )
 
 
-def recall_or_blank(settings: Settings) -> tuple[Past, StoreError | None]:
+def recall_or_blank(settings: Settings) -> tuple[StoredState, StoreError | None]:
+    """What is stored; or nothing, with the reason why the store cannot be read."""
     try:
         with open_store(settings, write=False) as db:
             return recall(db), None
     except StoreError as error:
-        return Past(), error
+        return StoredState(), error
 
 
-def members(settings: Settings, flag: str | None, past: Past) -> list[fleet.Member]:
+def members(settings: Settings, flag: str | None, stored: StoredState) -> list[fleet.Member]:
     named = fleet.named_homes(flag, settings)
-    remembered = (past.memories.get(Home.at(spelling).path, Memory()).main for spelling in named)
+    remembered = (stored.memories.get(Home.at(spelling).path, HomeMemory()).main for spelling in named)
     others = (*settings.homes, settings.main_home, settings.home, *remembered)
     found = fleet.discover(named, filter(None, others))
-    return [*found, *_with_blank_records(found, past)]
+    return [*found, *_with_blank_records(found, stored)]
 
 
-def _with_blank_records(found: list[fleet.Member], past: Past) -> Iterator[fleet.Member]:
-    """A spawn writes a record in place, so a crash can leave it empty. That is no teardown."""
+def _with_blank_records(found: list[fleet.Member], stored: StoredState) -> Iterator[fleet.Member]:
+    """Known secondmates whose record is empty. A spawn that crashed leaves one so; it is not a teardown."""
     keys = {member.key for member in found}
-    for key, known in past.memories.items():
+    for key, known in stored.memories.items():
         if key not in keys and known.main in keys:
             main = Home(known.main)
             task = read_task(main, known.mate_id) if os.access(main.state, os.X_OK) else None
@@ -58,11 +66,11 @@ def _with_blank_records(found: list[fleet.Member], past: Past) -> Iterator[fleet
                 )
 
 
-def survey(settings: Settings, flag: str | None, past: Past) -> list[Plan]:
+def survey(settings: Settings, flag: str | None, stored: StoredState) -> list[Plan]:
     configured = fleet.from_config(flag, settings)
     plans = []
-    for member in members(settings, flag, past):
-        before = past.memories.get(member.key, Memory())
+    for member in members(settings, flag, stored):
+        before = stored.memories.get(member.key, HomeMemory())
         facts = observe(member, settings, before.sighting)
         now = clock.now()
         known = memory.advance(before, facts, settings, now)._replace(
@@ -70,6 +78,8 @@ def survey(settings: Settings, flag: str | None, past: Past) -> list[Plan]:
             mate_id=member.task.id if member.task else "",
             configured=configured or before.configured,
         )
-        case = Case(member, facts, known, past.history.get(member.key, ()), settings, now, past.usable)
-        plans.append(plan(case, past.pauses.get(member.key)))
+        case = Case(
+            member, facts, known, stored.history.get(member.key, ()), settings, now, stored.may_relaunch
+        )
+        plans.append(plan(case, stored.pauses.get(member.key)))
     return plans

@@ -31,11 +31,16 @@ class DamagedRecordError(ValueError):
 
 def decode(kind: type[R], text: str | bytes) -> R:
     """The record in a JSON object. Raises DamagedRecordError."""
-    stored = _parse(text)
+    stored = parse_object(text)
     version = stored.get("version", VERSION)
     if not isinstance(version, int) or version > VERSION:
         raise DamagedRecordError("it is from a newer fm-guardian")
-    record: R = _converter(kind)(stored)
+    return convert(kind, stored)
+
+
+def convert(kind: type[R], fields: dict[str, Any]) -> R:
+    """The record with those fields, such as a database row's. Raises DamagedRecordError."""
+    record: R = _converter(kind)(fields)
     return record
 
 
@@ -44,7 +49,7 @@ def encode(record: NamedTuple, previous: str | bytes = "", **extra: object) -> s
     kept: dict[str, Any] = {}
     if previous:
         with contextlib.suppress(DamagedRecordError):
-            kept = _parse(previous)
+            kept = parse_object(previous)
     return json.dumps(
         kept | extra | {key: getattr(record, name) for name, key in _keys(type(record)).items()}
     )
@@ -65,7 +70,8 @@ def save(path: str, record: NamedTuple, *, sync: bool = True) -> None:
     files.write(path, encode(record, previous, version=VERSION) + "\n", sync=sync)
 
 
-def _parse(text: str | bytes) -> dict[str, Any]:
+def parse_object(text: str | bytes) -> dict[str, Any]:
+    """The JSON object in the text. Raises DamagedRecordError."""
     try:
         stored = json.loads(text)
     except (ValueError, TypeError, RecursionError):
@@ -115,7 +121,7 @@ def _record_converter(kind: Any) -> Callable[[Any], Any]:
     fields = {key: (name, _converter(kind.__annotations__[name])) for name, key in _keys(kind).items()}
     required = {key for name, key in _keys(kind).items() if name not in kind._field_defaults}
 
-    def convert(value: Any) -> Any:
+    def to_record(value: Any) -> Any:
         if type(value) is list:  # JSON stores a record inside another by position
             value = dict(zip(fields, value, strict=False))
         _require(value, type(value) is dict)
@@ -123,7 +129,7 @@ def _record_converter(kind: Any) -> Callable[[Any], Any]:
             raise DamagedRecordError(f"it has no {min(missing)}")
         return kind(**{name: read(value[key]) for key, (name, read) in fields.items() if key in value})
 
-    return convert
+    return to_record
 
 
 def _require(value: Any, fits: bool) -> Any:

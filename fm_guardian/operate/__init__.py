@@ -1,1 +1,1 @@
-"""What an operator does: install, look, pause, try."""
+"""The work behind an operator's commands: install, status, report, doctor, pause and the demo."""

@@ -14,14 +14,14 @@ from fm_guardian.settings.loading import choose, read_document, resolve
 _PROGRAMS = ("relaunch_cmd", "arm_launcher", "escalate_cmd")
 
 
-class Shown(NamedTuple):
+class ShownSetting(NamedTuple):
     name: str  # the key, or the variable where there is no key
     value: object
     source: str
 
 
 def check(settings: Settings) -> None:
-    """What loading alone cannot tell. Raises ConfigError."""
+    """Check what loading does not: the channels, the homes and the programs. Raises ConfigError."""
     channels.check(settings)
     named = (*settings.homes, *settings.named_homes, settings.main_home, settings.home)
     for spelling in filter(None, named):
@@ -37,27 +37,29 @@ def check(settings: Settings) -> None:
             raise ConfigError(f"{TABLE[name].key} is not an executable program", hint)
 
 
-def shown() -> list[Shown]:
+def shown() -> list[ShownSetting]:
     """Every setting, with no secret."""
     document = read_document()
     rows = []
-    for name, (value, source) in choose(document, os.environ).items():
+    for name, chosen in choose(document, os.environ).items():
+        value = chosen.value
         if name == "channels" and value:
             value = channels.labels(resolve(document, {})._replace(escalate_cmd="", wedge_channel=""))
         elif TABLE[name].secret and value:
             value = "(set, not shown)"
         elif isinstance(value, float) and value.is_integer():
             value = int(value)
-        rows.append(Shown(TABLE[name].key or TABLE[name].variables, value, source))
+        rows.append(ShownSetting(TABLE[name].key or TABLE[name].variables, value, chosen.source))
     return rows
 
 
 def as_the_units_see_it(settings: Settings) -> Settings:
-    """Units get the file and the two locations, and no other variable of the caller's."""
+    """The settings of the units: the config file, the store's folder and the log, and no other variable."""
     return resolve(read_document(), {})._replace(state_dir=settings.state_dir, log=settings.log)
 
 
 def variables_the_units_miss() -> list[str]:
+    """This shell's variables that change a setting here but not in the units, each with its config key."""
     passed_on = ("state_dir", "log")
     chosen = choose(read_document(), os.environ).items()
     return [

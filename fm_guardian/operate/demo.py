@@ -1,10 +1,8 @@
-"""A throwaway fleet with every class, guarded for real. It touches nothing of the user's."""
+"""A throwaway fleet with every class, guarded for real. It uses its own config, store and log."""
 
 import contextlib
 import os
 import shlex
-import signal
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -15,12 +13,13 @@ from fm_guardian.guardian.plan import Plan
 from fm_guardian.guardian.run_pass import run_pass
 from fm_guardian.home import locks, queue, session
 from fm_guardian.home.layout import BEACON, WATCH_LOCK, Home
-from fm_guardian.host import config_file, files, proc, systemd, units
+from fm_guardian.host import config_file, files, proc, service, systemd, units
 from fm_guardian.host.run import Child
+from fm_guardian.host.waiting import poll_until
 from fm_guardian.operate import machine
 from fm_guardian.settings import load
 
-_PATIENCE = 60
+_TIMEOUT = 60
 
 
 class Demo:
@@ -29,14 +28,13 @@ class Demo:
         self.cleanup = contextlib.ExitStack()
 
     def run(self) -> None:
-        signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
-        with self.cleanup:
+        with service.interrupt_on_signals(), self.cleanup:
             root = os.path.realpath(
                 self.cleanup.enter_context(tempfile.TemporaryDirectory(prefix="fm-demo-"))
             )
             self.say(f"1. A throwaway fleet in {root}. `fm-guardian --list` shows the plan:")
             main = self.build(root)
-            self.show(survey.survey(load(), None, survey.Past(usable=True)))
+            self.show(survey.survey(load(), None, survey.StoredState(may_relaunch=True)))
             self.say("")
             self.say("2. A real pass. The main home has work and no session, so it gets a watcher.")
             self.guard(root, main)
@@ -57,6 +55,7 @@ class Demo:
         self.say("Cleaned up. To guard your own fleet: ./install.sh --home PATH")
 
     def build(self, root: str) -> Home:
+        """Make the homes and the config under `root`, and return the main home."""
         for name in [name for name in os.environ if name.startswith("FM_")]:
             del os.environ[name]
         os.environ["FM_GUARDIAN_CONFIG"] = f"{root}/config.toml"
@@ -85,11 +84,12 @@ class Demo:
         return main
 
     def guard(self, root: str, main: Home) -> None:
+        """Run a real pass, and wait for the watcher that it starts."""
         try:
             machine.manager_properties()
         except GuardianError as error:
             self.say(f"   No user manager can be used ({error}).")
-            self.say("   So the demo supervises that watcher itself, through the launcher seam.")
+            self.say("   So the demo supervises that watcher itself, through arm_launcher.")
             files.write(f"{root}/launcher", '#!/bin/sh\nprintf %s "$3" > "$0.request"\n', 0o700)
             os.environ["FM_GUARDIAN_ARM_LAUNCHER"] = f"{root}/launcher"
             run_pass(load(), None)
@@ -109,8 +109,5 @@ class Demo:
 
 
 def _wait(done: Callable[[], bool], what: str) -> None:
-    deadline = time.monotonic() + _PATIENCE
-    while not done():
-        if time.monotonic() > deadline:
-            raise GuardianError(f"the demo waited {_PATIENCE}s for {what}", "Run `fm-guardian doctor`.")
-        time.sleep(0.05)
+    if not poll_until(done, _TIMEOUT, interval=0.05):
+        raise GuardianError(f"the demo waited {_TIMEOUT}s for {what}", "Run `fm-guardian doctor`.")

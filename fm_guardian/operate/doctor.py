@@ -4,38 +4,45 @@ import os
 import shlex
 import shutil
 from collections.abc import Callable, Iterator
-from typing import Literal, NamedTuple
+from enum import StrEnum
+from typing import NamedTuple
 
 from fm_guardian.agents.registry import program_of
-from fm_guardian.alarms import channels, history, last_good
+from fm_guardian.alarms import channels, history, incidents, last_good
 from fm_guardian.errors import GuardianError, cause_of
-from fm_guardian.guardian import survey
+from fm_guardian.guardian import memory, survey
 from fm_guardian.home import meta
 from fm_guardian.host import notify, systemd, unit_files, units
 from fm_guardian.host.text import counted, format_duration
 from fm_guardian.operate import configuration, install, machine, status
 from fm_guardian.panes.backends import BACKENDS
 from fm_guardian.settings import Settings, config_path
-from fm_guardian.store.database import open_store, set_aside
+from fm_guardian.store.database import DAMAGED_ROWS_FILE, Database, corrupt_files, open_store
 
 _INSTALL = "Run `fm-guardian install`."
 
 
-class Finding(NamedTuple):
+class CheckState(StrEnum):
+    OK = "ok"
+    WARN = "warn"
+    FAIL = "fail"
+
+
+class DoctorFinding(NamedTuple):
     check: str
-    state: Literal["ok", "warn", "fail"]
+    state: CheckState
     detail: str
     fix: str = ""
 
 
-def examine() -> list[Finding]:
+def examine() -> list[DoctorFinding]:
     settings, broken = last_good.load_anyway()
     findings = list(_manager())
-    has_bus = all(finding.state == "ok" for finding in findings)
+    has_bus = all(finding.state == CheckState.OK for finding in findings)
     findings += [_linger(), _pystemd(), *_wsl()]
-    checks: list[tuple[str, Callable[[Settings], Iterator[Finding]]]] = [("store", _store)]
+    checks: list[tuple[str, Callable[[Settings], Iterator[DoctorFinding]]]] = [("store", _store)]
     if broken:
-        findings.append(Finding("config", "fail", str(broken), broken.hint))
+        findings.append(DoctorFinding("config", CheckState.FAIL, str(broken), broken.hint))
     else:
         with_bus = [("units", _units), ("timer", _timer)] if has_bus else []
         checks = [("config", _config), ("homes", _homes), *with_bus, ("tools", _tools), *checks]
@@ -45,103 +52,117 @@ def examine() -> list[Finding]:
             findings.extend(check(settings))
         except (GuardianError, OSError) as error:
             fix = error.hint if isinstance(error, GuardianError) else "Fix that file's permissions."
-            findings.append(Finding(name, "fail", cause_of(error), fix))
+            findings.append(DoctorFinding(name, CheckState.FAIL, cause_of(error), fix))
     return findings
 
 
-def _manager() -> Iterator[Finding]:
+def _manager() -> Iterator[DoctorFinding]:
     if problem := machine.manager_problem():
-        yield Finding("manager", "fail", str(problem), problem.hint)
+        yield DoctorFinding("manager", CheckState.FAIL, str(problem), problem.hint)
         return
     try:
         version = machine.manager_properties()["Version"]
     except GuardianError as error:
-        yield Finding("bus" if str(error).startswith("no bus") else "manager", "fail", str(error), error.hint)
+        check = "bus" if isinstance(error, machine.NoBusError) else "manager"
+        yield DoctorFinding(check, CheckState.FAIL, str(error), error.hint)
         return
-    yield Finding("manager", "ok", f"systemd {version}")
-    yield Finding("bus", "ok", "the user bus answers")
+    yield DoctorFinding("manager", CheckState.OK, f"systemd {version}")
+    yield DoctorFinding("bus", CheckState.OK, "the user bus answers")
 
 
-def _linger() -> Finding:
+def _linger() -> DoctorFinding:
     if machine.lingers():
-        return Finding("linger", "ok", "on")
-    return Finding(
-        "linger", "fail", "off: the guardian stops at logout", f"Run `{machine.linger_command()}`."
+        return DoctorFinding("linger", CheckState.OK, "on")
+    return DoctorFinding(
+        "linger", CheckState.FAIL, "off: the guardian stops at logout", f"Run `{machine.linger_command()}`."
     )
 
 
-def _pystemd() -> Finding:
+def _pystemd() -> DoctorFinding:
     if notify.available():
-        return Finding("pystemd", "ok", "watchdog and journal fields are on")
+        return DoctorFinding("pystemd", CheckState.OK, "watchdog and journal fields are on")
     fix = "Run `./install.sh` again where sudo works, so that it can build pystemd."
-    return Finding("pystemd", "warn", "missing: a hung watcher is alarmed, but not replaced", fix)
+    return DoctorFinding(
+        "pystemd", CheckState.WARN, "missing: a hung watcher is alarmed, but not replaced", fix
+    )
 
 
-def _wsl() -> Iterator[Finding]:
+def _wsl() -> Iterator[DoctorFinding]:
     if machine.is_wsl():
         fix = "In Windows' .wslconfig set `instanceIdleTimeout=-1` under `[general]` and"
         fix += " `vmIdleTimeout=-1` under `[wsl2]`, then run `wsl --shutdown`."
-        yield Finding("wsl", "warn", "WSL stops a distribution soon after its last terminal closes", fix)
+        yield DoctorFinding(
+            "wsl", CheckState.WARN, "WSL stops a distribution soon after its last terminal closes", fix
+        )
 
 
-def _config(settings: Settings) -> Iterator[Finding]:
+def _config(settings: Settings) -> Iterator[DoctorFinding]:
     configuration.check(settings)
     path = config_path()
     if not os.path.exists(path):
-        yield Finding("config", "fail", f"{path} does not exist", "Run `fm-guardian install --home PATH`.")
+        yield DoctorFinding(
+            "config", CheckState.FAIL, f"{path} does not exist", "Run `fm-guardian install --home PATH`."
+        )
     elif os.stat(path).st_mode & 0o077:
-        yield Finding("config", "fail", "others can read it", f"Run `chmod 600 {shlex.quote(path)}`.")
+        yield DoctorFinding(
+            "config", CheckState.FAIL, "others can read it", f"Run `chmod 600 {shlex.quote(path)}`."
+        )
     else:
-        yield Finding("config", "ok", path)
+        yield DoctorFinding("config", CheckState.OK, path)
+    if problem := last_good.problem():
+        detail = f"{last_good.path()} {problem}"
+        yield DoctorFinding("config", CheckState.WARN, detail, "The next pass writes it again.")
     if missed := configuration.variables_the_units_miss():
-        yield Finding("config", "warn", f"the units do not see {', '.join(missed)}", f"Set them in {path}.")
+        yield DoctorFinding(
+            "config", CheckState.WARN, f"the units do not see {', '.join(missed)}", f"Set them in {path}."
+        )
 
 
-def _homes(settings: Settings) -> Iterator[Finding]:
-    plans = survey.survey(settings, None, survey.Past())
+def _homes(settings: Settings) -> Iterator[DoctorFinding]:
+    plans = survey.survey(settings, None, survey.StoredState())
     bad = [one for plan in plans for one in (*plan.case.facts.problems, plan.case.facts.unwritable) if one]
     for problem in bad:
-        yield Finding(
-            "homes", "fail", problem, "Repair it, or take the home out of the config or the records."
+        yield DoctorFinding(
+            "homes", CheckState.FAIL, problem, "Repair it, or take the home out of the config or the records."
         )
     if not bad:
-        yield Finding("homes", "ok", counted(len(plans), "home"))
+        yield DoctorFinding("homes", CheckState.OK, counted(len(plans), "home"))
 
 
-def _units(settings: Settings) -> Iterator[Finding]:
+def _units(settings: Settings) -> Iterator[DoctorFinding]:
     settings = configuration.as_the_units_see_it(settings)
     if not units.is_installed(units.TIMER):
-        yield Finding("units", "fail", "not installed", _INSTALL)
+        yield DoctorFinding("units", CheckState.FAIL, "not installed", _INSTALL)
         return
     found = []
     if outdated := [name for name in unit_files.names() if not unit_files.is_current(name, settings)]:
-        found.append(Finding("units", "fail", f"out of date: {', '.join(outdated)}", _INSTALL))
+        found.append(DoctorFinding("units", CheckState.FAIL, f"out of date: {', '.join(outdated)}", _INSTALL))
     watchers = [units.instance(units.WATCHER, home.path) for home in install.plain_homes(settings)]
     if disabled := [unit for unit in (units.TIMER, *watchers) if not units.is_enabled(unit)]:
-        found.append(Finding("units", "fail", f"not enabled: {', '.join(disabled)}", _INSTALL))
+        found.append(DoctorFinding("units", CheckState.FAIL, f"not enabled: {', '.join(disabled)}", _INSTALL))
     for unit, state in systemd.list_units("fm-guardian*").items():
         if state == "failed":
             fix = f"Read `journalctl --user -u {unit}`, then run `fm-guardian install`."
-            found.append(Finding("units", "fail", f"systemd gave up on {unit}", fix))
-    yield from found or [Finding("units", "ok", "current and enabled")]
+            found.append(DoctorFinding("units", CheckState.FAIL, f"systemd gave up on {unit}", fix))
+    yield from found or [DoctorFinding("units", CheckState.OK, "current and enabled")]
 
 
-def _timer(settings: Settings) -> Iterator[Finding]:
+def _timer(settings: Settings) -> Iterator[DoctorFinding]:
     timer, late = status.schedule(), status.pass_problem(settings, status.snapshot(settings, None, []))
     if timer.problem:
-        yield Finding("timer", "fail", timer.problem, _INSTALL)
+        yield DoctorFinding("timer", CheckState.FAIL, timer.problem, _INSTALL)
     elif late:
-        yield Finding("timer", "fail", late, f"Read `journalctl --user -u {units.PASS}`.")
+        yield DoctorFinding("timer", CheckState.FAIL, late, f"Read `journalctl --user -u {units.PASS}`.")
     else:
-        yield Finding("timer", "ok", f"next pass in {format_duration(timer.next_in or 0)}")
+        yield DoctorFinding("timer", CheckState.OK, f"next pass in {format_duration(timer.next_in or 0)}")
 
 
-def _tools(settings: Settings) -> Iterator[Finding]:
+def _tools(settings: Settings) -> Iterator[DoctorFinding]:
     search, needed = ":".join(machine.recorded_path()), set()
     if not search:
-        yield Finding("tools", "fail", "no PATH is recorded for the units", _INSTALL)
+        yield DoctorFinding("tools", CheckState.FAIL, "no PATH is recorded for the units", _INSTALL)
         return
-    for plan in survey.survey(settings, None, survey.Past()):
+    for plan in survey.survey(settings, None, survey.StoredState()):
         member = plan.case.member
         if member.remote_host or plan.case.facts.unreadable:
             continue
@@ -152,37 +173,61 @@ def _tools(settings: Settings) -> Iterator[Finding]:
             needed.add(program_of(harness).executable)
     if missing := sorted(name for name in needed if not shutil.which(name, path=search)):
         fix = "Install them, then run `fm-guardian install` from a shell that finds them."
-        yield Finding("tools", "fail", f"not on the units' PATH: {', '.join(missing)}", fix)
+        yield DoctorFinding("tools", CheckState.FAIL, f"not on the units' PATH: {', '.join(missing)}", fix)
     else:
-        yield Finding("tools", "ok", f"on the units' PATH: {', '.join(sorted(needed)) or 'none needed'}")
+        yield DoctorFinding(
+            "tools", CheckState.OK, f"on the units' PATH: {', '.join(sorted(needed)) or 'none needed'}"
+        )
 
 
-def _store(settings: Settings) -> Iterator[Finding]:
+def _store(settings: Settings) -> Iterator[DoctorFinding]:
     with open_store(settings, write=False) as db:
         verdict = db.execute("PRAGMA quick_check(1)").fetchone()[0]
+        damaged_rows = _damaged_rows(db) if verdict == "ok" else ()
     folder = settings.state_dir
     if verdict != "ok":
-        yield Finding("store", "fail", f"damaged: {verdict}", f"Move the database out of {folder}.")
-    elif os.path.exists(folder) and not os.access(folder, os.W_OK):
-        yield Finding(
-            "store", "fail", f"{folder} is not writable", f"Run `chmod u+rwx {shlex.quote(folder)}`."
+        yield DoctorFinding(
+            "store", CheckState.FAIL, f"damaged: {verdict}", f"Move the database out of {folder}."
         )
+    elif os.path.exists(folder) and not os.access(folder, os.W_OK):
+        yield DoctorFinding(
+            "store", CheckState.FAIL, f"{folder} is not writable", f"Run `chmod u+rwx {shlex.quote(folder)}`."
+        )
+    elif damaged_rows:
+        detail = f"{counted(len(damaged_rows), 'damaged row')}, left out; the first is {damaged_rows[0]}"
+        yield DoctorFinding("store", CheckState.WARN, detail, "The next pass sets each aside.")
     else:
-        yield Finding("store", "ok", folder)
-    for path in set_aside(settings):
-        yield Finding("store", "warn", "a corrupt database was set aside", f"Run `rm {shlex.quote(path)}`.")
+        yield DoctorFinding("store", CheckState.OK, folder)
+    if os.path.exists(path := f"{folder}/{DAMAGED_ROWS_FILE}"):
+        fix = f"Read them, then run `rm {shlex.quote(path)}`."
+        yield DoctorFinding("store", CheckState.WARN, "damaged rows were set aside", fix)
+    for path in corrupt_files(settings):
+        yield DoctorFinding(
+            "store", CheckState.WARN, "a corrupt database was set aside", f"Run `rm {shlex.quote(path)}`."
+        )
 
 
-def _channels(settings: Settings) -> Iterator[Finding]:
+def _damaged_rows(db: Database) -> tuple[str, ...]:
+    """Read the rows that a pass reads, and describe those that are damaged."""
+    survey.recall(db)
+    memory.last_pass(db)
+    for incident in incidents.in_outbox(db):
+        history.deliveries(db, incident.id)
+    return db.skipped_rows
+
+
+def _channels(settings: Settings) -> Iterator[DoctorFinding]:
     with open_store(settings, write=False) as db:
         reach = history.reach(db)
     names, test = ", ".join(channels.labels(settings)), "Run `fm-guardian alarm test`."
-    if reach.state == "nobody":
-        yield Finding("channels", "fail", f"alarms are reaching nobody: {reach.detail}", f"Fix it. {test}")
+    if reach.state == history.ReachState.NOBODY:
+        yield DoctorFinding(
+            "channels", CheckState.FAIL, f"alarms are reaching nobody: {reach.detail}", f"Fix it. {test}"
+        )
     elif not channels.reaches_absent_person(settings):
         fix = "Run `fm-guardian alarm add URL`."
-        yield Finding("channels", "warn", f"none reaches you when you are away ({names})", fix)
-    elif reach.state == "untested":
-        yield Finding("channels", "warn", f"never tested: {names}", test)
+        yield DoctorFinding("channels", CheckState.WARN, f"none reaches you when you are away ({names})", fix)
+    elif reach.state == history.ReachState.UNTESTED:
+        yield DoctorFinding("channels", CheckState.WARN, f"never tested: {names}", test)
     else:
-        yield Finding("channels", "ok", names)
+        yield DoctorFinding("channels", CheckState.OK, names)

@@ -1,11 +1,10 @@
-"""Setting the units up, and taking them away. Neither ends an agent."""
+"""Installing and uninstalling the units. Neither ends an agent."""
 
 import contextlib
 import glob
 import os
 import shutil
 import tempfile
-import time
 from collections.abc import Callable, Sequence
 
 from fm_guardian.alarms import channels, last_good
@@ -14,6 +13,7 @@ from fm_guardian.guardian import fleet
 from fm_guardian.home.layout import BEACON, WATCH_LOCK, Home, existing_home
 from fm_guardian.host import config_file, files, notify, systemd, unit_files, units
 from fm_guardian.host.run import run
+from fm_guardian.host.waiting import poll_until
 from fm_guardian.operate import configuration, machine
 from fm_guardian.settings import Settings, config_path
 from fm_guardian.store.database import FILE_NAME
@@ -23,7 +23,7 @@ _START_WITHIN = 15
 
 
 def install(settings: Settings, spellings: Sequence[str], say: Say) -> Settings:
-    """Returns the settings that the units run with."""
+    """Install or upgrade, and wait for the first pass. Returns the settings that the units run with."""
     spellings = spellings or (() if settings.homes else [name for name in (settings.home,) if name])
     homes = [existing_home(spelling).path for spelling in spellings]
     if not homes and not settings.homes:
@@ -39,7 +39,7 @@ def install(settings: Settings, spellings: Sequence[str], say: Say) -> Settings:
     machine.record_environment()
     last_good.remember(settings)
     say(f"Config: {config_path()}")
-    systemd.stop(units.TIMER)  # a pass must not meet half of an upgrade
+    systemd.stop(units.TIMER)  # no pass may run while the units are half upgraded
     try:
         unit_files.write_all(settings, folder)
         say(f"Units: {folder} (verified)")
@@ -49,19 +49,28 @@ def install(settings: Settings, spellings: Sequence[str], say: Say) -> Settings:
         systemd.reset_failed(units.PASS)
         systemd.start(units.TIMER)
     say(f"Timer: started; a pass runs every {settings.interval:g}s")
-    for line in _cautions(settings, lingers):
+    _run_first_pass(say)
+    for line in _closing_notes(settings, lingers):
         say(line)
     return settings
 
 
+def _run_first_pass(say: Say) -> None:
+    """Run a pass and wait for its end, so that `status` is right as soon as `install` returns."""
+    try:
+        systemd.start(units.PASS)  # a oneshot's start ends when it exits, and the call has a deadline
+    except GuardianError as error:
+        say(f"Warning: the first pass did not finish: {error}. See `journalctl --user -u {units.PASS}`.")
+
+
 def plain_homes(settings: Settings) -> list[Home]:
-    """Those that get our always-on watcher."""
+    """The homes that get our always-on watcher."""
     local = (member.home for member in fleet.discover(settings.homes) if not member.remote_host)
     return [home for home in local if os.path.isdir(home.state) and not home.is_checkout]
 
 
 def _start_manager() -> bool:
-    """Linger comes first, because it also starts the manager of a user who has none."""
+    """Turn linger on, which also starts the manager of a user who has none. True if it is on."""
     lingers = os.path.isdir("/run/systemd/system") and machine.enable_linger()
     if lingers:
         _await_files([f"{units.runtime_dir()}/bus"])
@@ -69,9 +78,7 @@ def _start_manager() -> bool:
 
 
 def _await_files(paths: Sequence[str]) -> None:
-    deadline = time.monotonic() + _START_WITHIN
-    while not all(map(os.path.exists, paths)) and time.monotonic() < deadline:
-        time.sleep(0.1)
+    poll_until(lambda: all(map(os.path.exists, paths)), _START_WITHIN)
 
 
 def _unit_folder() -> str:
@@ -87,7 +94,7 @@ def _unit_folder() -> str:
 
 
 def _verify(settings: Settings) -> None:
-    """Before anything is replaced."""
+    """Check that the units would work, before anything is replaced."""
     bare = {"HOME": os.path.expanduser("~"), "PATH": os.defpath, "XDG_RUNTIME_DIR": units.runtime_dir()}
     result = run([*units.own_command(), "--version"], timeout=60, env=bare, cwd="/")
     if not result.ok:
@@ -116,14 +123,14 @@ def _set_up_services(settings: Settings, say: Say) -> None:
             say(f"Watcher: {home.path}")
         except GuardianError as error:  # the other homes still get theirs
             say(f"Warning: no watcher for {home.path}: {error}. See `journalctl --user -u {unit}`.")
-    # Without pystemd a unit counts as started before its watcher runs, and the first plan would repair it.
+    # Wait for the watchers: without pystemd a unit counts as started early, and a pass would restart it.
     _await_files([home.file(name) for home in wanted.values() for name in (WATCH_LOCK, BEACON)])
-    for unit, state in systemd.list_units(_pattern(units.DAEMON)).items():
+    for unit, state in systemd.list_units(_instances_glob(units.DAEMON)).items():
         if state == "active":
-            systemd.restart(unit)  # onto the new code; its buffer is on disk
+            systemd.restart(unit)  # so that it runs the new code; its buffer is on disk
 
 
-def _cautions(settings: Settings, lingers: bool) -> list[str]:
+def _closing_notes(settings: Settings, lingers: bool) -> list[str]:
     lines = ["Linger: on, so the guardian runs with nobody logged in"]
     if not lingers:
         lines = [
@@ -140,7 +147,7 @@ def _cautions(settings: Settings, lingers: bool) -> list[str]:
     return lines
 
 
-def _pattern(template: str) -> str:
+def _instances_glob(template: str) -> str:
     return template.replace("@", "@*")
 
 
@@ -149,7 +156,7 @@ def uninstall(settings: Settings, *, purge: bool, say: Say) -> None:
         machine.manager_properties()
         for unit in (units.TIMER, units.PASS):  # first, or a pass would start the rest again
             systemd.retire(unit)
-        if any(state == "active" for state in systemd.list_units(_pattern(units.DAEMON)).values()):
+        if any(state == "active" for state in systemd.list_units(_instances_glob(units.DAEMON)).values()):
             say("Warning: a home is in away mode, and its daemon stops now. Run `fm-guardian away off`.")
         # Never fm-relaunch-*: one of those may hold the tmux server.
         loaded = systemd.list_units("fm-fleet-*.service", "fm-guardian-*.service")
@@ -171,7 +178,7 @@ def uninstall(settings: Settings, *, purge: bool, say: Say) -> None:
 
 
 def _purge(settings: Settings) -> None:
-    """By name: the user may have pointed these settings at folders that hold other things."""
+    """Remove our files one by one: the user may have pointed the settings at folders with other things."""
     last_good.forget()
     state = glob.escape(settings.state_dir)
     patterns = (f"{glob.escape(config_path())}.*.bak", f"{state}/{FILE_NAME}*", f"{state}/*.lock")

@@ -13,6 +13,10 @@ from fm_guardian.host.run import run
 OLDEST_SYSTEMD = 250  # for ExitType=cgroup
 
 
+class NoBusError(GuardianError):
+    """The user manager runs, but its D-Bus does not answer."""
+
+
 def user_name() -> str:
     try:
         return pwd.getpwuid(os.getuid()).pw_name
@@ -29,7 +33,7 @@ def manager_socket() -> str:
 
 
 def manager_problem() -> GuardianError | None:
-    """No systemd and no user manager are told apart, since their fixes differ."""
+    """Why there is no user manager, if there is none. A machine without systemd needs another fix."""
     if os.path.exists(manager_socket()):
         return None
     if not os.path.isdir("/run/systemd/system"):
@@ -44,7 +48,7 @@ def manager_problem() -> GuardianError | None:
 
 
 def manager_properties() -> dict[str, object]:
-    """Raises the reason why units cannot be run, with its fix."""
+    """The user manager's properties. If units cannot be run, it raises the reason, with its fix."""
     from fm_guardian.host import systemd
 
     if problem := manager_problem():
@@ -57,7 +61,7 @@ def manager_properties() -> dict[str, object]:
             raise GuardianError("no user manager answers, though its socket is there", fix) from None
         fix = "Install dbus-user-session, then run `systemctl --user daemon-reload` and"
         fix += " `systemctl --user start dbus.socket`."
-        raise GuardianError(f"no bus: the user manager runs, but {error}", fix) from None
+        raise NoBusError(f"no bus: the user manager runs, but {error}", fix) from None
     number = re.search(r"\d+", found["Version"])
     if number and int(number[0]) < OLDEST_SYSTEMD:
         raise GuardianError(f"systemd {number[0]} is too old", f"Upgrade to {OLDEST_SYSTEMD} or newer.")
@@ -65,7 +69,7 @@ def manager_properties() -> dict[str, object]:
 
 
 def _answers_without_bus() -> bool | None:
-    """Only pystemd can speak on the manager's private socket. None without it."""
+    """Whether the manager answers on its private socket. None without pystemd, which alone can ask."""
     try:
         from pystemd.dbuslib import DBusAddress
     except ImportError:
@@ -88,7 +92,7 @@ def linger_command() -> str:
 
 
 def enable_linger() -> bool:
-    """Ask logind; where policy refuses, ask through sudo if that needs no password."""
+    """Turn linger on through logind, or else through a sudo that needs no password. True if it is on."""
     from fm_guardian.host import systemd
 
     if not lingers():
@@ -106,7 +110,10 @@ def recorded_path() -> list[str]:
 
 
 def record_environment() -> None:
-    """The manager's own PATH lacks what a login shell adds. An upgrade from a bare shell loses nothing."""
+    """Save this shell's PATH for the units, since the manager's own lacks what a login shell adds.
+
+    Folders that were recorded earlier are kept, so an upgrade from a bare shell loses nothing.
+    """
     usual = [os.path.expanduser("~/.local/bin"), "/usr/local/bin", "/usr/bin", "/bin"]
     folders = [*os.environ.get("PATH", "").split(":"), *recorded_path(), *usual]
     values = {name: os.environ[name] for name in ("TMUX_TMPDIR", "CLAUDE_CONFIG_DIR") if os.environ.get(name)}

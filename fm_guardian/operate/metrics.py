@@ -1,9 +1,8 @@
 """The fleet as Prometheus metrics."""
 
-from typing import get_args
-
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
+from fm_guardian.alarms.history import ReachState
 from fm_guardian.errors import GuardianError, cause_of
 from fm_guardian.guardian.classify import HomeClass
 from fm_guardian.guardian.plan import Plan
@@ -22,7 +21,7 @@ def render(seen: Snapshot) -> str:
 
     finished = seen.last_pass.wall if seen.last_pass else 0
     gauge("last_pass_timestamp_seconds", "When the last pass finished; 0 if none has.").set(finished)
-    gauge("alarms_reaching_nobody", "1 while no channel works.").set(seen.reach.state == "nobody")
+    gauge("alarms_reaching_nobody", "1 while no channel works.").set(seen.reach.state == ReachState.NOBODY)
     gauge("open_incidents", "Incidents that have not ended.").set(len(seen.incidents))
     classes = gauge("home_class", "1 for the class that the home has.", "home", "class")
     paused = gauge("home_paused", "1 while the home is paused.", "home")
@@ -31,7 +30,7 @@ def render(seen: Snapshot) -> str:
     beacon = gauge("home_beacon_age_seconds", "Time since the home's watcher last beat.", "home")
     for plan in seen.plans:
         home, facts = printable(plan.case.member.key), plan.case.facts
-        for home_class in get_args(HomeClass):
+        for home_class in HomeClass:
             classes.labels(home, home_class).set(home_class == plan.verdict.home_class)
         paused.labels(home).set(plan.pause is not None)
         away.labels(home).set(facts.away.on)
@@ -42,7 +41,7 @@ def render(seen: Snapshot) -> str:
 
 
 def write_textfile(settings: Settings, plans: list[Plan]) -> None:
-    """Never fails the pass: a file that stops changing is what the rule for a silent guardian catches."""
+    """Write the metrics file. A failure is only logged: Prometheus alerts on a file that stops changing."""
     try:
         files.write(settings.textfile, render(snapshot(settings, None, plans)), 0o644, sync=False)
     except (GuardianError, OSError) as error:

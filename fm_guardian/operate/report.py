@@ -1,4 +1,4 @@
-"""What happened, and why: the morning after."""
+"""`report`: each home's states over a period, and each incident with its repairs and messages."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,13 +10,13 @@ from fm_guardian.home.layout import Home
 from fm_guardian.settings import Settings
 from fm_guardian.store import events, timeline
 from fm_guardian.store.database import open_store
+from fm_guardian.store.events import LoggedEvent
 
 UNKNOWN = "unknown"
 # A cell of a strip shows the worst that happened in it.
 WORST_FIRST = ("dead", "skip", "lapsed", UNKNOWN, "paused", "healthy", "idle", "remote-skip")
-_TOLD_ELSEWHERE = ("escalate", "recovered", "observe", "none")
-
-Entry = tuple[float, events.Event]
+# Events that are no repair. The report shows them as incidents, states or messages.
+_NOT_REPAIRS = ("escalate", "recovered", "observe", "none")
 
 
 class Segment(NamedTuple):
@@ -26,9 +26,11 @@ class Segment(NamedTuple):
 
 
 class Story(NamedTuple):
+    """An incident, with the repairs that were made and the messages that were sent."""
+
     incident: Incident
-    done: list[Entry]
-    told: list[history.Delivery]
+    done: list[LoggedEvent]
+    told: list[history.ChannelDelivery]
 
 
 class Report(NamedTuple):
@@ -36,7 +38,7 @@ class Report(NamedTuple):
     end: float
     homes: dict[str, list[Segment]]
     stories: list[Story]
-    other: list[Entry]  # repairs and pauses that were part of no incident
+    other: list[LoggedEvent]  # repairs and pauses that were part of no incident
 
 
 def report(settings: Settings, start: float, now: float) -> Report:
@@ -44,28 +46,28 @@ def report(settings: Settings, start: float, now: float) -> Report:
         stretches = timeline.since(db, start - longest_gap(settings))
         told = [(found, history.deliveries(db, found.id)) for found in history.incidents_since(db, start)]
         logged = events.since(db, min([start, *(incident.began for incident, _ in told)]))
-    deeds = [entry for entry in logged if _is_deed(entry[1])]
+    repairs = [entry for entry in logged if _is_repair(entry.event)]
     by_home: dict[str, list[timeline.Stretch]] = {Home.at(home).path: [] for home in settings.homes}
     for stretch in stretches:
         by_home.setdefault(stretch.home, []).append(stretch)
     homes = {home: segments(found, start, now, longest_gap(settings)) for home, found in by_home.items()}
-    stories = [Story(incident, _during(deeds, incident, now), sent) for incident, sent in told]
+    stories = [Story(incident, _during(repairs, incident, now), sent) for incident, sent in told]
     used = {entry for story in stories for entry in story.done}
-    return Report(start, now, homes, stories, [one for one in deeds if one[0] >= start and one not in used])
+    return Report(start, now, homes, stories, [one for one in repairs if one.at >= start and one not in used])
 
 
-def _is_deed(event: events.Event) -> bool:
-    return event.action not in _TOLD_ELSEWHERE and not event.action.startswith(("alarm", "ping"))
+def _is_repair(event: events.Event) -> bool:
+    return event.action not in _NOT_REPAIRS and not event.action.startswith(("alarm", "ping"))
 
 
-def _during(deeds: Sequence[Entry], incident: Incident, now: float) -> list[Entry]:
+def _during(repairs: Sequence[LoggedEvent], incident: Incident, now: float) -> list[LoggedEvent]:
     # The pass repairs first and opens the incident a moment later.
     first, last = incident.began - 5, incident.closed or now
-    return [(at, event) for at, event in deeds if event.home == incident.home and first <= at <= last]
+    return [one for one in repairs if one.event.home == incident.home and first <= one.at <= last]
 
 
 def segments(stretches: Sequence[timeline.Stretch], start: float, end: float, gap: float) -> list[Segment]:
-    """They cover the whole period. Time that no pass vouches for is unknown."""
+    """A home's states from `start` to `end`, with no gap. Time in which no pass ran is unknown."""
     found, reached = [], start
     ordered = sorted(stretches, key=lambda stretch: stretch.first)
     for stretch in ordered:
@@ -75,12 +77,14 @@ def segments(stretches: Sequence[timeline.Stretch], start: float, end: float, ga
             continue
         if stretch.first > reached:
             found.append(Segment(UNKNOWN, reached, stretch.first))
-        found.append(Segment(stretch.state, max(stretch.first, reached), until))
+        state = stretch.state if stretch.state in WORST_FIRST else UNKNOWN  # it may be another release's
+        found.append(Segment(state, max(stretch.first, reached), until))
         reached = until
     return [*found, Segment(UNKNOWN, reached, end)] if reached < end else found
 
 
 def cells(found: Sequence[Segment], start: float, end: float, count: int) -> list[str]:
+    """The period cut into `count` equal cells, each with the worst state in it."""
     width, last = (end - start) / count, count - 1
     ranks = [len(WORST_FIRST) - 1] * count
     for segment in found:

@@ -1,4 +1,4 @@
-"""Is the fleet all right, now?"""
+"""`status`: whether the fleet is all right now."""
 
 from typing import NamedTuple
 
@@ -6,6 +6,7 @@ from fm_guardian.alarms import channels, history, incidents
 from fm_guardian.alarms.incidents import Incident
 from fm_guardian.errors import GuardianError
 from fm_guardian.guardian import memory, survey
+from fm_guardian.guardian.classify import Action, HomeClass
 from fm_guardian.guardian.plan import Plan
 from fm_guardian.guardian.run_pass import longest_gap
 from fm_guardian.host import clock, units
@@ -16,12 +17,14 @@ from fm_guardian.store.database import open_store
 
 
 class Schedule(NamedTuple):
+    """When the timer starts the next pass, or why it will not."""
+
     next_in: float | None = None  # seconds; 0 while a pass runs
     problem: str = ""
 
 
 class Snapshot(NamedTuple):
-    """What the homes and the store say. It needs no bus, so a pass can afford it."""
+    """The state of the homes and the store. Reading it needs no D-Bus, so it is cheap enough for a pass."""
 
     now: clock.Instant
     plans: list[Plan]
@@ -31,13 +34,13 @@ class Snapshot(NamedTuple):
 
     @property
     def since_last_pass(self) -> float | None:
-        """In awake time where that can be told: sleeping is no failure of the timer."""
+        """Seconds since the last pass. Within one boot a suspend is not counted, since no timer runs then."""
         last = self.last_pass
         if last is None:
             return None
-        return (
-            self.now.awake - last.awake if last.boot == self.now.boot else max(0, self.now.wall - last.wall)
-        )
+        if last.boot == self.now.boot:
+            return self.now.awake - last.awake
+        return max(0, self.now.wall - last.wall)
 
     def incidents_of(self, home: str) -> list[Incident]:
         return [incident for incident in self.incidents if incident.home == home]
@@ -49,7 +52,7 @@ class Status(NamedTuple):
     lingers: bool
     reaches_absent_person: bool
     problems: list[str]  # of the guardian itself
-    troubled: list[Plan]
+    troubled: list[Plan]  # the homes that need a person
 
     @property
     def needs_person(self) -> bool:
@@ -58,9 +61,16 @@ class Status(NamedTuple):
 
 def snapshot(settings: Settings, flag: str | None, plans: list[Plan] | None = None) -> Snapshot:
     with open_store(settings, write=False) as db:
-        past = survey.recall(db) if plans is None else survey.Past()
-        stored = memory.last_pass(db), incidents.open_incidents(db), history.reach(db)
-    return Snapshot(clock.now(), survey.survey(settings, flag, past) if plans is None else plans, *stored)
+        stored = survey.recall(db) if plans is None else survey.StoredState()
+        last_pass, open_incidents, reach = (
+            memory.last_pass(db),
+            incidents.open_incidents(db),
+            history.reach(db),
+        )
+    now = clock.now()
+    if plans is None:
+        plans = survey.survey(settings, flag, stored)
+    return Snapshot(now, plans, last_pass, open_incidents, reach)
 
 
 def schedule() -> Schedule:
@@ -90,7 +100,7 @@ def status(settings: Settings, flag: str | None) -> Status:
     seen, timer = snapshot(settings, flag), schedule()
     keys = {plan.case.member.key for plan in seen.plans}
     problems = [pass_problem(settings, seen), timer.problem]
-    if seen.reach.state == "nobody":
+    if seen.reach.state == history.ReachState.NOBODY:
         problems.append(f"alarms are reaching nobody: {seen.reach.detail}")
     problems += [
         f"{incident.home + ': ' if incident.home else ''}{incident.cause}. {incident.fix}"
@@ -98,11 +108,20 @@ def status(settings: Settings, flag: str | None) -> Status:
         if incident.home not in keys and not (flag and incident.home)
     ]
     troubled = [plan for plan in seen.plans if not plan.pause and _is_troubled(plan, seen)]
-    reaches = channels.reaches_absent_person(settings)  # a home's own channels serve that home alone
-    return Status(seen, timer, machine.lingers(), reaches, list(filter(None, problems)), troubled)
+    reaches = channels.reaches_absent_person(settings)  # not counting any home's own channels
+    return Status(
+        snapshot=seen,
+        schedule=timer,
+        lingers=machine.lingers(),
+        reaches_absent_person=reaches,
+        problems=list(filter(None, problems)),
+        troubled=troubled,
+    )
 
 
 def _is_troubled(plan: Plan, seen: Snapshot) -> bool:
-    """A lapse alone may be a long turn; it needs a person once it is an alarm."""
-    bad = plan.verdict.home_class in ("dead", "skip") or plan.verdict.action == "escalate"
+    """Whether the home needs a person. A lapse may be only a long turn, so it counts once it is an alarm."""
+    bad = (
+        plan.verdict.home_class in (HomeClass.DEAD, HomeClass.SKIP) or plan.verdict.action == Action.ESCALATE
+    )
     return bool(bad or plan.alarms or seen.incidents_of(plan.case.member.key))

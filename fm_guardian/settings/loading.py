@@ -12,12 +12,13 @@ _XDG_DEFAULTS = {"XDG_CONFIG_HOME": "~/.config", "XDG_STATE_HOME": "~/.local/sta
 _KEYS = {setting.key for setting in TABLE.values() if setting.key}
 
 
-class Choice(NamedTuple):
+class ChosenValue(NamedTuple):
     value: Any
     source: str  # a variable's name, "file" or "default"
 
 
 def xdg(variable: str) -> str:
+    """An XDG base folder. As its specification says, a relative path is ignored."""
     given = os.environ.get(variable, "")
     return given if os.path.isabs(given) else os.path.expanduser(_XDG_DEFAULTS[variable])
 
@@ -55,26 +56,26 @@ def read_document() -> dict[str, Any]:
         raise ConfigError(f"{name}: {error}", "Fix it, then run `fm-guardian config check`.") from None
 
 
-def choose(document: Mapping[str, Any], environ: Mapping[str, str]) -> dict[str, Choice]:
+def choose(document: Mapping[str, Any], environ: Mapping[str, str]) -> dict[str, ChosenValue]:
     """Each setting's value, and where it came from."""
     written = dict(_flatten(document))
     for key in written:
         if key not in _KEYS:
-            raise ConfigError(f"{config_path()}: unknown key {key!r}", _nearest(key))
+            raise ConfigError(f"{config_path()}: unknown key {key!r}", _suggest_key(key))
     return {name: _choose(setting, written, environ) for name, setting in TABLE.items()}
 
 
-def _choose(setting: Setting, written: Mapping[str, object], environ: Mapping[str, str]) -> Choice:
+def _choose(setting: Setting, written: Mapping[str, object], environ: Mapping[str, str]) -> ChosenValue:
     default = setting.default
     if isinstance(default, str):
         default = default.replace("$XDG_STATE_HOME", xdg("XDG_STATE_HOME"))
-    choice = Choice(setting.parse(default), "default")
-    # A wrong value in the file is an error even under a variable: the units would meet it.
+    choice = ChosenValue(setting.parse(default), "default")
+    # A wrong value in the file is an error even if a variable overrides it: the units have only the file.
     if setting.key in written and written[setting.key] != "":
-        choice = Choice(_parse(setting, written[setting.key], f"{config_path()}: {setting.key}"), "file")
+        choice = ChosenValue(_parse(setting, written[setting.key], f"{config_path()}: {setting.key}"), "file")
     for variable in setting.variables.split():
         if environ.get(variable, "").strip():
-            return Choice(_parse(setting, environ[variable], variable), variable)
+            return ChosenValue(_parse(setting, environ[variable], variable), variable)
     return choice
 
 
@@ -87,6 +88,7 @@ def _parse(setting: Setting, value: object, where: str) -> object:
 
 
 def _flatten(document: Mapping[str, Any]) -> Iterator[tuple[str, object]]:
+    """The file's values under dotted keys, such as `guardian.grace`."""
     for name, value in document.items():
         if isinstance(value, dict) and name not in _KEYS:
             yield from ((f"{name}.{key}", inner) for key, inner in value.items())
@@ -94,7 +96,7 @@ def _flatten(document: Mapping[str, Any]) -> Iterator[tuple[str, object]]:
             yield name, value
 
 
-def _nearest(key: str) -> str:
+def _suggest_key(key: str) -> str:
     import difflib
 
     leaf = key.rpartition(".")[2]

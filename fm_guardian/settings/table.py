@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Annotated, NamedTuple
 
-from fm_guardian.settings.kinds import (
+from fm_guardian.settings.parsers import (
     count,
     duration,
     flag,

@@ -1,23 +1,30 @@
 """Opening the database: its schema version, its migrations, and what happens when it is damaged."""
 
 import contextlib
+import json
 import os
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 from fm_guardian.errors import GuardianError, cause_of
+from fm_guardian.host import files
+from fm_guardian.host.records import DamagedRecordError
 from fm_guardian.settings import Settings
-from fm_guardian.store import alarm_tables, guardian_tables
+from fm_guardian.store import schema
 
 FILE_NAME = "guardian.sqlite3"
-_SET_ASIDE = f"{FILE_NAME}.corrupt-"
+DAMAGED_ROWS_FILE = f"{FILE_NAME}.damaged-rows"
+SENDER_LOCK = "sender.lock"
+FOLDER_HINT = "Check that folder's space and permissions."
+_CORRUPT_PREFIX = f"{FILE_NAME}.corrupt-"
 _BUSY_TIMEOUT = 10
 
 # Step n takes a database from version n to n + 1. A released step never changes.
-MIGRATIONS: list[list[str]] = [guardian_tables.VERSION_1 + alarm_tables.VERSION_1]
+MIGRATIONS: list[list[str]] = [schema.VERSION_1]
 
-Database = sqlite3.Connection
+T = TypeVar("T")
 
 
 class StoreError(GuardianError):
@@ -25,12 +32,52 @@ class StoreError(GuardianError):
 
 
 class DamagedStoreError(StoreError):
-    pass
+    """The file is not a sound SQLite database."""
+
+
+class Database(sqlite3.Connection):
+    """A connection to the store, with rows by column name."""
+
+    folder = ""  # of the file, if this connection may write to it
+    skipped_rows: tuple[str, ...] = ()  # the damaged rows that `read_rows` met and left in place
+
+    def read_rows(
+        self, table: str, parse: Callable[[dict[str, Any]], T], condition: str = "1", *values: object
+    ) -> list[T]:
+        """The matching rows, parsed, oldest first. One that raises DamagedRecordError is left out.
+
+        A writer also moves that row to DAMAGED_ROWS_FILE, so that a sound row can take its place.
+        """
+        found = []
+        # `+` keeps SQLite from scanning the whole table in order, where an index fits the condition.
+        query = f"SELECT rowid AS row_id, * FROM {table} WHERE {condition} ORDER BY +rowid"
+        for row in map(dict, self.execute(query, values).fetchall()):
+            try:
+                found.append(parse(row))
+            except DamagedRecordError as error:
+                if not self._set_aside(table, row, str(error)):
+                    self.skipped_rows += (f"row {row['row_id']} of {table}: {error}",)
+        return found
+
+    def _set_aside(self, table: str, row: dict[str, Any], problem: str) -> bool:
+        if not self.folder:
+            return False
+        line = json.dumps({"table": table, "problem": problem, "row": row}, default=repr)
+        try:
+            files.append(f"{self.folder}/{DAMAGED_ROWS_FILE}", line + "\n")
+        except OSError:
+            return False
+        self.execute(f"DELETE FROM {table} WHERE rowid = ?", (row["row_id"],))
+        return True
+
+    def lock(self, name: str, wait: float) -> contextlib.AbstractContextManager[None]:
+        """Hold the lock of that name in the store's folder. A database in memory needs none."""
+        return files.exclusive(f"{self.folder}/{name}", wait) if self.folder else contextlib.nullcontext()
 
 
 @contextlib.contextmanager
 def transaction(db: Database) -> Iterator[None]:
-    """All or nothing, with the write lock taken up front. Inside another one it joins it."""
+    """All or nothing, with the write lock taken up front. Inside another transaction, it joins that one."""
     if db.in_transaction:
         yield
         return
@@ -41,64 +88,105 @@ def transaction(db: Database) -> Iterator[None]:
 
 @contextlib.contextmanager
 def open_store(settings: Settings, *, write: bool = True) -> Iterator[Database]:
-    """The database, with rows by column name. Any SQLite error inside leaves as a StoreError.
+    """The database, at the current schema. Any SQLite error inside leaves as a StoreError.
 
-    A reader creates nothing: with no file it gets an empty database. A writer sets a damaged file aside,
+    A reader creates nothing: with no file it gets an empty database. A writer sets a corrupt file aside,
     so that the next writer starts afresh.
     """
     path = f"{settings.state_dir}/{FILE_NAME}"
     try:
-        with contextlib.closing(_connect(path, write)) as db:
-            db.row_factory = sqlite3.Row
-            _migrate(db, path)
+        with (_open_writer if write else _open_reader)(path) as db:
             yield db
     except sqlite3.DatabaseError as error:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
         if code not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-            raise StoreError(f"{path}: {error}", "Check that folder's space and permissions.") from error
+            raise StoreError(f"{path}: {error}", FOLDER_HINT) from error
         if write:
             with contextlib.suppress(OSError):
-                os.rename(path, f"{settings.state_dir}/{_SET_ASIDE}{time.time_ns()}")
+                os.rename(path, f"{settings.state_dir}/{_CORRUPT_PREFIX}{time.time_ns()}")
         hint = "The next pass sets it aside, keeps it, and starts a new one."
         raise DamagedStoreError(f"{path} is corrupt ({error})", hint) from error
 
 
-def set_aside(settings: Settings) -> list[str]:
-    """The damaged databases that are being kept."""
+@contextlib.contextmanager
+def open_in_memory(source: Database | None = None) -> Iterator[Database]:
+    """A throwaway database at the current schema: empty, or a copy of `source`."""
+    with _connect(":memory:") as db:
+        if source is not None:
+            # Take the read lock first. That wait has a deadline, and the backup's own wait has none.
+            source.execute("BEGIN")
+            _version(source)
+            source.backup(db)
+            source.execute("ROLLBACK")
+        _migrate(db)
+        yield db
+
+
+def corrupt_files(settings: Settings) -> list[str]:
+    """The corrupt databases that were set aside, oldest first."""
     names = sorted(os.listdir(settings.state_dir)) if os.path.isdir(settings.state_dir) else []
-    return [f"{settings.state_dir}/{name}" for name in names if name.startswith(_SET_ASIDE)]
+    return [f"{settings.state_dir}/{name}" for name in names if name.startswith(_CORRUPT_PREFIX)]
 
 
-def _connect(path: str, write: bool) -> Database:
-    # The rollback journal, not WAL: under WAL even a reader creates files.
-    if write:
-        try:
-            os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
-            if not os.path.exists(path):
-                os.mknod(path, 0o600)
-        except FileExistsError:
-            pass  # another writer was quicker, or SQLite is about to say what is in the way
-        except OSError as error:
-            raise StoreError(cause_of(error), "Check that folder's space and permissions.") from error
-        return sqlite3.connect(path, timeout=_BUSY_TIMEOUT, isolation_level=None)
+@contextlib.contextmanager
+def _open_writer(path: str) -> Iterator[Database]:
+    try:
+        os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
+        if not os.path.exists(path):
+            os.mknod(path, 0o600)
+    except FileExistsError:
+        pass  # another writer was quicker, or SQLite is about to say what is in the way
+    except OSError as error:
+        raise StoreError(cause_of(error), FOLDER_HINT) from error
+    with _connect(path) as db:
+        db.folder = os.path.dirname(path)
+        if _is_outdated(db, path):
+            _migrate(db)
+        yield db
+
+
+@contextlib.contextmanager
+def _open_reader(path: str) -> Iterator[Database]:
+    """A store of an older version is read through a migrated copy in memory, so the file stays as it is."""
     if not os.path.isfile(path) or os.path.getsize(path) == 0:
-        return sqlite3.connect(":memory:", isolation_level=None)
+        with open_in_memory() as db:
+            yield db
+        return
     escaped = path.replace("%", "%25").replace("?", "%3f").replace("#", "%23")
-    return sqlite3.connect(f"file:{escaped}?mode=ro", uri=True, timeout=_BUSY_TIMEOUT, isolation_level=None)
+    # Not `mode=ro`: SQLite must be able to undo the half-written transaction of a writer that was killed.
+    # `mode=rw` creates no file, and falls back to reading where it may not write.
+    with _connect(f"file:{escaped}?mode=rw", uri=True) as db:
+        db.execute("PRAGMA query_only = 1")
+        with open_in_memory(db) if _is_outdated(db, path) else contextlib.nullcontext(db) as current:
+            yield current
 
 
-def _migrate(db: Database, path: str) -> None:
-    def version() -> int:
-        return int(db.execute("PRAGMA user_version").fetchone()[0])
+def _connect(name: str, *, uri: bool = False) -> contextlib.closing[Database]:
+    # We keep SQLite's default rollback journal: under WAL even a reader creates files.
+    db = sqlite3.connect(name, uri=uri, timeout=_BUSY_TIMEOUT, isolation_level=None, factory=Database)
+    db.row_factory = sqlite3.Row
+    return contextlib.closing(db)
 
-    if version() > len(MIGRATIONS):
+
+def _version(db: Database) -> int:
+    return int(db.execute("PRAGMA user_version").fetchone()[0])
+
+
+def _is_outdated(db: Database, path: str) -> bool:
+    """Whether it needs a migration. Raises StoreError if it is newer than this release."""
+    version = _version(db)
+    if version > len(MIGRATIONS):
         raise StoreError(
-            f"{path} is from a newer fm-guardian (schema {version()}; this one knows {len(MIGRATIONS)})",
+            f"{path} is from a newer fm-guardian (schema {version}; this one knows {len(MIGRATIONS)})",
             "Upgrade fm-guardian, or move that file away to start afresh.",
         )
-    if version() < len(MIGRATIONS):
-        with transaction(db):
-            for step in MIGRATIONS[version() :]:
-                for statement in step:
-                    db.execute(statement)
-            db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+    return version < len(MIGRATIONS)
+
+
+def _migrate(db: Database) -> None:
+    with transaction(db):
+        version = _version(db)  # read under the lock: another writer may have just migrated it
+        for number, step in enumerate(MIGRATIONS[version:], version + 1):
+            for statement in step:
+                db.execute(statement)
+            db.execute(f"PRAGMA user_version = {number}")

@@ -12,10 +12,10 @@ from fm_guardian.host.text import printable
 from fm_guardian.settings import Settings
 from fm_guardian.store.database import Database
 
-LOG_LIMIT = 5 << 20  # then the log becomes `.1`
+LOG_LIMIT = 5 << 20  # bytes; a larger log is renamed to `.1`
 HISTORY_ROWS = 20_000
 _DETAIL_LIMIT = 600
-# INFO is a notice: the pass's unit drops anything lower, to keep systemd's own chatter out.
+# Syslog priorities. INFO is sent as a notice, because the pass's unit drops anything lower.
 _PRIORITY = {"INFO": "5", "WARN": "4", "ERROR": "3"}
 
 
@@ -27,8 +27,13 @@ class Event(NamedTuple):
     home_class: str = "-"
 
 
+class LoggedEvent(NamedTuple):
+    at: float
+    event: Event
+
+
 def record(settings: Settings, db: Database | None, event: Event) -> None:
-    """Never raises: a full disk must not stop the repair that is being reported."""
+    """Write the event everywhere. Never raises: a full disk must not stop the repair that it reports."""
     at = time.time()
     home, detail = printable(event.home), printable(event.detail, _DETAIL_LIMIT)
     line = f"{event.level}\thome={home or '-'}\tclass={event.home_class}\taction={event.action}\t{detail}"
@@ -54,11 +59,17 @@ def record(settings: Settings, db: Database | None, event: Event) -> None:
             db.execute("DELETE FROM events WHERE id <= ?", ((row.lastrowid or 0) - HISTORY_ROWS,))
 
 
-def since(db: Database, start: float) -> list[tuple[float, Event]]:
+def since(db: Database, start: float) -> list[LoggedEvent]:
+    """The history from `start` on. SQLite leaves out damaged rows, since there may be thousands to check."""
     rows = db.execute(
-        "SELECT at, level, home, action, detail, class FROM events WHERE at >= ? ORDER BY id", (start,)
+        "SELECT at, level, home, action, detail, class FROM events WHERE at >= ? AND typeof(at) = 'real'"
+        " AND 'blob' NOT IN (typeof(home), typeof(action), typeof(detail)) ORDER BY id",
+        (start,),
     )
-    return [(at, Event(*rest)) for at, *rest in rows]
+    return [
+        LoggedEvent(at, Event(level, home, action, detail, home_class))
+        for at, level, home, action, detail, home_class in rows
+    ]
 
 
 def _append(path: str, line: str) -> None:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from fm_guardian.host import records
 from fm_guardian.store.database import Database
 
 
@@ -12,14 +13,18 @@ class Pause(NamedTuple):
 
 
 def active(db: Database, now: float) -> dict[str, Pause]:
-    rows = db.execute(
-        "SELECT home, since, until, reason FROM pauses WHERE until IS NULL OR until > ?", (now,)
+    """The pauses that have not run out, by home."""
+    found = db.read_rows(
+        "pauses", lambda row: (row["home"], records.convert(Pause, row)), "until IS NULL OR until > ?", now
     )
-    return {home: Pause(*rest) for home, *rest in rows}
+    return dict(found)
 
 
 def put(db: Database, home: str, pause: Pause) -> None:
-    db.execute("INSERT OR REPLACE INTO pauses VALUES (?, ?, ?, ?)", (home, *pause))
+    db.execute(
+        "INSERT OR REPLACE INTO pauses (home, since, until, reason) VALUES (?, ?, ?, ?)",
+        (home, pause.since, pause.until, pause.reason),
+    )
 
 
 def drop(db: Database, home: str) -> None:

@@ -10,6 +10,8 @@ KEEP_ROWS = 50_000
 
 
 class Stretch(NamedTuple):
+    """A run of passes that all gave a home the same state. `first` and `last` are their times."""
+
     home: str
     state: str
     first: float
@@ -17,15 +19,19 @@ class Stretch(NamedTuple):
 
 
 def extend(db: Database, states: Mapping[str, str], now: float, longest_gap: float) -> None:
-    """Note this pass. Across a longer gap nothing is claimed."""
+    """Record each home's state at this pass. After a longer gap a new stretch begins: nobody was looking."""
     recent = db.execute(
         "SELECT home, id, state FROM stretches WHERE last BETWEEN ? AND ? ORDER BY +id",
         (now - longest_gap, now),
     )
-    running = {home: (row_id, state) for home, row_id, state in recent if home in states}
-    db.executemany("UPDATE stretches SET last = ? WHERE id = ?", [(now, row[0]) for row in running.values()])
+    latest = {row["home"]: row for row in recent if row["home"] in states}
+    db.executemany(
+        "UPDATE stretches SET last = ? WHERE id = ?", [(now, row["id"]) for row in latest.values()]
+    )
     begun = [
-        (home, state, now, now) for home, state in states.items() if running.get(home, (0, ""))[1] != state
+        (home, state, now, now)
+        for home, state in states.items()
+        if home not in latest or latest[home]["state"] != state
     ]
     if begun:
         db.executemany("INSERT INTO stretches (home, state, first, last) VALUES (?, ?, ?, ?)", begun)
@@ -37,5 +43,10 @@ def extend(db: Database, states: Mapping[str, str], now: float, longest_gap: flo
 
 
 def since(db: Database, start: float) -> list[Stretch]:
-    rows = db.execute("SELECT home, state, first, last FROM stretches WHERE last >= ? ORDER BY id", (start,))
-    return [Stretch(*row) for row in rows]
+    """The stretches that reach past `start`. Damaged rows are left out, so their time reads as unknown."""
+    rows = db.execute(
+        "SELECT home, state, first, last FROM stretches WHERE last >= ? AND typeof(home) = 'text'"
+        " AND typeof(first) = 'real' AND typeof(last) = 'real' ORDER BY id",
+        (start,),
+    )
+    return [Stretch(home, state, first, last) for home, state, first, last in rows]

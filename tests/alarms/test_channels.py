@@ -7,8 +7,8 @@ import time
 
 import pytest
 
-from fm_guardian.alarms import channels, dispatch, transports
-from fm_guardian.alarms.wording import Message
+from fm_guardian.alarms import channels, dispatch
+from fm_guardian.alarms.channel_types import Message, Tone
 from fm_guardian.errors import ConfigError
 from fm_guardian.settings import load
 from tests.support.alarms import configure, dead, deliveries, reach, record, recorder
@@ -18,7 +18,7 @@ HOSTILE = "$(touch pwned) `touch pwned` '; touch pwned; ' <b>&amp;</b> <!channel
 
 
 def outcome(text, body="trouble"):
-    return transports.send(load(), channels.parse(text, "channel 1"), Message("failure", "title", body, ""))
+    return channels.parse(text, "channel 1").deliver(load(), Message(Tone.FAILURE, "title", body, ""))
 
 
 def shown(reason):
@@ -50,14 +50,14 @@ def refused(code):
         ),
     ],
 )
-def test_a2_herdr_is_judged_by_its_reply(world, reply, error):
+def test_herdr_is_judged_by_its_reply(world, reply, error):
     world.script("herdr", f'printf "%s\\n" "$@" > {world.root}/argv; {reply}')
     assert outcome("herdr").error == error
     argv = ["notification", "show", "title", "--body", "trouble", "--sound", "request"]
     assert (world.root / "argv").read_text().splitlines() == argv
 
 
-def test_a2_reached_nobody_is_shown_until_a_channel_works(world):
+def test_reached_nobody_is_shown_until_a_channel_works(world):
     world.script("herdr", shown("disabled"))
     configure(world, "herdr")
     dispatch.raise_alarm(load(), dead())
@@ -71,14 +71,14 @@ def test_a2_reached_nobody_is_shown_until_a_channel_works(world):
     assert [incident["kind"] for incident in listed["incidents"]] == ["guardian-dead"]
 
 
-def test_a2_a_hanging_command_is_ended_with_its_whole_group(world):
+def test_a_hanging_command_is_ended_with_its_whole_group(world):
     configure(world, timeout="2s")
     hang = f"command:trap '' TERM; sleep 600 & echo $! > {world.root}/pid; wait"
     assert outcome(hang).error == "timed out"
     wait_for(lambda: not is_running(int((world.root / "pid").read_text())))
 
 
-def test_a2_a_hanging_channel_holds_up_no_other(world, phone):
+def test_a_hanging_channel_holds_up_no_other(world, phone):
     pager, got = recorder(world)
     phone.hang()
     configure(world, phone.url, pager, timeout="4m")
@@ -161,11 +161,11 @@ def test_a_bad_line_in_a_homes_file_is_reported_and_the_rest_fire(world, start, 
 )
 def test_a_homes_file_that_cannot_be_used_names_the_cause(world, content, problem):
     found = channels.route(load(), str(home_with(world, content))).channels
-    assert any(problem in channel.problem for channel in found)
-    assert any(not channel.problem for channel in found)
+    assert any(problem in channel.problem() for channel in found)
+    assert any(not channel.problem() for channel in found)
 
 
-def test_a1_a_test_through_a_homes_file_says_what_that_file_does_not_cover(world):
+def test_a_test_through_a_homes_file_says_what_that_file_does_not_cover(world):
     pager, _ = recorder(world)
     home = home_with(world, f"{pager}\n".encode())
     assert "for a secondmate" in world.fm("alarm", "test", "--home", home).stderr
@@ -198,7 +198,7 @@ def test_firstmates_variables_replace_the_file_and_the_notifiers(world):
     assert len(got()) == 1
 
 
-def test_a1_with_no_channel_it_says_that_nobody_is_reached(world):
+def test_with_no_channel_it_says_that_nobody_is_reached(world):
     assert channels.labels(load()) == ["desktop"]
     assert "no channel reaches you" in world.fm("alarm", "list").stdout
     assert not (world.user / ".local").exists()
@@ -261,3 +261,29 @@ def test_a_malformed_ping_url_is_refused(world, url):
     with pytest.raises(ConfigError, match="ping_url") as raised:
         channels.check(load())
     assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("text", "label", "key"),
+    [
+        ("auto", "desktop", "782aa523b1019833"),
+        ("herdr", "herdr", "4f83e94db9bd38b6"),
+        ("osascript", "osascript", "3cb54acf5d588b28"),
+        ("off", "off", "941700040b1123dc"),
+        ("command: true", "channel 1 (command)", "64066b93b431fa67"),
+        ("command://x", "channel 1 (command)", "2da4253c828dd495"),
+        ("COMMAND://x", "channel 1 (command)", "f3fc6b7f789059ac"),
+        ("NTFY://host/topic", "channel 1 (ntfy)", "75467fd516892d74"),
+        ("ntfy://a b", "channel 1 (ntfy)", "f1d2db612641cf4a"),
+        ("junk", "channel 1 (no scheme)", "3bf66d7e47e0bb70"),
+        ("", "channel 1 (no scheme)", "a8a02787faa19139"),
+    ],
+)
+def test_a_channel_keeps_the_label_and_key_that_the_first_release_stored(text, label, key):
+    channel = channels.parse(text, "channel 1")
+    assert (channel.label, channel.key) == (label, key)
+
+
+def test_escalate_cmd_keeps_the_label_and_key_that_the_first_release_stored(world):
+    (channel,) = channels.route(load()._replace(escalate_cmd="/bin/tell")).channels
+    assert (channel.label, channel.key) == ("escalate_cmd", "ef642ea6a16a59fe")

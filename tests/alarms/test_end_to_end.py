@@ -31,7 +31,7 @@ def home(world):
     return made
 
 
-def test_a3_the_server_is_down_when_a_home_dies_and_comes_back_later(world, manager, phone, home):
+def test_the_server_is_down_when_a_home_dies_and_comes_back_later(world, manager, phone, home):
     configure(world, phone.url, guardian=QUICK, retry_after="1s")
     session = world.session(home)
     report(home, "fix-login", "needs-decision: which database?")
@@ -118,7 +118,7 @@ def test_a_watcher_that_systemd_gave_up_on_raises_one_alarm(world, manager, phon
     assert [message for message in phone.messages if "recovered" not in message.title] == [alarm]
 
 
-def test_a1_install_says_when_no_channel_reaches_an_absent_person(world, manager, phone, home):
+def test_install_says_when_no_channel_reaches_an_absent_person(world, manager, phone, home):
     done = install(world, home)
     assert "alarm add" in done.stdout + done.stderr
     world.fm("alarm", "add", phone.url)
@@ -139,7 +139,7 @@ def test_a_pass_by_hand_sends_before_it_exits(world, manager, home):
     assert (mark, named) == ("inherited", str(home)) and "session" in summary
 
 
-def test_a4_no_channel_leaks_its_secret(world, manager, phone, home):
+def test_no_channel_leaks_its_secret(world, manager, phone, home):
     """Each kind of channel fails while quoting its own secret. Then everything that we wrote is searched."""
     host, secret = f"127.0.0.1:{phone.port}", "hunter2hunter2"
     leak = f"echo {secret}; echo {secret} >&2; exit 1"

@@ -1,9 +1,11 @@
 """An unusable store, a broken config, and the dead-man's switch."""
 
+import json
 import os
 import shutil
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 
@@ -96,6 +98,26 @@ def test_last_good_holds_the_files_channels_and_changes_only_with_them(world, mo
     assert last_good.load_anyway()[0].channels == ()
 
 
+def test_last_good_keeps_unknown_keys_and_one_wrong_value_costs_no_channel(world):
+    configure(world, "herdr")
+    saved = Path(last_good.path())
+    saved.write_text(json.dumps({"alarms.later": 1, "alarms.timeout": [], "alarms.channels": ["herdr"]}))
+    assert "wrong value for alarms.timeout" in world.fm("doctor", "--json", code=None).stdout
+    world.configure("[alarms")
+    assert last_good.load_anyway()[0].channels == ("herdr",)
+    configure(world, "herdr")
+    last_good.remember(load())
+    assert (json.loads(saved.read_text())["alarms.later"], last_good.problem()) == (1, "")
+
+
+@pytest.mark.parametrize("text", ["{", "[]", '"alarms.channels"', "[" * 100_000], ids=lambda text: text[:3])
+def test_a_damaged_last_good_file_gives_the_defaults(world, text):
+    world.configure("[alarms")
+    Path(last_good.path()).write_text(text)
+    assert last_good.load_anyway()[0].channels == ()
+    assert last_good.problem() == "cannot be read as a JSON object"
+
+
 @pytest.mark.parametrize(
     ("unit", "given_up", "result", "status", "cause"),
     [
@@ -119,7 +141,7 @@ def test_last_good_holds_the_files_channels_and_changes_only_with_them(world, mo
     ],
 )
 def test_only_a_real_failure_of_a_unit_is_an_alarm(unit, given_up, result, status, cause):
-    alarm = unit_failure.alarm_for(unit_failure.Failure(unit, given_up, result, status, ""), None)
+    alarm = unit_failure.alarm_for(unit_failure.UnitFailure(unit, given_up, result, status, ""), None)
     assert alarm.cause.startswith(cause) if cause else alarm is None
 
 

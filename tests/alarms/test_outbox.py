@@ -69,7 +69,7 @@ def test_an_ended_alarm_that_reached_nobody_goes_to_the_mended_channel_alone(wor
     assert (len(got()), got_late()) == (2, [])
 
 
-def test_a3_reminders_double_up_to_eight_hours(world):
+def test_reminders_double_up_to_eight_hours(world):
     pager, got = recorder(world)
     configure(world, pager)
     record(dead())
@@ -82,7 +82,7 @@ def test_a3_reminders_double_up_to_eight_hours(world):
     assert all(line.startswith("Still: ") for line in got()[1:])
 
 
-def test_a3_a_failure_backs_off_and_uses_up_no_cooldown(world):
+def test_a_failure_backs_off_and_uses_up_no_cooldown(world):
     channel, up, tries, got = flaky(world)
     configure(world, channel, retry_after="2m")
     record(dead())
@@ -220,7 +220,7 @@ def test_the_outbox_and_the_history_are_bounded(world):
     assert len(deliveries()) == 2 + outbox.REMINDERS_KEPT
     with open_store(load()) as db, transaction(db):
         for number in range(incidents.KEPT + 20):
-            incidents.insert(db, Incident(0, f"/h{number}", "guardian-dead", "", "", 1, 2, 1, 0, "-"))
+            incidents.insert(db, dead(f"/h{number}"), 1, closed=2)
         assert len(history.incidents_since(db, 0)) == incidents.KEPT + 1
         assert [len(found.cause) for found in incidents.open_incidents(db)] == [incidents.CAUSE_LIMIT]
 
@@ -251,10 +251,12 @@ def test_with_nothing_due_nothing_heavy_is_imported(world, phone):
 import sys
 from fm_guardian.alarms import dispatch, last_good, ping
 from fm_guardian.settings import load
+from fm_guardian.host import units
 from fm_guardian.store.database import open_store
+units.mark_in_unit()
 with open_store(load()) as db:
-    in_unit(dispatch.send_due, load(), db)
-from fm_guardian.host import units; units.mark_in_unit(); ping.after_pass(load(), good=True)
+    dispatch.send_due(load(), db)
+ping.after_pass(load(), good=True)
 last_good.remember(load())
 print(*{"apprise", "asyncio", "dbus_next", "subprocess", "typer"} & set(sys.modules))"""
     assert world.run(sys.executable, "-c", code).stdout == "\n"
@@ -264,10 +266,10 @@ print(*{"apprise", "asyncio", "dbus_next", "subprocess", "typer"} & set(sys.modu
 @given(st.lists(st.tuples(st.text(max_size=300), st.text(max_size=1000)), min_size=1, max_size=30))
 def test_a_message_is_printable_and_bounded(troubles):
     entries = [
-        outbox.Entry(
+        outbox.OutboxEntry(
             Incident(1, home, "guardian-dead", cause * 20, "", 0, None, 0, 0, "-"),
             channels.parse("desktop", ""),
-            policy.Decision("new"),
+            policy.SendDecision(policy.SendReason.NEW),
         )
         for home, cause in troubles
     ]

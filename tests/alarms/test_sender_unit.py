@@ -163,7 +163,7 @@ def test_a_real_dunst_shows_the_default_channels_alarm(world, manager):
     screen.wait(30)
 
 
-def test_a2_a_desktop_with_no_display_is_a_failure(world, manager):
+def test_a_desktop_with_no_display_is_a_failure(world, manager):
     configure(world, timeout="2s")
     (delivery,) = world.fm_json("alarm", "test", code=1)["deliveries"]
     assert (delivery["channel"], delivery["state"]) == ("desktop", "failed")

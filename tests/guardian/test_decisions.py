@@ -36,7 +36,7 @@ MATE = Member(Home("/mate"), Home("/main"), Task("m1", {}), main_is_checkout=Tru
 class Night:
     def __init__(self, member=MAIN, **settings):
         self.member, self.settings = member, resolve({}, {})._replace(**settings)
-        self.now, self.memory, self.history = Instant(1e9, 5000, "boot"), memory.Memory(), []
+        self.now, self.memory, self.history = Instant(1e9, 5000, "boot"), memory.HomeMemory(), []
         self.facts, self.pause = Facts(has_work=True, session=ALIVE, beacon=self.now.wall), None
 
     def after(self, seconds=0, *, asleep=0, beacon_age=None, **facts):
@@ -51,8 +51,15 @@ class Night:
         )
         self.memory, self.reason = self.plan.memory, self.plan.verdict.reason
         if "relaunch" in self.plan.steps:
-            self.history.append(attempts.Attempt(0, self.now, "launched", ""))
-        return " ".join([*self.plan.verdict[:2], *self.plan.steps, *["ALARM"] * len(self.plan.alarms)])
+            self.history.append(attempts.RelaunchAttempt(0, self.now, "launched", ""))
+        return " ".join(
+            [
+                self.plan.verdict.home_class,
+                self.plan.verdict.action,
+                *self.plan.steps,
+                *["ALARM"] * len(self.plan.alarms),
+            ]
+        )
 
 
 @pytest.mark.parametrize(
@@ -114,7 +121,7 @@ def test_a_first_look(member, facts, says, reason):
     assert (night.after(**facts), night.reason) == (says, reason)
 
 
-def test_g1_a_death_is_confirmed_and_our_own_watcher_never_hides_it():
+def test_a_death_is_confirmed_and_our_own_watcher_never_hides_it():
     night = Night()
     night.after()
     assert night.after(30, session=ENDED, beacon_age=0) == "healthy none"
@@ -150,7 +157,7 @@ def test_never_two_watchers(served):
     assert Night().after(session=ABSENT, beacon=None, checkout=True, **served) == "dead rearm+escalate ALARM"
 
 
-def test_g2_a_watcher_that_is_alive_but_not_beating_is_named_and_confirmed():
+def test_a_watcher_that_is_alive_but_not_beating_is_named_and_confirmed():
     night = Night(wedge_after=0)
     assert night.after(beacon_age=600, watcher=Watcher(9)) == "lapsed confirm-wedge"
     assert night.reason.startswith("watcher-not-beating")
@@ -169,7 +176,7 @@ def test_a_lapse_alarms_after_wedge_after_and_turning_dead_is_no_recovery():
 
 
 @pytest.mark.parametrize("jump", [36000, -36000])
-def test_g3_a_suspend_or_a_step_of_the_clock_gives_a_fresh_grace(jump):
+def test_a_suspend_or_a_step_of_the_clock_gives_a_fresh_grace(jump):
     night = Night(wedge_after=0)
     night.after()
     assert night.after(30, asleep=jump) == "healthy none"
@@ -178,7 +185,7 @@ def test_g3_a_suspend_or_a_step_of_the_clock_gives_a_fresh_grace(jump):
     assert night.after(30) == "lapsed confirm-wedge ALARM"
 
 
-def test_g3_sleep_counts_towards_no_timer_and_a_future_beacon_proves_nothing():
+def test_sleep_counts_towards_no_timer_and_a_future_beacon_proves_nothing():
     night = Night()
     assert night.after(beacon_age=-3600) == "lapsed confirm-wedge"
     assert night.reason.startswith("future-beacon")
@@ -195,14 +202,14 @@ def test_a_reboot_restarts_the_timers():
     assert night.after(60) == "dead rearm+escalate arm ALARM"
 
 
-def test_g6_a_failed_probe_is_never_a_death_and_is_alarmed_with_its_error():
+def test_a_failed_probe_is_never_a_death_and_is_alarmed_with_its_error():
     night = Night(MATE)
     assert night.after(session=UNPROBED, beacon=None) == "lapsed confirm-wedge"
     assert night.after(1800) == "lapsed confirm-wedge ALARM"
     assert "no /proc" in night.plan.alarms[0].cause
 
 
-def test_g7_relaunches_back_off_give_up_and_expire():
+def test_relaunches_back_off_give_up_and_expire():
     night = Night(MATE)
     night.after(session=ABSENT, beacon=None)
     assert night.after(299) == "lapsed await-start"
@@ -214,7 +221,7 @@ def test_g7_relaunches_back_off_give_up_and_expire():
 
 def test_a_relaunch_that_failed_is_not_waited_for():
     night = Night(MATE)
-    night.history.append(attempts.Attempt(1, night.now, "failed", "no launch template"))
+    night.history.append(attempts.RelaunchAttempt(1, night.now, "failed", "no launch template"))
     assert night.after(30, session=ABSENT, beacon=None) == "dead rearm+escalate arm ALARM"
     assert "no launch template" in night.plan.alarms[0].cause
 
@@ -229,14 +236,14 @@ def test_a_plain_mate_with_no_relaunch_cmd_is_an_alarm():
     assert night.after(session=ENDED, beacon=None) == "dead rearm+escalate arm ALARM"
 
 
-def test_g8_a_flag_without_a_daemon_alarms_after_a_grace():
+def test_a_flag_without_a_daemon_alarms_after_a_grace():
     night = Night()
     night.after(away=Away(True))
     assert night.after(299, beacon_age=0) == "lapsed escalate"
     assert night.after(1, beacon_age=0) == "lapsed escalate ALARM"
 
 
-def test_g9_wakes_that_nobody_acknowledges_alarm_and_progress_restarts_the_wait():
+def test_wakes_that_nobody_acknowledges_alarm_and_progress_restarts_the_wait():
     night = Night()
     queued_at = night.now.wall
     night.after(wakes=Wakes(3, 1, queued_at))

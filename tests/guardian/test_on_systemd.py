@@ -27,7 +27,7 @@ def install(world, home, **guardian):
     return alarms
 
 
-def test_g1_i2_a_killed_session_gets_a_transient_watcher_that_outlives_the_pass(world, manager):
+def test_a_killed_session_gets_a_transient_watcher_that_outlives_the_pass(world, manager):
     home, session = healthy_home(world)
     alarms = install(world, home)
     manager.ctl("disable", "--now", units.instance(units.WATCHER, str(home)))
@@ -62,7 +62,7 @@ def test_the_always_on_watcher_is_kept_running_and_never_hides_a_death(world, ma
     assert manager.active("fm-fleet-*") == []
 
 
-def test_i2_an_agent_from_relaunch_cmd_outlives_the_pass_an_upgrade_and_uninstall(world, manager):
+def test_an_agent_from_relaunch_cmd_outlives_the_pass_an_upgrade_and_uninstall(world, manager):
     main, _ = healthy_home(world)
     mate = add_mate(world, main, dead_home(world, "mate"))
     (mate / "state/.lock").write_text("999999\n")
@@ -80,7 +80,7 @@ def test_i2_an_agent_from_relaunch_cmd_outlives_the_pass_an_upgrade_and_uninstal
     assert (len(calls()), alarms()) == (1, [])
 
 
-def test_g2_a_stopped_stranger_that_holds_the_watch_lock_is_reported_and_never_signalled(world, manager):
+def test_a_stopped_stranger_that_holds_the_watch_lock_is_reported_and_never_signalled(world, manager):
     home, _ = healthy_home(world)
     watcher = world.spawn("fm-guardian", "watch", "--home", home)
     assert holder_pid(home) == watcher.pid
@@ -105,7 +105,7 @@ def test_tearing_a_plain_secondmate_down_raises_no_alarm_and_retires_its_watcher
     assert (units.is_enabled(unit), alarms()) == (False, [])
 
 
-def test_g8_our_away_daemon_comes_back_after_a_reinstall_even_in_an_idle_home(world, manager):
+def test_our_away_daemon_comes_back_after_a_reinstall_even_in_an_idle_home(world, manager):
     home = world.home()
     agent = StandIn.in_tmux(world, "busy", home=home)
     configure(world, [world.home("other"), home], guardian=QUICK, away={"batch": 0, "tick": 0.5})

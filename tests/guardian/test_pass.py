@@ -124,7 +124,7 @@ def test_a_relaunch_that_fails_arms_and_alarms_with_the_real_error(world):
     assert "exited 1: error: no such harness" in summary
 
 
-def test_g7_the_history_clears_after_a_stable_stretch(world):
+def test_the_history_clears_after_a_stable_stretch(world):
     _, mate = dead_mate(world)
     seams = Seams(world)
     world.fm()
@@ -245,7 +245,7 @@ def test_the_extension_model_accepts_pis_proof(world):
     assert reason() == "watcher-fresh-model-extension"
 
 
-def test_g6_a_session_probe_that_keeps_failing_is_alarmed_under_a_fresh_beacon(world):
+def test_a_session_probe_that_keeps_failing_is_alarmed_under_a_fresh_beacon(world):
     (home, _), seams = healthy_home(world), Seams(world)
     (home / "state/.lock").chmod(0)
     for _ in range(2):

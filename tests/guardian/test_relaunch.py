@@ -30,7 +30,7 @@ def window(world, name, command):
 
 
 @pytest.mark.parametrize("pane", ["no server", "window gone", "agent exited"])
-def test_g5_a_mate_is_relaunched_as_recorded_where_no_agent_runs(world, fleet, pane):
+def test_a_mate_is_relaunched_as_recorded_where_no_agent_runs(world, fleet, pane):
     mate, calls = fleet
     if pane == "window gone":  # tmux would answer for this one, whose name only starts the same
         neighbour = window(world, "fm-mate-two", [str(world.agent_program()), "600"])
@@ -46,13 +46,13 @@ def test_g5_a_mate_is_relaunched_as_recorded_where_no_agent_runs(world, fleet, p
 
 
 @pytest.mark.parametrize("program", ["claude", "vim"])
-def test_g6_a_pane_that_runs_anything_else_is_left_alone(world, fleet, program):
+def test_a_pane_that_runs_anything_else_is_left_alone(world, fleet, program):
     pid = window(world, "fm-mate", [str(world.agent_program(program)), "600"])
     assert "still runs" in world.fm("relaunch", "mate", code=1).stderr
     assert (fleet[1](), is_running(pid)) == ([], True)
 
 
-def test_g6_a_failed_probe_relaunches_nothing_and_keeps_its_error(world, fleet):
+def test_a_failed_probe_relaunches_nothing_and_keeps_its_error(world, fleet):
     world.script("tmux", "echo 'fork failed' >&2; exit 1")
     try:
         assert "could not tell what its pane holds" in world.fm("relaunch", "mate", code=1).stderr

@@ -39,13 +39,19 @@ def test_install_starts_the_timer_lists_the_fleet_and_upgrades_in_place(world, m
     assert [path for path in world.user.rglob("*") if path.is_file()] == []
 
 
+def test_status_is_right_as_soon_as_install_returns(world, manager):
+    world.fm("install", "--home", healthy_home(world)[0])
+    status = world.fm_json("status")
+    assert status["last_pass"] and status["problems"] == []
+
+
 def test_a_mistyped_home_is_refused_and_nothing_is_made(world, manager):
     before = tree(world.user)
     assert "does not exist" in world.fm("install", "--home", world.root / "mian", code=1).stderr
     assert tree(world.user) == before and not (world.root / "mian").exists()
 
 
-def test_i1_no_systemd_no_manager_and_no_bus_each_have_their_own_message_and_fix(world):
+def test_no_systemd_no_manager_and_no_bus_each_have_their_own_message_and_fix(world):
     home = world.home()
     hidden = ["unshare", "-Urm", "sh", "-c", 'mount -t tmpfs none /run/systemd && exec "$@"', "-", COMMAND]
     assert "no systemd" in world.run(*hidden, "install", "--home", home, code=1).stderr
@@ -57,15 +63,16 @@ def test_i1_no_systemd_no_manager_and_no_bus_each_have_their_own_message_and_fix
     (world.run_dir / "bus").unlink()
     said = world.fm("install", "--home", home, code=1).stderr
     assert "no bus: the user manager runs" in said and "dbus-user-session" in said
+    assert findings(world)["bus"]["state"] == "fail"
     assert not world.config.exists()
 
 
-def test_i1_the_runtime_folder_is_derived_when_it_is_not_set(world):
+def test_the_runtime_folder_is_derived_when_it_is_not_set(world):
     del os.environ["XDG_RUNTIME_DIR"]
     assert units.runtime_dir() == f"/run/user/{os.getuid()}"
 
 
-def test_i1_linger_falls_back_to_sudo_and_then_to_a_printed_line(world, manager):
+def test_linger_falls_back_to_sudo_and_then_to_a_printed_line(world, manager):
     if machine.lingers():
         pytest.skip("this user lingers already")
     _, calls = ledger(world, "sudo", "exit 1")
@@ -74,7 +81,7 @@ def test_i1_linger_falls_back_to_sudo_and_then_to_a_printed_line(world, manager)
     assert findings(world)["linger"]["state"] == "fail"
 
 
-def test_i3_a_bare_shell_can_install_and_units_keep_the_path_recorded_earlier(world, manager):
+def test_a_bare_shell_can_install_and_units_keep_the_path_recorded_earlier(world, manager):
     home, odd = world.home(tasks=["work"]), world.root / 'odd "$dir" 50%'
     odd.mkdir()
     _, alarms = ledger(world, "tell-me")
@@ -96,7 +103,7 @@ def test_units_go_where_the_manager_looks_whatever_the_shell_says(world, manager
     assert findings(world)["units"]["state"] == "ok"
 
 
-def test_i4_the_timer_has_a_next_trigger_after_a_restart_and_status_fails_without_one(world, manager):
+def test_the_timer_has_a_next_trigger_after_a_restart_and_status_fails_without_one(world, manager):
     configure(world, [healthy_home(world)[0]], guardian=QUICK)
     world.fm("install")
     manager.stop()
@@ -109,7 +116,7 @@ def test_i4_the_timer_has_a_next_trigger_after_a_restart_and_status_fails_withou
     assert findings(world)["timer"]["fix"] == "Run `fm-guardian install`."
 
 
-def test_i5_a_bad_config_exits_78_is_not_restarted_and_clears_once_mended(world, manager):
+def test_a_bad_config_exits_78_is_not_restarted_and_clears_once_mended(world, manager):
     home, _ = healthy_home(world)
     configure(world, [home], guardian=QUICK)
     world.fm("install")
@@ -151,7 +158,7 @@ def test_the_demo_shows_every_class_a_wake_and_an_alarm_and_leaves_nothing(world
     output = world.fm("demo", env={"TMPDIR": scratch}).stdout
     for part in ("idle", "healthy", "dead", "lapsed", "remote-skip", "wake 1:", "the session is gone"):
         assert part in output
-    assert ("in the transient unit" if manager else "launcher seam") in output
+    assert ("in the transient unit" if manager else "through arm_launcher") in output
     assert (tree(world.user), list(scratch.iterdir())) == (before, [])
     assert not manager or manager.active("fm-*") == []
 

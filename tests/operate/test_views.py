@@ -147,7 +147,7 @@ def test_version_and_completion(world):
     assert sorted(world.fm(env=asking).stdout.split()) == ["relaunch", "report", "resume"]
 
 
-def test_a1_a_channel_in_one_homes_own_file_does_not_cover_the_fleet(world):
+def test_a_channel_in_one_homes_own_file_does_not_cover_the_fleet(world):
     home = world.home()
     (home / "config").mkdir()
     (home / "config/wedge-alarm").write_text("command:true\n")

@@ -1,4 +1,4 @@
-"""The kinds of value a setting takes. Each parser raises ValueError with what it expected."""
+"""A parser for each type of setting. Each raises ValueError with what it expected."""
 
 import os
 import re
@@ -19,6 +19,7 @@ def duration(value: object) -> float:
 
 
 def period(value: object) -> float:
+    """A duration above zero."""
     seconds = duration(value)
     if seconds == 0:
         raise ValueError("a duration above zero")

@@ -1,8 +1,20 @@
-"""The tables of incidents and the outbox. Times are wall-clock seconds. Nothing here holds a secret."""
+"""The store's tables, version by version. Times are wall-clock seconds. No column holds a secret."""
 
 VERSION_1 = [
+    # JSON records: what the pass remembers about each home, and when the last pass finished.
+    "CREATE TABLE memory (subject TEXT PRIMARY KEY, body TEXT NOT NULL)",
+    "CREATE TABLE relaunches (id INTEGER PRIMARY KEY, home TEXT NOT NULL, at REAL NOT NULL,"
+    " awake REAL NOT NULL, boot TEXT NOT NULL, outcome TEXT NOT NULL, error TEXT NOT NULL DEFAULT '')",
+    "CREATE TABLE pauses (home TEXT PRIMARY KEY, since REAL NOT NULL, until REAL, reason TEXT NOT NULL)",
+    # A stretch in which every pass gave a home one state. Time outside any stretch is unknown.
+    "CREATE TABLE stretches (id INTEGER PRIMARY KEY, home TEXT NOT NULL, state TEXT NOT NULL,"
+    " first REAL NOT NULL, last REAL NOT NULL)",
+    "CREATE INDEX stretches_by_end ON stretches (last)",
+    "CREATE TABLE events (id INTEGER PRIMARY KEY, at REAL NOT NULL, level TEXT NOT NULL, home TEXT NOT NULL,"
+    " class TEXT NOT NULL, action TEXT NOT NULL, detail TEXT NOT NULL)",
+    "CREATE INDEX events_by_time ON events (at)",
     # `began` is when the trouble started, `flaps` how often it came back soon after ending.
-    # A settled incident is closed and owes no channel anything.
+    # `settled` is 1 once it is archived: closed, with no message left to send.
     "CREATE TABLE incidents (id INTEGER PRIMARY KEY AUTOINCREMENT, home TEXT NOT NULL, kind TEXT NOT NULL,"
     " cause TEXT NOT NULL, fix TEXT NOT NULL, opened REAL NOT NULL, closed REAL, began REAL NOT NULL,"
     " flaps INTEGER NOT NULL, class TEXT NOT NULL, settled INTEGER NOT NULL DEFAULT 0)",

@@ -1,0 +1,58 @@
+"""`alarm test`: a test alarm, sent like a real one through the outbox and the sender unit."""
+
+import time
+from typing import NamedTuple
+
+from fm_guardian.alarms import channels, history, incidents, kinds, last_good, outbox, sender, sender_unit
+from fm_guardian.alarms.history import ChannelDelivery, DeliveryState
+from fm_guardian.alarms.incidents import Alarm
+from fm_guardian.errors import GuardianError
+from fm_guardian.host import units
+from fm_guardian.host.waiting import poll_until
+from fm_guardian.settings import Settings
+from fm_guardian.store.database import Database, open_store, transaction
+
+_TEXT = "This is a test alarm from fm-guardian. Nothing is wrong."
+
+
+class TestAlarmResult(NamedTuple):
+    deliveries: list[ChannelDelivery]
+    through_unit: bool
+    silenced_by: str
+
+    @property
+    def reached(self) -> bool:
+        return any(delivery.state == DeliveryState.SENT for delivery in self.deliveries)
+
+
+def run(settings: Settings, home: str) -> TestAlarmResult:
+    route = channels.route(settings, home)
+    if not route.channels:
+        return TestAlarmResult([], through_unit=False, silenced_by=route.silenced_by)
+    with open_store(settings) as db:
+        now = time.time()
+        with transaction(db):  # closed from the start, so that no report shows it as trouble
+            test = incidents.insert(db, Alarm(home, kinds.TEST, _TEXT, ""), now, closed=now)
+        # Prefer the unit, which has the PATH and the bus of a real alarm. It cannot see this shell's
+        # variables, so if one of them sets a channel we send from here.
+        through_unit = not last_good.from_environment() and sender_unit.start(settings)
+        try:
+            if through_unit:
+                _wait_for_unit(settings, db, test)
+            else:
+                sender.send(settings, db, only=[test])
+            outbox.update_reach(settings, db, [test], time.time())
+        finally:
+            incidents.archive(db, test)
+        return TestAlarmResult(history.deliveries(db, test), through_unit, route.silenced_by)
+
+
+def _wait_for_unit(settings: Settings, db: Database, test: int) -> None:
+    def is_finished() -> bool:
+        return all(incident.id != test for incident in incidents.in_outbox(db))
+
+    if not poll_until(is_finished, 2 * sender.longest_run(settings)):
+        outbox.record_reached_nobody(settings, db, f"{units.SENDER} did not finish a test alarm", time.time())
+        raise GuardianError(
+            f"{units.SENDER} did not finish the test alarm", f"See `journalctl --user -u {units.SENDER}`."
+        )
