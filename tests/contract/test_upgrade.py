@@ -10,6 +10,10 @@ from tests.contract.fleet import Fleet
 from tests.support.world import queued, report, wait_for
 
 RELEASED_TREE = os.environ.get("FM_TEST_RELEASED")  # read now, since a world replaces the environment
+TIMERS = {
+    ".subsuper-stale-idle": "(possible wedge): fleet:fm-idle",
+    ".subsuper-paused-waits": "still holds): fleet:fm-waits",
+}
 
 
 @pytest.fixture
@@ -25,8 +29,13 @@ class Before:
         self.pages = len(fleet.lines("pages"))
         self.heard = {name: len(fleet.heard(name)) for name in fleet.agents}
         self.typed_into_capped = fleet.agents["capped"].received()
+        self.timers = read_timers(fleet)
         self.incidents = open_incidents(fleet)
         assert (len(self.wakes), len(self.incidents), len(queued(fleet.home("away")))) == (4, 3, 1)
+
+
+def read_timers(fleet):
+    return {name: fleet.state("checkout", name).read_text() for name in TIMERS}
 
 
 def open_incidents(fleet):
@@ -55,8 +64,6 @@ def assert_each_item_is_delivered_once(fleet, before):
     for name in ("away", "checkout"):
         await_check_runs(fleet, f"ci-{name}", 2)
         fleet.set_probe(f"ci-{name}", "turned red")
-    fleet.state("checkout", ".subsuper-stale-idle").write_text("1000000000\n")  # long overdue
-    fleet.await_delivery("checkout", "(possible wedge): fleet:fm-idle")
     for name, expected in {"away": ("held back", "still queued"), "checkout": ()}.items():
         fleet.await_delivery(name, "turned red")
         report(fleet.home(name), "api", "done: the last word")
@@ -65,6 +72,13 @@ def assert_each_item_is_delivered_once(fleet, before):
         counts = dict.fromkeys((*expected, "turned red", "the last word"), 1)
         counts |= dict.fromkeys(("delivered before", "green"), 0)
         assert {text: heard.count(text) for text in counts} == counts
+
+
+def assert_the_timers_run_on(fleet, before):
+    assert read_timers(fleet) == before.timers
+    for name, item in TIMERS.items():
+        fleet.state("checkout", name).write_text("1000000000\n")  # long overdue
+        fleet.await_delivery("checkout", item)
 
 
 def assert_the_pause_and_the_incident_go_on(fleet, before):
@@ -92,6 +106,7 @@ def assert_nothing_is_lost_or_repeated(fleet, before):
     fleet.await_pass()
     assert_wakes_are_kept(fleet, before)
     assert_each_item_is_delivered_once(fleet, before)
+    assert_the_timers_run_on(fleet, before)
     assert_the_pause_and_the_incident_go_on(fleet, before)
     assert_the_cap_and_the_gate_hold(fleet, before)
     assert fleet.world.manager.ctl("list-units", "--failed", "--no-legend", "fm-*").stdout == ""
