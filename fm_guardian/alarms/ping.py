@@ -3,6 +3,7 @@
 import contextlib
 import os
 import time
+from enum import StrEnum
 
 from fm_guardian.alarms import sender_unit
 from fm_guardian.alarms.sender_unit import runtime_file, write_runtime_file
@@ -10,35 +11,42 @@ from fm_guardian.host import files, units
 from fm_guardian.settings import Settings
 from fm_guardian.store import events
 
-EVERY = 60  # seconds between two pings with the same verdict
+EVERY = 60  # seconds between two pings with the same result
+
+
+class PingResult(StrEnum):
+    """What a ping reports. The values name files in the runtime folder."""
+
+    GOOD = "good"
+    FAIL = "fail"
 
 
 def after_pass(settings: Settings, *, good: bool) -> None:
     """Ping, if one is due. Never raises. From a unit, the request is left to the sender unit."""
     if not settings.ping_url:
         return
-    verdict = "good" if good else "fail"
+    result = PingResult.GOOD if good else PingResult.FAIL
     with contextlib.suppress(Exception):
         try:
-            if not _claim_ping(verdict):
+            if not _claim_ping(result):
                 return
             if units.in_unit():
-                write_runtime_file("ping-wanted", verdict)
+                write_runtime_file("ping-wanted", result)
                 if not sender_unit.start(settings):
                     send_requested(settings)
                 return
         except OSError:
             pass  # no runtime folder: ping without a rate limit, since a missed ping is a false alarm
-        _send(settings, verdict)
+        _send(settings, result)
 
 
-def _claim_ping(verdict: str) -> bool:
+def _claim_ping(result: PingResult) -> bool:
     """Note a ping as made, or return False if it is too soon. A failure after a good ping is always due."""
-    now, last = time.time(), files.mtime(runtime_file(f"ping-{verdict}"))
+    now, last = time.time(), files.mtime(runtime_file(f"ping-{result}"))
     if last is not None and abs(now - last) < EVERY:
         return False
-    write_runtime_file(f"ping-{verdict}", "")
-    if verdict == "good":
+    write_runtime_file(f"ping-{result}", "")
+    if result == PingResult.GOOD:
         files.remove(runtime_file("ping-fail"))
     return True
 
@@ -48,17 +56,17 @@ def send_requested(settings: Settings) -> None:
     taken = runtime_file(f"ping-taken-{os.getpid()}")
     with contextlib.suppress(OSError):
         os.rename(runtime_file("ping-wanted"), taken)
-        verdict = files.read_text(taken)
+        result = files.read_text(taken)
         files.remove(taken)
         if settings.ping_url:
-            _send(settings, verdict)
+            _send(settings, result)
 
 
-def _send(settings: Settings, verdict: str) -> None:
+def _send(settings: Settings, result: str) -> None:
     from fm_guardian.alarms import network_worker
 
     url = settings.ping_url.partition("#")[0]
-    if verdict == "fail":
+    if result == PingResult.FAIL:
         base, mark, query = url.partition("?")
         url = f"{base.rstrip('/')}/fail{mark}{query}"
     error = network_worker.fetch(url, settings.alarm_timeout).error

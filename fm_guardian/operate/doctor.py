@@ -182,12 +182,12 @@ def _tools(settings: Settings) -> Iterator[DoctorFinding]:
 
 def _store(settings: Settings) -> Iterator[DoctorFinding]:
     with open_store(settings, write=False) as db:
-        verdict = db.execute("PRAGMA quick_check(1)").fetchone()[0]
-        damaged_rows = _damaged_rows(db) if verdict == "ok" else ()
+        integrity = db.execute("PRAGMA quick_check(1)").fetchone()[0]
+        damaged_rows = _damaged_rows(db) if integrity == "ok" else ()
     folder = settings.state_dir
-    if verdict != "ok":
+    if integrity != "ok":
         yield DoctorFinding(
-            "store", CheckState.FAIL, f"damaged: {verdict}", f"Move the database out of {folder}."
+            "store", CheckState.FAIL, f"damaged: {integrity}", f"Move the database out of {folder}."
         )
     elif os.path.exists(folder) and not os.access(folder, os.W_OK):
         yield DoctorFinding(
