@@ -45,7 +45,7 @@ def test_kill_9_at_random_moments_of_delivery_loses_no_item(world):
     assert max(typed.values()) <= 2
 
 
-def test_d5_a_kill_between_the_paste_and_enter_is_finished_not_retyped(world):
+def test_a_kill_between_the_paste_and_enter_is_finished_not_retyped(world):
     stay = Stay(world, FM_INJECT_CONFIRM_SLEEP=600).on()
     stay.wake("check: one")
     wait_for(stay.agent.pastes, "the paste")

@@ -18,7 +18,7 @@ def leftovers(stay):
     return [path.name for pattern in RECORDS for path in stay.state.glob(pattern)]
 
 
-def test_d1_a_line_is_delivered_once_into_a_padded_composer_and_leaves_no_trace(world):
+def test_a_line_is_delivered_once_into_a_padded_composer_and_leaves_no_trace(world):
     stay = Stay(world, FM_HEARTBEAT_SCAN_SECS=0.2)
     watching.start(world, stay.home)
     stay.on()
@@ -35,7 +35,7 @@ def test_d1_a_line_is_delivered_once_into_a_padded_composer_and_leaves_no_trace(
     assert (leftovers(stay), stay.pages()) == ([], [])
 
 
-def test_d2_a_draft_gets_zero_bytes_then_a_diagnostic_and_an_alarm(world):
+def test_a_draft_gets_zero_bytes_then_a_diagnostic_and_an_alarm(world):
     stay = Stay(world, FM_MAX_DEFER_SECS=2).on()
     stay.agent.draft("hold\xa0the merge")
     report(stay.home, "api", "blocked: the secret plan")
@@ -66,7 +66,7 @@ def test_d2_a_draft_gets_zero_bytes_then_a_diagnostic_and_an_alarm(world):
         ("kill-pane", "target-lost", "pane is gone"),
     ],
 )
-def test_d2_each_obstacle_is_named_and_gets_no_key(world, obstacle, verdict, words):
+def test_each_obstacle_is_named_and_gets_no_key(world, obstacle, verdict, words):
     stay = Stay(world, FM_MAX_DEFER_SECS=1).on()
     if obstacle in ("menu", "busy"):
         stay.agent.set_mode(obstacle)
@@ -82,7 +82,7 @@ def test_d2_each_obstacle_is_named_and_gets_no_key(world, obstacle, verdict, wor
     assert stay.agent.received() == b""
 
 
-def test_d1_the_streak_survives_a_restart_and_brings_the_diagnostic_at_its_count(world):
+def test_the_streak_survives_a_restart_and_brings_the_diagnostic_at_its_count(world):
     stay = Stay(world, FM_COMPOSER_DEFER_DIAG_COUNT=8, FM_HOUSEKEEPING_TICK=600).on()
     stay.agent.draft("x" * 90 + "é" * 3)
     stay.wake("check: one")
@@ -108,7 +108,7 @@ def test_a_count_of_zero_keeps_screen_bytes_off_the_disk_but_still_names_the_cau
     assert not any("private" in path.read_text() for path in stay.state.iterdir() if path.is_file())
 
 
-def test_d3_a_shell_is_never_typed_into_and_a_restarted_agent_is_found(world):
+def test_a_shell_is_never_typed_into_and_a_restarted_agent_is_found(world):
     home, agent = world.home(), StandIn(world)
     shell = "exec env PS1='❯ ' bash --norc"
     agent.pane = world.tmux("-u", "new-session", "-dPF", "#{pane_id}", "-x100", "-y30", "-c", home, shell)
@@ -130,7 +130,7 @@ def test_d3_a_shell_is_never_typed_into_and_a_restarted_agent_is_found(world):
     stay.delivered("touch owned")
 
 
-def test_d4_an_agent_that_never_confirms_gets_two_typings_and_one_alarm(world):
+def test_an_agent_that_never_confirms_gets_two_typings_and_one_alarm(world):
     stay = Stay(world, "deaf", FM_MAX_DEFER_SECS=5).on()
     stay.wake("check: the same")
     wait_for(lambda: stay.read(".subsuper-inject-capped") and stay.alarms(), "the cap")
@@ -155,7 +155,7 @@ def test_d4_an_agent_that_never_confirms_gets_two_typings_and_one_alarm(world):
     wait_for(lambda: not leftovers(stay) and not stay.open_alarms(), "the cap to be cleared")
 
 
-def test_d4_a_digest_that_landed_unseen_is_not_typed_over_and_over(world):
+def test_a_digest_that_landed_unseen_is_not_typed_over_and_over(world):
     stay = Stay(world, "hides-composer", FM_MAX_DEFER_SECS=1).on()
     stay.wake("check: landed")
     wait_for(stay.alarms, "the alarm")
@@ -167,7 +167,7 @@ def test_d4_a_digest_that_landed_unseen_is_not_typed_over_and_over(world):
     assert (len(stay.agent.pastes()), len(stay.alarms())) == (2, 1)
 
 
-def test_d4_success_retires_only_what_was_sent(world):
+def test_success_retires_only_what_was_sent(world):
     stay = Stay(world, FM_INJECT_CONFIRM_SLEEP=1).on()
     stay.wake("check: first")
     wait_for(stay.agent.pastes, "the paste")
@@ -180,14 +180,14 @@ def test_d4_success_retires_only_what_was_sent(world):
     ]
 
 
-def test_d5_only_the_enter_is_retried(world):
+def test_only_the_enter_is_retried(world):
     stay = Stay(world, "swallows-enter").on()
     stay.wake("check: one")
     stay.delivered("one")
     assert stay.agent.received() == f"\x1b[200~{stay.agent.submitted()[0]}\x1b[201~\r\r".encode()
 
 
-def test_d5_a_digest_left_in_the_composer_is_typed_once_and_never_blocks_the_next(world):
+def test_a_digest_left_in_the_composer_is_typed_once_and_never_blocks_the_next(world):
     stay = Stay(world, "never-confirms", FM_MAX_DEFER_SECS=1).on()
     stay.wake("check: one")
     wait_for(lambda: stay.read(".subsuper-inject-capped") and stay.alarms(), "the cap")
@@ -200,14 +200,14 @@ def test_d5_a_digest_left_in_the_composer_is_typed_once_and_never_blocks_the_nex
     assert (len(stay.agent.pastes()), stay.heard().count("check: one")) == (2, 1)
 
 
-def test_d5_no_enter_is_sent_once_someone_has_typed_beside_the_digest(world):
+def test_no_enter_is_sent_once_someone_has_typed_beside_the_digest(world):
     stay = Stay(world, "interleaves", FM_MAX_DEFER_SECS=1).on()
     stay.wake("check: one")
     stay.streak("pending", 5)
     assert (b"\r" in stay.agent.received(), len(stay.agent.pastes())) == (False, 1)
 
 
-def test_d6_a_100_kb_buffer_gives_one_short_digest_and_a_file_that_stays(world):
+def test_a_100_kb_buffer_gives_one_short_digest_and_a_file_that_stays(world):
     stay = Stay(world)
     items = [f"task-{number}.status: failed: {'é' * 40}" for number in range(1000)]
     (stay.state / ".subsuper-escalations").write_text("".join(f"{item}\n" for item in items))
@@ -220,7 +220,7 @@ def test_d6_a_100_kb_buffer_gives_one_short_digest_and_a_file_that_stays(world):
     assert stay.heard().splitlines() == items
 
 
-def test_d6_the_step_that_failed_is_logged_with_its_own_error(world):
+def test_the_step_that_failed_is_logged_with_its_own_error(world):
     home, herdr = world.home(), FakeHerdr(world)
     stay = Stay(world, home=home, agent=herdr.stand_in(home=home)).on()
     stay.settle()

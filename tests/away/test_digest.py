@@ -32,7 +32,7 @@ esac
     st.text(max_size=400) | st.text("x", min_size=190, max_size=260),
     st.booleans(),
 )
-def test_d6_any_items_give_one_short_line_that_may_be_typed(items, more, earlier, state, checkout):
+def test_any_items_give_one_short_line_that_may_be_typed(items, more, earlier, state, checkout):
     path = digest.spelling(f"/{state}", ".subsuper-digests/1234567890-0123abcd.txt")
     text, names_file = digest.compose(items, len(items) + more, earlier, path, checkout=checkout)
     check_text(text)
@@ -61,7 +61,7 @@ def test_a_field_is_cut_with_a_marker():
         (2, True, True, True, 1180, "re-arm"),
     ],
 )
-def test_d4_the_next_step(tries, entered, capped, distinct, now, step):
+def test_the_next_step_follows_from_the_attempt_and_its_age(tries, entered, capped, distinct, now, step):
     attempt = cap.Attempt("c", 1, "text", tries, 1090, entered) if tries else None
     facts = {"capped": capped, "distinct": distinct, "since": 1000, "now": now}
     assert cap.decide(attempt, settings=resolve({}, {}), **facts) == step
@@ -79,7 +79,7 @@ def bare_checkout(world, **scripts):
     return home
 
 
-def test_d7_delivery_is_confirmed_and_marked_though_the_agent_strips_the_prefix(world):
+def test_delivery_is_confirmed_and_marked_though_the_agent_strips_the_prefix(world):
     stay = Stay(world, "strips-mark", home=bare_checkout(world)).on()
     (stay.state / "api.status").write_text("done: x\n")
     stay.delivered("done: x")
@@ -90,7 +90,7 @@ def test_d7_delivery_is_confirmed_and_marked_though_the_agent_strips_the_prefix(
     assert "has no doorbell" in stay.daemon.stderr.read()
 
 
-def test_d7_a_doorbell_is_used_where_there_is_one(world):
+def test_a_doorbell_is_used_where_there_is_one(world):
     home = bare_checkout(world, operational_input=DOORBELL)
     stay = Stay(world, "strips-mark busy", home=home).on()
     (stay.state / "api.status").write_text("done: x\n")

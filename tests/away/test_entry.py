@@ -65,7 +65,7 @@ def test_a_daemon_that_cannot_start_leaves_everything_as_it_was(world, manager):
     )
 
 
-def test_g8_a_stopped_or_hung_daemon_comes_back_with_its_buffer(world, manager):
+def test_a_stopped_or_hung_daemon_comes_back_with_its_buffer(world, manager):
     stay = Stay(world, "busy")
     world.task(stay.home, "api")
     fleet.configure(world, [], guardian=fleet.QUICK, alarms={"channels": [recorder(world)[0]]})
@@ -88,7 +88,7 @@ def test_g8_a_stopped_or_hung_daemon_comes_back_with_its_buffer(world, manager):
     assert not manager.active("fm-guardian-daemon@*")
 
 
-def test_d3_entry_needs_a_pane_that_this_homes_agent_is_seen_in(world):
+def test_entry_needs_a_pane_that_this_homes_agent_is_seen_in(world):
     stay = Stay(world)
     other = StandIn.in_tmux(world, window="other")
     before = contents(stay)

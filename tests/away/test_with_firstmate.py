@@ -107,7 +107,7 @@ def test_off_goes_through_firstmates_return_and_its_gate(world, home):
     script(stay, "fm-afk-return.sh", "guard")
 
 
-def test_g8_rows_are_read_while_another_watcher_holds_the_lock(world, home):
+def test_rows_are_read_while_another_watcher_holds_the_lock(world, home):
     stay = Stay(world, home=home, **QUICK)
     other = world.spawn("sleep", "600")
     (stay.state / ".watch.lock").mkdir()

@@ -105,7 +105,7 @@ def test_reading_writes_nothing(path):
     assert os.listdir(path / "state") == [".wake-queue"]
 
 
-def test_w1_a_row_that_cannot_be_shown_is_set_aside_with_a_notice(path):
+def test_a_row_that_cannot_be_shown_is_set_aside_with_a_notice(path):
     (path / "state/.wake-queue").write_text("1\t1\tsignal\tk\tone\nrubbish \x1b[2J\n\n3\t3\tcheck\tk\ttwo\n")
     one, two, notice = queue.read_mended(Home(str(path)))
     assert (one.payload, two.payload, notice.seq) == ("one", "two", 4)

@@ -49,13 +49,13 @@ def test_a_python_with_an_agents_name_in_its_arguments_is_no_agent(world):
     assert state(home) == "unknown"
 
 
-def test_g4_a_step_of_the_clock_does_not_kill_a_live_session(world):
+def test_a_step_of_the_clock_does_not_kill_a_live_session(world):
     home = world.home()
     lock(home, world.session(home).pid, seconds_ago=86400 * 400)  # as old as a forward step makes it look
     assert state(home) == "alive"
 
 
-def test_g4_a_remembered_process_is_judged_by_boot_and_start_ticks_alone(world):
+def test_a_remembered_process_is_judged_by_boot_and_start_ticks_alone(world):
     home, agent = world.home(), world.spawn(world.agent_program(), "600", cwd="/")
     lock(home, agent.pid, seconds_ago=3600)
     writing = f"{agent.pid}@{os.stat(home / 'state/.lock').st_mtime!r}"
@@ -66,14 +66,14 @@ def test_g4_a_remembered_process_is_judged_by_boot_and_start_ticks_alone(world):
 
 
 @pytest.mark.parametrize("program", ["sleep", "claude"])
-def test_g4_a_reused_pid_does_not_hold_the_lock(world, program):
+def test_a_reused_pid_does_not_hold_the_lock(world, program):
     home = world.home()
     newcomer = world.spawn(shutil.which(program) or world.agent_program(), "600", cwd="/")
     lock(home, newcomer.pid, seconds_ago=3600)
     assert state(home) == "ended"
 
 
-def test_g4_another_homes_agent_does_not_hold_the_lock(world):
+def test_another_homes_agent_does_not_hold_the_lock(world):
     home, other = world.home(), world.home("other")
     lock(home, world.session(other).pid)
     assert (state(home), state(other)) == ("ended", "alive")

@@ -51,7 +51,7 @@ def log(world):
         ("captain-held{}: merged", False),
     ],
 )
-def test_w3_tags_never_change_whether_a_line_gets_through(world, line, tags, relevant):
+def test_tags_never_change_whether_a_line_gets_through(world, line, tags, relevant):
     assert status.is_relevant(line.format(tags), load()) == relevant
 
 

@@ -28,7 +28,7 @@ def said(home):
     return [payload.split(": ", 2)[2] for payload in payloads(home, "check: ")]
 
 
-def test_w1_the_same_output_wakes_once_and_each_change_once(world, home):
+def test_the_same_output_wakes_once_and_each_change_once(world, home):
     probe = Probe(world, home, text="OPEN\n")
     watcher = start(world, home)
     probe.wait_runs()
@@ -78,7 +78,7 @@ def test_an_unregistered_check_never_runs_and_is_reported_once(world, home, spoi
     assert not (home / "ran").exists()
 
 
-def test_w2_a_hung_check_is_ended_reported_once_and_delays_nothing(world, home):
+def test_a_hung_check_is_ended_reported_once_and_delays_nothing(world, home):
     hung = Probe(world, home, "hung", body='sleep 600 & echo $! >> "$0"; wait')
     start(world, home, FM_CHECK_TIMEOUT="0.5")
     hung.wait_runs(3)
@@ -87,7 +87,7 @@ def test_w2_a_hung_check_is_ended_reported_once_and_delays_nothing(world, home):
     assert not is_running(int(hung.state.read_text().split()[0]))
 
 
-def test_w2_neither_a_slow_check_nor_a_chatty_task_starves_the_rest(world, home):
+def test_neither_a_slow_check_nor_a_chatty_task_starves_the_rest(world, home):
     Probe(world, home, "a-slow", body="sleep 600")
     quick = Probe(world, home, "quick")
     world.spawn("sh", "-c", 'while :; do echo "working: more" >> "$0"; done', home / "state/chatty.status")

@@ -83,7 +83,7 @@ def test_kill_9_at_random_moments_loses_no_event(world):
 
 
 @pytest.mark.parametrize("source", ["status", "turn", "check", "sidecar", "pane"])
-def test_w1_a_crash_between_enqueue_and_suppress_gives_the_wake_again(world, source):
+def test_a_crash_between_enqueue_and_suppress_gives_the_wake_again(world, source):
     home, marker, env = world.home(), "t.json", {"FM_SIGNAL_GRACE": "0", "FM_CHECK_INTERVAL": "0.1"}
     if source == "status":
         report(home, "t", "done: x")

@@ -25,7 +25,7 @@ def test_it_holds_the_lock_beats_and_leaves_cleanly(world):
     assert watcher.stderr.read() == world.log() == ""
 
 
-def test_w6_of_several_started_over_a_dead_holder_exactly_one_stays(world):
+def test_of_several_started_over_a_dead_holder_exactly_one_stays(world):
     home, other = world.home(), world.home("other")
     bystander, dead = start(world, other), start(world, home)
     dead.kill()
@@ -41,7 +41,7 @@ def test_w6_of_several_started_over_a_dead_holder_exactly_one_stays(world):
     assert holder(other) == bystander.pid
 
 
-def test_w6_an_unwritable_state_fails_once_with_the_cause(world):
+def test_an_unwritable_state_fails_once_with_the_cause(world):
     home = world.home()
     (home / "state").chmod(0o500)
     assert "lock cannot be created" in (said := world.fm("watch", "--home", home, code=1).stderr)

@@ -30,7 +30,7 @@ def end_turn(home, task="t"):
     wait_for(lambda: remembered(home, task)["turn"] == marker.stat().st_mtime_ns, "the turn's end")
 
 
-def test_w3_every_line_is_judged_also_those_from_before_the_start(world, home):
+def test_every_line_is_judged_also_those_from_before_the_start(world, home):
     for line in ("working: a", "needs-decision [key=k]: b", "working: c", "done: d", "done: d", "note: e"):
         report(home, "t", line)
     watcher = start(world, home)
@@ -229,7 +229,7 @@ def test_someone_elses_torn_row_gets_its_notice(world, home):
     assert "half a pay" in wait_row(home, "damaged rows")[0]
 
 
-def test_w7_an_idle_poll_reads_and_starts_nothing_and_markers_retire(world, home):
+def test_an_idle_poll_reads_and_starts_nothing_and_markers_retire(world, home):
     for number in range(2000):
         report(home, f"old{number}", "working: settled long ago " + "x" * 500)
     (home / "state/.seen-check-gone").write_text("x")

@@ -78,7 +78,7 @@ def worker(world, home, task, body, status="working: on it", program="claude"):
     report(home, task, status)
 
 
-def test_w4_a_ticking_footer_starts_no_new_episode(world, home):
+def test_a_ticking_footer_starts_no_new_episode(world, home):
     worker(world, home, "stuck", CLOCK)
     worker(world, home, "stranger", CLOCK, program="some-agent")
     worker(world, home, "finished", CLOCK, "done: x")
@@ -98,7 +98,7 @@ def test_w4_a_ticking_footer_starts_no_new_episode(world, home):
     assert all("paused" in row and "wedge" not in row for row in wait_row(home, "work:waits", 2))
 
 
-def test_w5_busy_has_a_limit(world, home):
+def test_busy_has_a_limit(world, home):
     worker(world, home, "hung", SPINNER)
     watcher = start(world, home, FM_STALE_ESCALATE_SECS="0.1")
     wait_for(lambda: remembered(home, "hung")["episode"][0] == "busy")
@@ -138,7 +138,7 @@ def test_a_silent_turn_and_the_idle_pane_after_it_are_one_wake(world, home):
     assert [row.split()[1] for row in payloads(home)] == ["t.turn-ended:"]
 
 
-def test_w2_a_hung_tmux_delays_no_status_and_is_reported_once(world, home):
+def test_a_hung_tmux_delays_no_status_and_is_reported_once(world, home):
     for task in "ab":
         worker(world, home, task, SPINNER)
     server = world.tmux("display-message", "-p", "#{pid}")
