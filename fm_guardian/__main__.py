@@ -45,6 +45,10 @@ def _run_without_typer(arguments: list[str]) -> int | None:
     match words:
         case [] | ["--list" | "--dry-run"] if not completing:
             return fast_commands.pass_or_list(home, dry_run=bool(words), as_json=False)
+        case ["agent", "list", *options] if options in ([], ["--json"]) and home is None:
+            from fm_guardian.cli import agent_list
+
+            return agent_list.run(as_json=bool(options))
         case ["relaunch"] if units.in_unit():
             return fast_commands.relaunch_in_unit()
         case ["alarm", "send"] if units.in_unit():

@@ -1,11 +1,20 @@
 """Who is in a pane, on any backend. Nothing here types."""
 
+import contextlib
+import time
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from fm_guardian.agents.finding import AgentRoot
+from fm_guardian.agents.messages import MessageTime
+from fm_guardian.agents.observer import AgentSighting, Observer
 from fm_guardian.agents.registry import harness_of, program_of
+from fm_guardian.agents.screens import judge_screen
+from fm_guardian.agents.states import AgentStatus
+from fm_guardian.host import proc
 from fm_guardian.panes.backends import backend_of
 from fm_guardian.panes.busy import busy_row
+from fm_guardian.panes.gate import TypingCheck
 from fm_guardian.panes.model import (
     Endpoint,
     NativeStatus,
@@ -23,6 +32,7 @@ class PaneSummary(NamedTuple):
     occupant: Occupant
     busy: bool | None  # None: could not tell
     screen: str  # plain text
+    status: AgentStatus | None = None  # of its agent; None if it has none
 
 
 def occupant(endpoint: Endpoint) -> Occupant:
@@ -33,8 +43,13 @@ def occupant(endpoint: Endpoint) -> Occupant:
         return error.occupant
 
 
-def survey(endpoints: Mapping[Endpoint, str], settings: Settings) -> dict[Endpoint, PaneSummary]:
-    """A look at many panes, each given with its recorded harness. Two processes for each tmux server."""
+def survey(
+    endpoints: Mapping[Endpoint, str], settings: Settings, observer: Observer | None = None
+) -> dict[Endpoint, PaneSummary]:
+    """A look at many panes, each given with its recorded harness. Two processes for each tmux server.
+
+    Pass the same `observer` each time: it keeps each state's start and identity, and saves work.
+    """
     contents: dict[Endpoint, PaneContents] = {}
     for name in {endpoint.backend for endpoint in endpoints}:
         group = [endpoint for endpoint in endpoints if endpoint.backend == name]
@@ -42,7 +57,19 @@ def survey(endpoints: Mapping[Endpoint, str], settings: Settings) -> dict[Endpoi
             contents.update(backend_of(name).survey(group, harness_of))
         except PaneError as error:
             contents.update(dict.fromkeys(group, PaneContents(error.occupant)))
-    return {key: _summarize(contents[key], harness, settings) for key, harness in endpoints.items()}
+    statuses = _statuses(contents, settings, observer or Observer(settings))
+    return {
+        endpoint: _summarize(contents[endpoint], harness, settings)._replace(status=statuses.get(endpoint))
+        for endpoint, harness in endpoints.items()
+    }
+
+
+def status_in(
+    endpoint: Endpoint, seen: TypingCheck, settings: Settings, observer: Observer | None = None
+) -> AgentStatus | None:
+    """The state of the agent in a pane that was just looked at, on any backend. It starts no process."""
+    contents = {endpoint: PaneContents(seen.occupant, seen.capture)}
+    return _statuses(contents, settings, observer or Observer(settings)).get(endpoint)
 
 
 def close_shell(endpoint: Endpoint) -> bool:
@@ -55,6 +82,29 @@ def close_shell(endpoint: Endpoint) -> bool:
     except PaneError as error:
         return isinstance(error, PaneGone)
     return True
+
+
+def _statuses(
+    contents: Mapping[Endpoint, PaneContents], settings: Settings, observer: Observer
+) -> dict[Endpoint, AgentStatus]:
+    statuses, sightings = {}, {}
+    for endpoint, (found, capture) in contents.items():
+        if not found.harness:
+            continue
+        process = None
+        with contextlib.suppress(OSError):
+            process = proc.read(found.pids[0]) if found.pids else None
+        if process:
+            root = AgentRoot(process, found.harness, found.state is OccupantKind.AGENT)
+            sightings[endpoint] = AgentSighting(root, endpoint._replace(target=found.pane), capture=capture)
+        elif capture:  # the backend names no process
+            now = time.time()
+            screen = judge_screen(capture, program_of(found.harness), MessageTime(now), settings)
+            statuses[endpoint] = screen._replace(since=now, stop_id=screen.key if screen.quote else "")
+    observer.observe(sightings.values())
+    statuses |= {key: observer.known[each.root.process.fingerprint].status for key, each in sightings.items()}
+    observer.forget_ended(besides={each.root.process.fingerprint for each in sightings.values()})
+    return statuses
 
 
 def _summarize(contents: PaneContents, recorded_harness: str, settings: Settings) -> PaneSummary:

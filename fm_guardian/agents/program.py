@@ -1,8 +1,13 @@
-"""The description of one agent program."""
+"""The description of one agent program. Only its name, executable and screen profile are required."""
 
+from collections.abc import Callable, Iterator, Mapping
 from enum import StrEnum
 from typing import NamedTuple
 
+from fm_guardian.agents.agent import TerminalMark
+from fm_guardian.agents.screen_view import ScreenDialog, ScreenView
+from fm_guardian.agents.states import AgentStatus, StateCause
+from fm_guardian.agents.transcripts import Conversation, JsonObject
 from fm_guardian.panes.profiles import Profile
 
 
@@ -14,6 +19,58 @@ class SupervisionModel(StrEnum):
     EXTENSION = "extension"
 
 
+class CommandLine(NamedTuple):
+    helper_commands: tuple[str, ...] = ()  # subcommands that start no interactive agent
+    helper_flags: tuple[str, ...] = ()
+    value_flags: tuple[str, ...] = ()  # their value could be taken for a subcommand
+    resume_words: tuple[str, ...] = ()  # a conversation's id follows one of these; the first resumes it
+    fork_flags: tuple[str, ...] = ()  # with these, that id is not the conversation that it is in
+
+
+class ScreenRules(NamedTuple):
+    last_stop: Callable[[ScreenView], AgentStatus | None] | None = (
+        None  # the limit or error above its composer
+    )
+    limit_menu: Callable[[ScreenView, ScreenDialog], AgentStatus | None] | None = None
+    dialogs: Mapping[StateCause, str] = {}  # a pattern in each kind of dialog; the first match wins
+    disconnected: str = ""  # a busy row which says that no turn can run
+    asking_title: str = ""
+    working_title: str = ""
+    own_title: str = ""  # any title of its own, if it clears that when it quits
+    marks: tuple[TerminalMark, ...] = ()
+
+
+class PidFile(NamedTuple):
+    """What a running agent says of itself."""
+
+    start_ticks: int
+    conversation: str
+    cwd: str
+    status: AgentStatus | None  # None for a status that says nothing of the turn
+
+
+class RecordRules(NamedTuple):
+    """Each function may raise OSError, or any of `transcripts.MALFORMED`."""
+
+    config_dir: Callable[[Mapping[str, str]], str]  # from the agent's environment, in which HOME is set
+    # From records, newest first, and the agent's zone. None if no turn has begun.
+    read_transcript: Callable[[Iterator[JsonObject], str], AgentStatus | None]
+    transcript_of: Callable[[str, str, str], str] | None = (
+        None  # from the config folder, its folder and an id
+    )
+    # Those of a folder that were written since a time, from the config folder, that folder and the time.
+    conversations: Callable[[str, str, float], list[Conversation]] | None = None
+    name_in_title: Callable[[str, str], str | None] | None = None  # from the title and its folder
+    pid_files: str = ""  # the folder of its PID.json files, within the config folder
+    read_pid_file: Callable[[JsonObject], PidFile] | None = None
+    transcripts: Callable[[str, str], str] | None = (
+        None  # the folder in which its next transcript will appear
+    )
+    conversation_variables: tuple[
+        str, ...
+    ] = ()  # name the conversation to commands that a daemon runs for it
+
+
 class AgentProgram(NamedTuple):
     name: str  # its harness name, in records and in our output
     executable: str
@@ -22,3 +79,6 @@ class AgentProgram(NamedTuple):
     package: str = ""  # the folder that its script is installed in
     supervision: SupervisionModel = SupervisionModel.PERSISTENT
     strips_mark: bool = False  # it removes U+2063 from what is pasted
+    command_line: CommandLine = CommandLine()
+    screen: ScreenRules = ScreenRules()
+    records: RecordRules | None = None

@@ -75,3 +75,8 @@ def _named_in(path: str, *, by_package: bool) -> str | None:
             if by_package and folder and folder == program.package:
                 return program.name
     return None
+
+
+def could_be_agent(name: str) -> bool:
+    """Whether a process of that name is worth reading. Claude's binary can be named after its version."""
+    return _named(name) is not None or name.startswith(_INTERPRETERS) or name[:1].isdigit()

@@ -6,6 +6,7 @@ import typer
 
 from fm_guardian import __version__
 from fm_guardian.cli import (
+    agent,
     alarm,
     away,
     check,
@@ -25,6 +26,7 @@ app = typer.Typer(pretty_exceptions_enable=False, context_settings={"help_option
 _INSIDE_A_HOME = "Inside a home"
 
 app.add_typer(diagnostics.app)
+app.add_typer(agent.app, name="agent", rich_help_panel=diagnostics.PANEL)
 app.add_typer(maintenance.app)
 app.add_typer(installation.app)
 app.add_typer(away.app, name="away", rich_help_panel=maintenance.PANEL)

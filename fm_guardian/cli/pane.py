@@ -1,6 +1,8 @@
 """`fm-guardian pane`."""
 
+import os
 import re
+import time
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -11,6 +13,7 @@ from fm_guardian.cli.output import print_json, say
 from fm_guardian.errors import GuardianError, UsageError
 
 if TYPE_CHECKING:
+    from fm_guardian.agents.states import AgentStatus
     from fm_guardian.panes.composer import ComposerReading
 
 app = group("Why a pane reads as it does.")
@@ -32,6 +35,7 @@ def read(
 ) -> None:
     """Read a live pane, and say whether a message could be typed into it. Types nothing."""
     from fm_guardian.agents.look import look
+    from fm_guardian.agents.occupancy import status_in
     from fm_guardian.panes.backends import BACKENDS, DEFAULT_BACKEND
     from fm_guardian.panes.model import Endpoint
 
@@ -39,15 +43,18 @@ def read(
     backend = backend or chosen.supervisor_backend or DEFAULT_BACKEND
     if backend not in BACKENDS:
         raise UsageError(f"the backend '{backend}' is not supported", f"Use {' or '.join(BACKENDS)}.")
-    seen = look(Endpoint(backend, target, socket), chosen)
-    found = seen.occupant
+    endpoint = Endpoint(backend, target, socket)
+    seen = look(endpoint, chosen)
+    found, status = seen.occupant, status_in(endpoint, seen, chosen)
     if as_json:
         about = {"target": target, "backend": backend, "pane": found.pane, "occupant": found.state}
         about |= {"harness": found.harness, "native_busy": seen.native, "cause": seen.cause}
-        print_json(_fields(seen.reading) | about | {"detail": seen.detail, "deliverable": not seen.cause})
+        print_json(
+            _fields(seen.reading, status) | about | {"detail": seen.detail, "deliverable": not seen.cause}
+        )
     elif found.pane:
         say(f"pane:     {found.pane}, {found.detail or f'{found.harness} is in the foreground'}")
-        _explain(seen.reading)
+        _explain(seen.reading, status)
         say(f"typing:   {f'refused ({seen.cause})' if seen.cause else 'allowed'}")
     if found.state in ("missing", "unknown"):
         lister = BACKENDS[backend].STATUS_COMMAND
@@ -62,10 +69,12 @@ def classify(
     as_json: JsonOption = False,
 ) -> None:
     """Classify a saved screen."""
-    from fm_guardian.agents.registry import NO_AGENT, PROGRAMS, profile_of
+    from fm_guardian.agents.messages import MessageTime
+    from fm_guardian.agents.registry import NO_AGENT, PROGRAMS, profile_of, program_of
+    from fm_guardian.agents.screens import judge_screen
     from fm_guardian.host import files
     from fm_guardian.panes import composer
-    from fm_guardian.panes.model import SCREEN_LIMIT
+    from fm_guardian.panes.model import SCREEN_LIMIT, Capture
 
     place = re.fullmatch(r"\s*([0-9]{1,6})\s*,\s*([0-9]{1,6})\s*", cursor)
     if cursor and not place:
@@ -88,13 +97,17 @@ def classify(
     reading = composer.classify(
         data, at, profile_of(harness), busy_re=chosen.busy_re, placeholder_re=chosen.placeholder_re
     )
+    status = None
+    if harness != NO_AGENT:
+        shown = MessageTime(time.time(), os.environ.get("TZ", ""))
+        status = judge_screen(Capture(data, at), program_of(harness), shown, chosen)
     if as_json:
-        print_json(_fields(reading))
+        print_json(_fields(reading, status))
     else:
-        _explain(reading)
+        _explain(reading, status)
 
 
-def _fields(reading: "ComposerReading") -> dict[str, object]:
+def _fields(reading: "ComposerReading", status: "AgentStatus | None") -> dict[str, object]:
     return {
         "composer": reading.verdict,
         "busy": reading.busy,
@@ -107,12 +120,18 @@ def _fields(reading: "ComposerReading") -> dict[str, object]:
         "content": reading.content,
         "text": reading.text,
         "busy_row": reading.busy_row,
+        "state": status.state if status else "unknown",
+        "state_cause": (status.cause or None) if status else None,
+        "until": status.until if status else None,
     }
 
 
-def _explain(reading: "ComposerReading") -> None:
+def _explain(reading: "ComposerReading", status: "AgentStatus | None") -> None:
+    from fm_guardian.agents.wording import describe
+
     say(f"composer: {reading.verdict} ({reading.explanation})")
     say(f"busy:     {'yes' if reading.busy else 'no'}{f' ({reading.busy_row})' if reading.busy_row else ''}")
+    say(f"state:    {describe(status, time.time()) if status else 'no agent'}")
     say(f"reader:   {reading.reader}")
     if reading.row is not None:
         say(f"{f'row {reading.row}:':<10}{reading.content or '(no text)'}")

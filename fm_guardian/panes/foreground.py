@@ -10,7 +10,7 @@ from fm_guardian.host.proc import Process
 from fm_guardian.host.text import printable
 from fm_guardian.panes.model import Occupant, OccupantKind, Recognizer
 
-_SHELLS = frozenset(
+SHELLS = frozenset(
     (
         "sh",
         "bash",
@@ -41,7 +41,7 @@ class Attachment(Enum):
 
 def is_shell(process: Process) -> bool:
     """By argv as well as by name: a shell that runs a script takes the script's name."""
-    return process.comm in _SHELLS or os.path.basename(process.argv[0]).lstrip("-") in _SHELLS
+    return process.comm in SHELLS or os.path.basename(process.argv[0]).lstrip("-") in SHELLS
 
 
 def has_the_keys(process: Process) -> bool:

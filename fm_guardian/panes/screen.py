@@ -114,6 +114,20 @@ def width(row: str) -> int:
     return sum(2 if unicodedata.east_asian_width(char) in "WF" else 1 for char in row)
 
 
+def is_red(colour: Colour) -> bool:
+    """Whether it is a red or a pink, as themes use for errors, and not an orange or a purple."""
+    match colour:
+        case (number,) if 16 <= number < 232:
+            return is_red(_from_cube(number))
+        case (red, green, blue):
+            return red - green > 50 and green - 25 <= blue < red
+    return colour in ((1,), (9,))
+
+
+def _from_cube(number: int) -> Colour:
+    return tuple(_CUBE[(number - 16) // step % 6] for step in (36, 6, 1))
+
+
 def grey_level(colour: Colour) -> float | None:
     """The brightness, from 0 to 255, of a colour that is close to grey."""
     match colour:
@@ -122,7 +136,7 @@ def grey_level(colour: Colour) -> float | None:
         case (number,) if number >= 232:
             return 8 + 10 * (number - 232)
         case (number,) if number >= 16:
-            return grey_level(tuple(_CUBE[(number - 16) // step % 6] for step in (36, 6, 1)))
+            return grey_level(_from_cube(number))
         case (red, green, blue) if max(colour) - min(colour) <= 48:
             return 0.299 * red + 0.587 * green + 0.114 * blue
     return None

@@ -17,13 +17,29 @@ Modes, which can be joined with spaces:
     deaf                shows nothing of what it is sent
     interleaves         someone types a word just after each paste
     menu                shows the usage-limit menu
+
+With `harness="claude"` or `"codex"` it also has turns, and writes that program's records: pid file,
+transcript, title and alternate screen. It honours CLAUDE_CONFIG_DIR, CODEX_HOME, `--resume ID` and
+`resume ID`, and tidies up at SIGHUP and SIGTERM as the real one does.
+
+    agent = StandIn.in_tmux(world, harness="codex", shell=True)      # .conversation, .transcript, .pid_file
+    agent.play("permission")                   # now, in the running turn or a new one
+    agent.next_turns("limit", until=epoch)     # what each submitted prompt comes to; at first "finished"
+    agent.quit()
+
+Stops: working, permission, question, 429, 401, 529, limit, finished. Claude also has limit-armed
+(its own wait) and limit-menu, both of which Esc ends.
 """
 
+import atexit
 import codecs
+import contextlib
 import json
 import os
 import select
 import shlex
+import shutil
+import signal
 import sys
 import tempfile
 import time
@@ -34,29 +50,51 @@ PASTE, END = "\x1b[200~", "\x1b[201~"
 
 
 class StandIn:
-    def __init__(self, world, mode="normal"):
+    def __init__(self, world, mode="normal", harness=None):
         self.world = world
         self.folder = Path(tempfile.mkdtemp(prefix="agent", dir=world.root))
-        self.program = self.folder / "claude"
+        self.program = self.folder / (harness or "claude")
         self.program.write_text(f"#!{sys.executable} -IS\n{Path(__file__).read_text()}")
         self.program.chmod(0o755)
         self.command = shlex.quote(str(self.program))
         self._write("control", {"serial": 0, "mode": mode})
+        if harness:
+            shutil.copy(Path(__file__).with_name("stand_in_turns.py"), self.folder)
 
     @classmethod
-    def in_tmux(cls, world, mode="normal", *, window="captain", home=None, columns=100):
-        """In a new window of the session `fleet`. With `home`, it runs there and holds that home's lock."""
+    def in_tmux(
+        cls, world, mode="normal", *, window="captain", home=None, columns=100,
+        harness=None, cwd=None, shell=False, launch="{}", server=None,
+    ):  # fmt: skip
+        """In a new window of the session `fleet`. With `home`, it runs there and holds that home's lock.
+
+        `shell` starts it from an interactive shell, which stays. `launch` is its command line, with `{}` for
+        the program. `server` is a name for `tmux -L`. With `window=None`, nobody has named the window.
+        """
         from fm_guardian.panes.model import Endpoint
 
-        agent = cls(world, mode)
-        if world.run("tmux", "has-session", "-t", "=fleet", code=None).returncode == 0:
+        agent = cls(world, mode, harness)
+        at, command = ["-L", server] if server else [], launch.format(agent.command)
+        if world.run("tmux", *at, "has-session", "-t", "=fleet", code=None).returncode == 0:
             start = ["new-window", "-t", "fleet:"]
         else:
             start = ["-u", "new-session", "-s", "fleet", "-x", columns, "-y", 30]
-        options = ["-d", "-P", "-F", "#{pane_id}", "-n", window, "-c", home or world.root]
-        agent.pane = world.tmux(*start, *options, f"exec {agent.command}")
+        options = [
+            "-d",
+            "-P",
+            "-F",
+            "#{pane_id}",
+            "-c",
+            cwd or home or world.root,
+            *(["-n", window] if window else []),
+        ]
+        agent.pane = world.tmux(*at, *start, *options, "exec bash --norc -i" if shell else f"exec {command}")
+        if shell:
+            world.tmux(*at, "send-keys", "-t", agent.pane, command, "Enter")
         agent.target = f"fleet:{window}"
-        agent.endpoint = Endpoint("tmux", agent.pane)
+        agent.endpoint = Endpoint(
+            "tmux", agent.pane, f"{world.run_dir}/tmux-{os.getuid()}/{server}" if server else ""
+        )
         agent.wait_ready()
         if home:
             (home / "state/.lock").write_text(f"{agent.pid}\n")
@@ -67,6 +105,22 @@ class StandIn:
         from tests.support.world import wait_for
 
         self.pid = int(wait_for(lambda: (self.folder / "pid").read_text(), "the stand-in to start"))
+        if (self.folder / "records").exists():
+            self.conversation, transcript, pid_file = json.loads((self.folder / "records").read_text())
+            self.transcript, self.pid_file = Path(transcript), pid_file and Path(pid_file)
+
+    def play(self, stop, *, until=None, prompt="Any news"):
+        self._control(play=[stop, until, prompt])
+
+    def next_turns(self, stop, *, until=None):
+        self._control(next=[stop, until])
+
+    def quit(self):
+        """As a person would, by a command. It has ended when this returns, unless it has its own pids."""
+        from tests.support.world import is_running, wait_for
+
+        self._control(quit=True)
+        wait_for(lambda: self.pid < 10 or not is_running(self.pid), "the stand-in to quit")
 
     def set_mode(self, mode):
         self._control(mode=mode)
@@ -102,16 +156,44 @@ class Program:
     def __init__(self, folder):
         self.folder, self.modes, self.serial = folder, [], None
         self.text, self.history, self.unread = "", [], ""
-        self.swallow = self.hidden = self.pasted = False
+        self.swallow = self.hidden = self.pasted = self.announced = False
         self.decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self.turns, self.next = None, ["finished", None]
+
+    def keep_records(self):
+        sys.path.insert(0, str(self.folder))
+        from stand_in_turns import TURNS
+
+        self.turns = turns = TURNS[Path(sys.argv[0]).name]()
+        paths = [turns.conversation, str(turns.transcript), turns.pid_file and str(turns.pid_file)]
+        (self.folder / "records").write_text(json.dumps(paths))
+        for number in (signal.SIGHUP, signal.SIGTERM):
+            signal.signal(number, lambda number, _: sys.exit(128 + number))
+        atexit.register(self.tidy_up)
+        os.write(1, b"\x1b[?1049h")
+
+    def tidy_up(self):
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+        self.turns.close()
+        with contextlib.suppress(OSError):  # its terminal has gone
+            os.write(1, b"\x1b[?2004l\x1b[?1049l\x1b]0;\x07")
 
     def run(self):
         tty.setraw(0)
+        if (self.folder / "stand_in_turns.py").exists():
+            self.keep_records()
         os.write(1, b"\x1b[?2004h")
         while True:
             control = json.loads((self.folder / "control").read_text())
             if control["serial"] != self.serial:
+                # A second start, as after a crash, does not play the last order again.
+                control = (
+                    control if self.serial is not None or "mode" in control else {"serial": control["serial"]}
+                )
                 self.serial = control["serial"]
+                if "play" in control:
+                    self.turns.play(*control["play"])
+                self.next = control.get("next", self.next)
                 if "mode" in control:
                     self.modes, self.hidden = control["mode"].split(), False
                 if "draft" in control:
@@ -119,8 +201,10 @@ class Program:
                 self.draw()
                 self.sync()
                 (self.folder / "drawn").write_text(str(self.serial))
-                if not (self.folder / "pid").exists():
-                    (self.folder / "pid").write_text(str(os.getpid()))
+                if not self.announced:
+                    self.announced = (self.folder / "pid").write_text(str(os.getpid()))
+                if "quit" in control:
+                    return
             if self.unread or select.select([0], [], [], 0.05)[0]:
                 self.take()
                 self.draw()
@@ -152,7 +236,9 @@ class Program:
             self.text += text + (" wait" if "interleaves" in self.modes else "")
         else:
             key, self.unread = self.unread[0], self.unread[1:]
-            if key != "\r":
+            if self.turns and key == "\x1b":
+                self.turns.escape()
+            elif key != "\r":
                 self.text += key
             elif self.swallow:
                 self.swallow = False
@@ -164,6 +250,8 @@ class Program:
                 with open(self.folder / "submitted", "a") as file:
                     file.write(json.dumps(self.text) + "\n")
                 self.history.append(self.text)
+                if self.turns:
+                    self.turns.play(*self.next, self.text)
                 self.text, self.pasted, self.hidden = "", False, "hides-composer" in self.modes
         if "deaf" in self.modes:
             self.text = ""
@@ -175,18 +263,24 @@ class Program:
         lines = [row[at : at + room] for row in shown.split("\n") for at in range(0, len(row) or 1, room)]
         lines = lines[-2:] if "scrolls" in self.modes else lines
         rows = [f"❯ {said[:room]}" for said in self.history[-3:]] + ["", rule]
-        cursor = ""
-        if "menu" in self.modes:
+        cursor, title, glyph, footer, busy = "", "", "❯", [], "busy" in self.modes
+        if turns := self.turns:
+            rows = [row[: room + 2] for row in turns.history[-8:]] + ["", rule]
+            title, glyph, footer = f"\x1b]0;{turns.title()}\x07", turns.glyph, turns.footer()
+            busy = busy or turns.stop == "working"
+        if turns and turns.dialog():
+            rows += turns.dialog()
+        elif "menu" in self.modes:
             rows += [" What do you want to do?", " ❯ 1. Stop and wait for limit to reset", "   2. Upgrade"]
             rows += ["", " Enter to confirm · Esc to cancel"]
         elif self.hidden:
             rows = ["redrawing"]
         else:
-            rows += ["❯\xa0" + lines[0], *("  " + line for line in lines[1:])]
+            rows += [f"{glyph}\xa0{lines[0]}", *("  " + line for line in lines[1:])]
             rows[-1] += "\x1b7"
-            rows += [rule, "  ? for shortcuts" + (" · esc to interrupt" if "busy" in self.modes else "")]
+            rows += [rule, *footer, "  ? for shortcuts" + (" · esc to interrupt" if busy else "")]
             cursor = "\x1b8"
-        os.write(1, ("\x1b[H\x1b[J" + "\r\n".join(rows) + cursor).encode())
+        os.write(1, (f"{title}\x1b[H\x1b[J" + "\r\n".join(rows) + cursor).encode())
 
 
 if __name__ == "__main__":

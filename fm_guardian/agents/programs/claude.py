@@ -1,7 +1,183 @@
 """Claude Code."""
 
-from fm_guardian.agents.program import AgentProgram, SupervisionModel
+import glob
+import os
+import re
+from collections.abc import Iterator, Mapping
+
+from fm_guardian.agents.agent import TerminalMark
+from fm_guardian.agents.messages import MessageTime, failure, quoted, reset_time
+from fm_guardian.agents.program import (
+    AgentProgram,
+    CommandLine,
+    PidFile,
+    RecordRules,
+    ScreenRules,
+    SupervisionModel,
+)
+from fm_guardian.agents.screen_view import ScreenDialog, ScreenEntry, ScreenView
+from fm_guardian.agents.states import AgentState, AgentStatus, StateCause
+from fm_guardian.agents.transcripts import JsonObject, UnknownRecordError, call_words, epoch, timestamp
 from fm_guardian.panes.profiles import INTERRUPT_HINT, Profile
+from fm_guardian.panes.screen import grey_level
+
+_ENTRY = r"  ⎿ +|[^\w\s─▔] +"
+_STOP_MESSAGE = re.compile(
+    r"You['’]ve (hit|reached) your |API Error|Please run /login|Credit balance|Context limit reached"
+    r"|Prompt is too long|Invalid API key|Not logged in|OAuth token|Request timed out"
+    r"|(Claude )?[Uu]sage limit reached|[\w-]+ limit reached"
+)
+_LIMIT_NOTICE = re.compile(r"Usage limit reached|Automatic continue cancelled")
+_FAILED_HINT = re.compile(r"Send a message to try|Once fixed, send a")
+_WAITING_FOR = {"permission prompt": StateCause.PERMISSION, "input needed": StateCause.QUESTION}
+_ERRORS = {"authentication_failed": StateCause.LOGIN, "billing_error": StateCause.CREDIT}
+_LOCAL_COMMAND = ("<command-name>", "<command-message>", "<local-command-", "<bash-input>", "<bash-stdout>")
+
+
+def _last_stop(view: ScreenView) -> AgentStatus | None:
+    """The newest entry, if it is a stop. When that is out of sight, the footer or the hint tells."""
+    stop = _stop_above(view, view.reading.place.start)
+    if footer := re.match(r"[─ ]*⚠ Usage limit reached.*", view.footer):
+        limit = stop if stop and stop.state is AgentState.LIMITED else failure(footer[0], view.shown)
+        armed = re.search(r"Continuing (automatically|shortly)", footer[0]) is not None
+        return limit._replace(waits_itself=armed, until=limit.until or reset_time(footer[0], view.shown))
+    if stop is None and _FAILED_HINT.match(view.reading.hint):
+        return AgentStatus(AgentState.ERROR, StateCause.OTHER)
+    return stop
+
+
+def _stop_above(view: ScreenView, row: int) -> AgentStatus | None:
+    limit_notice = None
+    for entry in view.entries(_ENTRY, row):
+        head = _head_of(view, entry)
+        if re.match(r"[❯>] /", head):  # a slash command and its output start no turn
+            continue
+        if entry.marker == "∷" and _LIMIT_NOTICE.match(entry.text):
+            until = reset_time(entry.text, view.shown)
+            limit_notice = limit_notice or AgentStatus(
+                AgentState.LIMITED, until=until, quote=quoted(entry.text)
+            )
+        elif _STOP_MESSAGE.match(entry.text) and _is_own_message(view, entry, head):
+            stop = failure(entry.text, view.shown)
+            return stop if limit_notice is None or stop.state is AgentState.LIMITED else limit_notice
+        elif entry.marker != "∷" or entry.text.startswith("Usage limit reset"):
+            break
+    return limit_notice
+
+
+def _head_of(view: ScreenView, entry: ScreenEntry) -> str:
+    """The first row of the paragraph that holds the entry."""
+    rows, row = view.screen.rows, entry.row
+    while row and rows[row].startswith(" ") and rows[row - 1]:
+        row -= 1
+    return rows[row]
+
+
+def _is_own_message(view: ScreenView, entry: ScreenEntry, head: str) -> bool:
+    """Whether Claude itself says this. A tool's output has the same `⎿`, and a prompt can quote one."""
+    if entry.marker != "⎿":
+        return entry.marker == "∷"
+    style = view.screen.style_at(entry.row, entry.column)
+    if style.background:  # the band of a prompt
+        return False
+    if head.startswith(("❯", ">", "∷")):
+        return True
+    coloured = bool(style.colour) and grey_level(style.colour) is None
+    first_under_call = head.startswith(("●", "⏺", "!")) and not _follows_output(view, entry)
+    return coloured and not first_under_call
+
+
+def _follows_output(view: ScreenView, entry: ScreenEntry) -> bool:
+    earlier = next(view.entries(_ENTRY, entry.row), None)
+    return earlier is not None and earlier.marker == "⎿"
+
+
+def _limit_menu(view: ScreenView, dialog: ScreenDialog) -> AgentStatus | None:
+    if not re.search(r"\d\. Stop and wait for limit to reset", dialog.text):
+        return None
+    stop = _stop_above(view, max(dialog.top - 1, 0))
+    if stop and stop.state is AgentState.LIMITED and stop.until:
+        return stop
+    return AgentStatus(AgentState.LIMITED, until=reset_time(dialog.text, view.shown))
+
+
+def _config_dir(environ: Mapping[str, str]) -> str:
+    return environ.get("CLAUDE_CONFIG_DIR") or f"{environ['HOME']}/.claude"
+
+
+def _transcripts(config_dir: str, cwd: str) -> str:
+    return f"{config_dir}/projects/{re.sub(r'[^A-Za-z0-9]', '-', cwd)}"
+
+
+def _transcript_of(config_dir: str, cwd: str, conversation: str) -> str:
+    """It is elsewhere when the folder's name was too long, or the conversation was begun in another."""
+    usual = f"{_transcripts(config_dir, cwd)}/{conversation}.jsonl"
+    if os.path.exists(usual):
+        return usual
+    return next(glob.iglob(f"{glob.escape(config_dir)}/projects/*/{conversation}.jsonl"), usual)
+
+
+def _read_pid_file(record: JsonObject) -> PidFile:
+    since = epoch(record.get("statusUpdatedAt"), 1000) or 0
+    status = None
+    match record.get("status"):
+        case "busy":
+            status = AgentStatus(AgentState.WORKING, since=since, key=str(since))
+        case "waiting":
+            cause = _WAITING_FOR.get(record.get("waitingFor", ""), StateCause.OTHER)
+            status = AgentStatus(AgentState.ASKING, cause, since=since, key=str(since), menu_open=True)
+        case "idle":
+            status = AgentStatus(AgentState.IDLE, since=since)
+    return PidFile(int(record["procStart"]), record["sessionId"], str(record["cwd"]), status)
+
+
+def _read_transcript(records: Iterator[JsonObject], zone: str) -> AgentStatus | None:
+    armed, familiar, empty = None, False, True
+    for record in records:
+        familiar, empty = familiar or "sessionId" in record, False
+        kind = record.get("type")
+        if record.get("isSidechain"):  # a sub-agent's
+            continue
+        if kind == "system" and armed is None and _LIMIT_NOTICE.match(str(record.get("content"))):
+            armed = "continue automatically" in record["content"]
+        if kind in ("user", "assistant") and (status := _read_message(record, zone)):
+            waits = bool(armed) and status.state is AgentState.LIMITED
+            return status._replace(since=timestamp(record), waits_itself=waits)
+    if not (familiar or empty):
+        raise UnknownRecordError("it holds no record that we know")
+    return None
+
+
+def _read_message(record: JsonObject, zone: str) -> AgentStatus | None:
+    content, key = record["message"]["content"], str(record.get("uuid"))
+    blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
+    text = " ".join(block["text"] for block in blocks if block["type"] == "text")
+    if record["type"] == "user":
+        if text.startswith(_LOCAL_COMMAND) or record.get("isCompactSummary"):
+            return None
+        interrupted = text.startswith("[Request interrupted by user")
+        return AgentStatus(AgentState.IDLE, key=key) if interrupted else AgentStatus(AgentState.WORKING)
+    if record.get("isApiErrorMessage"):
+        return _read_failure(record, failure(text, MessageTime(timestamp(record), zone)))._replace(key=key)
+    if call := next((block for block in blocks if block["type"] == "tool_use"), None):
+        words = quoted(call_words(call["name"], call.get("input")))
+        return AgentStatus(AgentState.WORKING, quote=words, tool_pending=True)
+    if record["message"].get("stop_reason") in (None, "tool_use"):
+        return AgentStatus(AgentState.WORKING)
+    return AgentStatus(AgentState.IDLE, key=key)
+
+
+def _read_failure(record: JsonObject, by_words: AgentStatus) -> AgentStatus:
+    """The record's own fields come before its words."""
+    resets_at = epoch((record.get("quotaLimits") or {}).get("resetsAt"))
+    if record.get("apiError") == "usage_limit_reached" or (resets_at and record.get("error") == "rate_limit"):
+        return AgentStatus(AgentState.LIMITED, until=resets_at or by_words.until, quote=by_words.quote)
+    cause = _ERRORS.get(record.get("error", ""))
+    if by_words.cause is StateCause.OTHER:
+        vague = {"rate_limit": StateCause.RATE_LIMIT, "server_error": StateCause.OVERLOADED}
+        cause = cause or vague.get(record.get("error", ""))
+    return AgentStatus(AgentState.ERROR, cause, quote=by_words.quote) if cause else by_words
+
 
 PROGRAM = AgentProgram(
     name="claude",
@@ -20,5 +196,39 @@ PROGRAM = AgentProgram(
         busy_last_entry=r"● (\w[^…]{0,120}…( +\(.*)? *$|.* · retrying in \d)",  # with prefersReducedMotion
         elsewhere=r"^❯ (describe a task for a new session|Message @\S+…$)",
         mode_row=r"^  (-- [A-Z]+ --|⏵⏵ |⏸ |\? for shortcuts)",
+    ),
+    command_line=CommandLine(
+        helper_commands=("mcp", "daemon", "doctor", "update", "install", "plugin", "auth", "setup-token"),
+        helper_flags=(
+            "-p",
+            "--print",
+            "--agent-id",
+            "--sdk-url",
+            "--chrome-native-host",
+            "--version",
+            "--help",
+        ),
+        value_flags=("-n", "--name", "--model", "--agent", "--add-dir", "-w", "--worktree", "--resume", "-r"),
+        resume_words=("--resume", "-r", "--session-id"),
+        fork_flags=("--fork-session",),
+    ),
+    screen=ScreenRules(
+        last_stop=_last_stop,
+        limit_menu=_limit_menu,
+        dialogs={
+            StateCause.QUESTION: r"\d\. Type something|Submit answers",
+            StateCause.STARTUP: r"trust this folder|Do you trust|use this API key",
+            StateCause.PERMISSION: r"Do you want to |Would you like to proceed",
+        },
+        own_title=r"^[✳\u2800-\u28ff] ",
+        marks=tuple(TerminalMark),
+    ),
+    records=RecordRules(
+        config_dir=_config_dir,
+        read_transcript=_read_transcript,
+        transcript_of=_transcript_of,
+        pid_files="sessions",
+        read_pid_file=_read_pid_file,
+        transcripts=_transcripts,
     ),
 )

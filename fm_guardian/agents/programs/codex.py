@@ -1,7 +1,163 @@
-"""Codex."""
+"""Codex. Its pane holds only a client, unless it runs without the shared daemon that it starts."""
 
-from fm_guardian.agents.program import AgentProgram
+import contextlib
+import functools
+import glob
+import json
+import re
+import time
+from collections.abc import Iterator, Mapping
+
+from fm_guardian.agents import transcripts
+from fm_guardian.agents.agent import TerminalMark
+from fm_guardian.agents.messages import MessageTime, failure, quoted
+from fm_guardian.agents.program import AgentProgram, CommandLine, RecordRules, ScreenRules
+from fm_guardian.agents.screen_view import ScreenView
+from fm_guardian.agents.states import AgentState, AgentStatus, StateCause
+from fm_guardian.agents.transcripts import (
+    MALFORMED,
+    Conversation,
+    JsonObject,
+    UnknownRecordError,
+    call_words,
+    epoch,
+    timestamp,
+)
 from fm_guardian.panes.profiles import INTERRUPT_HINT, Profile
+
+_DAY = 86400
+_OLDEST_DAY = 30  # how far back a running agent's conversations are sought
+_TITLE_STATUS = r"(?:[\u2800-\u28ff] |\[ . \] Action Required \| )"
+_ERRORS = {
+    "unauthorized": StateCause.LOGIN,
+    "context_window_exceeded": StateCause.CONTEXT,
+    "server_overloaded": StateCause.OVERLOADED,
+    "internal_server_error": StateCause.OVERLOADED,
+}
+_CALLS = ("function_call", "custom_tool_call", "local_shell_call")
+_IN_TURN = ("task_started", "reasoning", "function_call_output", "custom_tool_call_output", "web_search_call")
+
+
+def _last_stop(view: ScreenView) -> AgentStatus | None:
+    """A `■` entry with nothing after it but warnings."""
+    entry = next((each for each in view.entries(r"[■•◦›»✗✔▸⚠] ") if each.marker != "⚠"), None)
+    if entry is None or entry.marker != "■" or entry.text.startswith("Conversation interrupted"):
+        return None
+    after = " ".join(view.screen.rows[entry.end : view.reading.place.start]).strip(" ─")
+    if after and not after.startswith("⚠"):
+        return None
+    return failure(entry.text.partition(" ⚠ ")[0], view.shown, dates_other_days=True)
+
+
+def _config_dir(environ: Mapping[str, str]) -> str:
+    return environ.get("CODEX_HOME") or f"{environ['HOME']}/.codex"
+
+
+def _day_folder(config_dir: str, moment: float) -> str:
+    return f"{config_dir}/sessions/{time.strftime('%Y/%m/%d', time.localtime(moment))}"
+
+
+def _transcript_of(config_dir: str, cwd: str, conversation: str) -> str:
+    return next(glob.iglob(f"{glob.escape(config_dir)}/sessions/*/*/*/rollout-*-{conversation}.jsonl"), "")
+
+
+def _conversations(config_dir: str, cwd: str, since: float) -> list[Conversation]:
+    """The folders are named by the agent's local date, so a day is added at each end."""
+    now = time.time()
+    moments = range(int(max(since, now - _OLDEST_DAY * _DAY)) - _DAY, int(now) + 2 * _DAY, _DAY // 2)
+    found = []
+    for folder in dict.fromkeys(_day_folder(config_dir, moment) for moment in moments):
+        for path in transcripts.written_since(folder, since):
+            with contextlib.suppress(OSError, *MALFORMED):  # it may be another agent's, which says so itself
+                conversation, its_cwd = _header(path)
+                if its_cwd == cwd:
+                    found.append(conversation)
+    names = _names(config_dir, {each.id for each in found})
+    return [each._replace(name=names.get(each.id, "")) for each in found]
+
+
+@functools.lru_cache(maxsize=1024)
+def _header(path: str) -> tuple[Conversation, str]:
+    """The conversation and its folder. That of a sub-agent or an `exec` run is given no folder."""
+    meta = transcripts.first_record(path)["payload"]
+    interactive = meta.get("source", "cli") in ("cli", "vscode")
+    return Conversation(str(meta["id"]), path, timestamp(meta)), meta["cwd"] if interactive else ""
+
+
+def _names(config_dir: str, wanted: set[str]) -> dict[str, str]:
+    names: dict[str, str] = {}
+    with contextlib.suppress(OSError, *MALFORMED):  # without a name there is only less proof
+        for record in transcripts.newest_first(f"{config_dir}/session_index.jsonl") if wanted else ():
+            if record["id"] in wanted:
+                names.setdefault(record["id"], str(record["thread_name"]))
+            if len(names) == len(wanted):
+                break
+    return names
+
+
+def _name_in_title(title: str, cwd: str) -> str | None:
+    """The title is `NAME | FOLDER`, or `FOLDER` before the first prompt. The user can set another form."""
+    name, _, folder = re.sub(f"^{_TITLE_STATUS}", "", title).rpartition(" | ")
+    return name if folder and folder.removesuffix("...").removesuffix("…") in cwd else None
+
+
+def _read_transcript(records: Iterator[JsonObject], zone: str) -> AgentStatus | None:
+    familiar, empty = False, True
+    for record in records:
+        familiar, empty = familiar or record.get("type") == "session_meta", False
+        if record.get("type") in ("event_msg", "response_item") and (
+            status := _read_item(record, records, zone)
+        ):
+            return status._replace(since=timestamp(record))
+    if not (familiar or empty):
+        raise UnknownRecordError("it holds no record that we know")
+    return None
+
+
+def _read_item(record: JsonObject, earlier: Iterator[JsonObject], zone: str) -> AgentStatus | None:
+    item = record["payload"]
+    kind, key = item["type"], str(item.get("call_id") or item.get("turn_id"))
+    if kind == "task_complete" and item.get("error"):
+        return _read_failure(item["error"], earlier, MessageTime(timestamp(record), zone))._replace(key=key)
+    if kind in ("task_complete", "turn_aborted"):
+        return AgentStatus(AgentState.IDLE, key=key)
+    if kind in _CALLS:
+        arguments = None
+        with contextlib.suppress(*MALFORMED):  # the model wrote them
+            arguments = json.loads(item["arguments"])
+        words = quoted(call_words(str(item.get("name", "")), arguments))
+        if item.get("name") == "request_user_input":
+            return AgentStatus(AgentState.ASKING, StateCause.QUESTION, quote=words, key=key, menu_open=True)
+        return AgentStatus(AgentState.WORKING, quote=words, key=key, tool_pending=True)
+    if kind in _IN_TURN or (kind == "message" and item.get("role") == "assistant"):
+        return AgentStatus(AgentState.WORKING)
+    return None
+
+
+def _read_failure(error: JsonObject, earlier: Iterator[JsonObject], written: MessageTime) -> AgentStatus:
+    status = failure(error["message"], written, dates_other_days=True)
+    info = error.get("codex_error_info")
+    if isinstance(info, str) and info in _ERRORS:
+        return AgentStatus(AgentState.ERROR, _ERRORS[info], quote=status.quote)
+    if status.state is AgentState.LIMITED:
+        return status._replace(until=_recorded_reset(earlier) or status.until)
+    return status
+
+
+def _recorded_reset(earlier: Iterator[JsonObject]) -> float | None:
+    """When the last of the full windows resets, from the count of tokens in the turn that failed."""
+    with contextlib.suppress(*MALFORMED):
+        for record in earlier:
+            item = record.get("payload", {})
+            if item.get("type") == "task_started":
+                break
+            if item.get("type") == "token_count":
+                windows = [item["rate_limits"].get(name) for name in ("primary", "secondary")]
+                return epoch(
+                    max(each["resets_at"] for each in windows if each and each["used_percent"] >= 100)
+                )
+    return None
+
 
 PROGRAM = AgentProgram(
     name="codex",
@@ -18,5 +174,39 @@ PROGRAM = AgentProgram(
         elsewhere=r"^[›»] Ask a follow-up question|Side from main thread",
         starting=r"\? for shortcuts",
         needs_paste=True,
+    ),
+    command_line=CommandLine(
+        helper_commands=(
+            *("app-server", "exec", "e", "review", "mcp", "mcp-server", "exec-server", "sandbox", "queue"),
+            *("login", "logout", "apply", "completion", "debug", "features", "update"),
+        ),
+        helper_flags=("--version", "--help"),
+        value_flags=(
+            *("-c", "--config", "-m", "--model", "-p", "--profile", "-s", "--sandbox", "-C", "--cd"),
+            *("-a", "--ask-for-approval", "-i", "--image", "--add-dir", "--enable", "--disable"),
+        ),
+        resume_words=("resume",),
+    ),
+    screen=ScreenRules(
+        last_stop=_last_stop,
+        dialogs={
+            StateCause.QUESTION: r"Question \d+/\d+|to submit answer",
+            StateCause.PERMISSION: r"Would you like to |Yes, proceed|tell Codex what to do",
+            StateCause.STARTUP: r"Hooks need review|Update available",
+        },
+        disconnected=r"Reconnecting to server",
+        asking_title=r"\[ . \] Action Required",
+        working_title=r"[\u2800-\u28ff] ",
+        own_title=rf"^{_TITLE_STATUS}| \| ",
+        marks=(TerminalMark.TITLE, TerminalMark.ALTERNATE_SCREEN),
+    ),
+    records=RecordRules(
+        config_dir=_config_dir,
+        read_transcript=_read_transcript,
+        transcript_of=_transcript_of,
+        conversations=_conversations,
+        name_in_title=_name_in_title,
+        transcripts=lambda config_dir, cwd: _day_folder(config_dir, time.time()),
+        conversation_variables=("CODEX_THREAD_ID", "CODEX_SESSION_ID"),
     ),
 )

@@ -1,7 +1,83 @@
 """Gemini CLI."""
 
-from fm_guardian.agents.program import AgentProgram
+import contextlib
+import re
+from collections.abc import Iterator, Mapping
+
+from fm_guardian.agents import transcripts
+from fm_guardian.agents.agent import TerminalMark
+from fm_guardian.agents.messages import MessageTime, failure, quoted
+from fm_guardian.agents.program import AgentProgram, CommandLine, RecordRules, ScreenRules
+from fm_guardian.agents.screen_view import ScreenDialog, ScreenView
+from fm_guardian.agents.states import AgentState, AgentStatus, StateCause
+from fm_guardian.agents.transcripts import MALFORMED, Conversation, JsonObject, call_words, timestamp
+from fm_guardian.host import files
 from fm_guardian.panes.profiles import SPINNER_ROW, Profile
+
+_AFTER_A_FAILURE = "This request failed"
+
+
+def _last_stop(view: ScreenView) -> AgentStatus | None:
+    """The newest entry is `✕`. The composer's own frame, and notices, come after it."""
+    rule = next(
+        (row for row in reversed(range(view.reading.place.start)) if view.screen.rows[row][:2] == "──"), None
+    )
+    above = view.reading.place.start - 1 if rule is None else rule
+    failed = False
+    for entry in view.entries(r"[✕ℹ✦⚠] +|[╰▀]| > ", above):
+        if entry.marker == "✕":
+            return failure(entry.text, view.shown)
+        if entry.marker not in ("ℹ", "⚠") or entry.text.startswith("Request cancelled"):
+            break
+        failed = failed or entry.text.startswith(_AFTER_A_FAILURE)
+    return AgentStatus(AgentState.ERROR, StateCause.OTHER) if failed else None
+
+
+def _limit_menu(view: ScreenView, dialog: ScreenDialog) -> AgentStatus | None:
+    if dialog.prompt.startswith("Usage limit reached") or re.search(r"\d\. Keep trying", dialog.text):
+        return failure(dialog.prompt, view.shown)
+    return None
+
+
+def _config_dir(environ: Mapping[str, str]) -> str:
+    return f"{environ.get('GEMINI_CLI_HOME') or environ['HOME']}/.gemini"
+
+
+def _conversations(config_dir: str, cwd: str, since: float) -> list[Conversation]:
+    projects = transcripts.parse(files.read_bytes(f"{config_dir}/projects.json") or b"{}").get("projects", {})
+    if cwd not in projects:
+        return []
+    found = []
+    for path in transcripts.written_since(f"{config_dir}/tmp/{projects[cwd]}/chats", since):
+        with contextlib.suppress(OSError, *MALFORMED):  # it may be another agent's
+            header = transcripts.first_record(path)
+            if header.get("kind", "main") == "main":
+                found.append(Conversation(str(header["sessionId"]), path, timestamp(header, "startTime")))
+    return found
+
+
+def _read_transcript(records: Iterator[JsonObject], zone: str) -> AgentStatus | None:
+    """A last `user` record says nothing: a cancelled turn ends in one, and so does a fresh launch."""
+    failed = None
+    for record in records:
+        kind, since, key = record.get("type"), timestamp(record), str(record.get("id"))
+        if kind == "error":
+            return failure(record["content"], MessageTime(since, zone))._replace(since=since, key=key)
+        if kind == "info" and record["content"].startswith(_AFTER_A_FAILURE):
+            failed = AgentStatus(AgentState.ERROR, StateCause.OTHER, since=since, key=key)
+        elif kind in ("user", "gemini") or (kind == "info" and "cancelled" in record["content"]):
+            return failed or _read_message(record, since, key)
+    return failed
+
+
+def _read_message(record: JsonObject, since: float, key: str) -> AgentStatus | None:
+    for call in record.get("toolCalls", ()):
+        if call.get("status") in ("scheduled", "awaiting_approval", "executing"):
+            words = quoted(call_words(call["name"], call.get("args")))
+            return AgentStatus(AgentState.WORKING, since=since, quote=words, key=key, tool_pending=True)
+    answered = record["type"] == "gemini" and record["content"] and not record.get("toolCalls")
+    return AgentStatus(AgentState.IDLE, since=since, key=key) if answered else None
+
 
 PROGRAM = AgentProgram(
     name="gemini",
@@ -15,5 +91,25 @@ PROGRAM = AgentProgram(
         busy_text=r"esc to cancel",
         busy_status=rf"{SPINNER_ROW}| ?[^\s>✦].*\(esc to cancel, \d+[smh][\d sm]*\)",
         needs_paste=True,
+    ),
+    command_line=CommandLine(
+        helper_commands=("mcp", "extensions", "skills", "hooks"),
+        helper_flags=("-p", "--prompt", "--acp", "--experimental-acp", "--version", "--help"),
+        value_flags=("-m", "--model", "-i", "--prompt-interactive", "-r", "--resume"),
+        resume_words=("--resume", "-r"),
+    ),
+    screen=ScreenRules(
+        last_stop=_last_stop,
+        limit_menu=_limit_menu,
+        dialogs={
+            StateCause.QUESTION: r"Answer Questions|Enter a custom value",
+            StateCause.PERMISSION: r"Allow execution of|Apply this change|\d\. Allow once",
+        },
+        asking_title=r"✋ ",
+        working_title=r"✦ ",
+        marks=(TerminalMark.HIDDEN_CURSOR,),
+    ),
+    records=RecordRules(
+        config_dir=_config_dir, read_transcript=_read_transcript, conversations=_conversations
     ),
 )

@@ -1,7 +1,33 @@
-"""OpenCode."""
+"""OpenCode. Its records are in a database that even a reader writes to, so only its screen is read."""
 
-from fm_guardian.agents.program import AgentProgram
+import re
+
+from fm_guardian.agents.agent import TerminalMark
+from fm_guardian.agents.messages import failure
+from fm_guardian.agents.program import AgentProgram, CommandLine, ScreenRules
+from fm_guardian.agents.screen_view import ScreenView
+from fm_guardian.agents.states import AgentStatus, StateCause
 from fm_guardian.panes.profiles import Profile
+from fm_guardian.panes.screen import indent, is_red
+
+
+def _last_stop(view: ScreenView) -> AgentStatus | None:
+    """The last block of the history, if its bar is red. A prompt and a tool's output have the same bar."""
+    rows, place = view.screen.rows, view.reading.place
+    floor = next((found for row in rows[place.stop :] if (found := re.match(r" *╹▀+", row))), None)
+    history = [row[: floor.end() if floor else None].strip() for row in rows[: place.start]]  # no sidebar
+    filled = [at for at, row in enumerate(history) if row]
+    turn_end = next((at for at in reversed(filled[-2:]) if history[at].startswith("▣")), len(history))
+    last = max((at for at in filled if at < turn_end), default=None)
+    if last is None or not history[last].startswith("┃"):
+        return None
+    if not is_red(view.screen.style_at(last, indent(rows[last])).colour):
+        return None
+    first = last
+    while first and history[first - 1].startswith("┃"):
+        first -= 1
+    return failure(" ".join(row[1:].partition("┃")[0] for row in history[first : last + 1]), view.shown)
+
 
 PROGRAM = AgentProgram(
     name="opencode",
@@ -16,5 +42,30 @@ PROGRAM = AgentProgram(
         busy_footer=r"esc (again to )?interrupt|[■⬝].*|.*\[retrying( in .*| attempt.*)?",
         overlay=r"\w {8,}+esc(/enter)?(\s\s|$)",
         needs_paste=True,
+    ),
+    command_line=CommandLine(
+        helper_commands=(
+            "run",
+            "serve",
+            "web",
+            "acp",
+            "mcp",
+            "auth",
+            "upgrade",
+            "session",
+            "models",
+            "stats",
+        ),
+        helper_flags=("--version", "--help"),
+        value_flags=("-m", "--model", "-s", "--session", "--agent", "--prompt"),
+        resume_words=("--session", "-s"),
+    ),
+    screen=ScreenRules(
+        last_stop=_last_stop,
+        dialogs={
+            StateCause.PERMISSION: r"△ Permission required|△ Always allow",
+            StateCause.QUESTION: r"Type your own answer|esc dismiss",
+        },
+        marks=(TerminalMark.ALTERNATE_SCREEN,),
     ),
 )

@@ -1,0 +1,55 @@
+"""A pinned agent: what was true of it when it was first seen, and where it is now."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from fm_guardian.agents.states import AgentStatus
+from fm_guardian.panes.backends import backend_of
+from fm_guardian.panes.model import Endpoint
+
+
+class TerminalMark(StrEnum):
+    """What an agent sets in its terminal, undoes when it quits, and leaves when it is killed."""
+
+    TITLE = "title"
+    ALTERNATE_SCREEN = "alternate-screen"
+    HIDDEN_CURSOR = "hidden-cursor"
+
+
+class Agent(NamedTuple):
+    """It can be stored with `host.records`, and holds no secret."""
+
+    fingerprint: str  # of its root process; this is its identity
+    pid: int
+    harness: str
+    started_at: float = 0
+    name: str = ""
+    cwd: str = ""
+    config_dir: str = ""  # where its program keeps its records
+    zone: str = ""  # its TZ; empty for the machine's
+    backend: str = ""
+    server: str = ""  # the fingerprint of its pane's server
+    socket: str = ""
+    pane: str = ""  # the pane's id
+    target: str = ""  # the pane's address for a person, which changes when windows move
+    window: str = ""  # `session:name`
+    window_name: str = ""  # only if somebody chose it
+    closes_pane: bool = False  # no interactive shell is left when it ends
+    only_pane: bool = False  # its server has no other pane
+    marks: tuple[TerminalMark, ...] = ()
+    conversation: str = ""  # only where proven
+    transcript: str = ""
+    pid_file: str = ""
+
+    @property
+    def endpoint(self) -> Endpoint:
+        return Endpoint(self.backend, self.pane, self.socket)
+
+    @property
+    def attach_command(self) -> list[str]:
+        return backend_of(self.backend).attach_command(self.socket, self.target or self.pane)
+
+
+class Observation(NamedTuple):
+    agent: Agent
+    status: AgentStatus

@@ -1,0 +1,47 @@
+"""What an agent program's command line says: whether it is a helper, and which conversation it opens."""
+
+import itertools
+import re
+
+from fm_guardian.agents.program import CommandLine
+from fm_guardian.host.proc import Process
+
+CONVERSATION_ID = re.compile(r"[0-9A-Za-z][\w-]{7,79}")
+
+
+def is_helper(process: Process, rules: CommandLine) -> bool:
+    """Whether it is a daemon, a server or a run without a composer."""
+    words = _arguments(process)
+    if any(word.partition("=")[0] in rules.helper_flags for word in words):
+        return True
+    for before, word in zip(["", *words], words, strict=False):
+        if not word.startswith("-") and before not in rules.value_flags:
+            return word in rules.helper_commands
+    return False
+
+
+def conversation_in(process: Process, rules: CommandLine) -> str:
+    words = [part for word in _arguments(process) for part in _split_option(word)]
+    if any(word in rules.fork_flags for word in words):
+        return ""
+    for word, value in itertools.pairwise(words):
+        if word in rules.resume_words and CONVERSATION_ID.fullmatch(value) and re.search(r"\d", value):
+            return value
+    return ""
+
+
+def is_interpreted(process: Process) -> bool:
+    return bool(re.match(r"node|python|bun|deno|(ba|da|z)?sh$", process.argv[0].rpartition("/")[2]))
+
+
+def _split_option(word: str) -> list[str]:
+    return word.split("=", 1) if word.startswith("--") else [word]
+
+
+def _arguments(process: Process) -> list[str]:
+    """Without the program, an interpreter's own options and script, and whatever follows `--`."""
+    words = process.argv[1:]
+    if is_interpreted(process):
+        script = next((at for at, word in enumerate(words) if not word.startswith("-")), len(words))
+        words = words[script + 1 :]
+    return words[: words.index("--")] if "--" in words else words

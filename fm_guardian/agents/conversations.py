@@ -1,0 +1,64 @@
+"""Which conversation is an agent's, where no pid file says so. A pure function, and never "the latest"."""
+
+from typing import NamedTuple
+
+from fm_guardian.agents.transcripts import Conversation
+
+CLOCK_SLACK = 2  # seconds by which a conversation may seem older than the agent that began it
+_LONGEST_START = 20  # seconds from an agent's start to that of its conversation
+
+
+class ConversationClues(NamedTuple):
+    started_at: float
+    open_files: frozenset[str] = frozenset()
+    in_argv: Conversation | None = None
+    title_name: str | None = None  # empty if its title names no conversation; None if it does not say
+    rivals: tuple[float, ...] = ()  # the starts of the other agents in its folder that have no proof
+    taken: frozenset[str] = frozenset()  # the ids that are proven to be another agent's
+
+
+def prove(clues: ConversationClues, candidates: list[Conversation]) -> Conversation | None:
+    """`candidates` are the conversations of the agent's folder that were written since it started."""
+    held = [each for each in candidates if each.path in clues.open_files]
+    if len(held) == 1 and not _title_contradicts(clues, held[0]):
+        return held[0]
+    free = held or [each for each in candidates if each.id not in clues.taken]
+    presumed = clues.in_argv or _only([each for each in free if _fits_only_us(clues, each)])
+    named = [each for each in free if _title_names(clues, each)]
+    if presumed and _title_names(clues, presumed):
+        return presumed
+    if len(named) == 1:  # a rival with a conversation of the same name would make it two
+        return named[0]
+    if presumed is None or _title_contradicts(clues, presumed):
+        return None
+    # It may have moved on to a later conversation, as `/clear` does.
+    later = [each for each in free if each.id != presumed.id and each.created > clues.started_at]
+    return presumed if all(_fits_a_rival(clues, each) for each in later) else None
+
+
+def _only(found: list[Conversation]) -> Conversation | None:
+    return found[0] if len(found) == 1 else None
+
+
+def _fits(started_at: float, conversation: Conversation) -> bool:
+    return -CLOCK_SLACK <= conversation.created - started_at <= _LONGEST_START
+
+
+def _fits_a_rival(clues: ConversationClues, conversation: Conversation) -> bool:
+    return any(_fits(start, conversation) for start in clues.rivals)
+
+
+def _fits_only_us(clues: ConversationClues, conversation: Conversation) -> bool:
+    return _fits(clues.started_at, conversation) and not _fits_a_rival(clues, conversation)
+
+
+def _title_names(clues: ConversationClues, conversation: Conversation) -> bool:
+    shown = clues.title_name or ""
+    start = shown.removesuffix("…").removesuffix("...")  # a long name is cut
+    return bool(start) and (
+        conversation.name == shown or (start != shown and conversation.name.startswith(start))
+    )
+
+
+def _title_contradicts(clues: ConversationClues, conversation: Conversation) -> bool:
+    return clues.title_name is not None and bool(conversation.name) and not _title_names(clues, conversation)

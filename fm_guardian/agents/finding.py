@@ -1,0 +1,99 @@
+"""Finding agents among this user's processes. It reads /proc, and starts no process."""
+
+import contextlib
+import os
+import pwd
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from fm_guardian.agents.agent import Agent
+from fm_guardian.agents.command_lines import is_helper
+from fm_guardian.agents.registry import could_be_agent, harness_of, program_of
+from fm_guardian.host import clock, proc
+from fm_guardian.host.proc import Process
+from fm_guardian.panes import foreground
+from fm_guardian.panes.foreground import Attachment
+
+
+class AgentRoot(NamedTuple):
+    """The topmost process of an agent."""
+
+    process: Process
+    harness: str
+    in_foreground: bool = True
+    pane_process: Process | None = None  # the first process of its pane
+
+
+def roots_under(server: Process) -> Iterator[AgentRoot]:
+    """The agents in a server's panes. Each of its children is the first process of a pane."""
+    for first in _own_children(server.pid):
+        with contextlib.suppress(OSError):  # hidden from us, or it has just ended
+            yield from _roots_in_pane(first)
+
+
+def is_agent(process: Process) -> bool:
+    """Whether it is an agent program that is no helper."""
+    harness = harness_of(process)
+    return harness is not None and not is_helper(process, program_of(harness).command_line)
+
+
+def all_roots() -> list[AgentRoot]:
+    """Every agent of this user's, in a pane or not."""
+    found = {}
+    for pid, name in proc.own_names():
+        with contextlib.suppress(OSError):
+            if could_be_agent(name) and (process := proc.read(pid)) and process.running and is_agent(process):
+                found[pid] = AgentRoot(process, harness_of(process) or "")
+    return [root for root in found.values() if root.process.parent not in found]
+
+
+def pin(root: AgentRoot) -> Agent:
+    """Its folder, config folder and zone, from its own environment. Nothing else of that is kept."""
+    process, rules = root.process, program_of(root.harness).records
+    agent = Agent(process.fingerprint, process.pid, root.harness, started_at=process.started_at)
+    try:
+        cwd, environ = proc.cwd(process.pid), proc.environ(process.pid)
+        environ["HOME"] = environ.get("HOME") or pwd.getpwuid(os.getuid()).pw_dir
+    except (OSError, KeyError):  # it forbids the look, so only its screen can tell
+        return agent
+    config_dir = os.path.normpath(os.path.join(cwd, rules.config_dir(environ))) if rules else ""
+    return agent._replace(cwd=cwd, config_dir=config_dir, zone=environ.get("TZ", ""))
+
+
+def live_process(agent: Agent) -> proc.Process | None:
+    with contextlib.suppress(OSError):
+        process = proc.read(agent.pid) if proc.is_own(agent.pid) else None
+        if process and process.running and process.fingerprint == agent.fingerprint:
+            return process
+    return None
+
+
+def has_ended(agent: Agent) -> bool:
+    if not agent.fingerprint.startswith(f"{clock.boot_id()}:"):
+        return True
+    try:
+        process = proc.read(agent.pid)
+    except OSError:  # we could not tell
+        return False
+    if process is None or not process.running or process.fingerprint != agent.fingerprint:
+        return True
+    return harness_of(process) is None and foreground.is_prompt(process)  # its launcher has become a shell
+
+
+def _roots_in_pane(first: Process) -> Iterator[AgentRoot]:
+    waiting = [first]
+    for process in waiting:
+        harness = harness_of(process)
+        if harness is None:
+            waiting.extend(_own_children(process.pid))
+        elif is_agent(process):  # whatever runs under an agent program is its own
+            attachment = foreground.attachment(process, first.tty)
+            if attachment is not Attachment.ELSEWHERE:
+                yield AgentRoot(process, harness, attachment is Attachment.FOREGROUND, first)
+
+
+def _own_children(pid: int) -> Iterator[Process]:
+    for child in proc.children(pid):
+        with contextlib.suppress(PermissionError):  # hidden from us
+            if proc.is_own(child) and (process := proc.read(child)) and process.running:
+                yield process

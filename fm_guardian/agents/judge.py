@@ -1,0 +1,147 @@
+"""The state of a live agent: one pure function of its process, its records and its screen."""
+
+from typing import NamedTuple
+
+from fm_guardian.agents.screens import DISCONNECTED
+from fm_guardian.agents.states import UNKNOWN_STATUS, AgentState, AgentStatus, EvidenceSource, StateCause
+from fm_guardian.host.files import short_hash
+
+_STOPS = (AgentState.ASKING, AgentState.LIMITED, AgentState.ERROR, AgentState.STALLED)
+
+
+class RecordEvidence(NamedTuple):
+    """What an agent's own files say."""
+
+    pid_file: AgentStatus | None = None
+    transcript: AgentStatus | None = None
+    written_at: float = 0  # the transcript
+    progress: str = ""
+    problem: str = ""
+
+
+class LiveEvidence(NamedTuple):
+    started_at: float
+    stopped: bool = False
+    records: RecordEvidence = RecordEvidence()
+    screen: AgentStatus | None = None  # None if it could not be read
+    output_at: float = 0  # when its window last had output, if that is known
+    problem: str = ""  # why there is no screen
+
+
+def judge(evidence: LiveEvidence, previous: AgentStatus | None, now: float, busy_max: float) -> AgentStatus:
+    """`previous` is the agent's last status. It keeps `since` and `stop_id` steady, and times a stall."""
+    progress, progress_at = _progress(evidence, previous, now)
+    status = _weigh(evidence)
+    if evidence.stopped:
+        status = AgentStatus(AgentState.STALLED, StateCause.STOPPED, EvidenceSource.PROCESS)
+    elif status.state is AgentState.WORKING:
+        if (
+            previous
+            and previous.state is not AgentState.WORKING
+            and previous.cause is not StateCause.NO_PROGRESS
+        ):
+            progress_at = now  # a turn has begun, or goes on after a stop
+        elif now - progress_at > busy_max:
+            status = AgentStatus(AgentState.STALLED, StateCause.NO_PROGRESS, status.source, since=progress_at)
+    status = _continue(status, previous) or _begin(status, evidence, previous, now)
+    problem = evidence.records.problem or evidence.problem
+    return status._replace(progress=progress, progress_at=progress_at, problem=problem)
+
+
+def _weigh(evidence: LiveEvidence) -> AgentStatus:
+    """The records decide, except where the screen shows what they leave out, or are late with."""
+    screen, recorded = evidence.screen, _recorded(evidence)
+    if recorded is None:
+        return screen or UNKNOWN_STATUS._replace(remark="neither its screen nor its records could be read")
+    if screen is None:
+        return recorded
+    if recorded.state is screen.state:
+        return _agreed(recorded, screen)
+    if screen.menu_open or screen.key == DISCONNECTED:
+        return _from_dialog(screen, evidence.records.transcript)
+    if screen.state is AgentState.WORKING and recorded.source is not EvidenceSource.PID_FILE:
+        return screen  # a retry, or a turn whose first record is not yet written
+    if recorded.state is AgentState.IDLE:
+        if recorded.source is EvidenceSource.PID_FILE and (screen.failed or screen.in_turn):
+            return screen  # a pid file calls a failed turn idle
+        if screen.state is AgentState.UNKNOWN and evidence.records.pid_file is None:
+            return screen  # an old turn that ended well does not show that the agent is ready
+    return recorded
+
+
+def _recorded(evidence: LiveEvidence) -> AgentStatus | None:
+    live, turn = evidence.records.pid_file, evidence.records.transcript
+    if turn and 0 < turn.since < evidence.started_at - 1:  # written before a resume
+        turn = turn._replace(waits_itself=False) if turn.failed or turn.state is AgentState.IDLE else None
+    if live is None:
+        return turn
+    turn_ended = turn is not None and (turn.failed or turn.state is AgentState.IDLE)
+    if live.state is AgentState.IDLE:
+        if evidence.records.problem:
+            return None  # only the transcript or the screen tells an idle agent from a failed one
+        return turn if turn_ended else live
+    if turn is None:
+        return live
+    if live.state is AgentState.WORKING:
+        shows_no_turn = evidence.screen is not None and evidence.screen.state is not AgentState.WORKING
+        only_background_work = turn_ended and turn.since > live.since and shows_no_turn
+        return turn if only_background_work else live
+    if live.cause is StateCause.OTHER and turn.state is AgentState.LIMITED:
+        return turn._replace(menu_open=True)
+    return live._replace(quote=turn.quote) if turn.tool_pending else live
+
+
+def _agreed(recorded: AgentStatus, screen: AgentStatus) -> AgentStatus:
+    return recorded._replace(
+        cause=screen.cause if recorded.cause is StateCause.OTHER else recorded.cause,
+        until=recorded.until or screen.until,
+        quote=recorded.quote or screen.quote,
+        waits_itself=screen.waits_itself,
+        menu_open=screen.menu_open,
+    )
+
+
+def _from_dialog(screen: AgentStatus, turn: AgentStatus | None) -> AgentStatus:
+    """A pending tool call has the exact words of the prompt, and tells it from the next one."""
+    if screen.state is not AgentState.ASKING or turn is None or not turn.tool_pending:
+        return screen
+    title_only = screen.source is EvidenceSource.TITLE
+    cause = StateCause.PERMISSION if title_only else screen.cause
+    return screen._replace(cause=cause, quote=turn.quote, since=turn.since, key=f"{turn.key} {screen.key}")
+
+
+def _progress(evidence: LiveEvidence, previous: AgentStatus | None, now: float) -> tuple[str, float]:
+    """The mark of the records and the screen, and when it last changed. An unread part has not moved."""
+    old_records, _, old_screen = (previous.progress if previous else "").partition("/")
+    screen = evidence.screen.progress if evidence.screen else old_screen
+    mark = f"{evidence.records.progress or old_records}/{screen}"
+    if previous and previous.progress:
+        return mark, min(previous.progress_at, now) if mark == previous.progress else now
+    # At first sight. A tool that runs, such as a sub-agent, can work for long and write no record.
+    turn = evidence.records.transcript
+    recorded = evidence.records.written_at if turn and not turn.tool_pending else 0
+    began = evidence.records.pid_file.since if evidence.records.pid_file else 0
+    return mark, min(max(recorded or evidence.output_at or now, began, evidence.started_at), now)
+
+
+def _continue(status: AgentStatus, previous: AgentStatus | None) -> AgentStatus | None:
+    """The status with the start and identity of the previous one, if it is still that stop."""
+    if previous is None or previous.state is not status.state:
+        return None
+    same_source = previous.source is status.source
+    if same_source and (previous.key, previous.cause) != (status.key, status.cause):
+        return None
+    until = status.until
+    if status.source is EvidenceSource.SCREEN:  # read again later, the same words would name a later time
+        until = previous.until or until
+    return status._replace(since=previous.since, stop_id=previous.stop_id, until=until)
+
+
+def _begin(
+    status: AgentStatus, evidence: LiveEvidence, previous: AgentStatus | None, now: float
+) -> AgentStatus:
+    at_rest = previous is None and status.state is not AgentState.WORKING
+    since = status.since or (evidence.output_at if at_rest else 0) or now
+    since = min(since, now)
+    stop_id = short_hash(f"{status.state} {status.key} {since:.3f}") if status.state in _STOPS else ""
+    return status._replace(since=since, stop_id=stop_id)

@@ -1,0 +1,105 @@
+"""What a failed turn's message means, and when a limit resets. The model services word these much alike."""
+
+import re
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from typing import NamedTuple
+
+from fm_guardian.agents.states import AgentState, AgentStatus, StateCause
+from fm_guardian.host.text import printable
+
+_LONGEST_QUOTE = 500
+_LIMIT = (
+    r"(hit|reached) your .{0,30}limit|usage limit|quota will reset|limit reached.{0,5}resets|exhausted your"
+)
+_CAUSES = {  # the first match wins
+    StateCause.CONTEXT: r"context (window|limit|length|overflow)|prompt is too long|token count .*exceeds",
+    StateCause.CREDIT: r"credit balance|insufficient.(credit|quota)|credits are depleted|plan and billing",
+    StateCause.LOGIN: r"\b401\b|/login|unauth(ori[sz]|enticat)ed|sign(ing)? in again|invalid .{0,5}api.key",
+    StateCause.RATE_LIMIT: r"\b429\b|rate.limit|too many requests|resource has been exhausted",
+    StateCause.OVERLOADED: r"\b5(00|02|03|04|29)\b|overloaded|at capacity|high demand|server (had an )?error",
+    StateCause.NETWORK: r"connect|ECONN|network|stream (was )?(ended|closed)|timed? ?out|fetch failed",
+}
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_CLOCK_TIME = (
+    r"\b(?:resets?(?: at| on)?|again at|automatically at) "
+    r"(?:(?P<month>[a-z]{3})[a-z]* (?P<day>\d{1,2})(?:st|nd|rd|th)?,? (?:(?P<year>\d{4}),? )?(?:at )?)?"
+    r"(?P<hour>\d{1,2})(?=:| ?[ap]m)(?::(?P<minute>\d\d))? ?(?P<half>[ap]m)?"
+    r"(?: ?\((?P<zone>[\w/+ -]{1,60})\)| (?P<offset>(?:UTC|GMT)(?:[+-]\d+(?::\d\d)?)?))?"
+)
+_DURATION = r"\b(?:resets?|again) (?:after|in) ~?((?:\d{1,7}(?:\.\d+)? ?[dhms][a-z]*,? ?(?:and )?)+)"
+_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+
+
+class MessageTime(NamedTuple):
+    """When and where a message was written. A time in it is read from there."""
+
+    at: float
+    zone: str = ""  # the agent's TZ
+
+
+def quoted(text: str) -> str:
+    return printable(" ".join(text[: 4 * _LONGEST_QUOTE].split()), _LONGEST_QUOTE)
+
+
+def failure(message: str, written: MessageTime, *, dates_other_days: bool = False) -> AgentStatus:
+    """The limit or error that the message tells of."""
+    text = quoted(message)
+    if re.search(_LIMIT, text, re.IGNORECASE):
+        until = reset_time(text, written, dates_other_days=dates_other_days)
+        return AgentStatus(AgentState.LIMITED, until=until, quote=text)
+    causes = (cause for cause, pattern in _CAUSES.items() if re.search(pattern, text, re.IGNORECASE))
+    return AgentStatus(AgentState.ERROR, next(causes, StateCause.OTHER), quote=text)
+
+
+def reset_time(text: str, written: MessageTime, *, dates_other_days: bool = False) -> float | None:
+    """A time of day alone means its next occurrence, or that day's if the agent dates every other day."""
+    if found := re.search(_DURATION, text, re.IGNORECASE):
+        parts = re.findall(r"([\d.]+) ?([dhms])", found[1].lower())
+        return written.at + sum(float(number) * _SECONDS[unit] for number, unit in parts)
+    if not (found := re.search(_CLOCK_TIME, text, re.IGNORECASE)):
+        return None
+    try:
+        zone = _zone((found["zone"] or "").replace(" ", ""), found["offset"] or "", written.zone)
+        start = datetime.fromtimestamp(written.at, zone)
+        return _moment(found, start, dates_other_days).timestamp()
+    except (ValueError, LookupError, OSError, OverflowError):  # no such date or zone
+        return None
+
+
+def _moment(found: re.Match[str], start: datetime, dates_other_days: bool) -> datetime:
+    hour = int(found["hour"])
+    if found["half"]:
+        hour = hour % 12 + (12 if found["half"].lower() == "pm" else 0)
+    moment = start.replace(hour=hour, minute=int(found["minute"] or 0), second=0, microsecond=0)
+    if found["month"]:
+        month = _MONTHS.index(found["month"].lower()) + 1
+        nearest_year = start.year + round((start.month - month) / 12)
+        return moment.replace(year=int(found["year"] or nearest_year), month=month, day=int(found["day"]))
+    if not dates_other_days and moment < start - timedelta(minutes=1):  # its seconds were cut off
+        return moment + timedelta(days=1)
+    return moment
+
+
+def _zone(named: str, offset: str, agents: str) -> tzinfo:
+    from zoneinfo import ZoneInfo  # slow to import, and seldom needed
+
+    if offset:
+        return _fixed_zone(offset[3:] or "0")
+    name = named or agents.removeprefix(":") or "/etc/localtime"
+    if posix := re.fullmatch(r"(?:[A-Za-z]{3,}|<[^>]+>)([+-]?\d+(?::\d\d)?)", name):
+        return timezone(-_fixed_zone(posix[1]).utcoffset(None))  # TZ counts westwards
+    if name == "UTC":
+        return UTC
+    if named or not name.startswith("/"):
+        return ZoneInfo(name)
+    try:
+        with open(name, "rb") as file:
+            return ZoneInfo.from_file(file)
+    except FileNotFoundError:  # as the C library does
+        return UTC
+
+
+def _fixed_zone(offset: str) -> timezone:
+    hours, _, minutes = offset.lstrip("+-").partition(":")
+    size = timedelta(hours=int(hours), minutes=int(minutes or 0))
+    return timezone(-size if offset.startswith("-") else size)

@@ -1,0 +1,154 @@
+"""Follows live agents from look to look: pins each, reads what has changed, and judges it."""
+
+import contextlib
+import time
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from fm_guardian.agents import finding, own_records
+from fm_guardian.agents.agent import Agent, Observation
+from fm_guardian.agents.ending import marks_in
+from fm_guardian.agents.finding import AgentRoot
+from fm_guardian.agents.judge import LiveEvidence, judge
+from fm_guardian.agents.messages import MessageTime
+from fm_guardian.agents.own_records import Neighbours, RecordReading
+from fm_guardian.agents.registry import program_of
+from fm_guardian.agents.screens import judge_screen
+from fm_guardian.agents.states import AgentStatus
+from fm_guardian.host import proc
+from fm_guardian.panes import foreground
+from fm_guardian.panes.model import Capture, Endpoint, PaneInfo
+from fm_guardian.settings import Settings
+
+
+class AgentSighting(NamedTuple):
+    """A live agent, and what its backend showed of its pane."""
+
+    root: AgentRoot
+    endpoint: Endpoint | None = None  # None keeps the pinned one
+    server: str = ""
+    pane: PaneInfo | None = None
+    only_pane: bool = False
+    capture: Capture | None = None
+    problem: str = ""  # why there is no capture
+
+
+class LastLook(NamedTuple):
+    records: RecordReading | None = None
+    capture: Capture | None = None
+    screen: AgentStatus | None = None
+
+
+class Observer:
+    """It starts no process. It is for one thread at a time."""
+
+    def __init__(self, settings: Settings, known: Iterable[Observation] = ()) -> None:
+        self.known = {each.agent.fingerprint: each for each in known}
+        self._settings = settings
+        self._looks: dict[str, LastLook] = {}
+        self._roots: list[AgentRoot] | None = None
+
+    def observe(self, sightings: Iterable[AgentSighting]) -> list[Observation]:
+        """Oldest first, since an older agent's proven conversation cannot be a younger one's."""
+        self._roots = None
+        return [
+            self._observe(each) for each in sorted(sightings, key=lambda each: each.root.process.start_ticks)
+        ]
+
+    def recheck(self, process: proc.Process) -> Observation:
+        """Judge a known agent again from its process and records. Its last screen counts while they stand."""
+        agent, previous = self.known[process.fingerprint]
+        last = self._looks.get(agent.fingerprint, LastLook())
+        self._roots = None
+        records = self._read_records(agent, last, pane_changed=not agent.transcript)
+        changed = last.records is None or records.evidence != last.records.evidence
+        if changed and (records.evidence.transcript or records.evidence.pid_file):
+            last = LastLook(capture=last.capture)
+        self._looks[agent.fingerprint] = last._replace(records=records)
+        evidence = LiveEvidence(agent.started_at, process.stopped, records.evidence, last.screen)
+        return self._conclude(agent, records, evidence, previous)
+
+    def forget(self, fingerprint: str) -> None:
+        self.known.pop(fingerprint, None)
+        self._looks.pop(fingerprint, None)
+
+    def forget_ended(self, besides: Collection[str]) -> None:
+        """For a caller that does not ask how agents end. `besides` are fingerprints that it has just seen."""
+        for fingerprint in self.known.keys() - besides:
+            if finding.has_ended(self.known[fingerprint].agent):
+                self.forget(fingerprint)
+
+    def _observe(self, sighting: AgentSighting) -> Observation:
+        process = sighting.root.process
+        agent, previous = self.known.get(process.fingerprint) or (finding.pin(sighting.root), None)
+        agent = _located(agent, sighting)
+        last = self._looks.get(agent.fingerprint, LastLook())
+        capture = sighting.capture if sighting.root.in_foreground else None  # else it shows another program
+        output_at = sighting.pane.output_at if sighting.pane else 0
+        changed = capture != last.capture
+        screen = last.screen
+        if capture is None:
+            screen = None
+        elif changed or screen is None:
+            shown = MessageTime(output_at or time.time(), agent.zone)
+            screen = judge_screen(capture, program_of(agent.harness), shown, self._settings)
+        last = last._replace(capture=capture, screen=screen)
+        records = self._read_records(agent, last, pane_changed=changed or not agent.conversation)
+        self._looks[agent.fingerprint] = last._replace(records=records)
+        evidence = LiveEvidence(
+            agent.started_at, process.stopped, records.evidence, screen, output_at, sighting.problem
+        )
+        return self._conclude(agent, records, evidence, previous)
+
+    def _read_records(self, agent: Agent, last: LastLook, *, pane_changed: bool) -> RecordReading:
+        neighbours = Neighbours(lambda: self._rival_starts(agent), lambda: self._taken(agent))
+        title = last.capture.title if last.capture else ""
+        return own_records.read(agent, title, last.records, neighbours, pane_changed=pane_changed)
+
+    def _conclude(
+        self, agent: Agent, records: RecordReading, evidence: LiveEvidence, previous: AgentStatus | None
+    ) -> Observation:
+        agent = agent._replace(
+            conversation=records.conversation, transcript=records.transcript, pid_file=records.pid_file
+        )
+        status = judge(evidence, previous, time.time(), self._settings.busy_max)
+        self.known[agent.fingerprint] = observation = Observation(agent, status)
+        return observation
+
+    def _rival_starts(self, agent: Agent) -> tuple[float, ...]:
+        """When each other agent of its program and folder started, unless its conversation is proven."""
+        if self._roots is None:
+            self._roots = finding.all_roots()
+        starts = []
+        for root in self._roots:
+            known = self.known.get(root.process.fingerprint)
+            if root.harness != agent.harness or root.process.pid == agent.pid:
+                continue
+            with contextlib.suppress(OSError):  # it has just ended
+                if not (known and known.agent.conversation) and proc.cwd(root.process.pid) == agent.cwd:
+                    starts.append(root.process.started_at)
+        return tuple(starts)
+
+    def _taken(self, agent: Agent) -> frozenset[str]:
+        others = (each for key, each in list(self.known.items()) if key != agent.fingerprint)
+        return frozenset(each.agent.conversation for each in others if not each.status.ended)
+
+
+def _located(agent: Agent, sighting: AgentSighting) -> Agent:
+    """The agent with its pane's present names. Those are for people: the pane's id stays."""
+    if endpoint := sighting.endpoint:
+        pane_id = endpoint.target or agent.pane
+        agent = agent._replace(backend=endpoint.backend, socket=endpoint.socket, pane=pane_id)
+    if first := sighting.root.pane_process:
+        agent = agent._replace(server=sighting.server, closes_pane=not foreground.is_prompt(first))
+    if pane := sighting.pane:
+        shown = marks_in(pane, program_of(agent.harness).screen) if sighting.root.in_foreground else ()
+        chosen = pane.name_chosen and pane.window_name not in foreground.SHELLS
+        agent = agent._replace(
+            target=pane.address,
+            window=f"{pane.session}:{pane.window_name}",
+            window_name=pane.window_name if chosen else "",
+            only_pane=sighting.only_pane,
+            marks=tuple(sorted({*agent.marks, *shown})),
+        )
+    return agent

@@ -1,0 +1,256 @@
+"""Reading one agent's own files. Whatever is wrong with them affects that agent alone."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+from fm_guardian.agents import command_lines, transcripts
+from fm_guardian.agents.agent import Agent
+from fm_guardian.agents.conversations import CLOCK_SLACK, ConversationClues, prove
+from fm_guardian.agents.judge import RecordEvidence
+from fm_guardian.agents.program import PidFile, RecordRules
+from fm_guardian.agents.registry import harness_of, program_of
+from fm_guardian.agents.states import AgentStatus, EvidenceSource
+from fm_guardian.agents.transcripts import MALFORMED, Conversation, UnknownRecordError
+from fm_guardian.errors import cause_of
+from fm_guardian.host import files, proc
+from fm_guardian.host.text import printable
+
+READ_TIMEOUT = 3.0
+_LAUNCHER_DEPTH = 3  # an agent's records belong to its root process, or to a copy of it this far below
+
+T = TypeVar("T")
+_hung_reads: dict[str, threading.Thread] = {}  # by config folder; only those that passed their deadline
+
+
+class FileSignature(NamedTuple):
+    path: str
+    inode: int
+    size: int
+    written_ns: int
+
+
+class RecordReading(NamedTuple):
+    """One agent's records, with what is needed to tell that they have not changed."""
+
+    evidence: RecordEvidence = RecordEvidence()
+    conversation: str = ""
+    transcript: str = ""
+    pid_file: str = ""
+    signatures: tuple[FileSignature | None, ...] = ()
+
+
+class Neighbours(NamedTuple):
+    """What is known of the other agents. The functions are called only when a proof needs them."""
+
+    rival_starts: Callable[[], tuple[float, ...]]
+    taken: Callable[[], frozenset[str]]
+
+
+def read(
+    agent: Agent, title: str, before: RecordReading | None, neighbours: Neighbours, *, pane_changed: bool
+) -> RecordReading:
+    """An agent whose files and pane have not changed costs two `stat` calls."""
+    rules = program_of(agent.harness).records
+    if rules is None or not agent.config_dir:
+        return RecordReading()
+
+    def work() -> RecordReading:
+        signatures = (_signature(agent.pid_file), _signature(agent.transcript))
+        if before and before.signatures == signatures and (signatures[0] or not pane_changed):
+            return before
+        return _read(agent, rules, title, neighbours)
+
+    try:
+        return _with_deadline(agent.config_dir, work)
+    except (OSError, *MALFORMED) as error:
+        evidence = RecordEvidence(problem=_problem(agent.config_dir, error))
+        return RecordReading(evidence, agent.conversation, agent.transcript, agent.pid_file)
+
+
+def pid_file_remains(agent: Agent) -> bool | None:
+    """Of an agent that has ended. None if it had none, or we could not look."""
+    rules = program_of(agent.harness).records
+    if rules is None or not agent.pid_file or agent.pid_file.startswith("/proc/"):
+        return None
+
+    def work() -> bool | None:
+        if not os.path.isdir(os.path.dirname(agent.pid_file)):
+            return None
+        found = _read_pid_file(agent.pid_file, rules)
+        return found is not None and (found.conversation == agent.conversation or None)
+
+    try:
+        return _with_deadline(agent.config_dir, work)
+    except (OSError, *MALFORMED):
+        return None
+
+
+def last_turn(agent: Agent) -> AgentStatus | None:
+    """What the transcript of an agent that has ended says of its last turn."""
+    rules = program_of(agent.harness).records
+    if rules is None or not agent.transcript:
+        return None
+    with contextlib.suppress(OSError, *MALFORMED):
+        return _with_deadline(agent.config_dir, lambda: _read_transcript(agent.transcript, rules, agent.zone))
+    return None
+
+
+def watch_paths(agent: Agent) -> list[str]:
+    """The folders in which a change may mean a new state for the agent. Some may not exist yet."""
+    rules = program_of(agent.harness).records
+    if rules is None or not agent.config_dir:
+        return []
+    folders = [os.path.dirname(agent.transcript)] if agent.transcript else []
+    if rules.pid_files:
+        folders.append(os.path.join(agent.config_dir, rules.pid_files))
+    if rules.transcripts and not agent.transcript:
+        folders.append(rules.transcripts(agent.config_dir, agent.cwd))
+    return folders
+
+
+def _read(agent: Agent, rules: RecordRules, title: str, neighbours: Neighbours) -> RecordReading:
+    folder = agent.config_dir
+    if not os.path.isdir(folder):  # a sandbox may have a file system of its own
+        folder = f"/proc/{agent.pid}/root{folder}"
+    processes = _own_processes(agent)
+    pid_file, pid_signature, live, problem = "", None, None, ""
+    for process in processes if rules.read_pid_file else ():
+        path = f"{folder}/{rules.pid_files}/{proc.inner_pid(process.pid)}.json"
+        try:
+            signature, found = _signature(path), _read_pid_file(path, rules)
+        except (OSError, *MALFORMED) as error:
+            problem = _problem(path, error)
+            continue
+        if found and found.start_ticks == process.start_ticks:  # else it is of an earlier holder of the pid
+            pid_file, pid_signature, live, problem = path, signature, found, ""
+    if live and rules.transcript_of:
+        proven = Conversation(live.conversation, rules.transcript_of(folder, live.cwd, live.conversation))
+    elif agent.pid_file:  # it is being rewritten, or the agent is leaving
+        proven = Conversation(agent.conversation, agent.transcript)
+    else:
+        proven = _prove(agent, rules, folder, processes, title, neighbours) or Conversation("", "")
+
+    signature = _signature(proven.path)
+    evidence = RecordEvidence(live.status if live else None, problem=problem)
+    if signature:
+        written_at, progress = signature.written_ns / 1e9, f"{signature.inode}-{signature.size}"
+        evidence = evidence._replace(written_at=written_at, progress=progress)
+        try:
+            evidence = evidence._replace(transcript=_read_transcript(proven.path, rules, agent.zone))
+        except (OSError, *MALFORMED) as error:
+            evidence = evidence._replace(problem=_problem(proven.path, error))
+    if problem:
+        evidence = RecordEvidence(problem=problem)
+    signatures = () if problem else (pid_signature, signature)
+    return RecordReading(evidence, proven.id, proven.path, pid_file or agent.pid_file, signatures)
+
+
+def _prove(
+    agent: Agent,
+    rules: RecordRules,
+    folder: str,
+    processes: list[proc.Process],
+    title: str,
+    neighbours: Neighbours,
+) -> Conversation | None:
+    if not processes:
+        return None
+    candidates = []
+    if rules.conversations:
+        candidates = rules.conversations(folder, agent.cwd, agent.started_at - CLOCK_SLACK)
+    in_argv = None
+    if named := command_lines.conversation_in(processes[0], program_of(agent.harness).command_line):
+        path = rules.transcript_of(folder, agent.cwd, named) if rules.transcript_of else ""
+        in_argv = next((each for each in candidates if each.id == named), Conversation(named, path))
+    if not candidates:
+        return in_argv
+    held: set[str] = set()
+    for process in processes:
+        with contextlib.suppress(OSError):  # it forbids the look, or has just ended
+            held.update(proc.open_files(process.pid))
+    clues = ConversationClues(
+        started_at=agent.started_at,
+        open_files=frozenset(each.path for each in candidates if os.path.realpath(each.path) in held),
+        in_argv=in_argv,
+        title_name=rules.name_in_title(title, agent.cwd) if rules.name_in_title else None,
+        rivals=neighbours.rival_starts(),
+        taken=neighbours.taken(),
+    )
+    return prove(clues, candidates)
+
+
+def _own_processes(agent: Agent) -> list[proc.Process]:
+    """The root, and the same program under it if the root is a launcher. Helpers are left out."""
+    rules = program_of(agent.harness).command_line
+    root = proc.read(agent.pid)
+    level = found = [root] if root else []
+    for _ in range(_LAUNCHER_DEPTH):
+        # The children of the agent's own binary are its tools.
+        launchers = [each for each in level if _is_launcher(each, agent.harness)]
+        children = [proc.read(pid) for each in launchers for pid in proc.children(each.pid)]
+        level = [each for each in children if each and not command_lines.is_helper(each, rules)]
+        found = [*found, *(each for each in level if harness_of(each) == agent.harness)]
+    return found
+
+
+def _is_launcher(process: proc.Process, harness: str) -> bool:
+    """A script, or a program that is not the agent's own binary."""
+    return harness_of(process) != harness or command_lines.is_interpreted(process)
+
+
+def _read_pid_file(path: str, rules: RecordRules) -> PidFile | None:
+    data = files.read_bytes(path)
+    if data is None or rules.read_pid_file is None:
+        return None
+    found = rules.read_pid_file(transcripts.parse(data))
+    if not command_lines.CONVERSATION_ID.fullmatch(found.conversation):
+        raise UnknownRecordError("it names no conversation")
+    return found._replace(status=found.status and found.status._replace(source=EvidenceSource.PID_FILE))
+
+
+def _read_transcript(path: str, rules: RecordRules, zone: str) -> AgentStatus | None:
+    status = rules.read_transcript(transcripts.newest_first(path), zone)
+    return status and status._replace(source=EvidenceSource.TRANSCRIPT)
+
+
+def _signature(path: str) -> FileSignature | None:
+    try:
+        info = os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return FileSignature(path, info.st_ino, info.st_size, info.st_mtime_ns)
+
+
+def _problem(path: str, error: Exception) -> str:
+    if isinstance(error, OSError):
+        return printable(cause_of(error) if error.filename else f"{path}: {error.strerror or error}")
+    what = str(error) if isinstance(error, UnknownRecordError) else "a record is not in a form that we know"
+    return printable(f"{path}: {what}")
+
+
+def _with_deadline(folder: str, work: Callable[[], T]) -> T:
+    """Run `work` in a thread, since a read from a hung mount cannot be ended. A folder hangs only one."""
+    results: list[T] = []
+    errors: list[Exception] = []
+
+    def run() -> None:
+        try:
+            results.append(work())
+        except Exception as error:
+            errors.append(error)
+
+    if not (folder in _hung_reads and _hung_reads[folder].is_alive()):
+        thread = threading.Thread(target=run, daemon=True)
+        thread.start()
+        thread.join(READ_TIMEOUT)
+        if thread.is_alive():
+            _hung_reads[folder] = thread
+    if not (results or errors):
+        raise TimeoutError(f"reading it takes over {READ_TIMEOUT:.0f} s")
+    _hung_reads.pop(folder, None)
+    if errors:
+        raise errors[0]
+    return results[0]

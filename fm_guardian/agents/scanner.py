@@ -1,0 +1,174 @@
+"""Every agent of this user's, now. Keep one Scanner for as long as you can: it skips what has not changed."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
+
+from fm_guardian.agents import finding, naming, own_records
+from fm_guardian.agents.agent import Agent, Observation
+from fm_guardian.agents.ending import EndEvidence, ServerEnd, judge_end, marks_in
+from fm_guardian.agents.finding import AgentRoot
+from fm_guardian.agents.observer import AgentSighting, Observer
+from fm_guardian.agents.registry import harness_of, program_of
+from fm_guardian.host import clock, proc
+from fm_guardian.panes import foreground
+from fm_guardian.panes.backends import BACKENDS
+from fm_guardian.panes.model import Capture, Endpoint, OccupantKind, PaneError, PaneInfo, PaneServer
+from fm_guardian.settings import Settings
+
+
+class CachedCapture(NamedTuple):
+    pane: PaneInfo
+    taken_at: float
+    capture: Capture
+
+    def still_shows(self, pane: PaneInfo) -> bool:
+        """A server tells the time of output in whole seconds, so that second must have been over."""
+        return pane == self.pane and pane.output_at < int(self.taken_at)
+
+
+class Scanner:
+    """It is for one thread at a time, and writes nothing.
+
+    `known` are stored observations. Those agents keep their names and times, and are reported as ended if
+    they are gone. An ended agent stays in every result until `forget`.
+    """
+
+    def __init__(self, settings: Settings, known: Iterable[Observation] = ()) -> None:
+        self._observer = Observer(settings, known)
+        self._captures: dict[str, dict[str, CachedCapture]] = {}  # by server, then by pane
+        self.servers: list[PaneServer] = []  # as of the last scan
+
+    def scan(
+        self, task_of: Callable[[Agent], str] = lambda agent: "", server_ends: Mapping[str, ServerEnd] = {}
+    ) -> list[Observation]:
+        """At most two processes for each server that has agents, and one if its panes are quiet.
+
+        `task_of` gives the id of an agent's task, which becomes its name. `server_ends` says how each server
+        that has gone ended, by `Agent.server`.
+        """
+        known = self._observer.known
+        self.servers = [server for backend in BACKENDS.values() for server in backend.servers()]
+        running = {server.process.fingerprint for server in self.servers}
+        self._captures = {key: panes for key, panes in self._captures.items() if key in running}
+        # Before the panes are listed, so that a listing shows what an agent left, and not the agent itself.
+        gone = [each for each in known.values() if not each.status.ended and finding.has_ended(each.agent)]
+        wanted = {each.agent.server for each in known.values() if not each.status.ended}
+        listings: dict[str, list[PaneInfo]] = {}
+        sightings = [each for server in self.servers for each in self._survey(server, wanted, listings)]
+        sightings += self._strays({each.root.process.fingerprint for each in sightings})
+        for last in gone:
+            server_end = None if last.agent.server in running else server_ends.get(last.agent.server)
+            if server_end is None and last.agent.server not in running:
+                server_end = ServerEnd.UNKNOWN
+            evidence = _end_evidence(last, server_end, listings.get(last.agent.server))
+            known[last.agent.fingerprint] = Observation(
+                last.agent, judge_end(last.agent, evidence, time.time())
+            )
+        self._observer.observe(sightings)
+        for fingerprint, name in naming.assign([each.agent for each in known.values()], task_of).items():
+            agent, status = known[fingerprint]
+            known[fingerprint] = Observation(agent._replace(name=name), status)
+        return sorted(known.values(), key=lambda each: each.agent.name)
+
+    def recheck(self, agent: Agent) -> Observation:
+        """Judge one agent of the last scan again, from its records alone. It starts no process.
+
+        An agent that has ended is returned unchanged: only a scan can tell how it ended.
+        """
+        process = finding.live_process(agent)
+        return self._observer.recheck(process) if process else self._observer.known[agent.fingerprint]
+
+    def forget(self, agent: Agent) -> None:
+        self._observer.forget(agent.fingerprint)
+
+    def _survey(
+        self, server: PaneServer, wanted: set[str], listings: dict[str, list[PaneInfo]]
+    ) -> list[AgentSighting]:
+        key, roots = server.process.fingerprint, list(finding.roots_under(server.process))
+        if not roots and key not in wanted:
+            return []
+        try:
+            listings[key] = panes = BACKENDS[server.backend].list_panes(server)
+        except PaneError as error:
+            return [_unlisted(root, server, str(error)) for root in roots]
+        by_pid = {pane.pid: pane for pane in panes if not pane.dead}
+        placed = [(root, by_pid.get(root.pane_process.pid if root.pane_process else 0)) for root in roots]
+        captures = self._capture(server, [pane for _, pane in placed if pane])
+        return [
+            AgentSighting(
+                root,
+                Endpoint(server.backend, pane.id, server.socket),
+                server=key,
+                pane=pane,
+                only_pane=len(panes) == 1,
+                capture=captures.get(pane.id),
+                problem="" if pane.id in captures else f"pane {pane.id} could not be read",
+            )
+            for root, pane in placed
+            if pane  # else it runs in a popup, or its pane has just closed
+        ]
+
+    def _capture(self, server: PaneServer, panes: list[PaneInfo]) -> dict[str, Capture]:
+        old = self._captures.get(server.process.fingerprint, {})
+        cache = {pane.id: old[pane.id] for pane in panes if pane.id in old and old[pane.id].still_shows(pane)}
+        stale, now = {pane.id: pane for pane in panes if pane.id not in cache}, time.time()
+        for pane_id, screen in BACKENDS[server.backend].screens(server.socket, stale).items():
+            pane = stale[pane_id]
+            cache[pane_id] = CachedCapture(pane, now, Capture(screen, pane.cursor, title=pane.title))
+        self._captures[server.process.fingerprint] = cache
+        return {pane_id: each.capture for pane_id, each in cache.items()}
+
+    def _strays(self, seen: set[str]) -> list[AgentSighting]:
+        """Known agents that still run, but were not found in a pane."""
+        unseen = [
+            each for key, each in self._observer.known.items() if key not in seen and not each.status.ended
+        ]
+        return [
+            AgentSighting(AgentRoot(process, each.agent.harness), problem="it no longer runs in a pane")
+            for each in unseen
+            if (process := finding.live_process(each.agent))
+        ]
+
+
+def _unlisted(root: AgentRoot, server: PaneServer, problem: str) -> AgentSighting:
+    """An agent on a server that cannot be read. Its own environment may still name its pane."""
+    pane = ""
+    with contextlib.suppress(OSError):
+        if own := BACKENDS[server.backend].own_endpoint(proc.environ(root.process.pid)):
+            pane = own.target
+    endpoint = Endpoint(server.backend, pane, server.socket)
+    return AgentSighting(root, endpoint, server.process.fingerprint, problem=problem)
+
+
+def _end_evidence(
+    last: Observation, server_end: ServerEnd | None, panes: list[PaneInfo] | None
+) -> EndEvidence:
+    agent = last.agent
+    pane = next((each for each in panes or () if each.id == agent.pane), None)
+    turn = own_records.last_turn(agent)
+    in_turn = last.status.in_turn
+    if turn and turn.since >= max(last.status.since, agent.started_at):  # it is later than our last look
+        in_turn = turn.in_turn
+    return EndEvidence(
+        rebooted=not agent.fingerprint.startswith(f"{clock.boot_id()}:"),
+        server_end=server_end,
+        pid_file_left=own_records.pid_file_remains(agent),
+        pane=pane,
+        pane_closed=panes is not None and pane is None,
+        marks_left=marks_in(pane, program_of(agent.harness).screen) if pane and _is_untouched(pane) else None,
+        in_turn=in_turn,
+    )
+
+
+def _is_untouched(pane: PaneInfo) -> bool:
+    """Whether no other program has taken the pane, and could have set the same marks."""
+    try:
+        return (
+            pane.dead
+            or foreground.occupant_under(pane.pid, pane.id, harness_of, every_pid=False).state
+            is OccupantKind.SHELL
+        )
+    except OSError:
+        return False

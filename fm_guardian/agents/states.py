@@ -1,0 +1,93 @@
+"""The states of an agent, their causes, and the record that holds one."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+
+class AgentState(StrEnum):
+    WORKING = "working"
+    IDLE = "idle"
+    ASKING = "asking"
+    LIMITED = "limited"
+    ERROR = "error"
+    STALLED = "stalled"
+    CRASHED = "crashed"
+    QUIT = "quit"
+    UNKNOWN = "unknown"
+
+
+class StateCause(StrEnum):
+    NONE = ""
+    OTHER = "other"  # of asking, and of error
+    # Of asking.
+    PERMISSION = "permission"
+    QUESTION = "question"
+    STARTUP = "startup"
+    # Of error.
+    OVERLOADED = "overloaded"
+    RATE_LIMIT = "rate-limit"
+    NETWORK = "network"
+    LOGIN = "login"
+    CREDIT = "credit"
+    CONTEXT = "context"
+    # Of stalled.
+    NO_PROGRESS = "no-progress"
+    STOPPED = "stopped"
+    # Of crashed.
+    KILLED = "killed"
+    TMUX = "tmux"
+    REBOOT = "reboot"
+
+
+class EvidenceSource(StrEnum):
+    NONE = ""
+    PROCESS = "process"
+    PID_FILE = "pid file"
+    TRANSCRIPT = "transcript"
+    TITLE = "title"
+    SCREEN = "screen"
+    SERVER = "server"
+
+
+class AgentStatus(NamedTuple):
+    """An agent's state, or what one source says of it. Times are wall times."""
+
+    state: AgentState
+    cause: StateCause = StateCause.NONE
+    source: EvidenceSource = EvidenceSource.NONE
+    since: float = 0
+    until: float | None = None  # when its limit resets
+    quote: str = ""  # the agent's own words: its question, command or error. They may hold anything private.
+    stop_id: str = ""  # the same while one prompt or stop lasts, and new for the next
+    waits_itself: bool = False  # its own wait for the limit is armed
+    menu_open: bool = False  # a dialog or the limit menu takes the keys
+    tool_pending: bool = False  # a tool call has no result yet, so only the screen may show a prompt
+    ended: bool = False  # its process is gone
+    turn_cut: bool = False  # it ended in the middle of a turn
+    progress: str = ""  # a mark that changes as its work moves
+    progress_at: float = 0
+    key: str = ""  # what the source knows this stop by
+    remark: str = ""  # our own words on the evidence, where the state does not say it all
+    problem: str = ""  # what could not be read, for `doctor`
+
+    @property
+    def evidence(self) -> str:
+        """What the state rests on. It holds nothing that the agent wrote."""
+        return ": ".join(filter(None, (self.source, self.remark)))
+
+    @property
+    def retry_can_help(self) -> bool:
+        return self.cause in (StateCause.OVERLOADED, StateCause.RATE_LIMIT, StateCause.NETWORK)
+
+    @property
+    def failed(self) -> bool:
+        """Whether its last turn ended at a limit or in an error."""
+        return self.state in (AgentState.LIMITED, AgentState.ERROR)
+
+    @property
+    def in_turn(self) -> bool:
+        waits_in_turn = self.cause in (StateCause.PERMISSION, StateCause.QUESTION, StateCause.NO_PROGRESS)
+        return self.state is AgentState.WORKING or waits_in_turn
+
+
+UNKNOWN_STATUS = AgentStatus(AgentState.UNKNOWN)

@@ -1,0 +1,106 @@
+"""Reading the ends of an agent's JSON-lines files. A file of any size costs the same."""
+
+import functools
+import json
+import os
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from fm_guardian.host import files
+
+TAIL_LIMIT = 4 << 20  # bytes; one record can hold a picture
+_FIRST_READ = 16 << 10
+_HEAD_LIMIT = 256 << 10
+
+JsonObject = dict[str, Any]
+# What reading a record of an unexpected form can raise.
+MALFORMED = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
+
+
+class UnknownRecordError(ValueError):
+    """The file is not in a form that we know. The message quotes nothing from it."""
+
+
+class Conversation(NamedTuple):
+    id: str
+    path: str
+    created: float = 0
+    name: str = ""  # as the agent shows it in its title
+
+
+def newest_first(path: str) -> Iterator[JsonObject]:
+    """The file's records, from its end. Raises UnknownRecordError at a damaged one, and at TAIL_LIMIT."""
+    descriptor, info = files.open_regular(path)
+    try:
+        start, size, partial = info.st_size, _FIRST_READ, b""
+        while start:
+            size = min(size, start, TAIL_LIMIT - (info.st_size - start))
+            if not size:
+                raise UnknownRecordError(f"its last {TAIL_LIMIT >> 20} MiB hold no record of a turn")
+            start -= size
+            lines = (os.pread(descriptor, size, start) + partial).split(b"\n")
+            partial = lines.pop(0) if start else b""
+            yield from (parse(line) for line in reversed(lines) if line.strip())
+            size *= 4
+    finally:
+        os.close(descriptor)
+
+
+def first_record(path: str) -> JsonObject:
+    descriptor, _ = files.open_regular(path)
+    with open(descriptor, "rb") as file:
+        return parse(file.readline(_HEAD_LIMIT))
+
+
+def parse(line: bytes) -> JsonObject:
+    try:
+        record = json.loads(files.decode(line))
+    except (ValueError, RecursionError):
+        raise UnknownRecordError("a record is damaged or half written") from None
+    if not isinstance(record, dict):
+        raise UnknownRecordError("a record is not a JSON object")
+    return record
+
+
+def written_since(folder: str, since: float) -> list[str]:
+    """The JSON-lines files in a folder that have been written since then."""
+    try:
+        with os.scandir(folder) as entries:
+            return [each.path for each in entries if each.name.endswith(".jsonl") and _mtime(each) >= since]
+    except FileNotFoundError:
+        return []
+
+
+def timestamp(record: JsonObject, field: str = "timestamp") -> float:
+    return _iso_time(record[field]) if field in record else 0
+
+
+def epoch(value: object, per_second: int = 1) -> float | None:
+    """The value as a wall time, if it is a number that could be one."""
+    if isinstance(value, int | float) and 0 < value < 1e11 * per_second:
+        return value / per_second
+    return None
+
+
+def call_words(name: str, arguments: object) -> str:
+    """The question or command in a tool call's arguments, else the tool's name."""
+    if not isinstance(arguments, dict):
+        return name
+    if isinstance(questions := arguments.get("questions"), list):
+        return " ".join(str(each.get("question", "")) for each in questions if isinstance(each, dict))
+    if command := arguments.get("command") or arguments.get("cmd"):
+        return " ".join(map(str, command)) if isinstance(command, list) else str(command)
+    return f"{name} {arguments.get('file_path') or arguments.get('url') or ''}".strip()
+
+
+@functools.lru_cache(maxsize=64)
+def _iso_time(text: str) -> float:
+    return datetime.fromisoformat(text).timestamp()
+
+
+def _mtime(entry: os.DirEntry[str]) -> float:
+    try:
+        return entry.stat().st_mtime
+    except FileNotFoundError:
+        return 0
