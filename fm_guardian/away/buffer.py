@@ -45,8 +45,8 @@ def count(home: Home, start: int = 0, end: int | None = None) -> int:
     return sum(1 for _ in items(home, start, end))
 
 
-def address(home: Home, end: int) -> str:
-    """Names the content up to that offset."""
+def content_id(home: Home, end: int) -> str:
+    """An id for the content up to that offset: its length and CRC."""
     length = crc = 0
     for chunk in _chunks(home, 0, end):
         length, crc = length + len(chunk), zlib.crc32(chunk, crc)
@@ -72,13 +72,14 @@ def put(home: Home, new: list[str], at: int) -> None:
     files.append(path, data[len(there) :] if data.startswith(there) else data)
 
 
-def retire(home: Home, end: int, rest_since: float) -> None:
-    """Remove what was delivered, and only that."""
+def remove_through(home: Home, end: int, rest_since: float) -> None:
+    """Remove the items up to that offset. `rest_since` becomes the date of what is left."""
     if size(home) > end:
-        _copy(home, end, size(home), home.file(BUFFER))
+        files.write(home.file(BUFFER), _chunks(home, end, size(home)))
         with contextlib.suppress(OSError):  # the older date only makes the rest due sooner
             set_since(home, rest_since)
         return
+    # Emptying it in place needs no free space.
     descriptor, _ = files.open_regular(home.file(BUFFER), os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
     try:
         os.fsync(descriptor)
@@ -98,13 +99,13 @@ def set_since(home: Home, when: float) -> None:
 
 
 def copy_name(home: Home, end: int) -> str:
-    return f"{DIGESTS}/{address(home, end)}.txt"
+    return f"{DIGESTS}/{content_id(home, end)}.txt"
 
 
 def keep_copy(home: Home, end: int) -> None:
     """Put the items up to that offset where they stay readable after the buffer has let them go."""
     os.makedirs(home.file(DIGESTS), 0o700, exist_ok=True)
-    _copy(home, 0, end, home.file(copy_name(home, end)))
+    files.write(home.file(copy_name(home, end)), _chunks(home, 0, end))
 
 
 def prune_copies(home: Home) -> None:
@@ -125,15 +126,3 @@ def _chunks(home: Home, start: int, end: int) -> Iterator[bytes]:
         with _opened(home, start) as file:
             while chunk := file.read(min(_CHUNK, end - file.tell())):
                 yield chunk
-
-
-def _copy(home: Home, start: int, end: int, path: str) -> None:
-    scratch = home.file(".tmp.fm-guardian-away-copy")
-    try:
-        files.write(scratch, b"")
-        for chunk in _chunks(home, start, end):
-            files.append(scratch, chunk)
-        os.replace(scratch, path)
-    finally:
-        files.remove(scratch)
-    files.sync_folder(os.path.dirname(path))

@@ -2,201 +2,156 @@
 
 import contextlib
 import os
-import signal
-import time
 
-from fm_guardian.away import buffer, leaving, log, trouble
-from fm_guardian.away.delivery import Delivery
-from fm_guardian.away.feeds import QueueFeed, WatcherFeed
-from fm_guardian.away.intake import STATUS, Intake
-from fm_guardian.away.pace import Pace, Stopped
-from fm_guardian.errors import GuardianError, cause_of
-from fm_guardian.home import away, locks, queue
-from fm_guardian.home.layout import AWAY_FLAG, DAEMON_LOCK, Home
+from fm_guardian.alarms import kinds
+from fm_guardian.alarms.reporter import Reporter, WriteAlarm
+from fm_guardian.away import exit as away_exit
+from fm_guardian.away.delivery import DigestDelivery
+from fm_guardian.away.intake import Intake
+from fm_guardian.errors import GuardianError
+from fm_guardian.home import away, away_log, locks
+from fm_guardian.home.feed import FeedContext
+from fm_guardian.home.layout import AWAY_FLAG, DAEMON_LOCK, WATCH_LOCK, Home
+from fm_guardian.homes import open_home
 from fm_guardian.host import files, notify, units
-from fm_guardian.panes.model import Endpoint
+from fm_guardian.host.file_changes import Change, FileChanges
+from fm_guardian.host.service import RETRY_AFTER, Service, already_running, take_singleton
 from fm_guardian.settings import Settings
-from fm_guardian.watcher.changes import Change, Changes
+from fm_guardian.watcher.service import WatcherSlot
 
 PID_FILE = ".supervise-daemon.pid"
-_GONE_WITHIN = 8  # seconds after TERM; firstmate's return allows ten
-_LEAST_GAP = 0.5  # between delivery attempts that new items bring on
-_RETRY_WRITE = 1
-_ALARM_AFTER_FAILURES = 3
+_ROLE = "away daemon"
+_HAND_OVER_WITHIN = (
+    3  # seconds. Firstmate's return allows ten in all, and the feed and a delivery come first.
+)
+_WRITE_PATIENCE = 1.5 * RETRY_AFTER  # so that the third failure in a row is the alarm
 
 
 def run(settings: Settings, home: Home) -> int:
     """Serve the current stay. It clears nothing, so it is safe at any moment."""
-    pace = listen_for_stop()
+    service = Service()
+    service.stop_on_signals()
     stay = away.read_away(home)
-    if not (stay.on and stay.ours) or leaving.is_under_way(home) or (units.in_unit() and stay.daemon):
+    if not (stay.on and stay.ours) or away_exit.is_under_way(home) or (units.in_unit() and stay.daemon):
         if units.in_unit():  # the stay ended, or got its daemon, while systemd was starting us
             notify.ready()
             return 0
         raise GuardianError(f"{home.path} is in no stay that `away on` began", "Run `fm-guardian away on`.")
-    return serve(settings, home, claim(home), pace)
+    serve(service, settings, home, take_lock(home))
+    return 0
 
 
-def listen_for_stop() -> Pace:
-    pace = Pace()
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-            signal.signal(number, pace.stop)
-    return pace
-
-
-def claim(home: Home) -> locks.Lock:
+def take_lock(home: Home) -> locks.Lock:
     lock = locks.Lock(home.file(DAEMON_LOCK))
-    try:
-        taken = lock.take()
-    except OSError as error:
-        raise GuardianError(
-            f"the away daemon's lock cannot be created ({cause_of(error)})",
-            f"Check that {home.state} is writable and has space.",
-        ) from None
-    if not taken:
-        raise GuardianError(
-            f"{home.path} already has an away daemon (pid {locks.field(lock.path, 'pid') or '?'})",
-            "One is enough. `fm-guardian away status` shows how it is doing.",
-        )
+    if not take_singleton(lock, _ROLE):
+        raise already_running(lock, _ROLE, home.path)
     return lock
 
 
-def serve(settings: Settings, home: Home, lock: locks.Lock, pace: Pace) -> int:
+def serve(service: Service, settings: Settings, home: Home, lock: locks.Lock) -> None:
+    """Run until the stay ends or a signal comes, and release the lock."""
     try:
-        entry = away.read_entry(home)
-        if entry is None:
-            raise GuardianError(f"{home.file(away.ENTRY)} is damaged", "Run `fm-guardian away on` again.")
-        loop = _Loop(settings, home, entry, lock, pace)
-        with contextlib.suppress(OSError):
-            files.write(home.file(PID_FILE), f"{os.getpid()}\n", sync=False)
-        log.note(settings, home, f"daemon starting (pid {os.getpid()}); target={entry.target}")
-        notify.ready()
-        try:
-            with contextlib.suppress(Stopped):
-                while True:
-                    loop.turn()
-        finally:
-            loop.close()
-        log.note(settings, home, "daemon shutting down")
-        if leaving.is_under_way(home) or away.flag_stamp(home) is None:
-            with contextlib.suppress(Stopped):
-                pace.slowly(lambda: leaving.hand_over(settings, home), _GONE_WITHIN)
+        stay = away.read_stay(home)
+        if stay is None:
+            raise GuardianError(f"{home.file(away.STAY)} is damaged", "Run `fm-guardian away on` again.")
+        with contextlib.closing(AwayDaemon(service, settings, home, stay, lock)):
+            with contextlib.suppress(OSError):
+                files.write(home.file(PID_FILE), f"{os.getpid()}\n", sync=False)
+            away_log.note(settings, home, f"daemon starting (pid {os.getpid()}); target={stay.target}")
+            service.run()
+        away_log.note(settings, home, "daemon shutting down")
+        if away_exit.is_under_way(home) or away.flag_stamp(home) is None:
+            job = service.run_in_thread(lambda: away_exit.hand_over(settings, home))
+            if service.wait_for(lambda: job.done, _HAND_OVER_WITHIN):
+                job.result()
     finally:
         if lock.is_mine():
             files.remove(home.file(PID_FILE))
         lock.release()
-    return 0
 
 
-class _Loop:
+def has_watcher_unit(home: Home) -> bool:
+    return units.is_enabled(units.instance(units.WATCHER, home.path))
+
+
+class AwayDaemon:
     def __init__(
-        self, settings: Settings, home: Home, entry: away.Entry, lock: locks.Lock, pace: Pace
+        self, service: Service, settings: Settings, home: Home, stay: away.Stay, lock: locks.Lock
     ) -> None:
-        self._settings, self._home, self._entry, self._lock, self._pace = settings, home, entry, lock, pace
-        self._changes = Changes(home.state, pace.bell)  # before the first read, so that nothing falls between
-        self._alarms = trouble.Alarms(settings, home, pace)
-        self._intake = Intake(settings, home, pace)
-        self._delivery = Delivery(settings, home, Endpoint(*entry[:3]), pace, self._alarms)
-        self._checkout = home.is_checkout
-        self._feed = (
-            WatcherFeed(settings, home, self._intake, pace, self._alarms)
-            if self._checkout
-            else QueueFeed(home, self._intake, pace)
+        self._service, self._settings, self._home, self._stay, self._lock = (
+            service,
+            settings,
+            home,
+            stay,
+            lock,
         )
-        self._tick_at = self._scan_at = self._deliver_at = self._tried_at = self._wake_at = 0.0
-        self._buffered = 0
-        self._queue_changed = self._stay_changed = True
-        self._failures = 0
+        self._intake = Intake(home)
+        self._reporter = Reporter(service, settings, home.path, kinds.Owner.AWAY_DAEMON)
+        self._changes = FileChanges(service)
+        self._changes.watch(home.state, self._on_change)  # before the first read, so that nothing is missed
 
-    def turn(self) -> None:
-        notify.alive()
-        for change in self._changes.wait(notify.alive_every(self._wake_at - time.monotonic())):
-            self._notice(change)
-        self._pace.check()
-        if self._failures and time.monotonic() < self._wake_at:
-            return  # our own failed writes are changes too
-        try:
-            self._work()
-        except OSError as error:
-            self._failed(error)
-        else:
-            self._failures = 0
-            self._alarms.close(trouble.CANNOT_WRITE)
+        self._stay_source = service.add(self._follow_stay)
+        self._watcher = WatcherSlot(service, settings, home)
+        self._watcher_source = service.add(self._ensure_watcher)
+        context = FeedContext(
+            service, settings, self._changes, self._intake, lambda: self._stay.socket, self._report_feed
+        )
+        self._feed = home.open_feed(context)
+        self._delivery = DigestDelivery(
+            service, settings, home, self._intake, self._reporter, lambda: self._stay.endpoint
+        )
+        alarm = WriteAlarm(
+            self._reporter,
+            kinds.AWAY_CANNOT_WRITE,
+            [self._stay_source, self._watcher_source, *self._feed.sources, self._delivery.source],
+            cause="the away daemon cannot keep its records",
+            folder=home.state,
+            patience=_WRITE_PATIENCE,
+            lock_patience=_WRITE_PATIENCE,
+        )
+        service.add(alarm.step, every_round=True)
 
     def close(self) -> None:
-        self._pace.stop()
-        self._feed.close()
-        with contextlib.suppress(OSError):  # all that was acknowledged is saved already
-            if os.path.exists(self._home.file(away.ENTRY)):
-                self._intake.settle(everything=True)
+        self._service.stop()
         self._changes.close()
+        self._feed.close()
+        self._watcher.close()
+        with contextlib.suppress(OSError):  # all that was acknowledged is saved already
+            if os.path.exists(self._home.file(away.STAY)):
+                self._intake.commit(everything=True)
+        with contextlib.suppress(OSError):
+            self._delivery.close()
+        self._reporter.close(1)
 
-    def _notice(self, change: Change) -> None:
-        if not change.name:  # the kernel dropped events
-            self._tick_at = self._scan_at = 0
-        elif change.name == queue.QUEUE:
-            self._queue_changed = True
-        elif change.name in (AWAY_FLAG, away.ENTRY, DAEMON_LOCK):
-            self._stay_changed = True
-        elif change.name.endswith(STATUS) and change.name[0] != ".":
-            self._intake.log_changed(change.name.removesuffix(STATUS), deleted=change.deleted)
+    def _on_change(self, change: Change) -> None:
+        if change.name in (AWAY_FLAG, away.STAY, DAEMON_LOCK, ""):
+            self._stay_source.wake()
+        if change.name == WATCH_LOCK:
+            self._watcher_source.wake()
+        self._delivery.on_change(change)
 
-    def _work(self) -> None:
-        now = time.monotonic()
-        tick = now >= self._tick_at
-        if tick:
-            self._tick_at = now + self._settings.tick
-            self._alarms.retry_closing()
-        if tick or self._stay_changed:
-            self._follow_the_stay()
-        self._intake.settle()
-        self._wake_at = self._tick_at
-        try:
-            self._take_in(tick=tick)
-        finally:  # a queue that is locked or unreadable must not hold back what is buffered
-            if not self._pace.stopped_at:
-                self._intake.read_logs()  # it fails, and so stops a delivery, while items are owed
-                self._deliver()
-        self._wake_at = min(self._wake_at, self._scan_at, self._deliver_at, self._intake.next_read)
-
-    def _take_in(self, *, tick: bool) -> None:
-        if time.monotonic() >= self._scan_at:
-            self._intake.scan()
-            self._scan_at = time.monotonic() + self._settings.scan
-        blind = bool(self._changes.problem)  # without inotify, the queue is polled
-        self._queue_changed |= tick or blind
-        again_in = self._feed.attend(self._entry.socket, look_at_queue=self._queue_changed)
-        self._queue_changed = False
-        self._wake_at = min(self._wake_at, time.monotonic() + (min(again_in, 1) if blind else again_in))
-        if tick and self._checkout:
-            self._intake.run_timers(self._entry.socket)
-
-    def _deliver(self) -> None:
-        if buffer.size(self._home) != self._buffered:
-            self._deliver_at = min(self._deliver_at, self._tried_at + _LEAST_GAP)
-        if time.monotonic() >= self._deliver_at:
-            deadline = self._delivery.attend()
-            self._buffered, self._tried_at = buffer.size(self._home), time.monotonic()
-            self._deliver_at = self._tried_at + min(self._settings.tick, deadline - time.time())
-
-    def _follow_the_stay(self) -> None:
+    def _follow_stay(self) -> float:
         home = self._home
         flag = away.flag_stamp(home)
-        if flag is None or not os.path.exists(home.file(away.ENTRY)) or not self._lock.is_mine():
-            raise Stopped
-        self._entry = away.read_entry(home) or self._entry  # `away on` may have named another pane
-        self._delivery.endpoint = Endpoint(*self._entry[:3])
-        if flag != self._entry.flag:  # firstmate rewrites the flag when it finds a live daemon
-            away.write_entry(home, self._entry._replace(flag=flag))
-        self._stay_changed = False
+        if flag is None or not os.path.exists(home.file(away.STAY)) or not self._lock.is_mine():
+            self._service.stop()
+            return 0
+        self._stay = away.read_stay(home) or self._stay  # `away on` may have named another pane
+        if flag != self._stay.flag:  # firstmate rewrites the flag when it finds a live daemon
+            away.write_stay(home, self._stay._replace(flag=flag))
+        return self._settings.tick
 
-    def _failed(self, error: OSError) -> None:
-        self._failures += 1
-        self._tick_at = 0  # all of the work is tried again, or the part that succeeds would hide the rest
-        if self._failures == _ALARM_AFTER_FAILURES:
-            log.note(self._settings, self._home, f"cannot keep its records: {cause_of(error)}")
-            cause = f"the away daemon cannot keep its records ({cause_of(error)})"
-            fix = f"Make {self._home.state} writable, with free space. The daemon then catches up."
-            self._alarms.open(trouble.CANNOT_WRITE, cause, fix)
-        self._wake_at = time.monotonic() + _RETRY_WRITE
+    def _ensure_watcher(self) -> float:
+        """Only a watcher follows a plain home's status logs. Where it has no unit, it runs on our loop."""
+        if has_watcher_unit(self._home) or open_home(self._home.path).has_own_watcher:
+            self._watcher.close()
+        else:
+            with contextlib.suppress(GuardianError):  # its lock cannot be made: our own writes fail too
+                self._watcher.fill(prepare=self._intake.hand_positions_to)
+        return self._settings.tick
+
+    def _report_feed(self, cause: str) -> None:
+        if cause:
+            self._reporter.report(kinds.AWAY_WATCHER, cause, f"See {self._home.file(away_log.LOG)}.")
+        else:
+            self._reporter.resolve(kinds.AWAY_WATCHER)

@@ -1,13 +1,13 @@
 """Why delivery is held up: the streak of one cause, its diagnostic, and the wedge marker."""
 
 import itertools
-import json
 import time
 from typing import NamedTuple
 
-from fm_guardian.away import buffer, log
+from fm_guardian.away import buffer
+from fm_guardian.home import away_log
 from fm_guardian.home.layout import Home
-from fm_guardian.host import clock, files
+from fm_guardian.host import clock, files, records
 from fm_guardian.host.text import printable
 from fm_guardian.panes.gate import TypingCheck
 from fm_guardian.panes.model import Endpoint
@@ -18,6 +18,7 @@ DIAGNOSTIC = ".subsuper-composer-defer-diag"
 WEDGED = ".subsuper-inject-wedged"
 CAUSE = ".fm-guardian-away-cause"
 FILES = (STREAK, CAUSE, DIAGNOSTIC, WEDGED)
+UNCONFIRMED = "unconfirmed"  # the verdict on a digest that was typed; every other one is a deferral
 _MARKER_ITEMS = 200
 
 # Fixed words, since an alarm never quotes a pane. Other causes are explained by the classifier's reason.
@@ -26,12 +27,14 @@ _MEANINGS = {
     "target-lost": "the agent's pane is gone",
     "not-the-agent": "this home's agent is not running in its pane",
     "unreadable": "the pane could not be read",
-    "unconfirmed": "a digest was typed, but the agent was not seen to take it",
+    UNCONFIRMED: "a digest was typed, but the agent was not seen to take it",
     "doorbell": "firstmate's doorbell could not be recorded",
 }
 
 
-class Cause(NamedTuple):
+class Holdup(NamedTuple):
+    """The latest reason why a digest was not delivered, and for how many tries in a row."""
+
     verdict: str
     reader: str
     streak: int
@@ -41,8 +44,13 @@ class Cause(NamedTuple):
 
 
 def observe(
-    before: Cause | None, verdict: str, detail: str, seen: TypingCheck, endpoint: Endpoint, settings: Settings
-) -> Cause:
+    before: Holdup | None,
+    verdict: str,
+    detail: str,
+    seen: TypingCheck,
+    endpoint: Endpoint,
+    settings: Settings,
+) -> Holdup:
     streak = before.streak + 1 if before and before.verdict == verdict else 1
     reading, limit = seen.reading, settings.diag_bytes
     lines = [
@@ -61,10 +69,11 @@ def observe(
         lines.append(f"  {field('busy', reading.busy_row.encode(), limit)}")
     record = "".join(f"{line}\n" for line in lines) if settings.diag_count else ""
     meaning = _MEANINGS.get(verdict) or reading.explanation
-    return Cause(verdict, reading.reader, streak, meaning, printable(detail, 500), record)
+    return Holdup(verdict, reading.reader, streak, meaning, printable(detail, 500), record)
 
 
 def field(label: str, data: bytes, limit: int) -> str:
+    """The length of some bytes, and their start both in hex and as ASCII."""
     kept = data[:limit]
     more = f" (+{len(data) - limit}_more)" if len(data) > limit else ""
     text = "".join(chr(byte) if 0x20 <= byte <= 0x7E else "." for byte in kept)
@@ -72,46 +81,45 @@ def field(label: str, data: bytes, limit: int) -> str:
     return f"{label}_len={len(data)} {label}_hex={hexed}{more} {label}_text={text or 'none'}"
 
 
-def summary(cause: Cause, settings: Settings) -> str:
-    figures = f"verdict={cause.verdict} reader={cause.reader} streak={cause.streak}/{settings.diag_count}"
-    return f"(composer {figures}): {cause.meaning}"
+def summary(holdup: Holdup, settings: Settings) -> str:
+    figures = f"verdict={holdup.verdict} reader={holdup.reader} streak={holdup.streak}/{settings.diag_count}"
+    return f"(composer {figures}): {holdup.meaning}"
 
 
-def read(home: Home) -> Cause | None:
-    try:
-        stored = json.loads(files.read_text(home.file(CAUSE)))
-        return Cause(*(kind(stored[name]) for name, kind in Cause.__annotations__.items()))
-    except (ValueError, LookupError, TypeError):
-        return None
+def read(home: Home) -> Holdup | None:
+    return records.load(Holdup, home.file(CAUSE))
 
 
-def write(home: Home, cause: Cause) -> None:
-    files.write(home.file(CAUSE), json.dumps({"version": 1, **cause._asdict()}) + "\n", sync=False)
-    files.write(home.file(STREAK), f"{cause.streak}\t{cause.verdict}\n", sync=False)
-    if cause.streak == 1:
+def write(home: Home, holdup: Holdup) -> None:
+    records.save(home.file(CAUSE), holdup, sync=False)
+    files.write(home.file(STREAK), f"{holdup.streak}\t{holdup.verdict}\n", sync=False)
+    if holdup.streak == 1:
         files.remove(home.file(DIAGNOSTIC))  # it was about another cause
 
 
-def publish(settings: Settings, home: Home, cause: Cause) -> None:
-    if cause.record:
-        log.note(settings, home, f"delivery is held up {summary(cause, settings)}")
-        log.append(settings, home.file(log.LOG), cause.record.encode())
-        files.write(home.file(DIAGNOSTIC), cause.record, sync=False)
+def publish(settings: Settings, home: Home, holdup: Holdup) -> None:
+    """Put the diagnostic in its file and in the away log."""
+    if holdup.record:
+        away_log.note(settings, home, f"delivery is held up {summary(holdup, settings)}")
+        away_log.append(settings, home.file(away_log.LOG), holdup.record.encode())
+        files.write(home.file(DIAGNOSTIC), holdup.record, sync=False)
 
 
-def mark_wedged(settings: Settings, home: Home, cause: Cause, age: float, *, capped: bool) -> None:
+def mark_wedged(settings: Settings, home: Home, holdup: Holdup, age: float, *, capped: bool) -> None:
     """Firstmate's return shows only the marker's first line, so the cause and its row are on that."""
     first = f"fm away-mode inject WEDGED: {age:.0f}s undelivered as of {clock.stamp(time.time())}"
-    notes = [f"{first} {summary(cause, settings)}"]
-    notes += [cause.detail] * (cause.detail not in ("", cause.meaning))
-    notes += ["capped, so not typed again"] * capped
-    notes += [line.strip() for line in cause.record.splitlines()[2:3] if "raw_hex=" in line]
+    notes = [f"{first} {summary(holdup, settings)}"]
+    if holdup.detail not in ("", holdup.meaning):
+        notes.append(holdup.detail)
+    if capped:
+        notes.append("capped, so not typed again")
+    notes += [line.strip() for line in holdup.record.splitlines()[2:3] if "raw_hex=" in line]
     lines = ["; ".join(notes), "The supervisor pane could not accept an escalation. Buffered items:"]
     lines += [printable(item) for item in itertools.islice(buffer.items(home), _MARKER_ITEMS)]
     if (more := buffer.count(home) - _MARKER_ITEMS) > 0:
         lines.append(f"({more} more in {buffer.BUFFER})")
-    if cause.record:
-        lines += ["Recurring composer verdict diagnostic:", cause.record.rstrip("\n")]
+    if holdup.record:
+        lines += ["Recurring composer verdict diagnostic:", holdup.record.rstrip("\n")]
     files.write(home.file(WEDGED), "".join(f"{line}\n" for line in lines))
 
 

@@ -1,15 +1,15 @@
-"""The one line that is typed. Pure."""
+"""Composing a digest: the one line that is typed for a batch of items. Pure."""
 
 import re
 import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from fm_guardian.home.layout import DigestFrame
 from fm_guardian.host.text import counted
 from fm_guardian.panes.profiles import AGENT_GLYPHS
-from fm_guardian.panes.submit import MARK, MAX_BYTES
+from fm_guardian.panes.submit import MAX_BYTES
 
-PREFIX = f"{MARK}FIRSTMATE_OP: v1 away-supervisor: "
 MOST_ITEMS = 40  # more never fit
 _LEAST_SHOWN = 60  # bytes of an item that are worth typing
 _PATH_LIMIT = 250
@@ -23,21 +23,18 @@ class Digest(NamedTuple):
     names_file: bool
 
 
-def compose(first: Sequence[str], total: int, earlier: int, path: str, *, checkout: bool) -> Digest:
+def compose(first: Sequence[str], total: int, earlier: int, path: str, frame: DigestFrame) -> Digest:
     """`first` starts the `total` new items. The file at `path` has them all, after `earlier` capped ones."""
-    if checkout:
-        head = f"{PREFIX}Supervisor escalate ({total} event(s)): "
-        tail = " (pre-read; re-arm not needed — watcher daemon-managed)"
-    else:
-        head, tail = f"fm-guardian away digest ({counted(total, 'event')}): ", " (end of digest)"
+    head, tail = frame.head, frame.tail
     shown = [typeable(item[:MAX_BYTES]) for item in first]
     whole = head + " | ".join(shown) + tail
     if not earlier and len(first) == total and shown == list(first) and _bytes(whole) <= MAX_BYTES:
         return Digest(whole, False)
 
     def ending(left_out: int) -> str:
-        notes = [f"{left_out} more not shown"] * bool(left_out)
-        notes += [f"{counted(earlier, 'earlier event')} typed but never confirmed"] * bool(earlier)
+        notes = [f"{left_out} more not shown"] if left_out else []
+        if earlier:
+            notes.append(f"{counted(earlier, 'earlier event')} typed but never confirmed")
         return f" [{'; '.join([*notes, f'read all in full in {path}'])} ]{tail}"
 
     room = MAX_BYTES - _bytes(head + ending(total))
@@ -53,7 +50,7 @@ def compose(first: Sequence[str], total: int, earlier: int, path: str, *, checko
 
 
 def typeable(item: str) -> str:
-    """Inert text that no agent expands, and that a terminal shows as it was sent."""
+    """Text that no agent expands, and that a terminal shows as it was sent."""
     text = _MENTION.sub("(at)", _FRAME.sub("?", unicodedata.normalize("NFC", item)))
     # Terminals drop the marks and the emoji that they do not know, and the read-back would then fail.
     return "".join(
@@ -62,7 +59,7 @@ def typeable(item: str) -> str:
     )
 
 
-def spelling(state: str, name: str) -> str:
+def path_to_type(state: str, name: str) -> str:
     """How a digest names a file of `state/`."""
     path = f"{state}/{name}"
     return path if typeable(path) == path and _bytes(path) <= _PATH_LIMIT else f"your home's state/{name}"

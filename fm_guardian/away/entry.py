@@ -2,19 +2,20 @@
 
 import contextlib
 import os
-import signal
 import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from fm_guardian.agents.registry import program_of
 from fm_guardian.alarms import channels
-from fm_guardian.away import buffer, cap, daemon, diagnosis, doorbell, intake, leaving, target, trouble
-from fm_guardian.away.memory import MEMORY, Memory
+from fm_guardian.away import buffer, daemon, diagnosis, retype_limit, target
+from fm_guardian.away import exit as away_exit
+from fm_guardian.away.intake import MEMORY, Intake
 from fm_guardian.errors import GuardianError, cause_of
 from fm_guardian.home import away, locks
 from fm_guardian.home.layout import AWAY_FLAG, WATCH_LOCK, Home
 from fm_guardian.host import files, proc, systemd, units
+from fm_guardian.host.service import Service, interrupt_on_signals
+from fm_guardian.host.waiting import poll_until
 from fm_guardian.panes.gate import TypingCheck
 from fm_guardian.panes.model import Endpoint
 from fm_guardian.settings import TABLE, Settings
@@ -44,17 +45,18 @@ def enter(
 ) -> None:
     """With `foreground`, this process becomes the daemon once it has announced that."""
     lock = None
-    with leaving.launch_lock(home):
+    with away_exit.launch_lock(home):
         stay = away.read_away(home)
         _refuse(home, stay, foreground=foreground)
         endpoint, seen = target.find(settings, home, named)
         warnings = _warnings(settings, home, seen, foreground=foreground)
         resumed = stay.on and stay.ours
-        with _transaction(home) as set_aside:
-            _write_records(settings, home, endpoint, set_aside, resumed=resumed)
-            waiting = buffer.count(home) + len(Memory(home).owed)
+        _start_watcher_unit(home)
+        with interrupt_on_signals(), _transaction(home) as back_up:  # a lost terminal undoes it too
+            _write_records(settings, home, endpoint, back_up, resumed=resumed)
+            waiting = buffer.count(home) + len(Intake(home).unbuffered)
             if foreground:
-                lock, pid = daemon.claim(home), os.getpid()
+                lock, pid = daemon.take_lock(home), os.getpid()
                 with contextlib.suppress(GuardianError, OSError):  # so that the guardian can replace us
                     if units.is_installed(units.DAEMON):
                         _set_unit_up(settings, home)
@@ -64,11 +66,13 @@ def enter(
         record(settings, None, Event("INFO", home.path, "away-on", f"target={endpoint.target}"))
         buffer.prune_copies(home)
         if not waiting:  # otherwise they end with the delivery
-            trouble.close_all(settings, home)
-    pace = daemon.listen_for_stop() if lock else None
+            away_exit.clear_alarms(settings, home)
+    service = Service()
+    if lock:
+        service.stop_on_signals()
     announce(Entered(endpoint, seen.harness, pid, stay.daemon is not None, waiting, warnings))
-    if lock and pace:
-        daemon.serve(settings, home, lock, pace)
+    if lock:
+        daemon.serve(service, settings, home, lock)
 
 
 def _refuse(home: Home, stay: away.Away, *, foreground: bool) -> None:
@@ -99,23 +103,19 @@ def _transaction(home: Home) -> Iterator[Callable[[str], None]]:
     """Gives a function to call before a file is changed. A hard link keeps it, so undoing needs no space."""
     saved: dict[str, str] = {}
 
-    def set_aside(name: str) -> None:
-        path, spare = home.file(name), home.file(f".fm-guardian-away-undo{name}")
-        files.remove(spare)
+    def back_up(name: str) -> None:
+        path, backup = home.file(name), home.file(f".fm-guardian-away-undo{name}")
+        files.remove(backup)
         if os.path.lexists(path):
-            os.link(path, spare, follow_symlinks=False)
-        saved[path] = spare
+            os.link(path, backup, follow_symlinks=False)
+        saved[path] = backup
 
-    # A dropped ssh connection must undo it, as Ctrl-C does.
-    fatal = [each for each in (signal.SIGHUP, signal.SIGTERM) if signal.getsignal(each) == signal.SIG_DFL]
-    for number in fatal:
-        signal.signal(number, signal.default_int_handler)
     try:
-        yield set_aside
+        yield back_up
     except BaseException as error:
-        for path, spare in reversed(saved.items()):
-            if os.path.lexists(spare):
-                os.replace(spare, path)
+        for path, backup in reversed(saved.items()):
+            if os.path.lexists(backup):
+                os.replace(backup, path)
             else:
                 files.remove(path)
         if isinstance(error, OSError):
@@ -124,29 +124,29 @@ def _transaction(home: Home) -> Iterator[Callable[[str], None]]:
             ) from error
         raise
     finally:
-        for spare in saved.values():
-            files.remove(spare)
-        for number in fatal:
-            signal.signal(number, signal.SIG_DFL)
+        for backup in saved.values():
+            files.remove(backup)
 
 
 def _write_records(
-    settings: Settings, home: Home, endpoint: Endpoint, set_aside: Callable[[str], None], *, resumed: bool
+    settings: Settings, home: Home, endpoint: Endpoint, back_up: Callable[[str], None], *, resumed: bool
 ) -> None:
-    before = away.read_entry(home) if resumed else None
+    before = away.read_stay(home) if resumed else None
     if not resumed:
-        for name in (cap.FAILED, cap.CAPPED, *diagnosis.FILES):
-            set_aside(name)
+        for name in (retype_limit.FAILED, retype_limit.CAPPED, *diagnosis.FILES):
+            back_up(name)
             files.remove(home.file(name))
-        set_aside(MEMORY)
-        intake.begin_stay(settings, home)
+        back_up(MEMORY)
+        watcher_expected = daemon.has_watcher_unit(home) or bool(locks.holder(home.file(WATCH_LOCK)))
+        Intake(home).begin_stay(settings, watcher_expected=watcher_expected)
     if away.flag_stamp(home) is None:  # one that exists may say `quiet`, and is not ours to rewrite
-        set_aside(AWAY_FLAG)
+        back_up(AWAY_FLAG)
         with locks.holding(home.file(_FLAG_LOCK), 5):
             files.write(home.file(AWAY_FLAG), f"{int(time.time())}\n")
-    set_aside(away.ENTRY)
+    back_up(away.STAY)
     since = before.since if before else time.time()
-    away.write_entry(home, away.Entry(*endpoint, since, away.flag_stamp(home) or 0))
+    flag = away.flag_stamp(home) or 0
+    away.write_stay(home, away.Stay(endpoint.backend, endpoint.target, endpoint.socket, since, flag))
 
 
 def _set_unit_up(settings: Settings, home: Home) -> bool:
@@ -169,11 +169,11 @@ def _start_unit(settings: Settings, home: Home, running: proc.Process | None) ->
     try:
         if _set_unit_up(settings, home) or not running:
             systemd.restart(unit)
-        deadline = time.monotonic() + _UP_WITHIN
-        while not (found := away.live_daemon(home)):
-            if time.monotonic() > deadline or systemd.list_units(unit).get(unit) != "active":
-                raise GuardianError("it left at once")
-            time.sleep(0.1)
+        poll_until(
+            lambda: away.live_daemon(home) or systemd.list_units(unit).get(unit) != "active", _UP_WITHIN
+        )
+        if not (found := away.live_daemon(home)):
+            raise GuardianError("it left at once")
         return found.pid
     except BaseException as error:
         with contextlib.suppress(GuardianError, OSError):
@@ -209,28 +209,21 @@ def _warnings(settings: Settings, home: Home, seen: TypingCheck, *, foreground: 
         )
     if not channels.reaches_absent_person(settings, home.path):
         found.append("no alarm channel can reach you while you are away; run `fm-guardian alarm add URL`")
-    if home.is_checkout and program_of(seen.harness).strips_mark and not doorbell.exists(home):
-        found.append(
-            "Claude Code 2.1.277 and later strip the prefix that marks a digest, and this checkout has no"
-            " doorbell, so the agent may take a digest for your return; update firstmate"
-        )
+    found += home.away_warnings(seen.harness)
     if seen.cause not in ("", "busy"):
         found.append(f"nothing can be delivered while the pane stays as it is: {seen.detail}")
-    if not home.is_checkout and not _has_watcher(home):
-        found.append(
-            "no watcher runs, so status lines are seen but checks and stale panes are not;"
-            " run `fm-guardian install --home PATH`"
-        )
     return found
 
 
-def _has_watcher(home: Home) -> bool:
-    """Starts an enabled one that is down."""
-    if locks.holder(home.file(WATCH_LOCK)):
-        return True
+def _start_watcher_unit(home: Home) -> None:
+    """Start a plain home's watcher if its unit is down. Without a unit, the daemon runs a watcher itself."""
     unit = units.instance(units.WATCHER, home.path)
-    with contextlib.suppress(GuardianError):
-        if units.is_enabled(unit):
-            systemd.start(unit)
-            return True
-    return False
+    if home.has_own_watcher or not daemon.has_watcher_unit(home) or locks.holder(home.file(WATCH_LOCK)):
+        return
+    try:
+        systemd.start(unit)
+    except GuardianError as error:
+        raise GuardianError(
+            f"away mode was not entered, because the home's watcher does not start: {error}",
+            f"See `journalctl --user -u {unit}`.",
+        ) from None

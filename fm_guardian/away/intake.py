@@ -1,202 +1,193 @@
-"""From wakes and status logs to the buffer. Every new line is judged, and none is escalated twice."""
+"""Taking items into the buffer exactly once. What has been dealt with is saved together with its items."""
 
 import collections
 import os
-import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Annotated, NamedTuple
 
-from fm_guardian.away import timers, triage
-from fm_guardian.away.memory import BY_LOG, BY_ROW, Log, Memory
-from fm_guardian.away.pace import Pace
-from fm_guardian.errors import cause_of
+from fm_guardian.away import buffer
 from fm_guardian.home import meta, queue, status
+from fm_guardian.home.feed import CATCH_ALL
 from fm_guardian.home.layout import Home
-from fm_guardian.host import files, notify
+from fm_guardian.home.log_follower import LogPosition
+from fm_guardian.home.triage import Handling, Ruling
+from fm_guardian.host import files, records
+from fm_guardian.host.records import StoredAs
 from fm_guardian.host.text import printable
 from fm_guardian.settings import Settings
+from fm_guardian.watcher.signals import Signals
+from fm_guardian.watcher.task_records import stored_record
 
-STATUS = ".status"
-_CATCH_ALL = " (catch-all scan)"
-_SLICE = 0.5  # seconds of reading before the rest of the loop gets its turn
-_MOST_OWED = 1000
+MEMORY = ".fm-guardian-away-memory"
+_FILE_LIMIT = 256 << 20
+_MOST_ONCE = 1000
 _UNHEARD_LINES = 10
 
 
-class Intake:
-    """After an OSError, what was not saved is still here, and `settle` saves it."""
+class _IntakeRecord(NamedTuple):
+    positions: Annotated[dict[str, LogPosition], StoredAs("logs")] = {}
+    rows: tuple[str, ...] = ()  # tags of rows that are buffered, but perhaps not yet acknowledged
+    once: tuple[str, ...] = ()  # hashes of the items that a stay escalates only once
+    last_lines: dict[str, str] = {}  # the hash of each task's last escalated line
+    # Release 0.1 read a plain home's logs too, and counted here each line that was ahead of its row.
+    ahead_of_row: Annotated[dict[str, int], StoredAs("unpaired")] = {}
+    unbuffered: Annotated[tuple[str, ...], StoredAs("owed")] = ()  # items that the buffer may not have yet
+    unbuffered_at: Annotated[int, StoredAs("owed_at")] = 0  # the offset at which they go
 
-    def __init__(self, settings: Settings, home: Home, pace: Pace) -> None:
-        self._settings, self._home, self._pace = settings, home, pace
-        self._memory = Memory(home)
-        self._unread: dict[str, tuple[float, str]] = {}  # when to read each log, and its items' suffix
+
+class Intake:
+    """The `ItemSink` of the away daemon. A damaged file is forgotten, which costs repeats only."""
+
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        stored = records.load(_IntakeRecord, home.file(MEMORY), _FILE_LIMIT) or _IntakeRecord()
+        self.positions = dict(stored.positions)
+        self.unbuffered = [printable(item, buffer.ITEM_LIMIT) for item in stored.unbuffered]
+        self._unbuffered_at = stored.unbuffered_at if self.unbuffered else None
+        self._rows, self._once = list(stored.rows), list(stored.once)
+        self._last_lines = dict(stored.last_lines)
+        self._ahead_of_row = +collections.Counter(stored.ahead_of_row)
         self._unsaved = False
 
-    @property
-    def next_read(self) -> float:
-        return min((at for at, _ in self._unread.values()), default=float("inf"))
+    def accept(self, ruling: Ruling) -> None:
+        if ruling.handling == Handling.ESCALATE:
+            self._add(ruling.text)
+        elif ruling.handling == Handling.ONCE and (tag := files.short_hash(ruling.text)) not in self._once:
+            self._once = [*self._once[-_MOST_ONCE:], tag]
+            self._add(ruling.text)
+        elif ruling.handling == Handling.LINE and not self._was_ahead_of_row(ruling.tasks[0], ruling.text):
+            self._add_line(ruling.tasks[0], ruling.text)
 
-    def log_changed(self, task_id: str, *, deleted: bool) -> None:
-        if deleted:  # the next log of this name is news, even if it says the same
-            self._memory.logs.pop(task_id, None)
-        if not triage.is_skipped(f"signal: {task_id}{STATUS}", self._settings):
-            self._unread[task_id] = 0, ""
+    def take(self, wakes: Sequence[queue.Wake], handle: Callable[[queue.Wake], None]) -> None:
+        known, tags = set(self._rows), [f"{wake.seq}:{files.short_hash(repr(wake))}" for wake in wakes]
+        for wake, tag in zip(wakes, tags, strict=True):
+            if tag not in known:
+                handle(wake)
+                self._rows.append(tag)  # in case a later row raises
+                self._unsaved = True
+        self._rows = tags
+        self.commit()
 
-    def scan(self) -> None:
-        """The catch-all: every log, whether or not anything said that it changed."""
-        present = meta.ids_in(os.listdir(self._home.state), STATUS)
-        for task_id in self._memory.logs.keys() - set(present):
-            del self._memory.logs[task_id]
-        self._unread = dict.fromkeys(present, (0.0, _CATCH_ALL)) | self._unread
-
-    def read_logs(self) -> None:
-        began = time.monotonic()
-        for task_id, (at, suffix) in list(self._unread.items()):
-            if time.monotonic() > began + _SLICE or len(self._memory.owed) > _MOST_OWED:
-                break
-            if at <= began:
-                self._read(task_id, suffix)
-        self.settle()
-
-    def take(self, wakes: Sequence[queue.Wake]) -> None:
-        """When this returns the rows' items are on disk, and the rows may be acknowledged."""
-        memory, checkout = self._memory, self._home.is_checkout
-        known, tags, last_check = set(memory.rows), [], ""
-        for wake in wakes:
-            notify.alive()
-            tags.append(f"{wake.seq}:{files.short_hash(repr(wake))}")
-            # Firstmate's watcher queues its own copy of what `check run` has queued.
-            echo = checkout and wake.payload == last_check
-            last_check = wake.payload if wake.kind == "check" else last_check
-            if tags[-1] not in known and not echo:
-                self._carry_out(triage.judge(wake.payload, self._settings, checkout=checkout))
-                memory.rows.append(tags[-1])
-        memory.rows, self._unsaved = tags, True
-        self.settle()
-
-    def take_reason(self, reason: str) -> None:
-        """A wake that firstmate's watcher printed and did not queue."""
-        self._carry_out(triage.judge(reason, self._settings, checkout=True))
-        self.settle()
-
-    def run_timers(self, socket: str) -> None:
-        settings, home = self._settings, self._home
-        if not (due := timers.expired(settings, home)):
+    def commit(self, *, everything: bool = False) -> None:
+        """Save the items, append them to the buffer, and save again. After a crash this completes it."""
+        if not (self.unbuffered or self._unsaved or everything):
             return
-        idle = self._pace.slowly(lambda: timers.still_idle(settings, home, due, socket))
-        self.settle(everything=True)  # on a full disk, fail before there is an item to repeat
-        for timer in idle:
-            self._memory.escalate(timers.item_of(timer))
-        self.settle()
-        for timer in due:
-            if timer in idle and timer.name.startswith(timers.PAUSED):
-                timers.start(home, timer.name)
-            else:
-                files.remove(home.file(timer.name))
+        self._unsaved = True
+        if self.unbuffered:
+            if self._unbuffered_at is None:
+                self._unbuffered_at = buffer.size(self._home)
+            self._save()
+            buffer.put(self._home, self.unbuffered, self._unbuffered_at)
+            self.unbuffered, self._unbuffered_at = [], None
+        self._save()
+        self._unsaved = False
 
-    def settle(self, *, everything: bool = False) -> None:
-        """A cursor that passed only routine lines can wait: reading those again does no harm."""
-        if self._memory.owed or self._unsaved or everything:
-            self._unsaved = True
-            self._memory.commit()
-            self._unsaved = False
+    def begin_stay(self, settings: Settings, *, watcher_expected: bool) -> None:
+        """Start each log at its end. Of what came before, escalate only what may still be unhandled.
 
-    def _carry_out(self, ruling: triage.Ruling) -> None:
-        memory = self._memory
-        match ruling.action:
-            case "escalate":
-                memory.escalate(ruling.text)
-            case "once":
-                memory.escalate_once(ruling.text)
-            case "line" if memory.is_first_sight(ruling.subjects[0], ruling.text, BY_ROW):
-                memory.escalate(f"{ruling.subjects[0]}: {ruling.text}")
-            case "read":
-                for task_id in filter(meta.TASK_ID.fullmatch, ruling.subjects):
-                    self._read_to_the_end(task_id)
-            case "stale" if meta.TASK_ID.fullmatch(task_id := timers.task_of(self._home, ruling.text)):
-                self._unread[task_id] = 0, ""
-                timers.went_idle(self._settings, self._home, task_id)
-            case "stale":
-                memory.escalate_once(f"unknown wake: stale: {ruling.text}")
+        `watcher_expected`: one of our watchers runs or is about to, other than the daemon's own.
+        """
+        home = self._home
+        task_ids = meta.ids_in(os.listdir(home.state), status.STATUS)
+        # The records before the queue: a line that a record calls queued, and the queue lacks, was handled.
+        watched = {task_id: stored_record(home, task_id) for task_id in task_ids}
+        waiting = [wake.payload for wake in queue.read(home)]
+        self._once, self._ahead_of_row = [], collections.Counter()
+        self._last_lines = {key: tag for key, tag in self._last_lines.items() if key in watched}
+        self.positions = {key: position for key, position in self.positions.items() if key in watched}
 
-    def _read_to_the_end(self, task_id: str) -> None:
-        """Now, because the row is about to be acknowledged, and a return or a teardown may come next."""
-        while self._read(task_id, ""):
-            notify.alive()
-            self._pace.check()
-            self.settle()
+        def comes_as_row(task_id: str, line: str) -> bool:
+            if home.has_own_watcher:
+                return False
+            if (record := watched[task_id]) is None:
+                return watcher_expected
+            return (
+                record.last_queued != files.short_hash(line) or f"signal: {_item(task_id, line)}" in waiting
+            )
 
-    def _read(self, task_id: str, suffix: str) -> bool:
-        """True if there is more."""
-        self._unread.pop(task_id, None)
-        path, before = status.path_of(self._home, task_id), self._memory.logs.get(task_id, Log())
+        for task_id in task_ids:
+            depth = _UNHEARD_LINES if home.has_unheard_lines(task_id, waiting) else 0
+            for line in self._skip_to_end(settings, task_id, depth):
+                if not comes_as_row(task_id, line):
+                    self._add_line(task_id, line, CATCH_ALL)
+        self._save()
+
+    def hand_positions_to(self, signals: Signals) -> None:
+        """Start the daemon's own watcher where the stay began, in each log that no watcher has read."""
+        for task_id, position in self.positions.items():
+            if stored_record(self._home, task_id) is None:
+                signals.skip_to(task_id, position)
+                self._ahead_of_row.clear()  # those rows will never come
+            self._last_lines.setdefault(task_id, _line_hash(status.last_line(self._home, task_id)))
+        self.positions = {}
+        self.commit(everything=True)
+
+    def _skip_to_end(self, settings: Settings, task_id: str, depth: int) -> list[str]:
+        """Move a log's position to its end, and return the lines in between that no stay has escalated.
+
+        Those are the last `depth` lines that need attention or, with no depth, the last line if it does.
+        """
+        home, before = self._home, self.positions.get(task_id, LogPosition())
+        recent: collections.deque[str] = collections.deque(maxlen=max(1, depth))
+        new = status.NewLines([], before.cursor, more=True)
         try:
-            reading = status.read_new(path, before.cursor)
-        except OSError as error:
-            if (problem := cause_of(error)) != before.problem:
-                said = f"failed: this log cannot be read ({problem})"
-                _escalate_line(self._memory, self._home, task_id, said, suffix)
-            self._memory.logs[task_id] = before._replace(problem=problem)
-            return False
-        quiet_for = (time.time_ns() - reading.cursor.modified) / 1e9
-        emptied = before.cursor.offset and not (reading.cursor.offset or reading.unfinished)
-        if emptied and 0 <= quiet_for < status.SAVE_WAIT:  # an editor is about to write the old lines back
-            self._unread[task_id] = time.monotonic() + status.SAVE_WAIT - quiet_for, suffix
-            return False
-        lines, early = reading.lines, before.early
-        if lines and early:
-            lines, early = lines[files.short_hash(lines[0]) == early :], ""
-        if not reading.unfinished:
-            early = ""
-        elif files.short_hash(reading.unfinished) != early:
-            if 0 <= quiet_for < status.UNFINISHED_WAIT:
-                self._unread[task_id] = time.monotonic() + status.UNFINISHED_WAIT - quiet_for, suffix
-            else:
-                lines, early = [*lines, reading.unfinished], files.short_hash(reading.unfinished)
-        for line in lines:
-            if status.is_relevant(line, self._settings):
-                _escalate_line(self._memory, self._home, task_id, line, suffix)
-        self._memory.logs[task_id] = Log(reading.cursor, early)
-        if reading.more:
-            self._unread[task_id] = 0, suffix
-        return reading.more
-
-
-def begin_stay(settings: Settings, home: Home) -> None:
-    """Start each log at its end. Of what came before, only what may still be unhandled is escalated."""
-    memory, waiting = Memory(home), " ".join(wake.payload for wake in queue.read(home))
-    memory.once = []
-    for task_id in meta.ids_in(os.listdir(home.state), STATUS):
-        before = memory.logs.get(task_id, Log())
-        unheard = home.is_checkout and (f"/{task_id}{STATUS}" in waiting or _is_unseen(home, task_id))
-        recent: collections.deque[str] = collections.deque(maxlen=_UNHEARD_LINES if unheard else 1)
-        reading = status.NewLines([], before.cursor, more=True)
-        try:
-            seen = files.read_text(home.file(f".subsuper-seen-status-{timers.key_of(task_id)}")).strip()
-            while reading.more:
-                reading = status.read_new(status.path_of(home, task_id), reading.cursor)
-                for line in reading.lines:
-                    relevant = status.is_relevant(line, settings)
-                    if (
-                        line == seen or files.short_hash(line) == before.early
-                    ):  # an earlier daemon got this far
+            theirs = files.read_text(home.file(f".subsuper-seen-status-{meta.marker_key(task_id)}")).strip()
+            escalated = {before.unfinished_hash, self._last_lines.get(task_id), _line_hash(theirs)}
+            while new.more:
+                new = status.read_new(status.path_of(home, task_id), new.cursor)
+                for line in new.lines:
+                    if not escalated.isdisjoint((files.short_hash(line), _line_hash(line))):
+                        recent.clear()  # an earlier daemon, ours or firstmate's, got this far
+                    elif status.is_relevant(line, settings):
+                        recent.append(line)
+                    elif not depth:
                         recent.clear()
-                    elif relevant or not unheard:
-                        recent.append(line * relevant)
         except OSError:
-            continue  # the daemon reports it
-        for line in filter(None, recent):
-            _escalate_line(memory, home, task_id, line, _CATCH_ALL)
-        memory.logs[task_id] = Log(reading.cursor, before.early if reading.unfinished else "")
-    memory.save()
+            return []  # whoever follows the log reports that
+        self.positions[task_id] = LogPosition(new.cursor, before.unfinished_hash if new.unfinished else "")
+        return list(recent)
+
+    def _was_ahead_of_row(self, task_id: str, line: str) -> bool:
+        tag = files.short_hash(_item(task_id, line))
+        if not self._ahead_of_row[tag]:
+            return False
+        self._ahead_of_row -= collections.Counter([tag])
+        cursor = self.positions.get(task_id, LogPosition()).cursor
+        try:  # the same words, written again since, are news
+            return line not in map(
+                printable, status.read_new(status.path_of(self._home, task_id), cursor).lines
+            )
+        except OSError:
+            return False
+
+    def _add_line(self, task_id: str, line: str, suffix: str = "") -> None:
+        self._add(f"{printable(task_id + status.STATUS)}: {line}{suffix}")
+        if not self._home.has_own_watcher:  # there the positions say what has been escalated
+            self._last_lines.pop(task_id, None)
+            self._last_lines[task_id] = _line_hash(line)
+            if len(self._last_lines) > _MOST_ONCE:
+                del self._last_lines[next(iter(self._last_lines))]
+
+    def _add(self, item: str) -> None:
+        self.unbuffered.append(printable(item, buffer.ITEM_LIMIT))
+
+    def _save(self) -> None:
+        record = _IntakeRecord(
+            positions=self.positions,
+            rows=tuple(self._rows),
+            once=tuple(self._once),
+            last_lines=self._last_lines,
+            ahead_of_row=dict(self._ahead_of_row),
+            unbuffered=tuple(self.unbuffered),
+            unbuffered_at=buffer.size(self._home) if self._unbuffered_at is None else self._unbuffered_at,
+        )
+        records.save(self._home.file(MEMORY), record)
 
 
-def _is_unseen(home: Home, task_id: str) -> bool:
-    """Whether the log has changed since firstmate's watcher last looked."""
-    looked = files.mtime(home.file(f".seen-{task_id.replace('.', '_')}_status"))
-    return looked is None or looked < (files.mtime(status.path_of(home, task_id)) or 0)
+def _item(task_id: str, line: str) -> str:
+    return f"{printable(task_id + status.STATUS)}: {printable(line)}"
 
 
-def _escalate_line(memory: Memory, home: Home, task_id: str, line: str, suffix: str) -> None:
-    name = task_id + STATUS
-    if home.is_checkout or memory.is_first_sight(name, line, BY_LOG):
-        memory.escalate(f"{printable(name)}: {line}{suffix}")
+def _line_hash(line: str) -> str:
+    """The same for a line as it stands in its log, and as it stands in a row."""
+    return files.short_hash(printable(line))

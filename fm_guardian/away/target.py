@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from fm_guardian.agents.look import look
 from fm_guardian.errors import GuardianError, UsageError
 from fm_guardian.home.layout import Home
-from fm_guardian.home.session import read_session
+from fm_guardian.home.session import SessionState, read_session
 from fm_guardian.host import proc
 from fm_guardian.panes.backends import BACKENDS, own_endpoints
 from fm_guardian.panes.gate import TypingCheck
@@ -25,11 +25,10 @@ def find(settings: Settings, home: Home, flag: str | None) -> tuple[Endpoint, Ty
             f"away mode cannot type into the backend '{backend}'", f"FM_SUPERVISOR_BACKEND is {_ANY_BACKEND}."
         )
     session = read_session(home)
-    if session.state != "alive" or session.process is None:
-        claim = "" if home.is_checkout else ", and have it run `fm-guardian session claim`"
+    if session.state != SessionState.ALIVE or session.process is None:
         raise GuardianError(
             f"{home.path} has no live agent to deliver to: {session.detail}",
-            f"Start the supervising agent in {_ANY_BACKEND}{claim}.",
+            f"Start the supervising agent in {_ANY_BACKEND}{home.how_to_claim}.",
         )
     pid, agents = session.process.pid, {}
     with contextlib.suppress(OSError):

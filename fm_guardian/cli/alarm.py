@@ -70,7 +70,7 @@ def add(
 def test(home: HomeOption = None, as_json: JsonOption = False) -> None:
     """Send a test alarm the real way, and report each channel. Exits 1 if nobody was reached."""
     from fm_guardian.alarms import channels, test_alarm
-    from fm_guardian.home.layout import existing_home
+    from fm_guardian.homes import existing_home
 
     settings = load()
     homes = _configured_homes(settings)
@@ -209,9 +209,9 @@ def unit_failed(unit: str) -> None:
 
 
 def _configured_homes(settings: Settings) -> list[str]:
-    from fm_guardian.home.layout import Home
+    from fm_guardian.home.layout import canonical
 
-    return [Home.at(name).path for name in (settings.home, *settings.homes) if name]
+    return [canonical(name) for name in (settings.home, *settings.homes) if name]
 
 
 def _route(settings: Settings, home: str) -> dict[str, Any]:

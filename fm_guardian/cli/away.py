@@ -9,13 +9,14 @@ import typer
 from fm_guardian.cli import fast_commands, json_records
 from fm_guardian.cli.options import FromUnitOption, HomeOption, JsonOption, group
 from fm_guardian.cli.output import print_json, say, warn
-from fm_guardian.home.layout import Home, one_home
+from fm_guardian.home.layout import Home
+from fm_guardian.homes import one_home
 from fm_guardian.host.text import counted, format_duration, printable
 from fm_guardian.settings import load
 
 if TYPE_CHECKING:
     from fm_guardian.away.entry import Entered
-    from fm_guardian.away.leaving import CatchUp
+    from fm_guardian.away.exit import CatchUp
     from fm_guardian.away.overview import Overview
 
 app = group("Away mode: batch what needs the supervising agent, and type it into its pane.")
@@ -57,11 +58,11 @@ def on(
 @app.command(epilog="Example: fm-guardian away off --home ~/fleet")
 def off(home: HomeOption = None, as_json: JsonOption = False) -> None:
     """Leave away mode and show the catch-up. While a blocker is open it is kept, and the exit code is 1."""
-    from fm_guardian.away import leaving
+    from fm_guardian.away import exit as away_exit
 
     settings = load()
     found = one_home(home, settings)
-    clear = leaving.leave(settings, found, lambda catch_up: _print_catch_up(found, catch_up, as_json))
+    clear = away_exit.leave(settings, found, lambda catch_up: _print_catch_up(found, catch_up, as_json))
     raise typer.Exit(0 if clear else 1)
 
 
@@ -143,8 +144,8 @@ def _print_status(stay: "Overview") -> None:
     if stay.buffered > len(stay.items):
         say(f"  and {stay.buffered - len(stay.items)} more")
     if cause := stay.cause:
-        detail = f" ({cause['detail']})" if cause["detail"] not in ("", cause["meaning"]) else ""
-        say(f"Held up: {cause['meaning']}{detail}; verdict {cause['verdict']}, streak {cause['streak']}")
+        detail = f" ({cause.detail})" if cause.detail not in ("", cause.meaning) else ""
+        say(f"Held up: {cause.meaning}{detail}; verdict {cause.verdict}, streak {cause.streak}")
     if stay.capped:
         say("Capped: it is not typed again. A new item brings a digest that points to it.")
     for line in stay.diagnostic:

@@ -9,7 +9,7 @@ from fm_guardian.cli import fast_commands, json_records
 from fm_guardian.cli.options import HomeOption, JsonOption, group
 from fm_guardian.cli.output import print_json, say
 from fm_guardian.errors import GuardianError
-from fm_guardian.home.layout import one_home
+from fm_guardian.homes import one_home
 from fm_guardian.host.text import printable
 from fm_guardian.settings import load
 
@@ -57,11 +57,9 @@ def list_checks(home: HomeOption = None, as_json: JsonOption = False) -> None:
     rows = []
     for check in filter(None, (checks.load(found, name) for name in checks.names(found))):
         state = read_state(found, check.name)
-        # Firstmate's relay and pull-request polls have no trust file. It verifies them in other ways.
-        is_firstmates = check.name == "x-watch" or os.path.exists(found.file(f"{check.name}.pr-poll"))
         status = "failing" if state.failures else "registered"
         if check.refusal:
-            status = "firstmate" if is_firstmates and found.is_checkout else "unregistered"
+            status = "firstmate" if found.vouches_for_check(check.name) else "unregistered"
         problem = {"failing": state.problem, "unregistered": check.refusal}.get(status, "")
         rows.append(
             {

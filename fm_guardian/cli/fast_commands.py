@@ -3,7 +3,7 @@
 import os
 
 from fm_guardian.cli.output import warn
-from fm_guardian.home.layout import one_home
+from fm_guardian.homes import one_home
 from fm_guardian.host import units
 from fm_guardian.settings import load
 
@@ -46,13 +46,12 @@ def relaunch_in_unit() -> int:
 def watch(home: str | None) -> int:
     settings = load()
     found = one_home(home, settings)
-    if found.is_checkout:
-        from fm_guardian.watcher import keeper
+    if found.has_own_watcher:
+        found.keep_own_watcher(settings)
+        return 0
+    from fm_guardian.watcher import service
 
-        return keeper.run(settings, found)
-    from fm_guardian.watcher import loop
-
-    return loop.run(settings, found)
+    return service.run(settings, found)
 
 
 def check_run(name: str, home: str | None) -> int:

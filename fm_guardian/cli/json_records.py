@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:  # each command pays only for the imports that it needs
     from fm_guardian.alarms.history import ChannelDelivery, Reach
     from fm_guardian.alarms.incidents import Incident
+    from fm_guardian.away.diagnosis import Holdup
     from fm_guardian.away.entry import Entered
-    from fm_guardian.away.leaving import CatchUp
+    from fm_guardian.away.exit import CatchUp
     from fm_guardian.away.overview import Overview
     from fm_guardian.guardian.plan import Plan
     from fm_guardian.home.queue import Wake
@@ -192,8 +193,17 @@ def away_off(home: str, catch_up: CatchUp) -> Json:
     }
 
 
+def _holdup(holdup: Holdup) -> Json:
+    return {
+        "verdict": holdup.verdict,
+        "reader": holdup.reader,
+        "streak": holdup.streak,
+        "meaning": holdup.meaning,
+        "detail": holdup.detail,
+    }
+
+
 def away_status(overview: Overview) -> Json:
-    cause, cause_keys = overview.cause, ("verdict", "reader", "streak", "meaning", "detail")
     return {
         "home": overview.home,
         "state": overview.state,
@@ -207,7 +217,7 @@ def away_status(overview: Overview) -> Json:
         "items": overview.items,
         "tries": overview.tries,
         "capped": overview.capped,
-        "cause": {key: cause[key] for key in cause_keys} if cause else None,
+        "cause": _holdup(overview.cause) if overview.cause else None,
         "wedge": overview.wedge,
         "diagnostic": overview.diagnostic,
     }

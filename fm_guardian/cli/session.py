@@ -6,7 +6,7 @@ import typer
 
 from fm_guardian.cli.options import HomeOption, JsonOption, group
 from fm_guardian.cli.output import print_json, say
-from fm_guardian.home.layout import one_home
+from fm_guardian.homes import one_home
 from fm_guardian.settings import load
 
 app = group("A plain home's supervising agent.")
@@ -24,7 +24,8 @@ def claim(
     """Record the supervising agent, so that the guardian notices when it dies."""
     from fm_guardian.watcher import inbox
 
-    found = inbox.require_plain(one_home(home, load()), "Firstmate records its session by itself.")
+    found = one_home(home, load())
+    found.require_plain("Firstmate records its session by itself.")
     process, displaced = inbox.claim(found, pid, force=force)
     if as_json:
         replaced = displaced.pid if displaced else None

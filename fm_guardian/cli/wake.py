@@ -9,12 +9,17 @@ from fm_guardian.cli.options import HomeOption, JsonOption, group
 from fm_guardian.cli.output import print_json, say, warn
 from fm_guardian.errors import UsageError
 from fm_guardian.home import locks, queue
-from fm_guardian.home.layout import WATCH_LOCK, Home, one_home
+from fm_guardian.home.layout import WATCH_LOCK, Home
+from fm_guardian.homes import one_home
 from fm_guardian.host.text import counted
 from fm_guardian.settings import load, parsers
 
 app = group("A plain home's queue, for its agent.")
 
+_AWAY = (
+    "Away mode is on, so wakes come as digests, typed into your pane while you are idle."
+    " Do not wait again: end your turn."
+)
 _USE_DRAIN = "Its session reads and acknowledges wakes with bin/fm-wake-drain.sh."
 
 
@@ -24,7 +29,8 @@ def list_wakes(home: HomeOption = None, as_json: JsonOption = False) -> None:
     from fm_guardian.watcher import inbox
 
     found = one_home(home, load())
-    _show(found, inbox.waiting(found), as_json, named=home is not None)
+    wakes = inbox.waiting(found, queue.READ_LIMIT if as_json else inbox.PAGE_BYTES)
+    _show(found, wakes, as_json, named=home is not None)
 
 
 @app.command(epilog="Example: fm-guardian wake wait --timeout 10m")
@@ -35,14 +41,15 @@ def wait(
     home: HomeOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Block until a wake waits, then show every one that does."""
+    """Block until a wake waits, then show the oldest ones."""
     from fm_guardian.watcher import inbox
 
     try:
         seconds = None if timeout is None else parsers.duration(timeout)
     except ValueError as error:
         raise UsageError(f"--timeout {timeout} is not {error}") from None
-    found = inbox.require_plain(one_home(home, load()), _USE_DRAIN)
+    found = one_home(home, load())
+    found.require_plain(_USE_DRAIN)
     if not locks.holder(found.file(WATCH_LOCK)):
         warn(
             f"no watcher is running for {found.path}", "`fm-guardian install --home PATH` keeps one running."
@@ -59,29 +66,36 @@ def ack(
     as_json: JsonOption = False,
 ) -> None:
     """Remove the wakes that were handled. Later ones stay."""
-    from fm_guardian.watcher import inbox
 
-    found = inbox.require_plain(one_home(home, load()), _USE_DRAIN)
-    removed, left = queue.ack(found, through), len(queue.read(found))
+    found = one_home(home, load())
+    found.require_plain(_USE_DRAIN)
+    removed, left = queue.ack(found, through), queue.count(found)
     if as_json:
         print_json({"home": found.path, "acknowledged": removed, "waiting": left})
     else:
         say(f"Acknowledged {counted(removed, 'wake')}; {left} waiting.")
 
 
-def _show(home: Home, wakes: list[queue.Wake], as_json: bool, *, named: bool) -> None:
+def _show(home: Home, wakes: list[queue.Wake] | None, as_json: bool, *, named: bool) -> None:
+    """`wakes` is None when the away daemon takes them."""
     import shlex
 
-    through = max((wake.seq for wake in wakes), default=None)
+    page, waiting = wakes or [], queue.count(home)
+    through = max((wake.seq for wake in page), default=None)
     if as_json:
+        rows = [json_records.wake(wake) for wake in page]
         print_json(
-            {"home": home.path, "wakes": [json_records.wake(wake) for wake in wakes], "through": through}
+            {"home": home.path, "wakes": rows, "through": through, "waiting": waiting, "away": wakes is None}
         )
         return
-    for wake in wakes:
+    for wake in page:
         say(f"{wake.seq}  {wake.payload}")
-    if not wakes:
+    if page and waiting > len(page):
+        say(f"{waiting - len(page)} more will follow, of {waiting} in all.")
+    if wakes is None:
+        say(_AWAY)
+    elif not page:
         say("No wakes.")
-    elif not home.is_checkout:
+    elif not home.has_own_watcher:
         where = f" --home {shlex.quote(home.path)}" if named else ""
         say(f"When these are handled: fm-guardian wake ack --through {through}{where}")

@@ -8,6 +8,7 @@ from fm_guardian.guardian import attempts
 from fm_guardian.guardian.fleet import Member
 from fm_guardian.guardian.memory import CLOCK_SLACK, HomeMemory, beacon_is_fresh, elapsed
 from fm_guardian.guardian.observe import Facts
+from fm_guardian.home.session import SessionState
 from fm_guardian.host.clock import Instant
 from fm_guardian.host.text import counted, format_duration
 from fm_guardian.settings import Settings
@@ -148,7 +149,7 @@ def _dead(case: Case) -> HomeVerdict:
     if not case.may_relaunch:
         explanation = f"{gone}; no relaunch without a store to count it in"
         return HomeVerdict(HomeClass.DEAD, Action.REARM_AND_ESCALATE, f"{reason}-no-store", explanation)
-    if not case.settings.relaunch_cmd and not case.member.main_is_checkout:
+    if not case.settings.relaunch_cmd and not case.member.main_can_spawn:
         explanation = f"{gone}, and no relaunch_cmd is configured"
         return HomeVerdict(
             HomeClass.DEAD, Action.REARM_AND_ESCALATE, f"{reason}-no-relaunch-cmd", explanation
@@ -193,16 +194,14 @@ def _watcher_lapse(case: Case) -> HomeVerdict | None:
             HomeClass.HEALTHY, Action.NONE, f"fresh-grace-model-{facts.model}", explanation, quiet=True
         )
     evidence, explanation = _watcher_fault(case)
-    if session.state != "alive":
+    if session.state != SessionState.ALIVE:
         explanation += f"; {session.detail}"
-    fix = "Look at the session's pane: it may be stuck on a prompt."
-    if not facts.checkout:
-        fix = "Run `fm-guardian install`, which gives each plain home a watcher."
+    fix = case.member.home.watcher_fix
     if evidence == "watcher-not-beating":
         fix = f"End that watcher (pid {watcher.pid}), so that a new one can start."
     lapse = Lapse(LapseName.WATCHER, settings.wedge_after, fix)
     reason = f"{evidence}-model-{facts.model}-session-{session.state}"
-    if session.state == "unknown" and session.process:
+    if session.state == SessionState.UNKNOWN and session.process:
         reason += f"-{session.process.comm}"
     return HomeVerdict(
         HomeClass.LAPSED, Action.CONFIRM_WEDGE, reason, explanation, lapse, quiet=case.beacon_is_fresh
@@ -237,7 +236,7 @@ def _queue_lapse(case: Case) -> HomeVerdict | None:
 def _healthy(case: Case) -> HomeVerdict:
     session = case.facts.session
     explanation = "the watcher is beating"
-    if session.state == "ended":
+    if session.state == SessionState.ENDED:
         explanation += f"; {session.detail}, and has {format_duration(case.settings.confirm)} to be replaced"
     return HomeVerdict(
         HomeClass.HEALTHY, Action.NONE, f"watcher-fresh-model-{case.facts.model}", explanation, quiet=True

@@ -2,7 +2,6 @@
 
 import shlex
 
-from fm_guardian.guardian.fleet import Member
 from fm_guardian.guardian.plan import Plan, Step
 from fm_guardian.host import units
 
@@ -10,16 +9,6 @@ from fm_guardian.host import units
 def watch() -> list[str]:
     """The home travels in FM_HOME: to firstmate, a Python with an agent's name in its argv is an agent."""
     return [*units.own_command(), "watch", "--from-unit"]
-
-
-def spawn(member: Member) -> list[str]:
-    """Left to itself the script ignores the record, and under a timer it finds no harness at all."""
-    assert member.main and member.task
-    argv = [member.main.script("fm-spawn.sh"), member.task.id, "--secondmate"]
-    for name in ("harness", "model", "effort"):
-        if member.task.get(name) not in ("", "default"):
-            argv += [f"--{name}", member.task.get(name)]
-    return [*argv, "--backend", member.task.backend]
 
 
 def describe(plan: Plan, step: Step) -> str:
@@ -30,7 +19,7 @@ def describe(plan: Plan, step: Step) -> str:
         case Step.ARM if settings.arm_launcher:
             return f"<arm_launcher> {shlex.join([fleet_unit, home])} <arm script>"
         case Step.ARM:
-            options = ["--property=CollectMode=inactive-or-failed", "--property=KillMode=mixed"]
+            options = ["--property=CollectMode=inactive-or-failed", "--property=KillMode=process"]
             words = [f"--unit={fleet_unit}", *options, f"--setenv=FM_HOME={home}", *watch()]
             return f"systemd-run --user {shlex.join(words)}"
         case Step.STOP_WATCHER:
@@ -43,4 +32,4 @@ def describe(plan: Plan, step: Step) -> str:
             assert member.main and member.task
             if settings.relaunch_cmd:
                 return f"<relaunch_cmd> {shlex.join([home, member.task.id, member.main.path])}"
-            return f"{shlex.join(spawn(member))}  (FM_HOME={member.main.path})"
+            return f"{shlex.join(member.main.spawn_command(member.task))}  (FM_HOME={member.main.path})"

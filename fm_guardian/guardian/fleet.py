@@ -5,8 +5,10 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from fm_guardian.errors import GuardianError, UsageError, cause_of
-from fm_guardian.home import meta, registry
+from fm_guardian.firstmate import registry
+from fm_guardian.home import meta
 from fm_guardian.home.layout import Home
+from fm_guardian.homes import open_home
 from fm_guardian.settings import Settings
 
 
@@ -16,7 +18,10 @@ class Member(NamedTuple):
     task: meta.Task | None = None  # its record in the main home
     remote_host: str = ""
     problem: str = ""  # why the record names no home
-    main_is_checkout: bool = False
+
+    @property
+    def main_can_spawn(self) -> bool:
+        return self.main is not None and self.main.can_spawn
 
     @property
     def key(self) -> str:
@@ -41,16 +46,16 @@ def from_config(flag: str | None, settings: Settings) -> bool:
 
 def discover(named: Iterable[str], other_mains: Iterable[str] = ()) -> list[Member]:
     """The named homes and their secondmates. A secondmate of any main home we know of keeps that role."""
-    wanted = [Home.at(spelling) for spelling in named]
+    wanted = [open_home(spelling) for spelling in named]
     mates: dict[str, Member] = {}
-    crews: dict[Home, list[Member]] = {}
-    for main in dict.fromkeys([*map(Home.at, other_mains), *wanted]):
+    mates_of: dict[Home, list[Member]] = {}
+    for main in dict.fromkeys([*map(open_home, other_mains), *wanted]):
         if main.path not in mates:
             found = (mate for mate in secondmates(main) if mate.key != main.path)
-            crews[main] = [mates.setdefault(mate.key, mate) for mate in found]
+            mates_of[main] = [mates.setdefault(mate.key, mate) for mate in found]
     members: dict[str, Member] = {}
     for home in wanted:
-        for member in [mates[home.path]] if home.path in mates else [Member(home), *crews[home]]:
+        for member in [mates[home.path]] if home.path in mates else [Member(home), *mates_of[home]]:
             members.setdefault(member.key, member)
     return list(members.values())
 
@@ -60,24 +65,21 @@ def secondmates(main: Home) -> Iterator[Member]:
         tasks = meta.read_tasks(main)
     except OSError:
         return  # observing the main home meets the same error, and reports it
-    checkout = main.is_checkout
-    yield from (
-        _resolve(main, task)._replace(main_is_checkout=checkout) for task in tasks if task.is_secondmate
-    )
+    yield from (_resolve(main, task) for task in tasks if task.is_secondmate)
 
 
 def secondmate(main: Home, mate_id: str) -> Member:
     """The local secondmate with that id."""
-    crew = {mate.task.id: mate for mate in secondmates(main) if mate.task}
-    if mate_id not in crew:
+    mates = {mate.task.id: mate for mate in secondmates(main) if mate.task}
+    if mate_id not in mates:
         raise GuardianError(
-            f"{main.path} has no secondmate {mate_id}", f"It has: {', '.join(crew) or 'none'}."
+            f"{main.path} has no secondmate {mate_id}", f"It has: {', '.join(mates) or 'none'}."
         )
-    if crew[mate_id].remote_host:
-        raise GuardianError(f"{mate_id} lives on {crew[mate_id].remote_host}", "Relaunch it there.")
-    if crew[mate_id].problem:
-        raise GuardianError(crew[mate_id].problem, "Repair the record.")
-    return crew[mate_id]
+    if mates[mate_id].remote_host:
+        raise GuardianError(f"{mate_id} lives on {mates[mate_id].remote_host}", "Relaunch it there.")
+    if mates[mate_id].problem:
+        raise GuardianError(mates[mate_id].problem, "Repair the record.")
+    return mates[mate_id]
 
 
 def _resolve(main: Home, task: meta.Task) -> Member:
@@ -94,4 +96,4 @@ def _resolve(main: Home, task: meta.Task) -> Member:
         return Member(Home(place), main, task, host)
     if not os.path.isabs(os.path.expanduser(place)):
         return Member(record, main, task, "", f"the home of {task.id} is not an absolute path: {place}")
-    return Member(Home.at(place), main, task)
+    return Member(open_home(place), main, task)

@@ -53,7 +53,7 @@ def _forget(settings: Settings, db: Database, home: str, *, may_have_watcher: bo
 
         with contextlib.suppress(GuardianError):
             systemd.stop(units.fleet_unit(home), wait=False)
-            systemd.retire(always_on)
+            systemd.remove(always_on)
 
 
 def review_own_incidents(settings: Settings, db: Database) -> None:

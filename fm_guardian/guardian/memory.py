@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from fm_guardian.guardian.observe import Facts
-from fm_guardian.home.session import Sighting
+from fm_guardian.home.session import SessionState, Sighting
 from fm_guardian.host import records
 from fm_guardian.host.clock import Instant
 from fm_guardian.settings import Settings
@@ -103,7 +103,7 @@ def _follow_session(memory: HomeMemory, facts: Facts, settings: Settings, now: I
     # A watcher that a pass started keeps the beacon fresh with no session, so that beacon counts as stale.
     stale = not beacon_is_fresh(facts, settings, now) or facts.watcher.transient
     # So does our always-on watcher. There, a session that has removed its lock counts as ended.
-    ended = session.state == "ended" or (bool(memory.lock) and facts.watcher.always_on)
+    ended = session.state == SessionState.ENDED or (bool(memory.lock) and facts.watcher.always_on)
     ended_since = keep_running(memory.ended_since, now)
     # Allow 1%, or a pass that comes a moment early would delay the alarm by a whole interval.
     confirmed = elapsed(ended_since, now) >= settings.confirm * 0.99 or (stale and not memory.lock)

@@ -5,17 +5,17 @@ from typing import NamedTuple
 
 from fm_guardian.errors import cause_of
 from fm_guardian.guardian.fleet import Member
-from fm_guardian.home import firstmate, locks, meta, queue, status
+from fm_guardian.home import locks, meta, queue, status
 from fm_guardian.home.away import Away, read_away
-from fm_guardian.home.layout import AWAY_FLAG, BEACON, DAEMON_LOCK, KEEPER_LOCK, WATCH_LOCK, Home
-from fm_guardian.home.session import Session, Sighting, read_session
+from fm_guardian.home.layout import AUTOARM, AWAY_FLAG, BEACON, DAEMON_LOCK, KEEPER_LOCK, WATCH_LOCK, Home
+from fm_guardian.home.session import Session, SessionState, Sighting, read_session
 from fm_guardian.host import files, proc, units
 from fm_guardian.settings import Settings
 
 _TASKS_NAMED = 8
 
 
-class Watcher(NamedTuple):
+class WatcherFacts(NamedTuple):
     pid: int = 0  # of the watch lock's live holder
     proven: bool = False  # what the strict models ask for, beyond a fresh beacon
     keeper: bool = False
@@ -23,7 +23,7 @@ class Watcher(NamedTuple):
     always_on: bool = False  # our unit is enabled for this home
 
 
-class Wakes(NamedTuple):
+class WaitingWakes(NamedTuple):
     waiting: int = 0
     oldest_seq: int = 0
     oldest_at: float = 0
@@ -34,15 +34,14 @@ class Facts(NamedTuple):
     unreadable: str = ""  # a reason, when nothing else here is known
     problems: tuple[str, ...] = ()  # why; or files that could not be read
     unwritable: str = ""
-    checkout: bool = False
     has_work: bool = False
     tasks: int = 0
     waiting_tasks: tuple[str, ...] = ()  # "id (verb)"; read only when there is no session
-    session: Session = Session("absent")
-    model: str = "autoarm"
+    session: Session = Session(SessionState.ABSENT)
+    model: str = AUTOARM
     beacon: float | None = None
-    watcher: Watcher = Watcher()
-    wakes: Wakes = Wakes()
+    watcher: WatcherFacts = WatcherFacts()
+    wakes: WaitingWakes = WaitingWakes()
     away: Away = Away()
 
 
@@ -64,31 +63,29 @@ def _read(member: Member, settings: Settings, known: Sighting | None) -> Facts:
     names = os.listdir(home.state)
     tasks = meta.read_tasks(home, names)  # one that cannot be read still counts as work
     problems = [task.problem for task in tasks if task.problem]
-    checkout = home.is_checkout
     session = read_session(home, known)
-    if session.state == "unknown" and session.process is None:  # a probe that keeps failing hides a death
+    if (
+        session.state == SessionState.UNKNOWN and session.process is None
+    ):  # a probe that keeps failing hides a death
         problems.append(session.detail)
     away = read_away(home) if AWAY_FLAG in names or DAEMON_LOCK in names else Away()
     harness = session.harness or (member.task.get("harness") if member.task else "")
     # Under an away daemon the watcher rests between wakes, as it does for `autoarm`.
-    model = "autoarm"
-    if checkout and not away.daemon:
-        model = firstmate.model_of(harness) if harness else settings.main_model
-    watcher, wakes = Watcher(), Wakes()
+    model = AUTOARM if away.daemon else home.supervision_model(harness, settings)
+    watcher, wakes = WatcherFacts(), WaitingWakes()
     try:
-        watcher = _watcher(home, names, checkout, model, session)
-        wakes = _wakes(home) if ".wake-queue" in names else wakes
+        watcher = _watcher(home, names, model, session)
+        wakes = _wakes(home) if queue.QUEUE in names else wakes
     except OSError as error:
         problems.append(cause_of(error))
     return Facts(
         problems=tuple(problems),
         unwritable=_why_unwritable(home.state),
-        checkout=checkout,
         has_work=bool(tasks) or _has_sources(home, names),
         tasks=len(tasks),
         waiting_tasks=()
         if session.present
-        else tuple(_named(home, task.id) for task in tasks[:_TASKS_NAMED]),
+        else tuple(_task_with_verb(home, task.id) for task in tasks[:_TASKS_NAMED]),
         session=session,
         model=model,
         beacon=files.mtime(home.file(BEACON)),
@@ -98,14 +95,15 @@ def _read(member: Member, settings: Settings, known: Sighting | None) -> Facts:
     )
 
 
-def _named(home: Home, task: str) -> str:
-    """Only a word that is shaped like a verb: free text could be a piece of a pane."""
+def _task_with_verb(home: Home, task: str) -> str:
+    """The id, and its last verb if that is one plain word. Free text might quote a pane."""
     line = status.last_line(home, task)
     verb = status.verb(line) if ":" in line else ""
     return f"{task} ({verb})" if verb.replace("-", "").isalpha() and len(verb) <= 20 else task
 
 
 def _has_sources(home: Home, names: list[str]) -> bool:
+    """Whether a check or an event source needs a watcher, even with no task."""
     checks = set(meta.ids_in(names, ".check.sh"))
     if "x-watch" in checks or checks.intersection(meta.ids_in(names, ".check-trust")):
         return True
@@ -115,25 +113,23 @@ def _has_sources(home: Home, names: list[str]) -> bool:
     )
 
 
-def _watcher(home: Home, names: list[str], checkout: bool, model: str, session: Session) -> Watcher:
+def _watcher(home: Home, names: list[str], model: str, session: Session) -> WatcherFacts:
     holder = locks.holder(home.file(WATCH_LOCK)) if WATCH_LOCK in names else None
     keeper = locks.holder(home.file(KEEPER_LOCK)) if KEEPER_LOCK in names else None
-    proven = model != "autoarm" and holder is not None and firstmate.is_own_watcher(home, holder)
-    if model == "extension" and not proven and session.process:
-        proven = firstmate.pi_extensions_loaded(home, session.process.pid)
     ours = keeper or holder
-    return Watcher(
+    return WatcherFacts(
         pid=holder.process.pid if holder else 0,
-        proven=proven,
+        proven=home.watcher_is_proven(model, holder, session),
         keeper=keeper is not None,
         transient=ours is not None and proc.unit_of(ours.process.pid) == units.fleet_unit(home.path),
-        always_on=not checkout and units.is_enabled(units.instance(units.WATCHER, home.path)),
+        always_on=not home.has_own_watcher and units.is_enabled(units.instance(units.WATCHER, home.path)),
     )
 
 
-def _wakes(home: Home) -> Wakes:
-    rows = queue.read(home)
-    return Wakes(len(rows), rows[0].seq, rows[0].epoch, queue.last_ack(home) or 0) if rows else Wakes()
+def _wakes(home: Home) -> WaitingWakes:
+    if not (rows := queue.read(home, limit=1)):
+        return WaitingWakes()
+    return WaitingWakes(queue.count(home), rows[0].seq, rows[0].epoch, queue.last_ack(home) or 0)
 
 
 def _why_unwritable(folder: str) -> str:

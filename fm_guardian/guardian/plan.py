@@ -9,6 +9,7 @@ from fm_guardian.alarms.incidents import Alarm
 from fm_guardian.alarms.kinds import DEAD, FILES, LAPSED, UNREADABLE, Owner
 from fm_guardian.guardian.classify import Action, Case, HomeClass, HomeVerdict, classify
 from fm_guardian.guardian.memory import HomeMemory, elapsed, keep_running
+from fm_guardian.home.session import SessionState
 from fm_guardian.store.pauses import Pause
 
 
@@ -74,7 +75,7 @@ def _has_watcher(case: Case) -> bool:
     return bool(
         facts.watcher.pid
         or facts.watcher.keeper
-        or (facts.checkout and facts.away.daemon)
+        or (case.member.home.has_own_watcher and facts.away.daemon)
         or (case.memory.launcher_armed and case.beacon_is_fresh)
     )
 
@@ -114,7 +115,7 @@ def _dead_fix(case: Case) -> str:
 
     member = case.member
     restart = "Start a session there"
-    if member.main and member.task and (member.main_is_checkout or case.settings.relaunch_cmd):
+    if member.main and member.task and (member.main_can_spawn or case.settings.relaunch_cmd):
         restart = f"Run `fm-guardian relaunch {shlex.join([member.task.id, '--home', member.main.path])}`"
     return f"{restart}. If you quit on purpose: `fm-guardian pause {shlex.quote(member.home.path)}`."
 
@@ -145,7 +146,7 @@ def _resolved_kinds(case: Case, verdict: HomeVerdict) -> tuple[str, ...]:
         over.append(DEAD)
     if well and (
         verdict.home_class != HomeClass.HEALTHY
-        or (case.beacon_is_fresh and case.facts.session.state != "ended")
+        or (case.beacon_is_fresh and case.facts.session.state != SessionState.ENDED)
     ):
         over.append(LAPSED)
     return tuple(over)
@@ -156,7 +157,9 @@ def _stopped_services(case: Case, verdict: HomeVerdict) -> tuple[Owner, ...]:
     stopped: list[Owner] = []
     well = verdict.is_well
     watcher, away = case.facts.watcher, case.facts.away
-    if well and not (watcher.keeper or (watcher.pid and not case.facts.checkout) or case.facts.unwritable):
+    if well and not (
+        watcher.keeper or (watcher.pid and not case.member.home.has_own_watcher) or case.facts.unwritable
+    ):
         stopped += [Owner.WATCHER, Owner.KEEPER]
     if not (away.on or away.daemon):
         stopped.append(Owner.AWAY_DAEMON)

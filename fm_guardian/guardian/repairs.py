@@ -30,14 +30,13 @@ def arm(settings: Settings, home: Home) -> bool:
         commands.watch(),
         description="fm-guardian: watcher for a home without a session",
         env=units.own_environment(settings) | {"FM_HOME": home.path},
-        KillMode="mixed",  # TERM goes to the keeper alone, which hands over in order
         TimeoutStopUSec=_STOP_TIMEOUT * _MICROSECONDS,
         **watchdog,
     )
 
 
 def _arm_through_launcher(settings: Settings, home: Home) -> None:
-    # The launcher expects one program that needs no arguments. Firstmate's own goes blind after one wake.
+    # The launcher expects one program with no arguments. We give it ours: firstmate's arm stops after a wake.
     name = units.fleet_unit(home.path).removesuffix(".service")
     script = f"{settings.state_dir}/{name}/fm-watch-arm.sh"
     shared = units.own_environment(settings) | {"FM_HOME": home.path}

@@ -9,7 +9,7 @@ from fm_guardian.guardian.classify import Case
 from fm_guardian.guardian.memory import HomeMemory
 from fm_guardian.guardian.observe import observe
 from fm_guardian.guardian.plan import Plan, plan
-from fm_guardian.home.layout import Home
+from fm_guardian.home.layout import Home, canonical
 from fm_guardian.home.meta import read_task
 from fm_guardian.host import clock
 from fm_guardian.settings import Settings
@@ -47,7 +47,7 @@ def recall_or_blank(settings: Settings) -> tuple[StoredState, StoreError | None]
 
 def members(settings: Settings, flag: str | None, stored: StoredState) -> list[fleet.Member]:
     named = fleet.named_homes(flag, settings)
-    remembered = (stored.memories.get(Home.at(spelling).path, HomeMemory()).main for spelling in named)
+    remembered = (stored.memories.get(canonical(spelling), HomeMemory()).main for spelling in named)
     others = (*settings.homes, settings.main_home, settings.home, *remembered)
     found = fleet.discover(named, filter(None, others))
     return [*found, *_with_blank_records(found, stored)]

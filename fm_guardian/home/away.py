@@ -1,14 +1,14 @@
 """Whether a home is in away mode, and who serves it."""
 
-import json
 import os
 from typing import NamedTuple
 
 from fm_guardian.home import locks
 from fm_guardian.home.layout import AWAY_FLAG, DAEMON_LOCK, Home
-from fm_guardian.host import files, proc
+from fm_guardian.host import proc, records
+from fm_guardian.panes.model import Endpoint
 
-ENTRY = ".fm-guardian-away"  # written by `away on`
+STAY = ".fm-guardian-away"  # written by `away on`
 RETURN_GATE = ".afk-return-catchup"
 LAUNCH_LOCK = ".afk-launch.lock"
 CONTRACT = ".afk-contract"  # a later firstmate's record of a stay, which may have no daemon
@@ -21,33 +21,35 @@ class Away(NamedTuple):
     daemon: proc.Process | None = None
 
 
-class Entry(NamedTuple):
+class Stay(NamedTuple):
+    """The record of a stay in away mode that `away on` began."""
+
     backend: str
     target: str  # the exact pane
     socket: str
     since: float
     flag: int  # `flag_stamp` of this stay. Firstmate can end it, and begin another, without telling us.
 
+    @property
+    def endpoint(self) -> Endpoint:
+        return Endpoint(self.backend, self.target, self.socket)
+
 
 def flag_stamp(home: Home) -> int | None:
-    """Tells one writing of `.afk` from the next."""
+    """The mtime of `.afk`, which tells one stay from the next. None if away mode is off."""
     try:
         return os.lstat(home.file(AWAY_FLAG)).st_mtime_ns
     except FileNotFoundError:
         return None
 
 
-def read_entry(home: Home) -> Entry | None:
+def read_stay(home: Home) -> Stay | None:
     """None if there is none, or it is damaged."""
-    try:
-        stored = json.loads(files.read_text(home.file(ENTRY)))
-        return Entry(*(kind(stored[name]) for name, kind in Entry.__annotations__.items()))
-    except (ValueError, LookupError, TypeError):
-        return None
+    return records.load(Stay, home.file(STAY))
 
 
-def write_entry(home: Home, entry: Entry) -> None:
-    files.write(home.file(ENTRY), json.dumps({"version": 1, **entry._asdict()}) + "\n")
+def write_stay(home: Home, stay: Stay) -> None:
+    records.save(home.file(STAY), stay)
 
 
 def live_daemon(home: Home) -> proc.Process | None:
@@ -64,11 +66,11 @@ def is_firstmates(daemon: proc.Process) -> bool:
 
 
 def read_away(home: Home) -> Away:
-    flag, entry = flag_stamp(home), read_entry(home)
+    flag, stay = flag_stamp(home), read_stay(home)
     return Away(
         flag is not None,
-        # A damaged entry counts, so that the daemon is started and says what is wrong.
-        entry.flag == flag if entry else os.path.exists(home.file(ENTRY)),
+        # A damaged stay counts, so that the daemon is started and says what is wrong.
+        stay.flag == flag if stay else os.path.exists(home.file(STAY)),
         os.path.exists(home.file(RETURN_GATE)) or locks.holder(home.file(LAUNCH_LOCK)) is not None,
         live_daemon(home),
     )

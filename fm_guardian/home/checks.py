@@ -1,7 +1,6 @@
 """Registered checks: `state/<name>.check.sh`, bound by its hash in `state/<name>.check-trust`."""
 
 import contextlib
-import json
 import os
 import shlex
 import stat
@@ -10,7 +9,7 @@ from typing import NamedTuple
 from fm_guardian.errors import GuardianError, UsageError, cause_of
 from fm_guardian.home.layout import Home
 from fm_guardian.home.meta import TASK_ID, ids_in
-from fm_guardian.host import files, units
+from fm_guardian.host import files, records, units
 
 SCRIPT = ".check.sh"
 TRUST = ".check-trust"
@@ -46,6 +45,11 @@ class Check(NamedTuple):
     refusal: str = ""  # why it may not run
 
 
+class _StubCommand(NamedTuple):
+    argv: tuple[str, ...]
+    cwd: str
+
+
 def names(home: Home) -> list[str]:
     return ids_in(os.listdir(home.state), SCRIPT)
 
@@ -70,7 +74,8 @@ def load(home: Home, name: str) -> Check | None:
         refusal = _refusal(home, name, script)
     except OSError as error:
         refusal = cause_of(error)
-    return Check(name, script, *_command_in(script), refusal)
+    command = _command_in(script)
+    return Check(name, script, command.argv, command.cwd, refusal)
 
 
 def find(home: Home, name: str) -> Check:
@@ -112,7 +117,7 @@ def remove(home: Home, name: str) -> str:
         check, kept = find(home, name), ""
         if check.argv:
             files.remove(path_of(home, name))
-        elif home.is_checkout:
+        elif home.has_own_watcher:
             raise GuardianError(
                 f"{path_of(home, name)} was not made by `check add`", "Leave its removal to firstmate."
             )
@@ -139,7 +144,7 @@ def _valid(name: str) -> str:
 
 
 def _sha256(data: bytes) -> str:
-    import hashlib  # it maps OpenSSL, which a watcher without checks can do without
+    import hashlib  # only here: it loads OpenSSL, which a watcher without checks does not need
 
     return hashlib.sha256(data).hexdigest()
 
@@ -159,28 +164,29 @@ def _refusal(home: Home, name: str, script: bytes) -> str:
         if stat.S_IMODE(info.st_mode) != mode:
             return f"{what} has mode {stat.S_IMODE(info.st_mode):04o}, not {mode:04o}"
     match files.read_text(trust).split():
-        case [version, digest] if version == _TRUST_VERSION:
-            return "" if digest == _sha256(script) else "it has changed since it was registered"
+        case [version, trusted_hash] if version == _TRUST_VERSION:
+            return "" if trusted_hash == _sha256(script) else "it has changed since it was registered"
     return f"its trust file is not {_TRUST_VERSION} and a hash"
 
 
 def _stub(home: Home, name: str, argv: list[str], cwd: str) -> bytes:
+    words = ["--", name] if name.startswith("-") else [name]
     return os.fsencode(
         _STUB.format(
-            header=_HEADER.decode() + json.dumps({"argv": argv, "cwd": cwd}),
+            header=_HEADER.decode() + records.encode(_StubCommand(tuple(argv), cwd)),
             broken=shlex.quote(home.file(_BROKEN + name)),
             home=shlex.quote(home.path),
             variable=STUB_VARIABLE,
-            command=shlex.join([*units.own_command(), "check", "run", *["--"] * (name[0] == "-"), name]),
+            command=shlex.join([*units.own_command(), "check", "run", *words]),
             name=name,
         )
     )
 
 
-def _command_in(script: bytes) -> tuple[tuple[str, ...], str]:
+def _command_in(script: bytes) -> _StubCommand:
+    """The command that `check add` put on the script's second line. Empty for any other script."""
     second = script.partition(b"\n")[2].partition(b"\n")[0]
     if second.startswith(_HEADER):
-        with contextlib.suppress(ValueError, TypeError, KeyError):
-            stored = json.loads(second.removeprefix(_HEADER))
-            return tuple(map(str, stored["argv"])), str(stored["cwd"])
-    return (), ""
+        with contextlib.suppress(records.DamagedRecordError):
+            return records.decode(_StubCommand, second.removeprefix(_HEADER))
+    return _StubCommand((), "")

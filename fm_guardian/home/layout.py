@@ -1,10 +1,17 @@
-"""A home, and how a command finds the one it is about."""
+"""A home: where its files are, and everything in which one kind of home differs from another."""
 
 import os
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
-from fm_guardian.errors import GuardianError, UsageError
-from fm_guardian.settings import Settings
+from fm_guardian.errors import GuardianError
+
+if TYPE_CHECKING:
+    from fm_guardian.home.feed import Feed, FeedContext
+    from fm_guardian.home.locks import Holder
+    from fm_guardian.home.meta import Task
+    from fm_guardian.home.session import Session
+    from fm_guardian.settings import Settings
 
 BEACON = ".last-watcher-beat"
 SESSION_LOCK = ".lock"
@@ -13,60 +20,141 @@ KEEPER_LOCK = ".fm-guardian-keeper.lock"
 DAEMON_LOCK = ".supervise-daemon.lock"
 AWAY_FLAG = ".afk"
 
-# Any of these would point a firstmate script at another home.
+# The supervision model in which the watcher may rest between wakes, so that a fresh beacon is proof enough.
+AUTOARM = "autoarm"
+
+# Any of these would point a check or a firstmate script at another home.
 _REDIRECTS = (
     *(f"FM_{part}_OVERRIDE" for part in ("ROOT", "STATE", "DATA", "CONFIG", "PROJECTS")),
     *("FM_ROOT", "STATE", "FM_WAKE_QUEUE", "FM_WAKE_QUEUE_LOCK"),
 )
 
 
-class Home(NamedTuple):
-    path: str  # absolute, with links resolved, so that one home has one name
+class DigestFrame(NamedTuple):
+    """The fixed words around the items of an away digest."""
 
-    @classmethod
-    def at(cls, spelling: str) -> "Home":
-        return cls(os.path.realpath(os.path.expanduser(spelling)))
+    head: str
+    tail: str
 
-    @property
-    def state(self) -> str:
-        return f"{self.path}/state"
+
+class ReturnReport(NamedTuple):
+    """What a home's own return script printed, and whether it let the catch-up end."""
+
+    lines: list[str]
+    clear: bool
+
+
+def canonical(spelling: str) -> str:
+    """The absolute path with links resolved, so that one home has one name."""
+    return os.path.realpath(os.path.expanduser(spelling))
+
+
+class Home:
+    """The interface of a home, as a plain home implements it. `firstmate.checkout.Checkout` overrides it.
+
+    `homes.open_home` chooses between the two. No other code asks which kind it has.
+    """
+
+    has_own_watcher = False  # its own scripts watch it and drain its queue, so ours must stay out
+    can_spawn = False  # it can start its secondmates without a `relaunch_cmd`
+    required_tools: tuple[str, ...] = ()
+    how_to_claim = ", and have it run `fm-guardian session claim`"  # ends "Start the supervising agent ..."
+    watcher_fix = "Run `fm-guardian install`, which gives each plain home a watcher."
+
+    def __init__(self, path: str) -> None:
+        self.path = path  # canonical
+        self.state = f"{path}/state"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Home) and other.path == self.path
+
+    def __hash__(self) -> int:
+        return hash(self.path)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.path!r})"
 
     @property
     def name(self) -> str:
         return os.path.basename(self.path)
 
-    @property
-    def is_checkout(self) -> bool:
-        """A firstmate clone. Any other home is plain."""
-        return os.path.exists(self.script("fm-watch-arm.sh"))
-
     def file(self, name: str) -> str:
-        return f"{self.path}/state/{name}"
-
-    def script(self, name: str) -> str:
-        return f"{self.path}/bin/{name}"
+        return f"{self.state}/{name}"
 
     def environment(self) -> dict[str, str]:
-        """The environment for a firstmate script or a check of this home."""
+        """The environment for a script or a check of this home."""
         kept = {name: value for name, value in os.environ.items() if name not in _REDIRECTS}
         return kept | {"FM_HOME": self.path}
 
+    # Watching
 
-def existing_home(spelling: str) -> Home:
-    home = Home.at(spelling)
-    if not os.path.isdir(home.state):
-        problem = "has no state/ folder" if os.path.isdir(home.path) else "does not exist"
-        raise GuardianError(
-            f"{spelling} is not a home: it {problem}",
-            "Check the spelling. To start a new plain home, make its state/ folder first.",
-        )
-    return home
+    def supervision_model(self, harness: str, settings: "Settings") -> str:
+        """How a session of that agent keeps a watcher running. `harness` is empty if it is not known."""
+        return AUTOARM
 
+    def watcher_is_proven(self, model: str, holder: "Holder | None", session: "Session") -> bool:
+        """Whether there is the proof of a watcher that models other than AUTOARM ask for."""
+        return False
 
-def one_home(flag: str | None, settings: Settings) -> Home:
-    """`--home`, else FM_HOME, else the sole configured home."""
-    named = flag or settings.home or (settings.homes[0] if len(settings.homes) == 1 else "")
-    if not named:
-        problem = "several homes are configured" if settings.homes else "no home is configured"
-        raise UsageError(problem, "Name one with --home PATH or FM_HOME.")
-    return existing_home(named)
+    def keep_own_watcher(self, settings: "Settings") -> None:
+        """Keep the home's own watcher running until a session returns. Needs `has_own_watcher`."""
+        raise NotImplementedError
+
+    def require_plain(self, instead: str) -> None:
+        """Refuse a command that would do the work of the home's own scripts. `instead` is the hint."""
+
+    # Checks
+
+    def shared_check_key(self, script: str) -> str:
+        """The queue key under which the home's own watcher repeats a check's output; empty if none does."""
+        return ""
+
+    def vouches_for_check(self, name: str) -> bool:
+        """Whether the home trusts this check in a way of its own, without a trust file."""
+        return False
+
+    # Away mode
+
+    def open_feed(self, context: "FeedContext") -> "Feed":
+        """Start turning this home's wakes into the away daemon's items."""
+        from fm_guardian.home.feed import QueueFeed
+
+        return QueueFeed(self, context)
+
+    def has_unheard_lines(self, task_id: str, waiting: Sequence[str]) -> bool:
+        """Whether a status log holds news that only the log itself can give. `waiting`: queued payloads."""
+        return False
+
+    def digest_frame(self, events: int) -> DigestFrame:
+        noun = "event" if events == 1 else "events"
+        return DigestFrame(f"fm-guardian away digest ({events} {noun}): ", " (end of digest)")
+
+    def needs_doorbell(self, harness: str) -> bool:
+        """Whether that agent must be told of a digest through `ring_doorbell`, and not be given it."""
+        return False
+
+    def ring_doorbell(self, digest: str) -> str:
+        """Record the digest, and return the line to type in its place. Raises GuardianError."""
+        return digest
+
+    def away_warnings(self, harness: str) -> list[str]:
+        """What someone should know before leaving that agent in away mode here."""
+        return []
+
+    def run_return(self) -> ReturnReport:
+        """End away mode through the home's own script. Needs `has_own_watcher`."""
+        raise NotImplementedError
+
+    # Secondmates
+
+    def spawn_command(self, mate: "Task") -> list[str]:
+        """The command that starts a secondmate of this home. Needs `can_spawn`."""
+        raise GuardianError("a plain home has no way to start an agent", "Set guardian.relaunch_cmd.")
+
+    def spawn(self, mate: "Task", env: dict[str, str], timeout: float) -> None:
+        """Start a dead secondmate's agent in its pane. Needs `can_spawn`; raises GuardianError."""
+        self.spawn_command(mate)
+
+    def mate_pane_is_empty(self, mate: "Task") -> bool:
+        """Whether the pane that `spawn` used is proven gone, or to hold only a shell."""
+        return False

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from fm_guardian.host import files, proc
+from fm_guardian.host.waiting import poll_until
 
 _NAMELESS_FOR = 2  # seconds that a lock without a pid still counts as held
 _STEAL_DEPTH = 3
@@ -27,7 +28,7 @@ def field(lock: str, name: str) -> str:
 
 
 def holder(lock: str) -> Holder | None:
-    """The running process behind a lock. One that only inherited the pid is nobody."""
+    """The running process behind a lock. None if the pid has since been given to another process."""
     pid = proc.parse_pid(field(lock, "pid"))
     process = proc.read(pid) if pid else None
     if process is None or not process.running:
@@ -69,6 +70,9 @@ class Lock:
         finally:
             guard.release()
 
+    def holder_pid(self) -> str:
+        return field(self.path, "pid")
+
     def is_mine(self) -> bool:
         try:
             return os.readlink(self.path) == self._owner
@@ -98,7 +102,7 @@ class Lock:
             if error.errno == errno.EEXIST:
                 return False
             raise OSError(error.errno, error.strerror, self.path) from None
-        # A thief that has judged the old holder is about to unlink whatever is here.
+        # Another process is taking over the previous, stale lock, and would unlink ours in its place.
         if not stealing and os.path.lexists(f"{self.path}.steal"):
             self.release()
             return False
@@ -118,7 +122,7 @@ class Lock:
 
 
 def _discard(owner: str) -> None:
-    if ".lock" not in os.path.basename(owner):  # a link that someone pointed elsewhere
+    if ".lock" not in os.path.basename(owner):  # the link points at a folder that is no lock's owner
         return
     with contextlib.suppress(OSError):
         for name in _OWNER_FILES:
@@ -129,12 +133,9 @@ def _discard(owner: str) -> None:
 @contextlib.contextmanager
 def holding(path: str, wait: float) -> Iterator[None]:
     """Hold a lock briefly. TimeoutError after `wait` seconds."""
-    lock, deadline, pause = Lock(path), time.monotonic() + wait, 0.002
-    while not lock.take():
-        if time.monotonic() >= deadline:
-            raise TimeoutError(errno.ETIMEDOUT, f"still locked by pid {field(path, 'pid') or '?'}", path)
-        time.sleep(pause)
-        pause = min(pause * 2, 0.05)
+    lock = Lock(path)
+    if not poll_until(lock.take, wait, 0.05):
+        raise TimeoutError(errno.ETIMEDOUT, f"still locked by pid {lock.holder_pid() or '?'}", path)
     try:
         yield
     finally:

@@ -32,6 +32,11 @@ class Task(NamedTuple):
         return self.get("window") or self.get("terminal")
 
 
+def marker_key(task_id: str) -> str:
+    """An id as it appears in the names of firstmate's marker files."""
+    return re.sub(r"[:/.]", "_", task_id)
+
+
 def ids_in(names: list[str], suffix: str) -> list[str]:
     """The ids that have a file with this suffix, in name order. Dotfiles are not records."""
     return sorted(name.removesuffix(suffix) for name in names if name.endswith(suffix) and name[0] != ".")

@@ -1,30 +1,44 @@
-"""The wake queue, `state/.wake-queue`, in firstmate's format and under its lock. Write from one thread."""
+"""The wake queue, `state/.wake-queue`, in firstmate's format and under its lock. Write from one thread.
+
+The file may be of any size, so it is only ever streamed. A checkpoint spares an append from reading it all.
+"""
 
 import contextlib
+import errno
+import itertools
 import os
 import re
 import time
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import BinaryIO, NamedTuple
 
 from fm_guardian.errors import GuardianError
 from fm_guardian.home import locks
 from fm_guardian.home.layout import Home
-from fm_guardian.host import files
+from fm_guardian.host import files, records
 from fm_guardian.host.text import printable
 
 QUEUE = ".wake-queue"
 SEQUENCE = ".wake-queue.seq"
 DOWNTIME = ".watcher-down"
 LAST_ACK = ".fm-guardian-last-ack"
+SHOWN = ".fm-guardian-last-shown"
+CHECKPOINT = ".fm-guardian-queue-checkpoint"
 SET_ASIDE = ".fm-guardian-damaged-rows"
-
 READ_LIMIT = 8 << 20  # `read` gives the oldest rows, up to this many bytes
 ROW_LIMIT = 64 << 10  # and this many of each
+DAMAGE_LIMIT = 16 << 20  # a file with more bytes than this that are not rows is refused
+_CHECKPOINT_EVERY = 4 << 10  # bytes
 _LOCK_WAIT = 10
-_ROW = re.compile(rb"([0-9]{1,18})\t([0-9]{1,18})\t([a-z][a-z-]*)\t([^\t]*)\t")
+_ROW = re.compile(rb"(?:\xef\xbb\xbf)?([0-9]{1,18})\t([0-9]{1,18})\t([a-z][a-z-]*)\t([^\t]*)\t")
 
-Row = tuple[str, str, str]  # kind, key, payload
+
+class Row(NamedTuple):
+    """A wake before it is queued."""
+
+    kind: str
+    key: str
+    payload: str
 
 
 class Wake(NamedTuple):
@@ -35,138 +49,257 @@ class Wake(NamedTuple):
     payload: str
 
 
+class _Line(NamedTuple):
+    start: int
+    end: int
+    head: bytes  # at most ROW_LIMIT bytes of it
+    row: re.Match[bytes] | None  # None if it is blank or damaged
+    complete: bool  # it has its newline
+
+    @property
+    def damaged(self) -> bool:
+        return self.row is None and (not self.complete or bool(self.head.strip()))
+
+
+class _Checkpoint(NamedTuple):
+    """What the queue holds up to `offset`, where nothing was found to mend."""
+
+    offset: int = 0
+    inode: int = 0
+    edges: int = 0  # `files.edge_checksum` at that offset
+    rows: int = 0
+    last: int = 0  # the highest sequence number
+
+
 def own_key(subject: str) -> str:
     """A key for one event. Firstmate's drain shows only the newest row of a key."""
     return f"{subject}:{os.urandom(6).hex()}"
 
 
-def read(home: Home) -> list[Wake]:
-    """The waiting rows, oldest first, without damaged ones. Takes no lock; OSError if it cannot tell."""
-    return _survey(home)[0]
+def subject_of(key: str) -> str:
+    """What was given to `own_key`."""
+    return key.rpartition(":")[0]
 
 
-def read_mended(home: Home, wait: float = _LOCK_WAIT) -> list[Wake]:
+def read(home: Home, limit: int = READ_LIMIT) -> list[Wake]:
+    """The oldest waiting rows, without damaged ones. Takes no lock; OSError if it cannot tell."""
+    return _read_page(home, limit)[0]
+
+
+def read_mended(home: Home, wait: float = _LOCK_WAIT, limit: int = READ_LIMIT) -> list[Wake]:
     """The same, for whoever handles the rows: damage is first set aside, and a notice queued."""
-    wakes, damaged = _survey(home)
+    wakes, damaged = _read_page(home, limit)
     if not damaged:
         return wakes
-    append(home, [], wait)  # under the lock, a row that was only being written turns out whole
-    return read(home)
+    with _locked(home, wait):  # under the lock, a row that was only being written turns out whole
+        files.remove(home.file(CHECKPOINT))  # the damage may lie before it
+        _mend(home, wait)
+    return read(home, limit)
+
+
+def count(home: Home) -> int:
+    """How many rows wait, however many that is."""
+    with _opened(home) as file:
+        return _scan(home, file, _load_checkpoint(home, file))[0].rows if file else 0
 
 
 def append(home: Home, rows: Iterable[Row], wait: float = _LOCK_WAIT) -> list[Wake]:
     """Queue the rows. They are on disk when this returns; after an OSError, assume that none is."""
-    with locks.holding(home.file(f"{QUEUE}.lock"), wait):
-        last = _mend(home, wait)
-        wakes = _numbered(rows, last)
+    with _locked(home, wait):
+        wakes = _numbered(rows, _mend(home, wait))
         if wakes:
             _announce(home, wakes[-1].seq, wait)
             _extend(home.file(QUEUE), _encode(wakes))
         return wakes
 
 
-def ack(home: Home, through: int) -> int:
+def mend(home: Home, wait: float) -> None:
+    """Set aside a damaged row that another writer left, even though we have nothing to add."""
+    with _opened(home) as file:
+        damaged = file is not None and _scan(home, file, _load_checkpoint(home, file))[1]
+    if damaged:
+        append(home, [], wait)
+
+
+def ack(home: Home, through: int, wait: float = _LOCK_WAIT) -> int:
     """Remove the rows up to that sequence number, and return how many there were."""
-    with locks.holding(home.file(f"{QUEUE}.lock"), _LOCK_WAIT):
-        last = _mend(home, _LOCK_WAIT)
+
+    def is_handled(line: _Line) -> bool:
+        return line.row is not None and int(line.row[2]) <= through
+
+    with _locked(home, wait):
+        last = _mend(home, wait)
         if through > last:
             raise GuardianError(
                 f"there has been no wake {through}: the newest is {last}",
                 "Acknowledge only what you have seen; `fm-guardian wake list` shows the numbers.",
             )
-        lines = [line for line in _lines(home) if line.strip()]
-        kept = [line for line in lines if (_seq(line) or 0) > through]
-        if len(kept) < len(lines):
-            # From here on only this file remembers the sequence.
-            files.write(home.file(SEQUENCE), f"{last}\n")
-            files.write(home.file(QUEUE), b"".join(kept))
+        with _opened(home) as file:
+            handled = sum(map(is_handled, _lines(home, file))) if file else 0
+            if file and handled:
+                files.write(home.file(SEQUENCE), f"{last}\n")  # no row may be left to remember it
+                _rewrite(home, _copy(home, file, lambda line: line.head.strip() and not is_handled(line)))
         files.write(home.file(LAST_ACK), "", sync=False)
-        return len(lines) - len(kept)
+        return handled
 
 
 def last_ack(home: Home) -> float | None:
     return files.mtime(home.file(LAST_ACK))
 
 
-def _lines(home: Home, limit: int = -1) -> Iterator[bytes]:
-    """Each line with its newline, if it has one. What is past `limit` in a line is dropped."""
+def mark_shown(home: Home, through: int) -> None:
+    """Note that the agent has been handed the rows up to this one. 0 takes that back."""
+    files.write(home.file(SHOWN), f"{through}\n", sync=False)
+
+
+def last_shown(home: Home) -> tuple[int, float]:
+    """The number of the last `mark_shown`, and its wall time."""
+    return _read_number(home.file(SHOWN)), files.mtime(home.file(SHOWN)) or 0
+
+
+def _locked(home: Home, wait: float) -> contextlib.AbstractContextManager[None]:
+    return locks.holding(home.file(f"{QUEUE}.lock"), wait)
+
+
+def _opened(home: Home) -> contextlib.AbstractContextManager[BinaryIO | None]:
     try:
         descriptor, _ = files.open_regular(home.file(QUEUE))
     except FileNotFoundError:
-        return
-    with open(descriptor, "rb") as file:
-        while line := file.readline(limit):
-            rest = line
-            while len(rest) == limit and not rest.endswith(b"\n"):
-                rest = file.readline(limit)
-            yield line if rest is line or not rest.endswith(b"\n") else line + b"\n"
+        return contextlib.nullcontext()
+    return open(descriptor, "rb")
 
 
-def _match(line: bytes) -> re.Match[bytes] | None:
-    return _ROW.match(line.removeprefix(b"\xef\xbb\xbf")) if line.endswith(b"\n") else None
+def _read_number(path: str) -> int:
+    text = files.read_text(path).strip()
+    return int(text) if re.fullmatch(r"[0-9]{1,18}", text) else 0
 
 
-def _seq(line: bytes) -> int | None:
-    found = _match(line)
-    return int(found[2]) if found else None
+def _lines(home: Home, file: BinaryIO, start: int = 0) -> Iterator[_Line]:
+    file.seek(start)
+    damage = 0
+    while head := file.readline(ROW_LIMIT):
+        piece = head
+        row, end = _ROW.match(head), start + len(head)
+        while len(piece) == ROW_LIMIT and not piece.endswith(b"\n") and end - start <= DAMAGE_LIMIT:
+            piece = file.readline(ROW_LIMIT)
+            end += len(piece)
+        complete = piece.endswith(b"\n")
+        if not (row and complete):
+            row, damage = None, damage + end - start
+            if damage > DAMAGE_LIMIT:
+                problem = f"more than {DAMAGE_LIMIT >> 20} MiB of it is damaged; move it away"
+                raise OSError(errno.EFBIG, problem, home.file(QUEUE))
+        yield _Line(start, end, head, row, complete)
+        start = end
 
 
-def _survey(home: Home) -> tuple[list[Wake], bool]:
+def _read_page(home: Home, limit: int) -> tuple[list[Wake], bool]:
+    """The oldest rows, and whether there is damage among them."""
     wakes, damaged, size = [], False, 0
-    for line in _lines(home, ROW_LIMIT):
-        if found := _match(line):
-            key, payload = files.decode(found[4]), files.decode(found.string[found.end() :])
-            wakes.append(Wake(int(found[1]), int(found[2]), found[3].decode(), key, payload.rstrip("\r\n")))
-        elif line.strip():
-            damaged = True
-        size += len(line)
-        if size >= READ_LIMIT:
-            break
+    with _opened(home) as file:
+        for line in _lines(home, file) if file else ():
+            damaged = damaged or line.damaged
+            if row := line.row:
+                key, payload = files.decode(row[4]), files.decode(line.head[row.end() :]).rstrip("\r\n")
+                wakes.append(Wake(int(row[1]), int(row[2]), row[3].decode(), key, payload))
+                size += len(line.head)
+                if size >= limit:
+                    break
     return wakes, damaged
+
+
+def _load_checkpoint(home: Home, file: BinaryIO) -> _Checkpoint:
+    """The stored checkpoint, if the file still begins with what it describes."""
+    info = os.fstat(file.fileno())
+    if info.st_size < _CHECKPOINT_EVERY:
+        return _Checkpoint()
+    with contextlib.suppress(OSError):
+        stored = records.load(_Checkpoint, home.file(CHECKPOINT))
+        fits = stored and stored.inode == info.st_ino and 0 < stored.offset <= info.st_size
+        if stored and fits and stored.edges == files.edge_checksum(file.fileno(), stored.offset):
+            return stored
+    return _Checkpoint()
+
+
+def _needs_mending(home: Home, line: _Line) -> bool:
+    """Where the home's own scripts write too, a whole line that we cannot read may be in a later format."""
+    return line.damaged and not (line.complete and home.has_own_watcher)
+
+
+def _scan(home: Home, file: BinaryIO, known: _Checkpoint) -> tuple[_Checkpoint, bool]:
+    """The checkpoint moved on to the end of the file, and whether anything past it needs mending."""
+    offset, rows, last, damaged = known.offset, known.rows, known.last, False
+    for line in _lines(home, file, known.offset):
+        offset = line.end
+        if line.row:
+            rows, last = rows + 1, max(last, int(line.row[2]))
+        elif _needs_mending(home, line):
+            damaged = True
+    edges = files.edge_checksum(file.fileno(), offset)
+    return _Checkpoint(offset, os.fstat(file.fileno()).st_ino, edges, rows, last), damaged
 
 
 def _mend(home: Home, wait: float) -> int:
     """Set damaged rows aside, and return the highest sequence number so far. Needs the lock."""
-    recorded = files.read_text(home.file(SEQUENCE)).strip()
-    last = int(recorded) if re.fullmatch(r"[0-9]{1,18}", recorded) else 0
-    # In a checkout, a whole line that we cannot read may be a later firstmate's.
-    torn_only = home.is_checkout
-    damaged = set()
-    for number, line in enumerate(_lines(home, ROW_LIMIT)):
-        if (seq := _seq(line)) is not None:
-            last = max(last, seq)
-        elif not line.endswith(b"\n") or (line.strip() and not torn_only):
-            damaged.add(number)
-    if not damaged:
-        return last
-    lines = list(_lines(home))
-    aside = b"".join(lines[number].rstrip(b"\n") + b"\n" for number in sorted(damaged))
-    kept = b"".join(line for number, line in enumerate(lines) if number not in damaged)
+    last = _read_number(home.file(SEQUENCE))
+    with _opened(home) as file:
+        if file is None:
+            return last
+        known = _load_checkpoint(home, file)
+        scanned, damaged = _scan(home, file, known)
+        last = max(last, scanned.last)
+        if damaged:
+            _set_aside(home, file, last, wait)
+            return last + 1
+    if scanned.offset - known.offset >= _CHECKPOINT_EVERY:
+        with contextlib.suppress(OSError):  # it only saves time
+            records.save(home.file(CHECKPOINT), scanned, sync=False)
+    return last
+
+
+def _set_aside(home: Home, file: BinaryIO, last: int, wait: float) -> None:
+    aside = b"".join(_copy(home, file, lambda line: _needs_mending(home, line)))
     text = (
         f"check: damaged rows of the wake queue were moved to {home.file(SET_ASIDE)}: "
         f"{printable(files.decode(aside[:2000]).strip(), 500)}"
     )
-    notice = _numbered([("check", own_key("damaged-rows"), text)], last)
-    files.append(home.file(SET_ASIDE), aside)
+    notice = _encode(_numbered([Row("check", own_key("damaged-rows"), text)], last))
+    files.append(home.file(SET_ASIDE), aside.removesuffix(b"\n") + b"\n")
     _announce(home, last + 1, wait)
-    files.write(home.file(QUEUE), kept + _encode(notice))  # one step, so the damage never goes unsaid
-    return last + 1
+    kept = _copy(home, file, lambda line: not _needs_mending(home, line))
+    _rewrite(home, itertools.chain(kept, [notice]))  # in one step, so that the damage never goes unsaid
+
+
+def _copy(home: Home, file: BinaryIO, wanted: Callable[[_Line], object]) -> Iterator[bytes]:
+    for line in filter(wanted, _lines(home, file)):
+        length = line.end - line.start
+        yield line.head if length == len(line.head) else os.pread(file.fileno(), length, line.start)
+
+
+def _rewrite(home: Home, lines: Iterable[bytes]) -> None:
+    files.remove(home.file(CHECKPOINT))
+    files.write(home.file(QUEUE), lines)
 
 
 def _numbered(rows: Iterable[Row], last: int) -> list[Wake]:
     epoch = int(time.time())
     return [
-        Wake(epoch, seq, *(re.sub(r"[\t\r\n\0]", " ", field) for field in row))
-        for seq, row in enumerate(rows, last + 1)
+        Wake(epoch, seq, _one_field(kind), _one_field(key), _one_field(payload))
+        for seq, (kind, key, payload) in enumerate(rows, last + 1)
     ]
 
 
+def _one_field(text: str) -> str:
+    return re.sub(r"[\t\r\n\0]", " ", text)
+
+
 def _encode(wakes: list[Wake]) -> bytes:
-    return "".join("\t".join(map(str, wake)) + "\n" for wake in wakes).encode("utf-8", "surrogateescape")
+    rows = (f"{wake.epoch}\t{wake.seq}\t{wake.kind}\t{wake.key}\t{wake.payload}\n" for wake in wakes)
+    return "".join(rows).encode("utf-8", "surrogateescape")
 
 
 def _announce(home: Home, last: int, wait: float) -> None:
-    """Publish downtime, which makes firstmate's watcher wake its session, and reserve the numbers."""
+    """Set the downtime marker, which makes firstmate's watcher wake its session, and reserve the numbers."""
     marker = home.file(DOWNTIME)
     with locks.holding(f"{marker}.lock", wait):
         before = files.read_text(marker)
@@ -174,7 +307,7 @@ def _announce(home: Home, last: int, wait: float) -> None:
         generation = ongoing[1] if ongoing else f"{os.getpid()}.{int(time.time())}.{os.urandom(3).hex()}"
         if before != (after := f"pending:downtime:{generation}\n"):
             files.write(marker, after)
-    files.write(home.file(SEQUENCE), f"{last}\n", sync=False)  # the synced rows vouch for it
+    files.write(home.file(SEQUENCE), f"{last}\n", sync=False)  # if it is lost, the rows give the number
 
 
 def _extend(path: str, data: bytes) -> None:

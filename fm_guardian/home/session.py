@@ -2,7 +2,8 @@
 
 import contextlib
 import os
-from typing import Literal, NamedTuple
+from enum import StrEnum
+from typing import NamedTuple
 
 from fm_guardian.agents.registry import harness_of
 from fm_guardian.errors import cause_of
@@ -14,14 +15,21 @@ _CLOCK_SLACK = 5  # seconds by which a process may seem younger than the lock it
 
 
 class Sighting(NamedTuple):
-    """A process seen behind one writing of the lock. It settles identity without the wall clock."""
+    """The process that was seen to hold the lock. Remembering it spares a later look the wall clock."""
 
-    lock: str
+    lock: str  # its pid and mtime, which name one writing of it
     fingerprint: str
 
 
+class SessionState(StrEnum):
+    ALIVE = "alive"
+    UNKNOWN = "unknown"  # could not tell, or its process is no known agent
+    ENDED = "ended"
+    ABSENT = "absent"  # there is no lock
+
+
 class Session(NamedTuple):
-    state: Literal["alive", "unknown", "ended", "absent"]
+    state: SessionState
     detail: str = ""  # why it is not simply alive
     process: proc.Process | None = None
     harness: str = ""
@@ -30,15 +38,15 @@ class Session(NamedTuple):
 
     @property
     def present(self) -> bool:
-        """Someone may be there. Only the opposite justifies a repair."""
-        return self.state in ("alive", "unknown")
+        """Whether a session may be there. A repair needs this to be false."""
+        return self.state in (SessionState.ALIVE, SessionState.UNKNOWN)
 
 
 def read_session(home: Home, known: Sighting | None = None) -> Session:
     try:
         return _read(home, known)
     except OSError as error:
-        return Session("unknown", cause_of(error))
+        return Session(SessionState.UNKNOWN, cause_of(error))
 
 
 def claim(home: Home, process: proc.Process) -> None:
@@ -54,19 +62,19 @@ def _first_line(home: Home) -> str:
 def _read(home: Home, known: Sighting | None) -> Session:
     locked_at = files.mtime(home.file(SESSION_LOCK))
     if locked_at is None:
-        return Session("absent", "no session lock")
+        return Session(SessionState.ABSENT, "no session lock")
     pid = proc.parse_pid(_first_line(home))
     if pid is None:
-        return Session("ended", "the session lock names no pid", locked_at=locked_at)
+        return Session(SessionState.ENDED, "the session lock names no pid", locked_at=locked_at)
     process = proc.read(pid)
     if process is None or not process.running:
-        return Session("ended", f"pid {pid} has exited", locked_at=locked_at)
+        return Session(SessionState.ENDED, f"pid {pid} has exited", locked_at=locked_at)
 
     sighting = Sighting(f"{pid}@{locked_at!r}", process.fingerprint)
     harness = harness_of(process) or ""
     claimed = files.read_text(home.file(CLAIM)).strip()
     if claimed == process.fingerprint:
-        return Session("alive", "", process, harness, locked_at, sighting)
+        return Session(SessionState.ALIVE, "", process, harness, locked_at, sighting)
     if f":{pid}:" in claimed:
         same = False
     elif known and known.lock == sighting.lock:
@@ -74,16 +82,26 @@ def _read(home: Home, known: Sighting | None) -> Session:
     else:
         same = _could_have_locked(home, process, locked_at, is_harness=bool(harness))
     if not same:
-        return Session("ended", f"pid {pid} is now another process ({process.comm})", locked_at=locked_at)
+        return Session(
+            SessionState.ENDED, f"pid {pid} is now another process ({process.comm})", locked_at=locked_at
+        )
     if harness:
-        return Session("alive", "", process, harness, locked_at, sighting)
+        return Session(SessionState.ALIVE, "", process, harness, locked_at, sighting)
     return Session(
-        "unknown", f"pid {pid} ({process.comm}) is no known agent", process, "", locked_at, sighting
+        SessionState.UNKNOWN,
+        f"pid {pid} ({process.comm}) is no known agent",
+        process,
+        "",
+        locked_at,
+        sighting,
     )
 
 
 def _could_have_locked(home: Home, process: proc.Process, locked_at: float, *, is_harness: bool) -> bool:
-    """For a process never seen before. A step of the clock ages the lock, so where it works counts first."""
+    """Whether a process that we see for the first time is the one that wrote the lock.
+
+    Its folder and FM_HOME decide if they can. Its start time comes last, since a step of the clock shifts it.
+    """
     places = []
     with contextlib.suppress(OSError):  # another user's process, or one that forbids the look
         places.append(proc.cwd(process.pid))

@@ -12,26 +12,25 @@ from fm_guardian.settings import Settings
 
 LINE_LIMIT = 8 << 10  # bytes of a line that are judged; the rest of it is skipped
 READ_LIMIT = 256 << 10  # bytes that one `read_new` takes
-UNFINISHED_WAIT = 2.0  # seconds that a last line may lack its newline before it is judged as it is
-SAVE_WAIT = 1.0  # seconds that a log may be empty or away before its old lines are forgotten
-TERMINAL = ("done", "failed", "needs-decision", "blocked")
+STATUS, TURN_ENDED = ".status", ".turn-ended"  # the suffixes of a task's log, and of its turn marker
+
+REPORTS = ("done", "failed", "needs-decision", "blocked")  # the verbs that need attention
 _CLOSING = ("resolved", "captain-held")
 _RELEVANT = "done:|needs-decision:|blocked:|failed:|PR ready|checks green|ready in branch|merged"
 _TAG = r"\s*(?:\[[^\[\]]*\]|\bcorr=[0-9a-f]{16}\b)"
-_REPORT = re.compile(rf"(?:{'|'.join(TERMINAL)})(?:{_TAG})* *:".encode())
+_REPORT = re.compile(rf"(?:{'|'.join(REPORTS)})(?:{_TAG})* *:".encode())
 _PAGE = 4096  # a full disk cuts a write short at a multiple of this
-_EDGE = 128
-_COMPARE_LIMIT = 64 << 20
+_COMPARE_LIMIT = 256 << 20  # bytes of a saved log that are compared in full; past this, its edges decide
 
 
 class Cursor(NamedTuple):
-    """How far a log has been read. Store it as a JSON list, and restore it with `Cursor(*stored)`."""
+    """How far a log has been read. It is stored as a JSON list, so new fields go at the end."""
 
     offset: int = 0
     inode: int = 0
     modified: int = 0  # the file's mtime then, in nanoseconds
     whole: int = 0  # CRC of everything before the offset
-    edges: int = 0  # CRC of the first and last of those bytes: the cheap test that it is still the same log
+    edges: int = 0  # `files.edge_checksum` of those bytes
     skipping: bool = False  # inside a line past the limit
     dangling: int = 0  # bytes past the offset, of a line that had no newline
 
@@ -44,12 +43,13 @@ class NewLines(NamedTuple):
 
 
 class Blocker(NamedTuple):
+    task: str
     key: str
     text: str
 
 
 def path_of(home: Home, task_id: str) -> str:
-    return home.file(f"{task_id}.status")
+    return home.file(task_id + STATUS)
 
 
 def verb(line: str) -> str:
@@ -68,8 +68,8 @@ def is_relevant(line: str, settings: Settings) -> bool:
     if not line or word in ("working", *_CLOSING, settings.paused_verb):
         return False
     if settings.captain_re:
-        return any(re.search(settings.captain_re, text, re.I) for text in (line, _split(line)[0]))
-    return word in TERMINAL or bool(re.search(_RELEVANT, _split(line)[0], re.I))
+        return any(re.search(settings.captain_re, text, re.I) for text in (line, _split_tags(line)[0]))
+    return word in REPORTS or bool(re.search(_RELEVANT, _split_tags(line)[0], re.I))
 
 
 def last_line(home: Home, task_id: str) -> str:
@@ -79,7 +79,9 @@ def last_line(home: Home, task_id: str) -> str:
         try:
             for size in (LINE_LIMIT, READ_LIMIT):
                 start = max(0, info.st_size - size)
-                lines = os.pread(descriptor, size, start).splitlines()[bool(start) :]
+                lines = os.pread(descriptor, size, start).splitlines()
+                if start:
+                    del lines[:1]  # it began before what we read
                 if found := next(filter(None, map(_text, reversed(lines))), ""):
                     return found
         finally:
@@ -97,14 +99,14 @@ def open_blockers(home: Home, task_id: str) -> list[Blocker]:
         reading = read_new(path_of(home, task_id), reading.cursor)
         for line in (*reading.lines, reading.unfinished):
             if (word := verb(line)) == "blocked" or word in _CLOSING:
-                plain, tags = _split(line)
+                plain, tags = _split_tags(line)
                 note = plain.partition(":")[2].strip()
                 leading = re.match(r"\[key=([^\]]+)\]\s*", note)
                 found = re.search(r"\[key=([^\]]+)\]", tags) or leading
                 key = found[1] if found else "default"
                 blockers.pop(key, None)
                 if word == "blocked":
-                    blockers[key] = Blocker(key, note[leading.end() :] if leading else note)
+                    blockers[key] = Blocker(task_id, key, note[leading.end() :] if leading else note)
     return list(blockers.values())
 
 
@@ -122,9 +124,9 @@ def read_new(path: str, cursor: Cursor) -> NewLines:
             cursor = Cursor()
         data = os.pread(descriptor, min(READ_LIMIT, info.st_size - cursor.offset), cursor.offset)
         more = len(data) == READ_LIMIT
-        seams = _seams(data, cursor)
-        end = max(data.rfind(b"\n") + 1, data.rfind(b"\r") + 1, *seams)
-        lines = [line for a, b in itertools.pairwise((0, *seams, end)) for line in data[a:b].splitlines()]
+        breaks = _hidden_breaks(data, cursor)
+        end = max(data.rfind(b"\n") + 1, data.rfind(b"\r") + 1, *breaks)
+        lines = [line for a, b in itertools.pairwise((0, *breaks, end)) for line in data[a:b].splitlines()]
         inside = cursor.skipping and not _REPORT.match(data)
         skipping = inside and not lines
         if inside:
@@ -135,24 +137,27 @@ def read_new(path: str, cursor: Cursor) -> NewLines:
             rest, skipping = b"", True
         used = len(data) - len(rest)
         offset, whole = cursor.offset + used, zlib.crc32(data[:used], cursor.whole)
-        edges, dangling = _edges(descriptor, offset), 0 if more else len(rest)
+        edges, dangling = files.edge_checksum(descriptor, offset), 0 if more else len(rest)
         moved = Cursor(offset, info.st_ino, info.st_mtime_ns, whole, edges, skipping, dangling)
         # A log rewritten during these reads would give a cursor that vouches for lines we never saw.
         again = os.pread(descriptor, used, cursor.offset)
-        if again != data[:used] or _edges(descriptor, cursor.offset) != cursor.edges:
+        if again != data[:used] or files.edge_checksum(descriptor, cursor.offset) != cursor.edges:
             return NewLines([], cursor, more=True)
         return NewLines(list(filter(None, map(_text, lines))), moved, more, "" if more else _text(rest))
     finally:
         os.close(descriptor)
 
 
-def _seams(data: bytes, cursor: Cursor) -> list[int]:
-    """Where a report runs on from a line that lost its end, whose `working:` would hide it."""
+def _hidden_breaks(data: bytes, cursor: Cursor) -> list[int]:
+    """Offsets at which a report is glued to a line that was cut short, as by a full disk.
+
+    They count as line breaks, or the cut line's `working:` would hide the report.
+    """
     places = {cursor.dangling, *range(-cursor.offset % _PAGE, len(data), _PAGE)}
     return sorted(place for place in places if place and _REPORT.match(data, place))
 
 
-def _split(line: str) -> tuple[str, str]:
+def _split_tags(line: str) -> tuple[str, str]:
     """The line without the tags before its colon, and those tags."""
     found = re.match(rf"[^:\[]{{0,80}}?((?:{_TAG})+)\s*(?=:)", line)
     return (line[: found.start(1)] + line[found.end() :], found[1]) if found else (line, "")
@@ -162,20 +167,16 @@ def _text(line: bytes) -> str:
     return files.decode(line.replace(b"\0", b"")[:LINE_LIMIT]).strip()
 
 
-def _edges(descriptor: int, offset: int) -> int:
-    size = min(offset, _EDGE)
-    return zlib.crc32(os.pread(descriptor, size, 0) + os.pread(descriptor, size, offset - size))
-
-
 def _continues(descriptor: int, info: os.stat_result, cursor: Cursor) -> bool:
-    if info.st_size < cursor.offset or _edges(descriptor, cursor.offset) != cursor.edges:
+    """Whether the log still starts with the bytes that the cursor has passed."""
+    if info.st_size < cursor.offset or files.edge_checksum(descriptor, cursor.offset) != cursor.edges:
         return False
     rewritten = info.st_size == cursor.offset and info.st_mtime_ns != cursor.modified
     if info.st_ino == cursor.inode and not rewritten:
         return True
     # An editor saves the old lines in a new file. They are no news.
     if cursor.offset > _COMPARE_LIMIT:
-        return info.st_ino == cursor.inode
+        return True
     whole = 0
     for start in range(0, cursor.offset, READ_LIMIT):
         whole = zlib.crc32(os.pread(descriptor, min(READ_LIMIT, cursor.offset - start), start), whole)

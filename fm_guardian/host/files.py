@@ -6,13 +6,24 @@ import fcntl
 import os
 import stat
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from fm_guardian.host.waiting import poll_until
 
 RECORD_LIMIT = 1 << 20
 
-Signature = tuple[int, ...]
+_EDGE = 128
+
+
+class Signature(NamedTuple):
+    """Changes whenever the file does."""
+
+    modified: int = 0  # nanoseconds
+    changed: int = 0
+    inode: int = 0
+    size: int = 0
+    error: int = 0  # the errno, if it cannot be looked at
 
 
 def open_regular(path: str, flags: int = os.O_RDONLY, mode: int = 0o600) -> tuple[int, os.stat_result]:
@@ -52,14 +63,14 @@ def _encode(data: str | bytes) -> bytes:
     return data.encode("utf-8", "surrogateescape") if isinstance(data, str) else data
 
 
-def write(path: str, data: str | bytes, mode: int = 0o600, *, sync: bool = True) -> None:
+def write(path: str, data: str | bytes | Iterable[bytes], mode: int = 0o600, *, sync: bool = True) -> None:
     """Replace the file in one step: a reader sees the old content or the new."""
     folder, name = os.path.split(path)
     scratch = os.path.join(folder, f".tmp.{name[:200]}.{os.urandom(4).hex()}")
     try:
         with open(os.open(scratch, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             os.fchmod(file.fileno(), mode)
-            file.write(_encode(data))
+            file.writelines([_encode(data)] if isinstance(data, str | bytes) else data)
             file.flush()
             if sync:
                 os.fsync(file.fileno())
@@ -103,15 +114,21 @@ def mtime(path: str) -> float | None:
         return None
 
 
-def signature(path: str) -> Signature:
-    """A value that changes whenever the file does. Empty if there is no such file."""
+def signature(path: str) -> Signature | None:
+    """None if there is no such file."""
     try:
         info = os.stat(path)
     except FileNotFoundError:
-        return ()
+        return None
     except OSError as error:
-        return (0, error.errno or 0)
-    return (info.st_mtime_ns, info.st_ctime_ns, info.st_ino, info.st_size)
+        return Signature(error=error.errno or 0)
+    return Signature(info.st_mtime_ns, info.st_ctime_ns, info.st_ino, info.st_size)
+
+
+def edge_checksum(descriptor: int, offset: int) -> int:
+    """A CRC of the first and last bytes before `offset`: a cheap test that a file still begins as it did."""
+    size = min(offset, _EDGE)
+    return zlib.crc32(os.pread(descriptor, size, 0) + os.pread(descriptor, size, offset - size))
 
 
 def short_hash(data: str | bytes) -> str:

@@ -78,7 +78,7 @@ def enable(unit: str) -> None:
     _call("EnableUnitFiles", "asbb", [unit], False, True)
 
 
-def retire(unit: str) -> None:
+def remove(unit: str) -> None:
     """Stop it, disable it, and forget its failure and its home."""
     stop(unit)
     if units.is_enabled(unit):
@@ -114,19 +114,24 @@ def start_transient(
     wanted = {
         "Description": Variant("s", description),
         "Type": Variant("s", "exec"),  # so that a missing program fails the job
-        "CollectMode": Variant("s", "inactive-or-failed"),  # so that UnitExists means running
+        "CollectMode": Variant("s", "inactive-or-failed"),
         "ExecStartEx": Variant("a(sasas)", [[argv[0], list(argv), ["no-env-expand"]]]),
         "Environment": Variant("as", [f"{name}={value}" for name, value in env.items()]),
         "EnvironmentFiles": Variant("a(sb)", [[units.environment_file(), True]]),
+        # What the program starts may come to hold agents, so only the program itself is ever ended.
+        "KillMode": Variant("s", "process"),
+        "OOMPolicy": Variant("s", "continue"),
         "SyslogIdentifier": Variant("s", "fm-guardian"),
     } | {name: Variant("s" if isinstance(value, str) else "t", value) for name, value in extra.items()}
     try:
         pairs = [list(pair) for pair in wanted.items()]
         _job("StartTransientUnit", "ssa(sv)a(sa(sv))", unit, "fail", pairs, [], wait=True)
     except BusError as error:
-        if error.name == "UnitExists":
+        if error.name != "UnitExists":
+            raise
+        if list_units(unit).get(unit) not in ("inactive", "failed"):
             return False
-        raise
+        start(unit)  # it has ended, but systemd keeps it for as long as something that it started runs
     return True
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from fm_guardian.alarms import channels
 from fm_guardian.errors import ConfigError, GuardianError
-from fm_guardian.home.layout import existing_home
+from fm_guardian.homes import existing_home
 from fm_guardian.operate import machine
 from fm_guardian.settings import TABLE, Settings, config_path
 from fm_guardian.settings.loading import choose, read_document, resolve

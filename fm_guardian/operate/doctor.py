@@ -166,10 +166,10 @@ def _tools(settings: Settings) -> Iterator[DoctorFinding]:
         member = plan.case.member
         if member.remote_host or plan.case.facts.unreadable:
             continue
-        needed |= {"bash", "git", "tmux"} if plan.case.facts.checkout else set()
+        needed |= set(member.home.required_tools)
         used = {task.backend for task in meta.read_tasks(member.home) if task.endpoint}
         needed |= {backend.PROGRAM for name, backend in BACKENDS.items() if name in used}
-        if member.task and member.main_is_checkout and (harness := member.task.get("harness")):
+        if member.task and member.main_can_spawn and (harness := member.task.get("harness")):
             needed.add(program_of(harness).executable)
     if missing := sorted(name for name in needed if not shutil.which(name, path=search)):
         fix = "Install them, then run `fm-guardian install` from a shell that finds them."

@@ -10,7 +10,8 @@ from collections.abc import Callable, Sequence
 from fm_guardian.alarms import channels, last_good
 from fm_guardian.errors import GuardianError, UsageError
 from fm_guardian.guardian import fleet
-from fm_guardian.home.layout import BEACON, WATCH_LOCK, Home, existing_home
+from fm_guardian.home.layout import BEACON, WATCH_LOCK, Home, canonical
+from fm_guardian.homes import existing_home
 from fm_guardian.host import config_file, files, notify, systemd, unit_files, units
 from fm_guardian.host.run import run
 from fm_guardian.host.waiting import poll_until
@@ -33,7 +34,7 @@ def install(settings: Settings, spellings: Sequence[str], say: Say) -> Settings:
     folder = _unit_folder()
     _verify(configuration.as_the_units_see_it(settings))
 
-    config_file.add("homes", homes, same=lambda spelling: Home.at(spelling).path)
+    config_file.add("homes", homes, same=lambda spelling: canonical(spelling))
     os.chmod(config_path(), 0o600)
     settings = configuration.as_the_units_see_it(settings)
     machine.record_environment()
@@ -66,7 +67,7 @@ def _run_first_pass(say: Say) -> None:
 def plain_homes(settings: Settings) -> list[Home]:
     """The homes that get our always-on watcher."""
     local = (member.home for member in fleet.discover(settings.homes) if not member.remote_host)
-    return [home for home in local if os.path.isdir(home.state) and not home.is_checkout]
+    return [home for home in local if os.path.isdir(home.state) and not home.has_own_watcher]
 
 
 def _start_manager() -> bool:
@@ -113,7 +114,7 @@ def _verify(settings: Settings) -> None:
 def _set_up_services(settings: Settings, say: Say) -> None:
     wanted = {units.write_instance(units.WATCHER, home.path): home for home in plain_homes(settings)}
     for unit in set(units.instances(units.WATCHER)).difference(wanted):
-        systemd.retire(unit)
+        systemd.remove(unit)
     systemd.reload()
     for unit, home in wanted.items():
         systemd.enable(unit)
@@ -155,13 +156,13 @@ def uninstall(settings: Settings, *, purge: bool, say: Say) -> None:
     if machine.manager_problem() is None:
         machine.manager_properties()
         for unit in (units.TIMER, units.PASS):  # first, or a pass would start the rest again
-            systemd.retire(unit)
+            systemd.remove(unit)
         if any(state == "active" for state in systemd.list_units(_instances_glob(units.DAEMON)).values()):
             say("Warning: a home is in away mode, and its daemon stops now. Run `fm-guardian away off`.")
         # Never fm-relaunch-*: one of those may hold the tmux server.
         loaded = systemd.list_units("fm-fleet-*.service", "fm-guardian-*.service")
         for unit in {*loaded, *units.instances(units.WATCHER), *units.instances(units.DAEMON)}:
-            systemd.retire(unit)
+            systemd.remove(unit)
     folder = units.unit_dir()
     for unit in (*units.instances(units.WATCHER), *units.instances(units.DAEMON)):
         units.remove_instance(unit)

@@ -5,8 +5,9 @@ import time
 from fm_guardian.errors import GuardianError, UsageError
 from fm_guardian.guardian import attempts, fleet, memory, relaunch, survey
 from fm_guardian.guardian.run_pass import one_at_a_time
-from fm_guardian.home.layout import Home, existing_home, one_home
+from fm_guardian.home.layout import canonical
 from fm_guardian.home.session import read_session
+from fm_guardian.homes import existing_home, one_home
 from fm_guardian.host import clock
 from fm_guardian.host.text import format_duration, printable
 from fm_guardian.host.waiting import poll_until
@@ -27,7 +28,7 @@ def _resolve_home(settings: Settings, db: Database, name: str) -> str:
         raise UsageError(f"{name} could be any of {', '.join(sorted(named))}", "Give its path.")
     if named:
         return named.pop()
-    path = Home.at(name).path
+    path = canonical(name)
     # A known home need not exist: one that has gone missing may well need a pause.
     if path in (one.key for one in known) or path in pauses.active(db, time.time()):
         return path
@@ -60,7 +61,7 @@ def relaunch_now(settings: Settings, flag: str | None, mate_id: str) -> attempts
     """Relaunch a secondmate and wait for the outcome. It counts as an attempt, but ignores the back-off."""
     member = fleet.secondmate(one_home(flag, settings), mate_id)
     existing_home(member.home.path)
-    if not settings.relaunch_cmd and not member.main_is_checkout:
+    if not settings.relaunch_cmd and not member.main_can_spawn:
         raise GuardianError("a plain home has no way to start an agent", "Set guardian.relaunch_cmd.")
     with open_store(settings) as db:
         with one_at_a_time(db):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from fm_guardian.alarms import history
 from fm_guardian.alarms.incidents import Incident
 from fm_guardian.guardian.run_pass import longest_gap
-from fm_guardian.home.layout import Home
+from fm_guardian.home.layout import canonical
 from fm_guardian.settings import Settings
 from fm_guardian.store import events, timeline
 from fm_guardian.store.database import open_store
@@ -47,7 +47,7 @@ def report(settings: Settings, start: float, now: float) -> Report:
         told = [(found, history.deliveries(db, found.id)) for found in history.incidents_since(db, start)]
         logged = events.since(db, min([start, *(incident.began for incident, _ in told)]))
     repairs = [entry for entry in logged if _is_repair(entry.event)]
-    by_home: dict[str, list[timeline.Stretch]] = {Home.at(home).path: [] for home in settings.homes}
+    by_home: dict[str, list[timeline.Stretch]] = {canonical(home): [] for home in settings.homes}
     for stretch in stretches:
         by_home.setdefault(stretch.home, []).append(stretch)
     homes = {home: segments(found, start, now, longest_gap(settings)) for home, found in by_home.items()}

@@ -1,10 +1,7 @@
 """One check: run it, compare what it printed with what was last queued, and queue the difference."""
 
-import json
 import os
-import signal
 import sys
-import time
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -12,11 +9,13 @@ from fm_guardian.errors import GuardianError, cause_of
 from fm_guardian.home import checks, queue
 from fm_guardian.home.checks import Check
 from fm_guardian.home.layout import Home
-from fm_guardian.host import files, run
+from fm_guardian.host import files, records, run
+from fm_guardian.host.service import Service
 from fm_guardian.host.text import printable
+from fm_guardian.host.waiting import poll_until
 from fm_guardian.settings import Settings
 from fm_guardian.watcher import sidecars
-from fm_guardian.watcher.ledger import Ledger
+from fm_guardian.watcher.wake_writer import WakeWriter
 
 OUTPUT_LIMIT = 64 << 10
 FAILURES = 3  # in a row, before they are a wake
@@ -26,11 +25,19 @@ _FIRSTMATE_TIMEOUT = 30
 _RUN_SCRIPT = ("bash", "-c", "exec bash /dev/fd/3 3<&0 </dev/null")
 
 
-class State(NamedTuple):
+class CheckState(NamedTuple):
     seen: str = ""  # the output that was last queued
     failures: int = 0  # runs in a row that told us nothing
-    reported: str = ""  # the trouble that was last queued: "failing", or a digest of a refusal
+    reported: str = ""  # the trouble that was last queued: "failing", or the hash of a refusal
     problem: str = ""  # the last such trouble, in words
+
+
+class _CheckTrouble(NamedTuple):
+    """The stored part of a CheckState, other than `seen`."""
+
+    failures: int = 0
+    reported: str = ""
+    problem: str = ""
 
 
 def answered(result: run.Result) -> bool:
@@ -38,20 +45,26 @@ def answered(result: run.Result) -> bool:
     return not result.timed_out and (result.ok or bool(result.stdout.strip()))
 
 
-def judge(before: State, check: Check, result: run.Result | None, timeout: float) -> tuple[State, list[str]]:
+def judge(
+    before: CheckState, check: Check, result: run.Result | None, timeout: float
+) -> tuple[CheckState, list[str]]:
     """The next state, and what must be said. `result` is None for a check that may not run."""
     if result is None:
         tag = files.short_hash(check.script + os.fsencode(check.refusal))
         text = f"not run, because {check.refusal}; register a check with `fm-guardian check add`"
-        return State(before.seen, 0, tag, check.refusal), [text] * (before.reported != tag)
+        return CheckState(before.seen, 0, tag, check.refusal), [] if before.reported == tag else [text]
 
     # Output counts whatever the exit status: a check that spoke may never say it again.
     output = "\n".join(line.rstrip() for line in result.text.strip().splitlines())
-    notes = [f"cut at {OUTPUT_LIMIT} bytes"] * result.truncated + [result.outcome] * (not result.ok)
+    notes = [f"cut at {OUTPUT_LIMIT} bytes"] if result.truncated else []
+    if not result.ok:
+        notes.append(result.outcome)
     said = printable(output, _SHOWN) + (f" ({'; '.join(notes)})" if notes else "")
     news = [said] if output and output != before.seen else []
     if answered(result):
-        return State(output), news  # silence clears the marker: an edge-triggered check may repeat itself
+        return CheckState(
+            output
+        ), news  # silence clears the marker: an edge-triggered check may repeat itself
 
     failures = before.failures + 1
     problem = f"timed out after {timeout:g}s" if result.timed_out else result.outcome
@@ -60,16 +73,13 @@ def judge(before: State, check: Check, result: run.Result | None, timeout: float
         count = "" if result.timed_out else f"failed {failures} times in a row: it "
         news = [f"{count}{problem}, so its state is unknown; try `fm-guardian check run {check.name}`"]
     reported = "failing" if due or before.reported == "failing" else ""
-    return State(output or before.seen, failures, reported, problem), news
+    return CheckState(output or before.seen, failures, reported, problem), news
 
 
-def read_state(home: Home, name: str) -> State:
+def read_state(home: Home, name: str) -> CheckState:
     seen = files.read_text(home.file(checks.SEEN + name)).strip()
-    try:
-        stored = json.loads(files.read_text(home.file(checks.TROUBLE + name)))
-        return State(seen, int(stored["failures"]), str(stored["reported"]), str(stored["problem"]))
-    except (ValueError, TypeError, KeyError):
-        return State(seen)
+    trouble = records.load(_CheckTrouble, home.file(checks.TROUBLE + name)) or _CheckTrouble()
+    return CheckState(seen, trouble.failures, trouble.reported, trouble.problem)
 
 
 def execute(home: Home, check: Check, timeout: float, stopping: Callable[[], bool]) -> run.Result:
@@ -86,27 +96,23 @@ def execute(home: Home, check: Check, timeout: float, stopping: Callable[[], boo
         )
     except OSError as error:
         return run.Result(run.NOT_STARTED, not_started=printable(cause_of(error), 300))
-    deadline = time.monotonic() + timeout
     try:
-        while (
-            not stopping() and (left := deadline - time.monotonic()) > 0 and not child.poll(min(left, 0.25))
-        ):
-            pass
+        poll_until(lambda: child.poll(min(timeout, 0.25)) or stopping(), timeout, 0)
     finally:
         result = child.finish(kill_leftovers=True)
     return result
 
 
-def record(ledger: Ledger, check: Check, result: run.Result | None, timeout: float) -> None:
+def record(writer: WakeWriter, check: Check, result: run.Result | None, timeout: float) -> None:
     """Queue what is new, then move the markers. Needs `checks.guard`."""
-    home, path = ledger.home, checks.path_of(ledger.home, check.name)
+    home, path = writer.home, checks.path_of(writer.home, check.name)
     if not os.path.lexists(path) and not (result and result.stdout.strip()):
-        return  # removed meanwhile. One that removes itself still gets its last word.
-    ledger.settle(path)
+        return  # it was removed meanwhile. The output of one that removes itself is still queued.
+    writer.flush(path)
     before = read_state(home, check.name)
     after, news = judge(before, check, result, timeout)
-    rows = [("check", _key(home, check.name), f"check: {printable(path)}: {text}") for text in news]
-    ledger.commit(path, rows, lambda: _write_state(home, check.name, before, after))
+    rows = [queue.Row("check", _key(home, check.name), f"check: {printable(path)}: {text}") for text in news]
+    writer.commit(path, rows, lambda: _write_state(home, check.name, before, after))
 
 
 def run_one(settings: Settings, home: Home, name: str) -> int:
@@ -114,7 +120,7 @@ def run_one(settings: Settings, home: Home, name: str) -> int:
     from_stub = checks.STUB_VARIABLE in os.environ
     timeout = _within_firstmate(settings) if from_stub else settings.check_timeout
     result, wakes = run_now(home, name, timeout)
-    _print(wakes, checks.path_of(home, name), for_firstmate=from_stub and home.is_checkout)
+    _print(wakes, checks.path_of(home, name), for_own_watcher=from_stub and home.has_own_watcher)
     if from_stub or answered(result):
         return 0
     raise GuardianError(f"the check {name} {result.complaint}", "`fm-guardian check list` shows its command.")
@@ -128,43 +134,34 @@ def run_now(home: Home, name: str, timeout: float) -> tuple[run.Result, list[que
             f"the check {name} is not registered: {check.refusal}",
             "Register a command with `fm-guardian check add NAME -- CMD...`.",
         )
-    stopped: list[int] = []
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, lambda received, _: stopped.append(received))
-    result = execute(home, check, timeout, lambda: bool(stopped))
-    if stopped and result.timed_out and not result.stdout.strip():
-        raise SystemExit(128 + stopped[0])
-
-    ledger = Ledger(home, 10)
+    service = Service()
+    service.stop_on_signals()
+    result = execute(home, check, timeout, lambda: service.stopping)
+    if service.stopping and result.timed_out and not result.stdout.strip():
+        raise SystemExit(128 + service.stop_signal)
+    writer = WakeWriter(home, 10)
     try:
         with checks.guard(home):
-            record(ledger, check, result, timeout)
-            sidecars.sweep(ledger)
-            for subject in ledger.owed():
-                ledger.settle(subject)
+            record(writer, check, result, timeout)
+            sidecars.sweep(writer)
+            writer.flush_all()
     except OSError as error:
         raise GuardianError(
             f"the check {name} could not be recorded ({cause_of(error)})",
             "Its marker has not moved, so the next run reports the same change.",
         ) from None
-    return result, ledger.queued
+    return result, writer.queued
 
 
 def _key(home: Home, name: str) -> str:
-    """Firstmate queues what a stub prints under the stub's path, and its drain shows one row for each key.
-
-    So that key makes one row of ours and theirs, unless an earlier change is still waiting under it.
-    """
-    path = checks.path_of(home, name)
-    if home.is_checkout and all(wake.key != path for wake in queue.read(home)):
-        return path
-    return queue.own_key(printable(name + checks.SCRIPT))
+    shared = home.shared_check_key(checks.path_of(home, name))
+    return shared or queue.own_key(printable(name + checks.SCRIPT))
 
 
-def _print(wakes: list[queue.Wake], path: str, *, for_firstmate: bool) -> None:
+def _print(wakes: list[queue.Wake], path: str, *, for_own_watcher: bool) -> None:
     for wake in wakes:
         # Printed, any other row would hide the one under our path. The downtime marker announces those.
-        stream = sys.stderr if for_firstmate and wake.key != path else sys.stdout
+        stream = sys.stderr if for_own_watcher and wake.key != path else sys.stdout
         print(wake.payload.removeprefix(f"check: {printable(path)}: "), file=stream)
 
 
@@ -174,11 +171,11 @@ def _within_firstmate(settings: Settings) -> float:
     return min(settings.check_timeout, max(theirs - 3, theirs / 2))
 
 
-def _write_state(home: Home, name: str, before: State, after: State) -> None:
+def _write_state(home: Home, name: str, before: CheckState, after: CheckState) -> None:
     if after.seen != before.seen:
         files.write(home.file(checks.SEEN + name), after.seen + "\n")
     if not after.problem:
         files.remove(home.file(checks.TROUBLE + name))
-    elif after[1:] != before[1:]:
-        trouble = {"failures": after.failures, "reported": after.reported, "problem": after.problem}
-        files.write(home.file(checks.TROUBLE + name), json.dumps(trouble))
+    elif after._replace(seen=before.seen) != before:
+        trouble = _CheckTrouble(after.failures, after.reported, after.problem)
+        records.save(home.file(checks.TROUBLE + name), trouble)

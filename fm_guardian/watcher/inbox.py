@@ -1,49 +1,62 @@
 """The agent's side of a plain home: claiming it, and waiting for wakes."""
 
+import contextlib
 import os
-import time
 
 from fm_guardian.agents.registry import harness_of
 from fm_guardian.errors import GuardianError, UsageError
 from fm_guardian.home import queue, session
+from fm_guardian.home.away import read_away
+from fm_guardian.home.feed import POLL_WITHOUT_INOTIFY
 from fm_guardian.home.layout import SESSION_LOCK, Home
 from fm_guardian.host import files, proc
-from fm_guardian.watcher.changes import Changes
+from fm_guardian.host.file_changes import FileChanges
+from fm_guardian.host.service import NEVER, Service
 
-_BACKSTOP = 5.0
+PAGE_BYTES = 16 << 10  # of rows that an agent is shown at once: they go into its context
+_POLL = 5.0
 _CLAIM_LOCK = ".fm-guardian-claim.flock"
 
 
-def require_plain(home: Home, instead: str) -> Home:
-    if home.is_checkout:
-        raise GuardianError(f"{home.path} is a firstmate checkout", instead)
-    return home
+def wait(home: Home, timeout: float | None) -> list[queue.Wake] | None:
+    """A page of the waiting rows, as soon as there are any. Empty if the time runs out first.
 
+    None in away mode, where the daemon takes the rows and delivers them as digests.
+    """
+    service, page = Service(), list[queue.Wake]()
+    with contextlib.closing(FileChanges(service)) as changes:
+        # Watch before the first read, so that no row falls between the two.
+        interval = _POLL if changes.watch(home.state, lambda _: None) else POLL_WITHOUT_INOTIFY
 
-def wait(home: Home, timeout: float | None) -> list[queue.Wake]:
-    """The waiting rows, as soon as there are any. Empty if the time runs out first."""
-    deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-    changes = Changes(home.state)  # before the first read, so that no row falls between the two
-    try:
-        while not (wakes := waiting(home)) and (left := deadline - time.monotonic()) > 0:
+        def has_answer() -> bool:
             if not os.path.isdir(home.state):
                 raise GuardianError(f"{home.state} no longer exists", "No wake can arrive there.")
-            until = time.monotonic() + min(left, 1.0 if changes.problem else _BACKSTOP)
-            while (left := until - time.monotonic()) > 0:
-                if any(change.name in (queue.QUEUE, "") for change in changes.wait(left)):
-                    break
-        return wakes
-    finally:
-        changes.close()
+            page[:] = waiting(home, PAGE_BYTES)
+            return bool(page) or _is_away(home)
+
+        service.wait_for(has_answer, NEVER if timeout is None else timeout, interval)
+    if _is_away(home):
+        return None
+    if page:
+        # Mark first, then look again: a daemon that starts now either sees the mark, or is seen by us.
+        with contextlib.suppress(OSError):
+            queue.mark_shown(home, max(wake.seq for wake in page))
+            if _is_away(home):
+                queue.mark_shown(home, 0)
+                return None
+    return page
 
 
-def waiting(home: Home) -> list[queue.Wake]:
-    if not home.is_checkout:
-        try:
-            return queue.read_mended(home)
-        except OSError:
-            pass  # a full disk must not hide the whole rows; the watcher alarms about it
-    return queue.read(home)
+def waiting(home: Home, limit: int = queue.READ_LIMIT) -> list[queue.Wake]:
+    if not home.has_own_watcher:
+        with contextlib.suppress(OSError):  # a full disk must not hide whole rows; the watcher alarms for it
+            return queue.read_mended(home, limit=limit)
+    return queue.read(home, limit)
+
+
+def _is_away(home: Home) -> bool:
+    stay = read_away(home)
+    return stay.on and stay.ours
 
 
 def claim(home: Home, pid: int | None, *, force: bool) -> tuple[proc.Process, proc.Process | None]:

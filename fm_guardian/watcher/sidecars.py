@@ -1,4 +1,7 @@
-"""The catch-all: a check's own `.babysit-<name>.seen` says that a pull request ended, and nobody was told."""
+"""Wakes for a pull request whose end a check noted in its own file, but never reported.
+
+Such a file, a sidecar, is `.babysit-<name>.seen`. A check can move it and die before its output is read.
+"""
 
 import functools
 import os
@@ -9,29 +12,29 @@ from fm_guardian.home import checks, queue
 from fm_guardian.home.layout import Home
 from fm_guardian.host import files
 from fm_guardian.host.text import printable
-from fm_guardian.watcher.ledger import Ledger
+from fm_guardian.watcher.wake_writer import WakeWriter
 
 ESCALATED = ".escalated-"
 _PREFIX, _SUFFIX = ".babysit-", ".seen"
 
 
 def ending(text: str) -> str:
-    """MERGED, CLOSED or nothing."""
+    """How the text says that a pull request ended: MERGED or CLOSED. Empty if it does not."""
     found = re.search(r"(?<![A-Za-z])(?<!NOT[ _-])(MERGED|CLOSED)(?![A-Za-z])", text)
     return found[1] if found else ""
 
 
-def unreported(ledger: Ledger, running: Container[str] = ()) -> list[tuple[str, str, queue.Row]]:
+def unreported(writer: WakeWriter, running: Container[str] = ()) -> list[tuple[str, str, queue.Row]]:
     """Each sidecar that needs a wake, with its ending and its row. Tidies the markers of the others."""
-    home, found = ledger.home, []
+    home, found = writer.home, []
     names = set(os.listdir(home.state))
     for name in sorted(names):
         if name.startswith(ESCALATED + _PREFIX) and name.removeprefix(ESCALATED) not in names:
             files.remove(home.file(name))
         check = name.removeprefix(_PREFIX).removesuffix(_SUFFIX)
-        if name != f"{_PREFIX}{check}{_SUFFIX}" or check in running:  # that check is about to speak
+        if name != f"{_PREFIX}{check}{_SUFFIX}" or check in running:  # a running check reports for itself
             continue
-        ledger.settle(name)
+        writer.flush(name)
         text, marked = _read(home, name), ESCALATED + name in names
         if not (word := ending(text)):
             if text and marked:  # reopened. An empty one is only being rewritten.
@@ -42,15 +45,17 @@ def unreported(ledger: Ledger, running: Container[str] = ()) -> list[tuple[str, 
             mark(home, name, word)
         else:
             said = f"{word}, and no wake has said so ({printable(text, 200)})"
-            row = ("check", queue.own_key(printable(name)), f"check: {printable(home.file(name))}: {said}")
+            row = queue.Row(
+                "check", queue.own_key(printable(name)), f"check: {printable(home.file(name))}: {said}"
+            )
             found.append((name, word, row))
     return found
 
 
-def sweep(ledger: Ledger, running: Container[str] = ()) -> None:
+def sweep(writer: WakeWriter, running: Container[str] = ()) -> None:
     """Needs `checks.guard`."""
-    for name, word, row in unreported(ledger, running):
-        ledger.commit(name, [row], functools.partial(mark, ledger.home, name, word))
+    for name, word, row in unreported(writer, running):
+        writer.commit(name, [row], functools.partial(mark, writer.home, name, word))
 
 
 def mark(home: Home, name: str, word: str) -> None:

@@ -6,6 +6,8 @@ import signal
 import subprocess
 import sys
 
+import pytest
+
 from fm_guardian.alarms import dispatch
 from fm_guardian.host import unit_files, units
 from fm_guardian.settings import load
@@ -167,3 +169,21 @@ def test_a_desktop_with_no_display_is_a_failure(world, manager):
     configure(world, timeout="2s")
     (delivery,) = world.fm_json("alarm", "test", code=1)["deliveries"]
     assert (delivery["channel"], delivery["state"]) == ("desktop", "failed")
+
+
+def test_a_services_alarm_keeps_the_watchdog_fed_through_a_hanging_channel(world, manager):
+    pytest.importorskip("pystemd")
+    configure(world, "command:sleep 600", timeout="5s")
+    code = """
+from fm_guardian.alarms import kinds, reporter
+from fm_guardian.host.service import Service
+from fm_guardian.settings import load
+service = Service()
+service.run(until=lambda: True)
+alarms = reporter.Reporter(service, load(), "", kinds.Owner.WATCHER)
+alarms.report("watcher-x", "trouble", "")
+alarms.close(100)"""
+    world.run(
+        "systemd-run", "--user", "--wait", "-pType=notify", "-pWatchdogSec=3", sys.executable, "-c", code
+    )
+    assert [delivery.error for delivery in deliveries()] == ["timed out"]

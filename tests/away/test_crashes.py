@@ -69,12 +69,25 @@ def test_term_ends_it_while_tmux_hangs(world):
     stay.delivered("check: one")
 
 
-def test_an_unreadable_queue_alarms_and_holds_no_status_line_back(world):
+def test_an_unreadable_queue_alarms_and_holds_no_status_line_back(world, firstmate):
+    stay = Stay(world, home=world.checkout(firstmate)).on()
+    wait_for(lambda: world.run("mkdir", stay.state / ".wake-queue", code=None).returncode == 0 or drop(stay))
+    report(stay.home, "api", "done: all the same")
+    stay.delivered("all the same")
+    wait_for(lambda: any("not a regular file" in alarm for alarm in stay.alarms()), "the alarm")
+
+
+def drop(stay):
+    (stay.state / ".wake-queue").unlink(missing_ok=True)
+
+
+def test_a_plain_homes_unreadable_queue_alarms_and_loses_no_status_line(world):
     stay = Stay(world).on()
     (stay.state / ".wake-queue").mkdir()
     report(stay.home, "api", "done: all the same")
-    stay.delivered("all the same")
     assert "not a regular file" in wait_for(stay.alarms)[0]
+    (stay.state / ".wake-queue").rmdir()
+    stay.delivered("all the same")
 
 
 def test_damaged_records_cost_no_item(world):

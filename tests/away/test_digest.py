@@ -4,7 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fm_guardian.away import cap, diagnosis, digest
+from fm_guardian.away import diagnosis, digest, retype_limit
+from fm_guardian.firstmate import doorbell
+from fm_guardian.firstmate.checkout import Checkout
+from fm_guardian.home.layout import Home
 from fm_guardian.panes.submit import check_text
 from fm_guardian.settings.loading import resolve
 from tests.support.away import Stay
@@ -33,8 +36,14 @@ esac
     st.booleans(),
 )
 def test_any_items_give_one_short_line_that_may_be_typed(items, more, earlier, state, checkout):
-    path = digest.spelling(f"/{state}", ".subsuper-digests/1234567890-0123abcd.txt")
-    text, names_file = digest.compose(items, len(items) + more, earlier, path, checkout=checkout)
+    path = digest.path_to_type(f"/{state}", ".subsuper-digests/1234567890-0123abcd.txt")
+    text, names_file = digest.compose(
+        items,
+        len(items) + more,
+        earlier,
+        path,
+        (Checkout if checkout else Home)("/").digest_frame(len(items) + more),
+    )
     check_text(text)
     assert " @" not in text
     assert text.endswith("daemon-managed)" if checkout else "(end of digest)")
@@ -62,9 +71,9 @@ def test_a_field_is_cut_with_a_marker():
     ],
 )
 def test_the_next_step_follows_from_the_attempt_and_its_age(tries, entered, capped, distinct, now, step):
-    attempt = cap.Attempt("c", 1, "text", tries, 1090, entered) if tries else None
+    attempt = retype_limit.TypedDigest("c", 1, "text", tries, 1090, entered) if tries else None
     facts = {"capped": capped, "distinct": distinct, "since": 1000, "now": now}
-    assert cap.decide(attempt, settings=resolve({}, {}), **facts) == step
+    assert retype_limit.decide(attempt, settings=resolve({}, {}), **facts) == step
 
 
 def bare_checkout(world, **scripts):
@@ -105,6 +114,6 @@ def test_a_doorbell_is_used_where_there_is_one(world):
     (record,) = stay.state.glob("operational-inbox/*.msg")
     assert said.startswith(f": Firstmate operational input waiting: read '{record}'")
     assert record.read_text().startswith(
-        f"{digest.PREFIX}Supervisor escalate (1 event(s)): api.status: done: x"
+        f"{doorbell.PREFIX}Supervisor escalate (1 event(s)): api.status: done: x"
     )
     assert "doorbell" not in stay.daemon.stderr.read()

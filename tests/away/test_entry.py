@@ -9,7 +9,7 @@ from fm_guardian.home.away import read_away
 from fm_guardian.home.layout import Home
 from fm_guardian.host import proc, unit_files, units
 from fm_guardian.settings import load
-from tests.support import fleet
+from tests.support import fleet, watching
 from tests.support.alarms import recorder
 from tests.support.away import Stay
 from tests.support.stand_in_agent import StandIn
@@ -26,7 +26,7 @@ def test_the_unit_serves_a_stay_with_the_settings_of_away_on(world, manager):
     unit_files.write_all(load())
     entered = stay.fm("on", env={"FM_GUARDIAN_ESCALATE_CMD": "/bin/true"})
     assert "not given FM_GUARDIAN_ESCALATE_CMD" in entered.stderr
-    assert "no watcher runs" in entered.stderr
+    assert wait_for(lambda: watching.holder(stay.home)) == stay.pid()  # there is no unit for a watcher
     unit = units.instance(units.DAEMON, str(stay.home))
     first = stay.pid()
     assert proc.unit_of(first) == unit

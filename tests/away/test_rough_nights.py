@@ -43,6 +43,8 @@ def test_off_shows_the_catch_up_though_the_queue_cannot_be_read(world):
     stay = Stay(world, "busy").on()
     report(stay.home, "api", "done: only copy")
     stay.streak("busy")
+    stay.idle_for(0.1)
+    (stay.state / ".wake-queue").unlink()
     (stay.state / ".wake-queue").mkdir()
     shown = stay.fm("off").stdout
     assert "only copy" in shown

@@ -5,10 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fm_guardian.alarms.kinds import DEAD, LAPSED
+from fm_guardian.firstmate.checkout import Checkout
 from fm_guardian.guardian import attempts, memory
 from fm_guardian.guardian.classify import Case
 from fm_guardian.guardian.fleet import Member
-from fm_guardian.guardian.observe import Facts, Wakes, Watcher
+from fm_guardian.guardian.observe import Facts, WaitingWakes, WatcherFacts
 from fm_guardian.guardian.plan import plan
 from fm_guardian.home.away import Away
 from fm_guardian.home.layout import Home
@@ -30,7 +31,7 @@ UNPROBED, ENDED, ABSENT = (
     Session("absent", "none"),
 )
 MAIN = Member(Home("/main"))
-MATE = Member(Home("/mate"), Home("/main"), Task("m1", {}), main_is_checkout=True)
+MATE = Member(Home("/mate"), Checkout("/main"), Task("m1", {}))
 
 
 class Night:
@@ -81,7 +82,7 @@ class Night:
         (MAIN, {"model": "extension"}, "lapsed confirm-wedge", "no-watcher-model-extension-session-alive"),
         (
             MAIN,
-            {"model": "persistent", "watcher": Watcher(9, True)},
+            {"model": "persistent", "watcher": WatcherFacts(9, True)},
             "healthy none",
             "watcher-fresh-model-persistent",
         ),
@@ -105,7 +106,7 @@ class Night:
         ),
         (
             MAIN,
-            {"watcher": Watcher(always_on=True)},
+            {"watcher": WatcherFacts(always_on=True)},
             "lapsed restart-watcher start-watcher",
             "watcher-unit-down",
         ),
@@ -127,13 +128,18 @@ def test_a_death_is_confirmed_and_our_own_watcher_never_hides_it():
     assert night.after(30, session=ENDED, beacon_age=0) == "healthy none"
     assert night.after(59, beacon_age=0) == "healthy none"
     assert night.after(1, beacon_age=0) == "dead rearm+escalate arm ALARM"
-    assert night.after(9999, beacon_age=0, watcher=Watcher(9, transient=True)) == "dead rearm+escalate ALARM"
+    assert (
+        night.after(9999, beacon_age=0, watcher=WatcherFacts(9, transient=True))
+        == "dead rearm+escalate ALARM"
+    )
     assert night.after(30, beacon_age=0, session=ALIVE) == "healthy none stop-watcher"
     assert DEAD in night.plan.over
 
 
 def test_a_lost_memory_does_not_let_our_own_watcher_hide_a_death():
-    assert Night().after(session=ABSENT, watcher=Watcher(9, transient=True)) == "dead rearm+escalate ALARM"
+    assert (
+        Night().after(session=ABSENT, watcher=WatcherFacts(9, transient=True)) == "dead rearm+escalate ALARM"
+    )
 
 
 def test_a_quick_restart_is_left_alone_even_under_a_stale_beacon():
@@ -145,21 +151,29 @@ def test_a_quick_restart_is_left_alone_even_under_a_stale_beacon():
 
 def test_a_removed_lock_is_a_death_although_the_always_on_watcher_beats():
     night = Night()
-    night.after(watcher=Watcher(9, always_on=True))
+    night.after(watcher=WatcherFacts(9, always_on=True))
     night.after(30, session=ABSENT, beacon_age=0)
     assert night.after(60, beacon_age=0) == "dead rearm+escalate ALARM"
 
 
 @pytest.mark.parametrize(
-    "served", [{"watcher": Watcher(9)}, {"watcher": Watcher(keeper=True)}, {"away": Away(True, daemon=AGENT)}]
+    "served",
+    [
+        {"watcher": WatcherFacts(9)},
+        {"watcher": WatcherFacts(keeper=True)},
+        {"away": Away(True, daemon=AGENT)},
+    ],
 )
 def test_never_two_watchers(served):
-    assert Night().after(session=ABSENT, beacon=None, checkout=True, **served) == "dead rearm+escalate ALARM"
+    assert (
+        Night(Member(Checkout("/main"))).after(session=ABSENT, beacon=None, **served)
+        == "dead rearm+escalate ALARM"
+    )
 
 
 def test_a_watcher_that_is_alive_but_not_beating_is_named_and_confirmed():
     night = Night(wedge_after=0)
-    assert night.after(beacon_age=600, watcher=Watcher(9)) == "lapsed confirm-wedge"
+    assert night.after(beacon_age=600, watcher=WatcherFacts(9)) == "lapsed confirm-wedge"
     assert night.reason.startswith("watcher-not-beating")
     assert night.after(30) == "lapsed confirm-wedge ALARM"
     assert "pid 9" in night.plan.alarms[0].cause
@@ -232,7 +246,7 @@ def test_an_idle_mate_is_relaunched_only_on_request(wanted, says):
 
 
 def test_a_plain_mate_with_no_relaunch_cmd_is_an_alarm():
-    night = Night(MATE._replace(main_is_checkout=False))
+    night = Night(MATE._replace(main=Home("/main")))
     assert night.after(session=ENDED, beacon=None) == "dead rearm+escalate arm ALARM"
 
 
@@ -246,12 +260,12 @@ def test_a_flag_without_a_daemon_alarms_after_a_grace():
 def test_wakes_that_nobody_acknowledges_alarm_and_progress_restarts_the_wait():
     night = Night()
     queued_at = night.now.wall
-    night.after(wakes=Wakes(3, 1, queued_at))
+    night.after(wakes=WaitingWakes(3, 1, queued_at))
     assert night.after(1799, beacon_age=0) == "healthy none"
-    assert night.after(30, beacon_age=0, wakes=Wakes(2, 2, queued_at)) == "healthy none"
+    assert night.after(30, beacon_age=0, wakes=WaitingWakes(2, 2, queued_at)) == "healthy none"
     assert night.after(1800, beacon_age=0) == "lapsed escalate"
     assert night.after(30, beacon_age=0) == "lapsed escalate ALARM"
-    assert night.after(30, beacon_age=0, wakes=Wakes()) == "healthy none"
+    assert night.after(30, beacon_age=0, wakes=WaitingWakes()) == "healthy none"
     assert LAPSED in night.plan.over
 
 
@@ -267,7 +281,9 @@ OBSERVATIONS = st.fixed_dictionaries(
         "asleep": st.sampled_from([0, 0, 9000, -9000]),
         "beacon_age": st.sampled_from([None, 0, 999, -999]),
         "session": st.sampled_from([ALIVE, STRANGE, UNPROBED, ENDED, ABSENT]),
-        "watcher": st.sampled_from([Watcher(), Watcher(9), Watcher(keeper=True), Watcher(always_on=True)]),
+        "watcher": st.sampled_from(
+            [WatcherFacts(), WatcherFacts(9), WatcherFacts(keeper=True), WatcherFacts(always_on=True)]
+        ),
         "has_work": st.booleans(),
     }
 )

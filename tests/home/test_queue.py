@@ -12,6 +12,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 from fm_guardian.errors import GuardianError
 from fm_guardian.home import queue
 from fm_guardian.home.layout import Home
+from fm_guardian.homes import open_home
 from tests.support.world import queued
 
 TEXT = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\ufeff"), max_size=20)
@@ -118,7 +119,7 @@ def test_a_checkout_keeps_whole_lines_that_we_cannot_read(path):
     (path / "bin").mkdir()
     (path / "bin/fm-watch-arm.sh").touch()
     (path / "state/.wake-queue").write_text("v9 row\n")
-    queue.append(Home(str(path)), [("check", "k", "p")])
+    queue.append(open_home(path), [("check", "k", "p")])
     assert [row[-1] for row in queued(path)] == ["v9 row", "p"]
 
 

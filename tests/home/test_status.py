@@ -159,7 +159,10 @@ def test_a_blocker_stays_open_until_its_key_is_closed(log):
         "needs-decision [key=c]: four\n"
         "resolved [key=a]: ok\nresolved: see [key=b]\nblocked [at=1] [key=d]: five"
     )
-    assert status.open_blockers(Home(str(log.parents[1])), "t") == [("b", "three"), ("d", "five")]
+    assert [(each.key, each.text) for each in status.open_blockers(Home(str(log.parents[1])), "t")] == [
+        ("b", "three"),
+        ("d", "five"),
+    ]
 
 
 @pytest.mark.parametrize("at", range(9))

@@ -15,7 +15,7 @@ class Removal(NamedTuple):
 
 REMOVALS = {
     # Judge only a log's last line.
-    "lost": Removal("kill-watcher", "watcher/signals.py", "in reading.lines:", "in reading.lines[-1:]:"),
+    "lost": Removal("kill-watcher", "watcher/signals.py", "in news.lines:", "in news.lines[-1:]:"),
     # Raise no alarm for a dead home.
     "unanswered": Removal(
         "kill-session", "guardian/plan.py", 'if verdict.action == "rearm+escalate":', "if False:"

@@ -10,7 +10,7 @@ from fm_guardian.errors import ConfigError
 from fm_guardian.home.layout import Home
 from fm_guardian.host import systemd, unit_files, units
 from fm_guardian.settings import load
-from fm_guardian.watcher import loop
+from fm_guardian.watcher import service
 from tests.support.watching import Probe, beats, holder, launch, payloads, settle, start, stop, wait_row
 from tests.support.world import in_unit, is_running, report, wait_for
 
@@ -55,7 +55,7 @@ def test_it_leaves_a_home_that_becomes_a_checkout_and_never_starts_in_one(world)
     (home / "bin/fm-watch-arm.sh").touch()
     assert watcher.wait(30) == 1 and "firstmate checkout" in watcher.stderr.read()
     with pytest.raises(ConfigError, match="firstmate checkout"):  # on which a unit does not restart
-        in_unit(loop.run, load(), Home(str(home)))
+        in_unit(service.run, load(), Home(str(home)))
     assert not (home / "state/.watch.lock").is_symlink()
 
 

@@ -6,12 +6,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from fm_guardian.home.layout import Home
+from fm_guardian.home import log_follower
+from fm_guardian.homes import open_home
 from fm_guardian.settings import load
 from fm_guardian.watcher import signals
-from fm_guardian.watcher.ledger import Ledger
-from fm_guardian.watcher.memory import Memory
-from fm_guardian.watcher.shift import heartbeat_wait
+from fm_guardian.watcher.status_watch import heartbeat_wait
+from fm_guardian.watcher.task_records import TaskRecords
+from fm_guardian.watcher.wake_writer import WakeWriter
 from tests.support.watching import beats, payloads, remembered, replace, settle, start, stop, wait_row
 from tests.support.world import queued, report, wait_for
 
@@ -80,23 +81,23 @@ def test_truncated_saved_and_recreated_logs(world, home):
 @pytest.mark.parametrize("begin_save", [lambda log: log.write_text(""), lambda log: log.rename(f"{log}~")])
 def test_a_log_caught_half_way_through_a_save_repeats_nothing(home, begin_save, monkeypatch):
     log, now = home / "state/t.status", time.monotonic()
-    monkeypatch.setattr(signals, "time", SimpleNamespace(monotonic=lambda: now))
-    reader = signals.Signals(load(), Home.at(home), Memory(Ledger(Home.at(home), 10)))
+    monkeypatch.setattr(log_follower, "time", SimpleNamespace(monotonic=lambda: now))
+    reader = signals.Signals(load(), open_home(home), TaskRecords(WakeWriter(open_home(home), 10)))
     log.write_text("blocked: 1\n")
-    reader.look("t")
+    reader.read("t")
     begin_save(log)
-    reader.look("t")
+    reader.read("t")
     log.write_text("blocked: 1\ndone: 2\n")
-    reader.look("t")
+    reader.read("t")
     assert [row[-1] for row in payloads(home)] == ["1", "2"]
 
     begin_save(log)  # this time it stays empty, so the same words are news
-    reader.look("t")
-    [(now, _)] = reader.timers()
-    reader.look("t")
+    reader.read("t")
+    [now] = reader.timers().values()
+    reader.read("t")
     assert not reader.timers()
     log.write_text("blocked: 1\ndone: 2\n")
-    reader.look("t")
+    reader.read("t")
     assert [row[-1] for row in payloads(home)] == ["1", "2", "1", "2"]
 
 
@@ -176,15 +177,15 @@ def test_a_late_report_a_pause_and_a_secondmate_need_no_turn_wake(world, home):
 @pytest.mark.parametrize("begun", ["", "done: la"])
 def test_a_report_that_is_only_begun_does_not_settle_a_turn(home, begun):
     log, marker = home / "state/t.status", home / "state/t.turn-ended"
-    reader = signals.Signals(load(), Home.at(home), Memory(Ledger(Home.at(home), 10)))
+    reader = signals.Signals(load(), open_home(home), TaskRecords(WakeWriter(open_home(home), 10)))
     marker.touch()
     os.utime(marker, (1, 1))
     log.write_text(begun)
-    reader.look("t")
-    assert "t" in reader.silent
+    reader.read("t")
+    assert "t" in reader.silent_since
     log.write_text("done: late\n")
-    reader.look("t")
-    assert not reader.silent and payloads(home) == ["signal: t.status: done: late"]
+    reader.read("t")
+    assert not reader.silent_since and payloads(home) == ["signal: t.status: done: late"]
     assert not remembered(home, "t")["spoke"]  # so it does not stand for the next turn too
 
 

@@ -2,9 +2,9 @@ import shutil
 
 import pytest
 
+from fm_guardian.home.stale import Episode, TaskView, judge
 from fm_guardian.host.clock import Instant
 from fm_guardian.settings import load
-from fm_guardian.watcher.stale import Episode, TaskView, judge
 from tests.support.fake_herdr import FakeHerdr
 from tests.support.watching import beats, payloads, remembered, settle, start, stop, wait_row
 from tests.support.world import report, wait_for

@@ -13,12 +13,12 @@ _PLACE = r"\((?:host: *([^;)]+); *root:[^;)]+; *)?home: *([^;)]+); *scope:"
 _ENDING = r"; *projects:[^;)]*; *added +\d{4}-\d\d-\d\d *\)$"
 
 
-class Entry(NamedTuple):
+class RegistryEntry(NamedTuple):
     home: str
     host: str  # empty for a local secondmate
 
 
-def look_up(main: Home, mate_id: str) -> Entry:
+def look_up(main: Home, mate_id: str) -> RegistryEntry:
     """Raises GuardianError or OSError, with the cause, unless the id is listed exactly once."""
     path = f"{main.path}/data/secondmates.md"
     if os.path.islink(path):
@@ -32,4 +32,4 @@ def look_up(main: Home, mate_id: str) -> Entry:
     if not places or not re.search(_ENDING, listed[0]):
         raise GuardianError(f"its line in {path} is malformed")
     host, home = places[-1]
-    return Entry(home.strip(), host.strip())
+    return RegistryEntry(home.strip(), host.strip())

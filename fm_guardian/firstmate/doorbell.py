@@ -1,28 +1,32 @@
-"""Firstmate's doorbell. Claude strips the invisible prefix, so it is told of a record that keeps it."""
+"""Firstmate's doorbell: a digest is put in a file, and the agent is only told to read it.
+
+It is for agents that strip the invisible start of the prefix, and would take a digest for the captain.
+"""
 
 import re
 
-from fm_guardian.away.digest import PREFIX
 from fm_guardian.errors import GuardianError
+from fm_guardian.firstmate import script
 from fm_guardian.home.layout import Home
 from fm_guardian.host import files
 from fm_guardian.host.run import run
-from fm_guardian.panes.submit import check_text
+from fm_guardian.panes.submit import MARK, check_text
 
+PREFIX = f"{MARK}FIRSTMATE_OP: v1 away-supervisor: "  # marks a message as not from the captain
 _SCRIPT = "fm-operational-input.sh"
 _TIMEOUT = 10
 
 
 def exists(home: Home) -> bool:
     """Whether this checkout has one. Asking the script would leave a record."""
-    source = files.read_text(home.script(_SCRIPT))
+    source = files.read_text(script(home.path, _SCRIPT))
     return bool(re.search(r"(?m)^\s*([\w-]+\|)*record(\|[\w-]+)*\)|operational-input\.sh record\b", source))
 
 
 def ring(home: Home, digest: str) -> str:
     """Record the digest, and return the line to type in its place."""
     result = run(
-        [home.script(_SCRIPT), "record", "away-supervisor"],
+        [script(home.path, _SCRIPT), "record", "away-supervisor"],
         timeout=_TIMEOUT,
         env=home.environment(),
         cwd=home.path,

@@ -1,0 +1,146 @@
+"""A home that is a firstmate checkout. Every pass imports this, so the heavy parts are imported on use."""
+
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from fm_guardian.agents.program import SupervisionModel
+from fm_guardian.agents.registry import program_of
+from fm_guardian.errors import GuardianError
+from fm_guardian.firstmate import script
+from fm_guardian.home import locks, queue, status
+from fm_guardian.home.layout import AUTOARM, WATCH_LOCK, DigestFrame, Home, ReturnReport
+from fm_guardian.home.meta import Task
+from fm_guardian.home.session import Session
+from fm_guardian.host import files
+from fm_guardian.settings import Settings
+
+if TYPE_CHECKING:
+    from fm_guardian.home.feed import Feed, FeedContext
+
+_RETURN_TIMEOUT = 600
+_RETURN_LIMIT = 256 << 20
+_CATCH_UP_KEPT = 3  # the return script's exit code for a catch-up that is not finished
+# Each marker that Pi's extensions write when they load, and the extension whose hash it must hold.
+_PI_EXTENSIONS = {
+    ".pi-watch-extension-loaded": "fm-primary-pi-watch.ts",
+    ".pi-turnend-extension-loaded": "fm-primary-turnend-guard.ts",
+}
+
+
+class Checkout(Home):
+    has_own_watcher = True
+    can_spawn = True
+    required_tools = ("bash", "git", "tmux")
+    how_to_claim = ""
+    watcher_fix = "Look at the session's pane: it may be stuck on a prompt."
+
+    def supervision_model(self, harness: str, settings: Settings) -> str:
+        return program_of(harness).supervision if harness else settings.main_model
+
+    def watcher_is_proven(self, model: str, holder: locks.Holder | None, session: Session) -> bool:
+        if model != AUTOARM and holder and self._is_own_watcher(holder):
+            return True
+        is_pi = model == SupervisionModel.EXTENSION
+        return is_pi and session.process is not None and self._pi_extensions_loaded(session.process.pid)
+
+    def keep_own_watcher(self, settings: Settings) -> None:
+        from fm_guardian.firstmate import keeper
+
+        keeper.run(settings, self)
+
+    def require_plain(self, instead: str) -> None:
+        raise GuardianError(f"{self.path} is a firstmate checkout", instead)
+
+    def shared_check_key(self, script: str) -> str:
+        # Its watcher queues what a check prints under the check's path, and its drain shows one row for each
+        # key. So that key makes one row of ours and theirs, unless an earlier change still waits under it.
+        return "" if any(wake.key == script for wake in queue.read(self)) else script
+
+    def vouches_for_check(self, name: str) -> bool:
+        """Its relay and its pull-request polls."""
+        return name == "x-watch" or os.path.exists(self.file(f"{name}.pr-poll"))
+
+    def open_feed(self, context: "FeedContext") -> "Feed":
+        from fm_guardian.firstmate.feed import CheckoutFeed
+
+        return CheckoutFeed(self, context)
+
+    def has_unheard_lines(self, task_id: str, waiting: Sequence[str]) -> bool:
+        if any(f"/{task_id}{status.STATUS}" in payload for payload in waiting):
+            return True
+        last_look = files.mtime(self.file(f".seen-{task_id.replace('.', '_')}_status"))
+        return last_look is None or last_look < (files.mtime(status.path_of(self, task_id)) or 0)
+
+    def digest_frame(self, events: int) -> DigestFrame:
+        from fm_guardian.firstmate.doorbell import PREFIX
+
+        head = f"{PREFIX}Supervisor escalate ({events} event(s)): "
+        return DigestFrame(head, " (pre-read; re-arm not needed — watcher daemon-managed)")
+
+    def needs_doorbell(self, harness: str) -> bool:
+        from fm_guardian.firstmate import doorbell
+
+        return program_of(harness).strips_mark and doorbell.exists(self)
+
+    def ring_doorbell(self, digest: str) -> str:
+        from fm_guardian.firstmate import doorbell
+
+        return doorbell.ring(self, digest)
+
+    def away_warnings(self, harness: str) -> list[str]:
+        if not program_of(harness).strips_mark or self.needs_doorbell(harness):
+            return []
+        return [
+            "Claude Code 2.1.277 and later strip the prefix that marks a digest, and this checkout has no"
+            " doorbell, so the agent may take a digest for your return; update firstmate"
+        ]
+
+    def run_return(self) -> ReturnReport:
+        from fm_guardian.host.run import run
+
+        path = script(self.path, "fm-afk-return.sh")
+        env = self.environment()
+        result = run([path], timeout=_RETURN_TIMEOUT, env=env, cwd=self.path, limit=_RETURN_LIMIT)
+        if result.code not in (0, _CATCH_UP_KEPT):
+            hint = "The catch-up is kept. Run `fm-guardian away off` again."
+            raise GuardianError(f"{path} {result.complaint}", hint)
+        return ReturnReport(files.decode(result.stdout + result.stderr).splitlines(), result.ok)
+
+    def spawn_command(self, mate: Task) -> list[str]:
+        from fm_guardian.firstmate import spawn
+
+        return spawn.command(self, mate)
+
+    def spawn(self, mate: Task, env: dict[str, str], timeout: float) -> None:
+        from fm_guardian.firstmate import spawn
+
+        spawn.start(self, mate, env, timeout)
+
+    def mate_pane_is_empty(self, mate: Task) -> bool:
+        from fm_guardian.firstmate import spawn
+
+        return spawn.pane_is_empty(self, mate)
+
+    def _is_own_watcher(self, holder: locks.Holder) -> bool:
+        """Whether the watch lock's holder is this home's `fm-watch.sh`, however the home is spelled."""
+        lock = self.file(WATCH_LOCK)
+        served = locks.field(lock, "fm-home")
+        return (
+            holder.verified
+            and (served == self.path or (os.path.isabs(served) and os.path.realpath(served) == self.path))
+            and locks.field(lock, "watcher-path").endswith("/bin/fm-watch.sh")
+        )
+
+    def _pi_extensions_loaded(self, session_pid: int) -> bool:
+        """Under Pi no watcher runs between turns. Its loaded extensions are the proof that one will."""
+        import hashlib
+
+        if locks.field(self.file(WATCH_LOCK), "pid"):
+            return False
+        for marker, name in _PI_EXTENSIONS.items():
+            source = files.read_bytes(f"{self.path}/.pi/extensions/{name}")
+            proof = [f"sha256:{hashlib.sha256(source or b'').hexdigest()}", str(session_pid)]
+            if source is None or files.read_text(self.file(marker)).split()[:2] != proof:
+                return False
+        return True

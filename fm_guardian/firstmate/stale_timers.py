@@ -1,0 +1,150 @@
+"""A checkout's stale and pause timers, in firstmate's files. `home.stale` judges them.
+
+In away mode firstmate's watcher reports an idle pane once, at once, and leaves the waiting to the daemon.
+"""
+
+import os
+import re
+import time
+from typing import NamedTuple
+
+from fm_guardian.agents import occupancy
+from fm_guardian.home import meta, stale, status
+from fm_guardian.home.feed import FeedContext
+from fm_guardian.home.layout import Home
+from fm_guardian.home.stale import Activity, Condition, StaleReason, TaskState
+from fm_guardian.home.triage import Handling, Ruling
+from fm_guardian.host import clock, files
+from fm_guardian.host.service import NEVER, Job
+from fm_guardian.panes.backends import BACKENDS
+from fm_guardian.panes.model import Endpoint
+
+PREFIXES = {Condition.IDLE: ".subsuper-stale-", Condition.PAUSED: ".subsuper-paused-"}
+_ITEMS = {
+    StaleReason.IDLE: "stale persisted {age:.0f}s (possible wedge): {window}",
+    StaleReason.PAUSED: (
+        "paused {age:.0f}s (awaiting external, recheck whether the wait still holds): {window}"
+    ),
+}
+
+
+class StaleTimer(NamedTuple):
+    path: str
+    task: meta.Task
+    condition: Condition
+    age: float
+
+
+class StaleTimers:
+    def __init__(self, home: Home, context: FeedContext) -> None:
+        self._home, self._context, self._settings = home, context, context.settings
+        self._survey: Job[list[tuple[StaleTimer, Activity]]] | None = None
+        self.source = context.service.add(self._step)
+
+    def start_for_window(self, window: str) -> str:
+        """Start the timer of the task in that window, and return its id. Empty if it names no task."""
+        tasks = meta.read_tasks(self._home)
+        named = (task.id for task in tasks if window in (task.get("window"), task.get("terminal")))
+        task_id = next(named, window.rpartition(":")[2].removeprefix("fm-"))
+        if not meta.TASK_ID.fullmatch(task_id):
+            return ""
+        self._match_to_status(task_id)
+        return task_id
+
+    def _step(self) -> float:
+        if self._survey is None:
+            if not (expired := self._collect_expired()):
+                return self._settings.tick
+            self._survey = self._context.service.run_in_thread(lambda: self._look_at(expired), self.source)
+        if not self._survey.done:
+            return NEVER
+        job, self._survey = self._survey, None
+        self._context.sink.commit(everything=True)  # on a full disk, fail before there is an item to repeat
+        for timer, activity in job.result():
+            if os.path.exists(timer.path):
+                self._conclude(timer, activity)
+        return self._settings.tick
+
+    def _conclude(self, timer: StaleTimer, activity: Activity) -> None:
+        now = clock.now()
+        episode = stale.Episode(timer.condition, since=now.awake - timer.age, boot=now.boot)
+        state = TaskState.PAUSED if timer.condition == Condition.PAUSED else TaskState.WORKING
+        verdict = stale.judge(episode, stale.TaskView(state, activity), self._settings, now)
+        if verdict.episode == episode:  # could not tell, so the timer stands
+            return
+        if verdict.reason:
+            item = _ITEMS[verdict.reason].format(age=timer.age, window=timer.task.endpoint)
+            self._context.sink.accept(Ruling(Handling.ESCALATE, item))
+            self._context.sink.commit()
+        if verdict.reason == StaleReason.PAUSED:
+            _restart(timer.path)
+        else:
+            files.remove(timer.path)
+
+    def _match_to_status(self, task_id: str) -> None:
+        """Keep only the timer that the task's last status line calls for, and start it if need be."""
+        line, wanted = status.last_line(self._home, task_id), Condition.IDLE
+        if status.is_paused(line, self._settings):
+            wanted = Condition.PAUSED
+        elif status.is_relevant(line, self._settings):
+            wanted = Condition.FINE  # the line itself was escalated
+        for condition, prefix in PREFIXES.items():
+            path = self._home.file(prefix + meta.marker_key(task_id))
+            if condition != wanted:
+                files.remove(path)
+            elif not os.path.exists(path):
+                _restart(path)
+
+    def _collect_expired(self) -> list[StaleTimer]:
+        """The timers that have run out. Those of a task that is gone, or has reported since, are removed."""
+        names = os.listdir(self._home.state)
+        running = [
+            (name, key) for key, prefix in PREFIXES.items() for name in names if name.startswith(prefix)
+        ]
+        records = meta.read_tasks(self._home, names) if running else []
+        tasks = {meta.marker_key(task.id): task for task in records}
+        expired = []
+        for name, condition in running:
+            path, task = self._home.file(name), tasks.get(name.removeprefix(PREFIXES[condition]))
+            if task is None:
+                files.remove(path)
+                continue
+            self._match_to_status(task.id)
+            if not os.path.exists(path):
+                continue
+            began = files.read_text(path).strip()
+            age = time.time() - int(began) if re.fullmatch(r"[0-9]{1,11}", began) else -1
+            limit = (
+                self._settings.stale_after if condition == Condition.IDLE else self._settings.pause_recheck
+            )
+            if age < 0:  # damaged, or the clock has stepped back
+                _restart(path)
+            elif age >= limit:
+                expired.append(StaleTimer(path, task, condition, age))
+        return expired
+
+    def _look_at(self, timers: list[StaleTimer]) -> list[tuple[StaleTimer, Activity]]:
+        socket = self._context.tmux_socket()
+        panes = [Endpoint(timer.task.backend, timer.task.endpoint, socket) for timer in timers]
+        harnesses = {pane: timer.task.get("harness") for pane, timer in zip(panes, timers, strict=True)}
+        seen = occupancy.survey(harnesses, self._settings)
+        return [
+            (timer, self._activity(timer.task, seen[pane])) for pane, timer in zip(panes, timers, strict=True)
+        ]
+
+    def _activity(self, task: meta.Task, pane: occupancy.PaneSummary) -> Activity:
+        # We cannot look into another backend, but firstmate's watcher did, and found it idle.
+        seen = stale.activity_of(pane) if task.backend in BACKENDS else Activity.IDLE
+        if seen in (Activity.MISSING, Activity.UNKNOWN):
+            return seen
+        record = files.read_text(self._home.file(f"{task.id}.busy-state")).split()
+        if record:  # the agent's hook knows better than its screen
+            generation = files.read_text(self._home.file(f"{task.id}.busy-gen")).strip()
+            busy = record[0] == "v1" and f"gen={generation}" in record and "state=busy" in record
+        else:
+            busy = seen == Activity.BUSY
+        return Activity.BUSY if busy else Activity.IDLE  # a bare shell has left its work unfinished too
+
+
+def _restart(path: str) -> None:
+    files.write(path, f"{int(time.time())}\n")
