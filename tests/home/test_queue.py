@@ -198,3 +198,64 @@ def test_our_appends_raced_against_firstmates_lose_and_reorder_nothing(firstmate
     assert sides.count("ot") > 1, "the two sides never met"
     drained = world.run(home / "bin/fm-wake-drain.sh").stdout
     assert [row for row in drained.splitlines() if "\tcheck\t" in row] == list(map("\t".join, queued(home)))
+
+
+def fill(path, count):
+    rows = (
+        f"1\t{seq}\tsignal\tt.status:{seq}\tsignal: t.status: done: {'x' * 140}\n"
+        for seq in range(1, count + 1)
+    )
+    (path / "state/.wake-queue").write_text("".join(rows))
+
+
+def bytes_read():
+    return int(Path("/proc/self/io").read_text().split()[1])
+
+
+def test_an_append_does_not_read_the_rows_that_wait(path):
+    home = Home(str(path))
+    fill(path, 50_000)
+    queue.append(home, [("check", "k", "the first sets the checkpoint")])
+    (path / "state/.wake-queue.seq").unlink()
+    before = bytes_read()
+    (wake,) = queue.append(home, [("check", "k", "p")])
+    assert (wake.seq, queue.count(home)) == (50_002, 50_002)
+    assert bytes_read() - before < 50_000  # of 9 MB
+
+
+def test_a_checkpoint_of_another_file_is_not_believed(path):
+    home = Home(str(path))
+    fill(path, 100)
+    queue.append(home, [("check", "k", "p")])
+    fill(path, 200)  # in place, so under the same inode
+    assert (queue.count(home), queue.append(home, [("check", "k", "p")])[0].seq) == (200, 201)
+
+
+def test_damage_before_the_checkpoint_is_still_set_aside(path):
+    home = Home(str(path))
+    fill(path, 100)
+    queue.append(home, [("check", "k", "p")])
+    with open(path / "state/.wake-queue", "r+b") as file:
+        file.seek(file.read().index(b"\n1\t50\t") + 1)
+        file.write(b"?")
+    assert queue.read_mended(home)[-1].key.startswith(NOTICE)
+    assert queue.count(home) == 101
+
+
+def test_a_long_queue_is_counted_in_full_and_shown_a_page_at_a_time(world, path):
+    fill(path, 100_000)
+    shown = world.fm("wake", "wait", "--home", path).stdout.splitlines()
+    rows = len(shown) - 2
+    assert 0 < rows < 200
+    assert shown[-2] == f"{100_000 - rows} more will follow, of 100000 in all."
+    assert world.fm_json("wake", "ack", "--through", rows, "--home", path)["waiting"] == 100_000 - rows
+    assert world.fm_json("status", "--home", path, code=None)["homes"][0]["waiting_wakes"] == 100_000 - rows
+
+
+@pytest.mark.parametrize("words", ["wake list", "wake wait", "wake ack --through 1"])
+def test_a_gigabyte_of_damage_is_refused_by_name_in_little_memory(world, path, words):
+    with open(path / "state/.wake-queue", "wb") as file:
+        file.truncate(1 << 30)
+    done = world.run("bash", "-c", f"ulimit -v 400000; fm-guardian {words} --home {path}", code=1)
+    assert f"{path}/state/.wake-queue: more than 16 MiB of it is damaged" in done.stderr
+    assert (path / "state/.wake-queue").stat().st_size == 1 << 30

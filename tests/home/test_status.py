@@ -183,3 +183,16 @@ def test_a_log_rewritten_in_the_middle_of_a_read_loses_no_line(log, monkeypatch,
         new, cursor = drain(log, cursor)
         seen += new
     assert seen[-3:] == ["blocked: 3", "blocked: 4", "blocked: 5"]
+
+
+@pytest.mark.parametrize("compared", [1 << 30, 1000])
+def test_a_70_mb_log_that_is_saved_again_gives_only_its_new_line(log, monkeypatch, compared):
+    monkeypatch.setattr(status, "_COMPARE_LIMIT", compared)
+    old = (b"done: " + b"x" * 7000 + b"\n") * 10_000
+    log.write_bytes(old)
+    new = status.NewLines([], status.Cursor(), more=True)
+    while new.more:
+        new = status.read_new(str(log), new.cursor)
+    log.with_name("saved").write_bytes(old + b"done: new\n")
+    log.with_name("saved").replace(log)
+    assert status.read_new(str(log), new.cursor).lines == ["done: new"]
