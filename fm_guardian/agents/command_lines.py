@@ -20,6 +20,11 @@ def is_helper(process: Process, rules: CommandLine) -> bool:
     return False
 
 
+def is_shared_daemon(process: Process, rules: CommandLine) -> bool:
+    """Whether it runs the turns and commands of many agents, and outlives each of them."""
+    return is_helper(process, rules) and rules.daemon_command in _arguments(process)
+
+
 def conversation_in(process: Process, rules: CommandLine) -> str:
     words = [part for word in _arguments(process) for part in _split_option(word)]
     if any(word in rules.fork_flags for word in words):

@@ -42,9 +42,13 @@ def is_at(agent: Agent, endpoint: Endpoint) -> bool:
         return False
     if endpoint.socket and os.path.realpath(endpoint.socket) != os.path.realpath(agent.socket):
         return False
+    return endpoint.target in names_of(agent)
+
+
+def names_of(agent: Agent) -> set[str]:
+    """Every target that names the agent's pane or window."""
     window_index, _, number = agent.target.rpartition(".")
-    names = (agent.pane, agent.target, agent.window, window_index, f"{agent.window}.{number}")
-    return bool(endpoint.target) and endpoint.target in names
+    return {agent.pane, agent.target, agent.window, window_index, f"{agent.window}.{number}"} - {""}
 
 
 def by_caller(

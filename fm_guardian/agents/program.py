@@ -22,6 +22,7 @@ class SupervisionModel(StrEnum):
 class CommandLine(NamedTuple):
     helper_commands: tuple[str, ...] = ()  # subcommands that start no interactive agent
     helper_flags: tuple[str, ...] = ()
+    daemon_command: str | None = None  # the helper command of a daemon that all its agents share
     value_flags: tuple[str, ...] = ()  # their value could be taken for a subcommand
     resume_words: tuple[str, ...] = ()  # a conversation's id follows one of these; the first resumes it
     fork_flags: tuple[str, ...] = ()  # with these, that id is not the conversation that it is in

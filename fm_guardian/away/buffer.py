@@ -48,7 +48,7 @@ def count(home: Home, start: int = 0, end: int | None = None) -> int:
 def content_id(home: Home, end: int) -> str:
     """An id for the content up to that offset: its length and CRC."""
     length = crc = 0
-    for chunk in _chunks(home, 0, end):
+    for chunk in chunks(home, 0, end):
         length, crc = length + len(chunk), zlib.crc32(chunk, crc)
     return f"{length}-{crc:08x}"
 
@@ -64,9 +64,9 @@ def has_distinct(home: Home, end: int) -> bool:
 def put(home: Home, new: list[str], at: int) -> None:
     """Append items that were due at offset `at`. Doing it again, after a crash, adds nothing twice."""
     path, data = home.file(BUFFER), "".join(f"{item}\n" for item in new).encode()
-    if at and b"".join(_chunks(home, at - 1, at)) not in (b"\n", b""):
+    if at and b"".join(chunks(home, at - 1, at)) not in (b"\n", b""):
         data = b"\n" + data
-    there = b"".join(_chunks(home, at, at + len(data)))
+    there = b"".join(chunks(home, at, at + len(data)))
     if not size(home):
         set_since(home, time.time())
     files.append(path, data[len(there) :] if data.startswith(there) else data)
@@ -75,7 +75,7 @@ def put(home: Home, new: list[str], at: int) -> None:
 def remove_through(home: Home, end: int, rest_since: float) -> None:
     """Remove the items up to that offset. `rest_since` becomes the date of what is left."""
     if size(home) > end:
-        files.write(home.file(BUFFER), _chunks(home, end, size(home)))
+        files.write(home.file(BUFFER), chunks(home, end, size(home)))
         with contextlib.suppress(OSError):  # the older date only makes the rest due sooner
             set_since(home, rest_since)
         return
@@ -105,7 +105,7 @@ def copy_name(home: Home, end: int) -> str:
 def keep_copy(home: Home, end: int) -> None:
     """Put the items up to that offset where they stay readable after the buffer has let them go."""
     os.makedirs(home.file(DIGESTS), 0o700, exist_ok=True)
-    files.write(home.file(copy_name(home, end)), _chunks(home, 0, end))
+    files.write(home.file(copy_name(home, end)), chunks(home, 0, end))
 
 
 def prune_copies(home: Home) -> None:
@@ -121,7 +121,7 @@ def _opened(home: Home, start: int) -> BinaryIO:
     return open(descriptor, "rb")
 
 
-def _chunks(home: Home, start: int, end: int) -> Iterator[bytes]:
+def chunks(home: Home, start: int, end: int) -> Iterator[bytes]:
     if start < size(home):
         with _opened(home, start) as file:
             while chunk := file.read(min(_CHUNK, end - file.tell())):

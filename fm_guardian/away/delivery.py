@@ -7,24 +7,29 @@ from collections.abc import Callable
 from fm_guardian.agents.look import look
 from fm_guardian.alarms import kinds
 from fm_guardian.alarms.reporter import Reporter
-from fm_guardian.away import buffer, diagnosis, retype_limit
+from fm_guardian.away import buffer, diagnosis, open_turn, retype_limit
 from fm_guardian.away.intake import Intake
+from fm_guardian.away.open_turn import OpenTurn, TurnOutcome
 from fm_guardian.away.retype_limit import DeliveryStep, TypedDigest
-from fm_guardian.away.typist import VANISHED, DigestTypist, StayEnded, TryRequest, TryResult
-from fm_guardian.home import away_log
+from fm_guardian.away.typist import VANISHED, DigestTypist, StayEnded, TryRequest, TryResult, check_turn
+from fm_guardian.home import away, away_log
 from fm_guardian.home.layout import Home
-from fm_guardian.home.session import Sighting, read_session
+from fm_guardian.home.session import Session, Sighting, read_session
 from fm_guardian.host.file_changes import Change
 from fm_guardian.host.service import NEVER, Job, Service
 from fm_guardian.host.text import counted
+from fm_guardian.host.waiting import backoff
+from fm_guardian.panes import gate
 from fm_guardian.panes.gate import TypingCheck
-from fm_guardian.panes.model import Endpoint, TypingCause
+from fm_guardian.panes.model import Endpoint, Occupant, OccupantKind, TypingCause
 from fm_guardian.panes.submit import Submission, SubmitState
 from fm_guardian.settings import Settings
 
 _FINISH_WITHIN = 4  # seconds after a stop in which a delivery may still end
 _LEAST_GAP = 0.5  # seconds between two tries that new items bring on
 _CLOCK_SLACK = 5
+_FIRST_TURN_CHECK = 0.25  # seconds. The wait doubles, up to `away.tick`.
+_NOT_LOOKED = gate.unread(Occupant(OccupantKind.UNKNOWN))
 
 
 class DigestDelivery:
@@ -46,7 +51,12 @@ class DigestDelivery:
         self._tried_at, self._tried_size = 0.0, 0
         self._leftover_tried_at_size = 0  # Enter is sent for a leftover once for each new item
         self._sighting: Sighting | None = None
-        self._delivered: TypedDigest | None = None  # and still in the buffer, because the disk is full
+        self._turn = open_turn.read(home)
+        self._turn_check: Job[TurnOutcome] | None = None
+        self._turn_checks, self._turn_check_at = 0, 0.0
+        # Taken by the agent and still in the buffer, after a crash or because the disk is full.
+        typed = retype_limit.read(home)
+        self._taken = self._turn if self._turn and self._turn.typed == typed else None
         self._holdup = diagnosis.read(home)
         self._alarmed_for: tuple[str, bool] | None = None  # the verdict, and whether it was capped
         self._alarmed_at = 0.0
@@ -63,16 +73,19 @@ class DigestDelivery:
         job, left = self._try, self._service.stopped_at + _FINISH_WITHIN - time.monotonic()
         if job and self._service.wait_for(lambda: job.done, left):
             self._end_try(job)
-            self._remove_delivered()
+            self._begin_turn()
 
     def _step(self) -> float:
-        if self._try and not self._try.done:
+        if any(job and not job.done for job in (self._try, self._turn_check)):
             return NEVER
         has_tried = self._try is not None
         if self._try:
             self._end_try(self._try)
-        if self._remove_delivered():
+        self._intake.commit()  # first: items on their way in are tied to an offset in the buffer
+        if self._begin_turn():
             has_tried = False
+        if self._turn and (wait := self._follow_turn(self._turn)) is not None:
+            return wait
         if next(buffer.items(self._home), None) is None:
             self._clear_holdup()
             return self._settings.tick
@@ -109,13 +122,18 @@ class DigestDelivery:
         elif step in (DeliveryStep.BATCHING, DeliveryStep.AWAIT_RETRY, DeliveryStep.CAPPED):
             return False
         else:
-            session = read_session(self._home, self._sighting)  # it may have been restarted in that pane
-            self._sighting = session.sighting or self._sighting
+            session = self._session()
             has_had_enter = step == DeliveryStep.NEW_ITEMS and self._leftover_tried_at_size == size
             request = TryRequest(step, endpoint, session, size, earlier, look_for_leftover=not has_had_enter)
             self._try = self._service.run_in_thread(lambda: self._typist.try_once(request), self.source)
         self._tried_size = size
         return True
+
+    def _session(self) -> Session:
+        """Read afresh each time, since it may have been restarted."""
+        session = read_session(self._home, self._sighting)
+        self._sighting = session.sighting or self._sighting
+        return session
 
     def _look_again(self, endpoint: Endpoint, earlier: TypedDigest | None) -> TryResult:
         seen = look(endpoint, self._settings)
@@ -124,16 +142,20 @@ class DigestDelivery:
     def _end_try(self, job: Job[TryResult]) -> None:
         self._try, self._tried_at = None, time.monotonic()
         try:
-            submission, typed, was_leftover = job.result()
+            result = job.result()
         except StayEnded:
             self._service.stop()
             return
-        if was_leftover:
+        submission, typed = result.submission, result.typed
+        if result.moved_to:
+            self._move_to(result.moved_to)
+        if result.was_leftover:
             self._leftover_tried_at_size = self._tried_size
         if typed is None:
             self._record_holdup(submission.cause, submission.detail, submission.look)
         elif submission.state == SubmitState.DELIVERED:
-            self._delivered = typed
+            oldest_since = buffer.since(self._home) or typed.at
+            self._taken = OpenTurn(typed, result.session, time.time(), oldest_since, result.stop_before)
         else:
             detail = unconfirmed_detail(submission, self._holdup)
             self._record_holdup(diagnosis.UNCONFIRMED, detail, submission.look)
@@ -142,19 +164,57 @@ class DigestDelivery:
             if typed.tries >= retype_limit.MOST_TRIES:
                 retype_limit.cap(self._home, typed)
 
-    def _remove_delivered(self) -> bool:
-        """Take a delivered digest's items out of the buffer. True if there was one."""
-        self._intake.commit()  # first: items on their way in are tied to an offset in the buffer
-        sent = self._delivered
-        if sent is None:
+    def _move_to(self, endpoint: Endpoint) -> None:
+        with contextlib.suppress(OSError):  # the next try finds the pane again
+            if stay := away.read_stay(self._home):
+                moved = stay._replace(
+                    backend=endpoint.backend, target=endpoint.target, socket=endpoint.socket
+                )
+                away.write_stay(self._home, moved)
+                away_log.note(self._settings, self._home, f"the session has moved; target={endpoint.target}")
+
+    def _begin_turn(self) -> bool:
+        """Take the items of a digest that the agent has taken out of the buffer. True if there was one."""
+        if self._taken is None:
             return False
-        if buffer.content_id(self._home, sent.end) == sent.content:
-            events = counted(buffer.count(self._home, 0, sent.end), "event")
-            buffer.remove_through(self._home, sent.end, sent.at)
-            away_log.note(self._settings, self._home, f"delivered {events}")
-        self._delivered, self._is_tidy = None, False
-        self._clear_holdup()
+        self._intake.commit()
+        open_turn.begin(self._home, self._taken)
+        diagnosis.clear(self._home)
+        self._turn, self._taken, self._holdup = self._taken, None, None
+        self._turn_checks, self._turn_check_at, self._is_tidy = 0, 0, False
         return True
+
+    def _follow_turn(self, turn: OpenTurn) -> float | None:
+        """The seconds until the turn needs another look. None once it has ended, and that is dealt with."""
+        if self._turn_check is None:
+            if (wait := self._turn_check_at - time.monotonic()) > 0:
+                return wait
+            arguments = (self._settings, self._endpoint(), self._session(), turn, self._typist.observer)
+            self._turn_check = self._service.run_in_thread(lambda: check_turn(*arguments), self.source)
+            return NEVER
+        job, self._turn_check = self._turn_check, None
+        if job.result() == TurnOutcome.RUNNING:
+            self._note_waiting_behind_turn()
+            wait = backoff(_FIRST_TURN_CHECK, self._turn_checks, self._settings.tick)
+            self._turn_checks, self._turn_check_at = self._turn_checks + 1, time.monotonic() + wait
+            return wait
+        if job.result() == TurnOutcome.FAILED:
+            open_turn.put_back(self._home, turn)
+            self._turn = None
+            self._record_holdup(diagnosis.TURN_FAILED, "its items wait again", _NOT_LOOKED)
+        else:
+            events = counted(open_turn.count(self._home), "event")
+            open_turn.end(self._home)
+            self._turn = None
+            away_log.note(self._settings, self._home, f"delivered {events}")
+            self._clear_holdup()
+        return None
+
+    def _note_waiting_behind_turn(self) -> None:
+        """Newer items wait for the turn to end, and that can last long enough for an alarm."""
+        if next(buffer.items(self._home), None) is not None:
+            self._record_holdup(TypingCause.BUSY, "the agent is in a turn", _NOT_LOOKED)
+            self._update_alarm(self._oldest_since(), capped=False)
 
     def _record_holdup(self, verdict: str, detail: str, seen: TypingCheck) -> None:
         settings, before = self._settings, self._holdup
@@ -190,8 +250,6 @@ class DigestDelivery:
         if capped:
             cause += "; it will not be typed again"
         fix = f"Look at the agent's pane, and see {self._home.file(diagnosis.WEDGED)}."
-        if holdup.verdict in (TypingCause.TARGET_LOST, TypingCause.NOT_THE_AGENT):
-            fix += " If the agent now runs in another pane, run `fm-guardian away on` again."
         self._reporter.report(kinds.AWAY_UNDELIVERED, cause, fix, age)
 
 

@@ -19,6 +19,7 @@ WEDGED = ".subsuper-inject-wedged"
 CAUSE = ".fm-guardian-away-cause"
 FILES = (STREAK, CAUSE, DIAGNOSTIC, WEDGED)
 UNCONFIRMED = "unconfirmed"  # the verdict on a digest that was typed; every other one is a deferral
+TURN_FAILED = "turn-failed"
 _MARKER_ITEMS = 200
 
 # Fixed words, since an alarm never quotes a pane. Other causes are explained by the classifier's reason.
@@ -28,6 +29,9 @@ _MEANINGS = {
     "not-the-agent": "this home's agent is not running in its pane",
     "unreadable": "the pane could not be read",
     UNCONFIRMED: "a digest was typed, but the agent was not seen to take it",
+    "limited": "the agent is at its usage limit",
+    "error": "the agent's last turn ended in an error",
+    TURN_FAILED: "the agent took a digest, but the turn that it started failed",
     "doorbell": "firstmate's doorbell could not be recorded",
 }
 

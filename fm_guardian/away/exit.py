@@ -8,14 +8,18 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from fm_guardian.alarms import dispatch, kinds
-from fm_guardian.away import buffer, diagnosis, retype_limit
+from fm_guardian.away import buffer, diagnosis, open_turn, retype_limit
 from fm_guardian.away.intake import Intake
+from fm_guardian.away.open_turn import TurnOutcome
+from fm_guardian.away.typist import check_turn
 from fm_guardian.errors import GuardianError, cause_of
 from fm_guardian.home import away, locks, meta, queue, status
 from fm_guardian.home.layout import AWAY_FLAG, Home
+from fm_guardian.home.session import read_session
 from fm_guardian.home.status import Blocker
 from fm_guardian.host import files, proc, units
 from fm_guardian.host.waiting import poll_until
+from fm_guardian.panes.model import Endpoint
 from fm_guardian.settings import Settings
 from fm_guardian.store.events import Event, record
 
@@ -70,6 +74,7 @@ def hand_over(settings: Settings, home: Home) -> None:
     if not os.path.exists(home.file(away.STAY)):
         return  # `away off` sees to it
     files.remove(home.file(away.STAY))
+    open_turn.end(home)
     _mark_holdup(settings, home)
     retype_limit.clear(home)
     for name in (diagnosis.STREAK, diagnosis.CAUSE, diagnosis.DIAGNOSTIC):
@@ -85,6 +90,7 @@ def leave(settings: Settings, home: Home, show: Callable[[CatchUp], None]) -> bo
     with launch_lock(home, even_on_a_full_disk=True):
         stay = away.read_away(home)
         pending = os.path.exists(home.file(away.RETURN_GATE)) or os.path.exists(home.file(away.CONTRACT))
+        endpoint = record_of_stay.endpoint if (record_of_stay := away.read_stay(home)) else None
         files.remove(home.file(away.STAY))  # first, so that no pass starts the daemon again
         if stay.daemon and not (home.has_own_watcher and away.is_firstmates(stay.daemon)):
             _stop(stay.daemon)
@@ -92,6 +98,7 @@ def leave(settings: Settings, home: Home, show: Callable[[CatchUp], None]) -> bo
         intake = Intake(home)
         with contextlib.suppress(OSError):
             intake.commit()
+            _close_open_turn(settings, home, endpoint)
         _mark_holdup(settings, home)
         escalations = [*buffer.items(home), *intake.unbuffered]
         has_catch_up = stay.on or pending or bool(escalations)
@@ -131,6 +138,14 @@ def leave(settings: Settings, home: Home, show: Callable[[CatchUp], None]) -> bo
     return catch_up.clear
 
 
+def _close_open_turn(settings: Settings, home: Home, endpoint: Endpoint | None) -> None:
+    """A digest whose turn failed while no daemon looked belongs in the catch-up."""
+    if turn := open_turn.read(home):
+        if endpoint and check_turn(settings, endpoint, read_session(home), turn) == TurnOutcome.FAILED:
+            open_turn.put_back(home, turn)
+        open_turn.end(home)
+
+
 def _stop(daemon: proc.Process) -> None:
     """A daemon that hangs is killed. Its items are on disk."""
     for number, patience in ((signal.SIGTERM, _STOP_WITHIN), (signal.SIGKILL, 5)):
@@ -167,11 +182,11 @@ def _wakes(home: Home) -> list[str]:
 
 def _blockers(home: Home) -> list[Blocker]:
     found = []
-    for task_id in meta.ids_in(os.listdir(home.state), ".meta"):
+    for task in meta.read_tasks(home):
         try:
-            found += status.open_blockers(home, task_id)
+            found += status.open_blockers(home, task.id, end_closes=not task.is_secondmate)
         except OSError as error:
-            found.append(Blocker(task_id, "unreadable", f"its log cannot be read ({cause_of(error)})"))
+            found.append(Blocker(task.id, "unreadable", f"its log cannot be read ({cause_of(error)})"))
     return found
 
 

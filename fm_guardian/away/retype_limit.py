@@ -33,6 +33,7 @@ class TypedDigest(NamedTuple):
     tries: int
     at: float
     entered: bool  # Enter was sent for it
+    turn_failed: bool = False  # the agent took it, but that turn ended at a limit or in an error
 
 
 def read(home: Home) -> TypedDigest | None:
@@ -86,6 +87,8 @@ def decide(
     """`since` is when the oldest item came. `distinct`: the buffer holds something new since the try."""
     if typed is None:
         return DeliveryStep.TYPE if now >= first_due(since, settings) else DeliveryStep.BATCHING
+    if typed.turn_failed and not capped and typed.tries < MOST_TRIES:
+        return DeliveryStep.RETRY  # as soon as the agent can act again
     clock_stepped_back = now < typed.at
     if distinct and (clock_stepped_back or now >= first_due(typed.at, settings)):
         return DeliveryStep.NEW_ITEMS

@@ -4,7 +4,9 @@ import contextlib
 import os
 from collections.abc import Mapping
 
+from fm_guardian.agents import lookup
 from fm_guardian.agents.look import look
+from fm_guardian.agents.scanner import Scanner
 from fm_guardian.errors import GuardianError, UsageError
 from fm_guardian.home.layout import Home
 from fm_guardian.home.session import SessionState, read_session
@@ -40,11 +42,27 @@ def find(settings: Settings, home: Home, flag: str | None) -> tuple[Endpoint, Ty
         if seen.cause not in _UNVERIFIED:
             return BACKENDS[endpoint.backend].pinned(endpoint, seen.occupant.pane), seen
         problems.append(f"{endpoint.backend} {endpoint.target}: {seen.detail}")
+    if not (named or backend) and (located := locate(settings, pid)):
+        return located
     why = "; ".join(problems) or f"neither this shell nor that process is in {backend or _ANY_BACKEND}"
     raise GuardianError(
         f"the pane of this home's agent (pid {pid}) was not found: {why}",
         "Name it with --target, such as %3, fleet:captain or, in herdr, default:w1:p1.",
     )
+
+
+def locate(settings: Settings, pid: int) -> tuple[Endpoint, TypingCheck] | None:
+    """The pane that a live session runs in now, as after a restart in another pane."""
+    candidates = []
+    with contextlib.suppress(OSError):
+        candidates = own_endpoints(proc.environ(pid))
+    with contextlib.suppress(OSError):  # a sandbox hides its variables
+        if not candidates and (found := lookup.by_pid(Scanner(settings).scan(), pid)):
+            candidates = [found.agent.endpoint]
+    for endpoint in candidates:
+        if (seen := look(endpoint, settings, pid)).cause not in _UNVERIFIED:
+            return BACKENDS[endpoint.backend].pinned(endpoint, seen.occupant.pane), seen
+    return None
 
 
 def _named(target: str, agents: Mapping[str, str]) -> list[Endpoint]:

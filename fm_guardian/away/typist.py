@@ -6,9 +6,12 @@ from collections.abc import Callable
 from enum import Enum, auto
 from typing import NamedTuple
 
-from fm_guardian.agents import submit
+from fm_guardian.agents import occupancy, submit, wording
 from fm_guardian.agents.look import look
-from fm_guardian.away import buffer, digest, retype_limit
+from fm_guardian.agents.observer import Observer
+from fm_guardian.agents.states import AgentState, AgentStatus
+from fm_guardian.away import buffer, digest, open_turn, retype_limit, target
+from fm_guardian.away.open_turn import OpenTurn, TurnOutcome
 from fm_guardian.away.retype_limit import DeliveryStep, TypedDigest
 from fm_guardian.errors import GuardianError
 from fm_guardian.home.layout import AWAY_FLAG, Home
@@ -21,6 +24,8 @@ from fm_guardian.settings import Settings
 
 VANISHED = "not-in-the-composer"  # the cause when a typed digest is gone, and was not seen to be taken
 DOORBELL = "doorbell"
+_OWN_WAIT_FIRES_WITHIN = 300  # seconds after a reset in which an agent that waits by itself goes on
+_MOVED = (TypingCause.TARGET_LOST, TypingCause.NOT_THE_AGENT)
 
 
 class StayEnded(Exception):
@@ -40,6 +45,9 @@ class TryResult(NamedTuple):
     submission: Submission
     typed: TypedDigest | None = None  # the digest that this is about, if any key may have been sent
     was_leftover: bool = False
+    moved_to: Endpoint | None = None  # the session was found in another pane
+    session: str = ""  # its fingerprint
+    stop_before: str = ""  # the `stop_id` of the limit that the digest was typed after
 
 
 class Leftover(Enum):
@@ -60,9 +68,33 @@ def judge_leftover(step: DeliveryStep, finished: Submission) -> Leftover:
     return Leftover.VANISHED if is_gone else Leftover.NONE
 
 
+def must_wait(status: AgentStatus | None, now: float) -> bool:
+    """Whether a digest would only bounce. After a limit's reset it goes in, which continues the agent."""
+    if status is None or not status.failed:
+        return False
+    if status.state == AgentState.ERROR or status.until is None:
+        return True
+    return now < status.until + (_OWN_WAIT_FIRES_WITHIN if status.waits_itself else 0)
+
+
+def check_turn(
+    settings: Settings, endpoint: Endpoint, session: Session, turn: OpenTurn, observer: Observer | None = None
+) -> TurnOutcome:
+    """Look at the agent that took a digest. A turn that its agent did not outlive has failed."""
+    if session.process is None or session.process.fingerprint != turn.session:
+        return TurnOutcome.RUNNING if session.present and not session.process else TurnOutcome.FAILED
+    seen = look(endpoint, settings, session.process.pid)
+    if seen.capture is None:
+        return TurnOutcome.RUNNING
+    return open_turn.judge(
+        turn, occupancy.status_in(endpoint, seen, settings, observer), time.time(), settings
+    )
+
+
 class DigestTypist:
     def __init__(self, settings: Settings, home: Home, is_stopping: Callable[[], bool]) -> None:
         self._settings, self._home, self._is_stopping = settings, home, is_stopping
+        self.observer = Observer(settings)
 
     def try_once(self, request: TryRequest) -> TryResult:
         """Raises StayEnded, or an OSError if the attempt cannot be counted. Nothing is typed then."""
@@ -72,14 +104,34 @@ class DigestTypist:
             if seen.cause == TypingCause.TARGET_LOST:
                 return _deferred(seen)
             return _deferred(seen, TypingCause.NOT_THE_AGENT, session.detail)
-        pid = session.process.pid
-        leftover = request.earlier if request.look_for_leftover else None
+        pid, moved_to = session.process.pid, None
+        seen = look(request.endpoint, self._settings, pid)
+        if seen.cause in _MOVED and (located := target.locate(self._settings, pid)):
+            moved_to, seen = located
+            request = request._replace(endpoint=moved_to)
+        status = occupancy.status_in(request.endpoint, seen, self._settings, self.observer)
+        if status and must_wait(status, time.time()):
+            result = _deferred(seen, status.state, f"the agent is {wording.describe(status, time.time())}")
+        elif seen.cause not in (TypingCause.NONE, TypingCause.PENDING):
+            result = _deferred(seen)
+        else:
+            result = self._deliver(request, pid)
+        stop_before = status.stop_id if status else ""
+        return result._replace(
+            moved_to=moved_to, session=session.process.fingerprint, stop_before=stop_before
+        )
+
+    def _deliver(self, request: TryRequest, pid: int) -> TryResult:
+        earlier = request.earlier
+        if earlier and earlier.turn_failed and request.step == DeliveryStep.RETRY:
+            return self._type_new(request, pid, start=0, tries=earlier.tries + 1)  # with what has come since
+        leftover = earlier if request.look_for_leftover else None
         if leftover and (result := self._finish_leftover(request, leftover, pid)):
             return result
-        if request.earlier and request.step == DeliveryStep.RETRY:
-            again = request.earlier._replace(tries=request.earlier.tries + 1, at=time.time(), entered=False)
+        if earlier and request.step == DeliveryStep.RETRY:
+            again = earlier._replace(tries=earlier.tries + 1, at=time.time(), entered=False)
             return self._type(request, again, pid, keep_copy=False)
-        return self._type_new(request, pid)
+        return self._type_new(request, pid, start=earlier.end if earlier else 0, tries=1)
 
     def _finish_leftover(self, request: TryRequest, earlier: TypedDigest, pid: int) -> TryResult | None:
         """None if nothing stands in the way of typing."""
@@ -98,8 +150,8 @@ class DigestTypist:
                 return _deferred(finished.look)
         return None
 
-    def _type_new(self, request: TryRequest, pid: int) -> TryResult:
-        home, start, end = self._home, request.earlier.end if request.earlier else 0, request.end
+    def _type_new(self, request: TryRequest, pid: int, *, start: int, tries: int) -> TryResult:
+        home, end = self._home, request.end
         total = buffer.count(home, start, end)
         text, names_file = digest.compose(
             list(itertools.islice(buffer.items(home, start, end), digest.MOST_ITEMS)),
@@ -116,7 +168,7 @@ class DigestTypist:
                 text = home.ring_doorbell(text)
             except GuardianError as error:
                 return _deferred(seen, DOORBELL, str(error))
-        new = TypedDigest(buffer.content_id(home, end), end, text, tries=1, at=time.time(), entered=False)
+        new = TypedDigest(buffer.content_id(home, end), end, text, tries=tries, at=time.time(), entered=False)
         return self._type(request, new, pid, keep_copy=names_file)
 
     def _type(self, request: TryRequest, typed: TypedDigest, pid: int, *, keep_copy: bool) -> TryResult:

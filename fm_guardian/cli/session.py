@@ -22,15 +22,16 @@ def claim(
     as_json: JsonOption = False,
 ) -> None:
     """Record the supervising agent, so that the guardian notices when it dies."""
-    from fm_guardian.watcher import inbox
+    from fm_guardian.watcher import claims
 
-    found = one_home(home, load())
+    settings = load()
+    found = one_home(home, settings)
     found.require_plain("Firstmate records its session by itself.")
-    process, displaced = inbox.claim(found, pid, force=force)
+    made = claims.claim(settings, found, pid, force=force)
     if as_json:
-        replaced = displaced.pid if displaced else None
-        print_json({"home": found.path, "pid": process.pid, "program": process.comm, "replaced": replaced})
+        replaced = made.replaced_pid or None
+        print_json({"home": found.path, "pid": made.pid, "program": made.program, "replaced": replaced})
         return
-    say(f"The session of {found.path} is pid {process.pid} ({process.comm}).")
-    if displaced:
-        say(f"It replaces pid {displaced.pid} ({displaced.comm}), which is still running.")
+    say(f"The session of {found.path} is pid {made.pid} ({made.program}).")
+    if made.replaced_pid:
+        say(f"It replaces pid {made.replaced_pid} ({made.replaced_program}), which is still running.")

@@ -30,7 +30,7 @@ def list_wakes(home: HomeOption = None, as_json: JsonOption = False) -> None:
 
     found = one_home(home, load())
     wakes = inbox.waiting(found, queue.READ_LIMIT if as_json else inbox.PAGE_BYTES)
-    _show(found, wakes, as_json, named=home is not None)
+    _show(found, wakes, as_json)
 
 
 @app.command(epilog="Example: fm-guardian wake wait --timeout 10m")
@@ -42,20 +42,19 @@ def wait(
     as_json: JsonOption = False,
 ) -> None:
     """Block until a wake waits, then show the oldest ones."""
-    from fm_guardian.watcher import inbox
+    from fm_guardian.watcher import claims, inbox
 
     try:
         seconds = None if timeout is None else parsers.duration(timeout)
     except ValueError as error:
         raise UsageError(f"--timeout {timeout} is not {error}") from None
-    found = one_home(home, load())
-    found.require_plain(_USE_DRAIN)
-    if not locks.holder(found.file(WATCH_LOCK)):
+    found = _own_home(home)
+    if not (locks.holder(found.file(WATCH_LOCK)) or claims.watcher_is_out_of_sight(load(), found)):
         warn(
             f"no watcher is running for {found.path}", "`fm-guardian install --home PATH` keeps one running."
         )
     wakes = inbox.wait(found, seconds)
-    _show(found, wakes, as_json, named=home is not None)
+    _show(found, wakes, as_json)
     raise typer.Exit(0 if wakes else 1)
 
 
@@ -67,8 +66,7 @@ def ack(
 ) -> None:
     """Remove the wakes that were handled. Later ones stay."""
 
-    found = one_home(home, load())
-    found.require_plain(_USE_DRAIN)
+    found = _own_home(home)
     removed, left = queue.ack(found, through), queue.count(found)
     if as_json:
         print_json({"home": found.path, "acknowledged": removed, "waiting": left})
@@ -76,7 +74,20 @@ def ack(
         say(f"Acknowledged {counted(removed, 'wake')}; {left} waiting.")
 
 
-def _show(home: Home, wakes: list[queue.Wake] | None, as_json: bool, *, named: bool) -> None:
+def _own_home(flag: str | None) -> Home:
+    """The plain home whose wakes the caller may take. One that `--home` names is taken at its word."""
+    from fm_guardian.guardian import fleet
+    from fm_guardian.watcher import inbox
+
+    settings = load()
+    home = one_home(flag, settings)
+    home.require_plain(_USE_DRAIN)
+    if not flag:
+        inbox.refuse_another_homes_agent(home, lambda: [each.home for each in fleet.discover(settings.homes)])
+    return home
+
+
+def _show(home: Home, wakes: list[queue.Wake] | None, as_json: bool) -> None:
     """`wakes` is None when the away daemon takes them."""
     import shlex
 
@@ -97,5 +108,5 @@ def _show(home: Home, wakes: list[queue.Wake] | None, as_json: bool, *, named: b
     elif not page:
         say("No wakes.")
     elif not home.has_own_watcher:
-        where = f" --home {shlex.quote(home.path)}" if named else ""
-        say(f"When these are handled: fm-guardian wake ack --through {through}{where}")
+        command = f"fm-guardian wake ack --through {through} --home {shlex.quote(home.path)}"
+        say(f"When these are handled: {command}")

@@ -157,8 +157,11 @@ def last_shown(home: Home) -> tuple[int, float]:
     return _read_number(home.file(SHOWN)), files.mtime(home.file(SHOWN)) or 0
 
 
-def _locked(home: Home, wait: float) -> contextlib.AbstractContextManager[None]:
-    return locks.holding(home.file(f"{QUEUE}.lock"), wait)
+@contextlib.contextmanager
+def _locked(home: Home, wait: float) -> Iterator[None]:
+    """Firstmate's lock names a pid, which means nothing in a sandbox. A kernel lock holds there too."""
+    with files.exclusive(home.state, wait), locks.holding(home.file(f"{QUEUE}.lock"), wait):
+        yield
 
 
 def _opened(home: Home) -> contextlib.AbstractContextManager[BinaryIO | None]:

@@ -8,6 +8,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from fm_guardian.agents.occupancy import PaneSummary
+from fm_guardian.agents.states import AgentState, AgentStatus, StateCause
 from fm_guardian.home import status
 from fm_guardian.host.clock import Instant
 from fm_guardian.panes.model import OccupantKind
@@ -30,6 +31,7 @@ class Activity(StrEnum):
     SHELL = "shell"
     BUSY = "busy"
     IDLE = "idle"
+    STOPPED = "stopped"  # at a dialog, a limit or an error, or by a signal
     UNKNOWN = "unknown"
     NOT_JUDGED = "none"
 
@@ -38,6 +40,7 @@ class Condition(StrEnum):
     FINE = ""
     IDLE = "idle"
     BUSY = "busy"
+    STOPPED = "stopped"
     DEAD = "dead"
     PAUSED = "paused"
 
@@ -46,6 +49,7 @@ class StaleReason(StrEnum):
     NONE = ""
     IDLE = "idle"
     BUSY = "busy"
+    STOPPED = "stopped"
     GONE = "gone"
     EXITED = "exited"
     PAUSED = "paused"
@@ -68,6 +72,7 @@ class TaskView(NamedTuple):
     turn: str = ""  # changes with each turn end
     silence_reported: bool = False  # a turn that ended in silence has already been a wake
     still_for: float = float("inf")  # how long its screen has stood still, where that is all we have
+    stop: str = ""  # with STOPPED: what tells this stop from the next
 
 
 class StaleVerdict(NamedTuple):
@@ -94,6 +99,15 @@ def activity_of(pane: PaneSummary) -> Activity:
     if pane.busy:
         return Activity.BUSY
     return Activity.UNKNOWN if pane.busy is None and not pane.screen else Activity.IDLE
+
+
+def activity_in(status: AgentStatus) -> Activity | None:
+    """What a live agent's state means for its task. None if the state is not known."""
+    if status.state == AgentState.WORKING or status.cause == StateCause.NO_PROGRESS:
+        return Activity.BUSY
+    if status.state == AgentState.UNKNOWN:
+        return None
+    return Activity.IDLE if status.state == AgentState.IDLE else Activity.STOPPED
 
 
 def judge(before: Episode, view: TaskView, settings: Settings, now: Instant) -> StaleVerdict:
@@ -124,6 +138,8 @@ def _condition(view: TaskView) -> tuple[Condition, str]:
     """The task's condition, and the token of progress that would end an episode of it."""
     if view.activity in (Activity.MISSING, Activity.SHELL):
         return Condition.FINE if view.state == TaskState.FINISHED else Condition.DEAD, ""
+    if view.activity == Activity.STOPPED:  # whatever its last status line said, this is later
+        return Condition.STOPPED, view.stop
     if view.state == TaskState.PAUSED:
         return Condition.PAUSED, view.progress.removesuffix(view.turn)  # it may poll its wait, turn by turn
     if view.activity == Activity.BUSY:
@@ -134,10 +150,14 @@ def _condition(view: TaskView) -> tuple[Condition, str]:
 
 
 def _overdue(condition: Condition, view: TaskView, lasted: float, settings: Settings) -> StaleReason:
+    # A second look, so that an agent that is only starting, or a prompt that is answered at once, is no wake.
+    seen_twice = lasted >= min(settings.poll / 2, settings.stale_after)
     if condition == Condition.DEAD:
-        # Wait for a second look, so that an agent that is only starting is not called dead.
-        if lasted >= min(settings.poll / 2, settings.stale_after):
+        if seen_twice:
             return StaleReason.GONE if view.activity == Activity.MISSING else StaleReason.EXITED
+    elif condition == Condition.STOPPED:
+        if seen_twice:
+            return StaleReason.STOPPED
     elif condition == Condition.BUSY:
         if lasted >= settings.busy_max:
             return StaleReason.BUSY

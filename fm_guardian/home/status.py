@@ -91,14 +91,20 @@ def last_line(home: Home, task_id: str) -> str:
     return ""
 
 
-def open_blockers(home: Home, task_id: str) -> list[Blocker]:
-    """Each `blocked` that no later line with its key has closed. OSError if the log cannot be read."""
+def open_blockers(home: Home, task_id: str, *, end_closes: bool = False) -> list[Blocker]:
+    """Each `blocked` that no later line with its key has closed. OSError if the log cannot be read.
+
+    With `end_closes`, a `done` or `failed` closes them all. That holds for a worker, which has one job.
+    """
     blockers: dict[str, Blocker] = {}
     reading = NewLines([], Cursor(), more=True)
     while reading.more:
         reading = read_new(path_of(home, task_id), reading.cursor)
         for line in (*reading.lines, reading.unfinished):
-            if (word := verb(line)) == "blocked" or word in _CLOSING:
+            word = verb(line)
+            if end_closes and word in ("done", "failed"):
+                blockers.clear()
+            elif word == "blocked" or word in _CLOSING:
                 plain, tags = _split_tags(line)
                 note = plain.partition(":")[2].strip()
                 leading = re.match(r"\[key=([^\]]+)\]\s*", note)

@@ -1,21 +1,22 @@
-"""The agent's side of a plain home: claiming it, and waiting for wakes."""
+"""The agent's side of a plain home: waiting for wakes."""
 
 import contextlib
 import os
+import shlex
+from collections.abc import Callable, Iterable
 
 from fm_guardian.agents.registry import harness_of
-from fm_guardian.errors import GuardianError, UsageError
+from fm_guardian.errors import GuardianError
 from fm_guardian.home import queue, session
 from fm_guardian.home.away import read_away
 from fm_guardian.home.feed import POLL_WITHOUT_INOTIFY
-from fm_guardian.home.layout import SESSION_LOCK, Home
-from fm_guardian.host import files, proc
+from fm_guardian.home.layout import Home
+from fm_guardian.host import proc
 from fm_guardian.host.file_changes import FileChanges
 from fm_guardian.host.service import NEVER, Service
 
 PAGE_BYTES = 16 << 10  # of rows that an agent is shown at once: they go into its context
 _POLL = 5.0
-_CLAIM_LOCK = ".fm-guardian-claim.flock"
 
 
 def wait(home: Home, timeout: float | None) -> list[queue.Wake] | None:
@@ -59,36 +60,22 @@ def _is_away(home: Home) -> bool:
     return stay.on and stay.ours
 
 
-def claim(home: Home, pid: int | None, *, force: bool) -> tuple[proc.Process, proc.Process | None]:
-    """Record the session. Returns it, and the live one that it displaced."""
-    process = _named(pid) if pid is not None else _calling_agent()
-    with files.exclusive(home.file(_CLAIM_LOCK), 10):
-        current = session.read_session(home)
-        other = current.process
-        if other and other.fingerprint == process.fingerprint:
-            other = None
-        if not force and (other or (current.present and not current.process)):
-            who = f"pid {other.pid} ({other.comm}) is" if other else f"{current.detail}, so someone may be"
-            raise GuardianError(
-                f"{who} the session of {home.path}",
-                f"End that session first, or pass --force to replace it in state/{SESSION_LOCK}.",
-            )
-        session.claim(home, process)
-    return process, other
+def refuse_another_homes_agent(home: Home, others: Callable[[], Iterable[Home]]) -> None:
+    """Refuse to let one home's session take another home's wakes, as a stray FM_HOME would."""
+    agents = {each.pid: each for each in proc.ancestors(os.getppid()) if harness_of(each)}
 
+    def is_session_of(candidate: Home) -> bool:
+        process = session.read_session(candidate).process
+        return process is not None and process.pid in agents
 
-def _named(pid: int) -> proc.Process:
-    process = proc.read(pid) if pid > 0 else None
-    if process is None or not process.running:
-        raise GuardianError(f"no running process has pid {pid}", "Give the supervising agent's pid.")
-    return process
-
-
-def _calling_agent() -> proc.Process:
-    for process in proc.ancestors(os.getppid()):
-        if harness_of(process):
-            return process
-    raise UsageError(
-        "this command was not started by a known agent",
-        "Have the supervising agent run it, or name that agent's process with --pid N.",
-    )
+    if not agents or is_session_of(home):
+        return
+    folders = []
+    for pid in agents:
+        with contextlib.suppress(OSError):
+            folders.append(Home(proc.cwd(pid)))
+    if own := next(filter(is_session_of, [*folders, *others()]), None):
+        raise GuardianError(
+            f"this agent is the session of {own.path}, but the command is about {home.path}",
+            f"Check FM_HOME, or pass --home {shlex.quote(own.path)}.",
+        )

@@ -1,20 +1,19 @@
 """Surveys the workers' panes off the loop, and turns the verdicts of `home.stale` into wakes."""
 
-import re
 from typing import NamedTuple
 
-from fm_guardian.agents.occupancy import PaneSummary, survey
-from fm_guardian.errors import cause_of
-from fm_guardian.home import meta, queue, stale
+from fm_guardian.agents import wording
+from fm_guardian.agents.states import AgentStatus
+from fm_guardian.home import meta, queue, stale, status
 from fm_guardian.home.layout import Home
-from fm_guardian.home.stale import Activity, StaleReason
+from fm_guardian.home.stale import Activity, StaleReason, TaskState
 from fm_guardian.host import clock, files
 from fm_guardian.host.service import NEVER, Job, Service
 from fm_guardian.host.text import counted, printable
-from fm_guardian.panes.model import Endpoint, OccupantKind
 from fm_guardian.settings import Settings
 from fm_guardian.watcher.signals import Signals
-from fm_guardian.watcher.task_records import TaskRecords
+from fm_guardian.watcher.task_records import TaskRecord, TaskRecords
+from fm_guardian.watcher.worker_survey import WorkerPane, WorkerSurvey
 
 _WORDING = {
     StaleReason.IDLE: "idle {}s with work unfinished, possible wedge",
@@ -23,12 +22,21 @@ _WORDING = {
     StaleReason.EXITED: "exited {}s ago, only a shell is left",
     StaleReason.PAUSED: "paused {}s, recheck that the wait still holds",
 }
+# Where the agent's own state is known.
+_WORDING_WITH_STATE = _WORDING | {
+    StaleReason.IDLE: "idle {}s with work unfinished, its turn has ended",
+    StaleReason.BUSY: "busy {}s without finishing a turn, {words}",
+    StaleReason.STOPPED: "{state} {}s, {words}",
+    StaleReason.GONE: "gone {}s, its window no longer exists, {words}",
+    StaleReason.EXITED: "exited {}s ago, {words}",
+}
 
 
-class WorkerPane(NamedTuple):
-    activity: Activity
-    screen_hash: str = ""  # only where no footer tells busy from idle
-    problem: str = ""
+def describe(verdict: stale.StaleVerdict, status: AgentStatus | None, now: float) -> str:
+    if status is None:
+        return _WORDING[verdict.reason].format(int(verdict.lasted))
+    words = wording.describe(status, now)
+    return _WORDING_WITH_STATE[verdict.reason].format(int(verdict.lasted), state=status.state, words=words)
 
 
 class _ReadTask(NamedTuple):
@@ -45,6 +53,8 @@ class PaneWatch:
         self._tasks: dict[str, _ReadTask] = {}
         self._screens: dict[str, tuple[str, float]] = {}  # each screen's hash, and since when it has been so
         self._unreadable_since: dict[str, float] = {}
+        self._rested: dict[str, tuple[str, float]] = {}  # where a waiting task's log ends, and its idle time
+        self._workers = WorkerSurvey(settings)
         self._survey: Job[dict[str, WorkerPane]] | None = None
         self.source = service.add(self._step)
 
@@ -60,8 +70,26 @@ class PaneWatch:
             elif task := meta.read_task(self._home, task_id):
                 self._tasks[task_id] = _ReadTask(task, signature)
         self._screens = {task_id: seen for task_id, seen in self._screens.items() if task_id in self._tasks}
-        if tasks := [each.task for each in self._tasks.values()]:
-            self._survey = self._service.run_in_thread(lambda: _survey(tasks, self._settings), self.source)
+        self._rested = {task_id: seen for task_id, seen in self._rested.items() if task_id in self._tasks}
+        tasks = [each.task for each in self._tasks.values()]
+        watched = [task for task in tasks if self._has_pane_to_watch(task)]
+        pins = {task.id: pin for task in watched if (pin := self._records.of(task.id).pin)}
+        others = {
+            task.id: WorkerPane(
+                Activity.UNKNOWN if task.problem else Activity.NOT_JUDGED, problem=task.problem
+            )
+            for task in tasks
+        }
+        if tasks:
+            self._survey = self._service.run_in_thread(
+                lambda: others | (self._workers.look(watched, pins) if watched else {}), self.source
+            )
+
+    def _has_pane_to_watch(self, task: meta.Task) -> bool:
+        """A secondmate idles between requests, so its pane counts only while it says that it is working."""
+        if not task.endpoint or task.get("remote_host"):
+            return False
+        return not task.is_secondmate or status.verb(self._records.of(task.id).last_status) == "working"
 
     def _record_signature(self, task_id: str) -> files.Signature | None:
         return files.signature(self._home.file(f"{task_id}.meta"))
@@ -81,7 +109,11 @@ class PaneWatch:
         return NEVER
 
     def _judge(self, task: meta.Task, pane: WorkerPane, now: clock.Instant) -> None:
+        if task.is_secondmate and pane.activity in (Activity.MISSING, Activity.SHELL):
+            pane = pane._replace(activity=Activity.NOT_JUDGED)  # the guardian looks after its life
         record = self._records.of(task.id)
+        if self._was_answered(task.id, record, pane):
+            record = record._replace(task_state=TaskState.WORKING, reported_this_turn=False)
         view = stale.TaskView(
             record.task_state,
             pane.activity,
@@ -90,21 +122,36 @@ class PaneWatch:
             silence_reported=record.silence_reported_at == record.progress
             or task.id in self._signals.silent_since,
             still_for=self._still_for(task.id, pane.screen_hash, now.awake),
+            stop=_stop_token(pane.status),
         )
         verdict, rows = stale.judge(record.episode, view, self._settings, now), []
         if verdict.reason:
             moved = self._record_signature(task.id) != self._tasks[task.id].signature
             if moved or self._signals.has_changed(task.id):
                 return  # it has reported, moved or been torn down since the survey began
-            wording = _WORDING[verdict.reason].format(int(verdict.lasted))
-            payload = f"stale: {task.endpoint or task.id} ({task.id}: {wording}; {record.describe_status()})"
-            rows = [_row(f"{task.id}.{verdict.reason}", payload)]
+            said = f"{task.id}: {describe(verdict, pane.status, now.wall)}; {record.describe_status()}"
+            rows = [_row(f"{task.id}.{verdict.reason}", f"stale: {task.endpoint or task.id} ({said})")]
         record = record._replace(
             episode=verdict.episode,
+            pin=pane.pin,
             silence_reported_at="" if pane.activity == Activity.BUSY else record.silence_reported_at,
             unreadable_reported=record.unreadable_reported and pane.activity == Activity.UNKNOWN,
         )
         self._records.update(task.id, record, rows)
+
+    def _was_answered(self, task_id: str, record: TaskRecord, pane: WorkerPane) -> bool:
+        """Whether a task that asked for something has had another turn since. Its question is then over."""
+        if record.task_state != TaskState.WAITING or pane.status is None:
+            return False
+        asked = str(record.cursor.offset)
+        rested_after, rested_since = self._rested.get(task_id, ("", 0))
+        if rested_after != asked:
+            if pane.activity == Activity.IDLE:
+                self._rested[task_id] = (asked, pane.status.since)
+            return False
+        return pane.activity == Activity.BUSY or (
+            pane.activity == Activity.IDLE and pane.status.since > rested_since + 1
+        )
 
     def _still_for(self, task_id: str, screen_hash: str, now: float) -> float:
         if self._screens.get(task_id, ("", 0))[0] != screen_hash:
@@ -129,30 +176,10 @@ class PaneWatch:
             rows = []
 
 
+def _stop_token(agent: AgentStatus | None) -> str:
+    """Unlike `stop_id`, this is the same after a restart of the watcher."""
+    return files.short_hash(f"{agent.state} {agent.cause} {agent.key}") if agent else ""
+
+
 def _row(subject: str, payload: str) -> queue.Row:
     return queue.Row("stale", queue.own_key(printable(subject)), printable(payload))
-
-
-def _survey(tasks: list[meta.Task], settings: Settings) -> dict[str, WorkerPane]:
-    panes = {
-        task.id: WorkerPane(Activity.UNKNOWN if task.problem else Activity.NOT_JUDGED, problem=task.problem)
-        for task in tasks
-    }
-    # A secondmate idles between requests, and the guardian looks after its life.
-    watched = [
-        task for task in tasks if task.endpoint and not (task.is_secondmate or task.get("remote_host"))
-    ]
-    endpoints = {Endpoint(task.backend, task.endpoint): task.get("harness") for task in watched}
-    try:
-        seen = survey(endpoints, settings) if endpoints else {}
-    except OSError as error:
-        return panes | {task.id: WorkerPane(Activity.UNKNOWN, problem=cause_of(error)) for task in watched}
-    return panes | {task.id: _worker_pane(seen[Endpoint(task.backend, task.endpoint)]) for task in watched}
-
-
-def _worker_pane(pane: PaneSummary) -> WorkerPane:
-    activity = stale.activity_of(pane)
-    if activity == Activity.IDLE and not (pane.occupant.state == OccupantKind.AGENT and pane.busy is False):
-        # Only the letters count, so that a clock or a spinner is not taken for work.
-        return WorkerPane(activity, files.short_hash(re.sub(r"[\W\d_]+", "", pane.screen)))
-    return WorkerPane(activity, problem=pane.occupant.detail or "its screen could not be captured")

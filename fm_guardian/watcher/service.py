@@ -17,6 +17,7 @@ from fm_guardian.host.service import NEVER, Service, already_running, take_singl
 from fm_guardian.host.text import printable
 from fm_guardian.settings import Settings
 from fm_guardian.watcher.check_scheduler import CheckScheduler
+from fm_guardian.watcher.claims import ClaimDesk
 from fm_guardian.watcher.pane_watch import PaneWatch
 from fm_guardian.watcher.signals import Signals
 from fm_guardian.watcher.status_watch import Listing, StatusWatch
@@ -98,9 +99,10 @@ class Watcher:
         self._statuses = StatusWatch(service, settings, home, self.signals, self._writer)
         self._checks = CheckScheduler(service, settings, self._writer)
         self._panes = PaneWatch(service, settings, home, self._tasks, self.signals)
+        self._claims = ClaimDesk(service, settings, home)
         markers = service.add(self._flush_markers, every_round=True)
         self._sources = [beacon, self._poller, *self._statuses.sources, markers]
-        self._sources += [self._checks.source, self._panes.source]
+        self._sources += [self._checks.source, self._panes.source, self._claims.source]
 
         self._reporter = Reporter(service, settings, home.path, kinds.Owner.WATCHER)
         alarm = WriteAlarm(
@@ -130,6 +132,7 @@ class Watcher:
     def _on_change(self, change: Change) -> None:
         self._statuses.on_change(change)
         self._checks.on_change(change)
+        self._claims.on_change(change)
         if not change.name:
             self._poller.wake()
 

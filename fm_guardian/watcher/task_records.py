@@ -13,6 +13,7 @@ from fm_guardian.home.status import Cursor
 from fm_guardian.host import files, records
 from fm_guardian.host.records import StoredAs
 from fm_guardian.watcher.wake_writer import WakeWriter
+from fm_guardian.watcher.worker_survey import WorkerPin
 
 FOLDER = ".fm-guardian-watcher"
 
@@ -31,6 +32,7 @@ class TaskRecord(NamedTuple):
     silence_reported_at: Annotated[str, StoredAs("told")] = ""  # the `progress` of a silent turn's wake
     episode: Episode = Episode()
     unreadable_reported: Annotated[bool, StoredAs("blind")] = False  # of its pane
+    pin: WorkerPin | None = None
 
     @property
     def progress(self) -> str:

@@ -24,7 +24,8 @@ def test_rows_stay_until_acknowledged_and_an_ack_spares_later_ones(world, home):
     start(world, home)
     waiter = world.spawn(COMMAND, "wake", "wait", stdout=subprocess.PIPE, text=True)
     report(home, "t", "blocked: one")
-    shown = "1  signal: t.status: blocked: one\nWhen these are handled: fm-guardian wake ack --through 1\n"
+    ack = f"fm-guardian wake ack --through 1 --home {home}"
+    shown = f"1  signal: t.status: blocked: one\nWhen these are handled: {ack}\n"
     assert waiter.communicate(timeout=60)[0] == shown and waiter.returncode == 0
     assert world.fm("wake", "wait").stdout == world.fm("wake", "list").stdout == shown
     report(home, "t", "done: two")

@@ -185,6 +185,7 @@ PROGRAM = AgentProgram(
             *("-c", "--config", "-m", "--model", "-p", "--profile", "-s", "--sandbox", "-C", "--cd"),
             *("-a", "--ask-for-approval", "-i", "--image", "--add-dir", "--enable", "--disable"),
         ),
+        daemon_command="app-server",
         resume_words=("resume",),
     ),
     screen=ScreenRules(
