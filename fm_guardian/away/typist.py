@@ -110,10 +110,10 @@ class DigestTypist:
             moved_to, seen = located
             request = request._replace(endpoint=moved_to)
         status = occupancy.status_in(request.endpoint, seen, self._settings, self.observer)
-        if status and must_wait(status, time.time()):
-            result = _deferred(seen, status.state, f"the agent is {wording.describe(status, time.time())}")
-        elif seen.cause not in (TypingCause.NONE, TypingCause.PENDING):
+        if seen.cause not in (TypingCause.NONE, TypingCause.PENDING):
             result = _deferred(seen)
+        elif status and must_wait(status, time.time()):
+            result = _deferred(seen, status.state, f"the agent: {wording.describe(status, time.time())}")
         else:
             result = self._deliver(request, pid)
         stop_before = status.stop_id if status else ""

@@ -7,7 +7,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Sequence
 
-from fm_guardian.alarms import channels, last_good
+from fm_guardian.alarms import channels, last_good, sender_unit
 from fm_guardian.errors import GuardianError, UsageError
 from fm_guardian.guardian import fleet
 from fm_guardian.home.layout import BEACON, WATCH_LOCK, Home, canonical
@@ -161,8 +161,12 @@ def uninstall(settings: Settings, *, purge: bool, say: Say) -> None:
             say("Warning: a home is in away mode, and its daemon stops now. Run `fm-guardian away off`.")
         # Never fm-relaunch-*: one of those may hold the tmux server.
         loaded = systemd.list_units("fm-fleet-*.service", "fm-guardian-*.service")
-        for unit in {*loaded, *units.instances(units.WATCHER), *units.instances(units.DAEMON)}:
+        for unit in {*loaded, *units.instances(units.WATCHER), *units.instances(units.DAEMON)} - {
+            units.SENDER
+        }:
             systemd.remove(unit)
+        sender_unit.accept_requests()  # or it would start itself again as it stops
+        systemd.remove(units.SENDER)
     folder = units.unit_dir()
     for unit in (*units.instances(units.WATCHER), *units.instances(units.DAEMON)):
         units.remove_instance(unit)

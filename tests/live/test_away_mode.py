@@ -1,6 +1,13 @@
 """The real commands and units, with real agents. What counts is what the model is told."""
 
-from tests.support.world import report
+import os
+import time
+
+import pytest
+
+from tests.support import mock_model
+from tests.support.alarms import recorder
+from tests.support.world import report, wait_for
 
 DRAFT = "hold the merge"
 
@@ -61,3 +68,53 @@ def test_a_draft_is_untouched_and_the_digest_follows_it(world, manager, agent):
 
     first, draft, second, _ = agent.say("I am back")
     assert ("task0" in first, draft, "task1" in second, "task0" in second) == (True, DRAFT, True, False)
+
+
+@pytest.mark.parametrize("agent", ["claude"], indirect=True)
+@pytest.mark.parametrize("fault", ["401", "limit"])
+def test_a_digest_whose_turn_fails_is_alarmed_kept_and_delivered_later(world, manager, agent, fault):
+    agent.subscribe().start()
+    channel, pages = recorder(world)
+    world.configure(
+        f'[away]\nbatch = "0"\ntick = "1s"\nmax_defer = "5s"\n[alarms]\nchannels = ["{channel}"]\n'
+    )
+    world.fm("install", "--home", agent.home)
+    world.fm("away", "on")
+    agent.model.play(fault, until=int(time.time()) + 3600)
+    report(agent.home, "task0", "done: the PR is ready")
+    verdict = "limited" if fault == "limit" else "error"
+    agent.wait(lambda: (status(world)["cause"] or {}).get("verdict") == verdict, "the item to wait again")
+    report(agent.home, "task1", "done: another is ready")
+    agent.wait(lambda: pages() and status(world)["buffered"] == 2, "the alarm")
+
+    agent.model.play()
+    agent.deliver("I have mended it")
+    settle(world, agent, "task1")
+    assert "task0" in agent.model.turns[-1][-1] and "task1" in agent.model.turns[-1][-1]
+    agent.wait(lambda: any("Recovered" in page for page in pages()), "the recovery")
+
+
+@pytest.mark.parametrize("agent", ["codex"], indirect=True)
+@pytest.mark.parametrize("sandbox", ["workspace-write", "danger-full-access"])
+def test_codex_follows_the_plain_home_guide(world, manager, agent, sandbox, monkeypatch):
+    world.fm("install", "--home", agent.home)
+    agent.start("--sandbox", sandbox, "--ask-for-approval", "never")
+    (agent.home / "state/.lock").unlink()
+    report(agent.home, "task0", "done: the PR is ready")
+    run_its_ack_line = "tee woke | sed -n 's/^When.*: //p' | sh"
+    guide = f"fm-guardian session claim; fm-guardian wake wait --timeout 1m | {run_its_ack_line}"
+    monkeypatch.setattr(
+        mock_model, "COMMAND", f"(PATH={os.environ['PATH']}; {guide}) >said 2>&1; mv said done"
+    )
+    agent.model.play("permission")
+    agent.deliver("Follow the guide")
+    said = agent.wait((agent.home / "done").read_text, "its commands")
+    assert f"is pid {agent.pid} " in said and "Acknowledged 1 wake; 0 waiting" in said, said
+    assert "the PR is ready" in (agent.home / "woke").read_text() and "no watcher" not in said
+
+    def session():
+        return world.fm_json("status", code=None)["homes"][0]["session"]["state"]
+
+    assert session() == "alive"
+    world.tmux("kill-pane", "-t", agent.pane)
+    wait_for(lambda: session() == "ended", "the session to end with its pane")

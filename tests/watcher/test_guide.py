@@ -14,7 +14,7 @@ def blocks(language):
 def test_from_nothing_to_a_supervised_home(world, manager):
     world.script("claude", f"exec {world.agent_program()} 600")
     said = "".join(world.run("bash", "-e", "-c", block, cwd=world.user).stdout for block in blocks("sh"))
-    assert blocks("text")[0] in said
+    assert blocks("text")[0].replace("/home/you", str(world.user)) in said
     assert len(manager.active("fm-guardian-watcher@*")) == 1
     wait_for(lambda: [row[4].rpartition(": ")[2] for row in queued(world.user / "fleet")] == ["state"])
 

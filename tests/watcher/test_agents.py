@@ -1,0 +1,112 @@
+"""The watcher follows each worker's agent, and its wakes name what that agent does."""
+
+import os
+import signal
+import time
+
+import pytest
+
+from tests.support.stand_in_agent import StandIn
+from tests.support.watching import beats, payloads, remembered, start, stop, wait_row
+from tests.support.world import report, wait_for
+
+
+@pytest.fixture
+def home(world):
+    return world.home()
+
+
+def worker(world, home, line="working: on it", harness="claude", kind="ship", **options):
+    agent = StandIn.in_tmux(world, window="api", harness=harness, **options)
+    world.task(home, "api", window="fleet:api", harness=harness, kind=kind, home=world.root / "mate")
+    report(home, "api", line)
+    return agent
+
+
+def pinned(home, agent):
+    wait_for(lambda: (pin := remembered(home, "api").get("pin")) and agent.pid in pin[1], "the pin")
+
+
+@pytest.mark.parametrize(
+    ("harness", "stop_at", "said"),
+    [
+        ("claude", "permission", "(api: asking 0s, asks for permission; last status: working: on it)"),
+        ("codex", "question", "asks a question"),
+        ("claude", "401", "(api: error 0s, stopped: needs a login;"),
+        ("codex", "limit", "at its usage limit until "),
+    ],
+)
+def test_a_stop_is_named_once_and_without_the_wait_for_a_wedge(world, home, harness, stop_at, said):
+    agent = worker(world, home, harness=harness)
+    watcher = start(world, home, FM_STALE_ESCALATE_SECS="1h")
+    agent.play(stop_at, until=int(time.time()) + 3600)
+    (row,) = wait_row(home, "stale:")
+    assert all(words in row for words in said.split(" 0s")) and "wedge" not in row
+    wait_for(lambda: remembered(home, "api")["episode"][-1], "the wake to be remembered")
+    stop(watcher)
+    start(world, home)
+    beats(home, 10)
+    assert payloads(home) == [row]
+
+
+@pytest.mark.parametrize("change", ["rename", "delete the socket", "another server"])
+def test_a_busy_worker_is_not_called_gone(world, home, change):
+    agent = worker(world, home, server="other" if change == "another server" else None)
+    agent.play("working")
+    start(world, home, FM_STALE_ESCALATE_SECS="0.2")
+    pinned(home, agent)
+    socket = world.run_dir / f"tmux-{os.getuid()}/default"
+    if change == "rename":
+        world.tmux("rename-window", "-t", agent.pane, "renamed")
+    elif change == "delete the socket":
+        socket.rename(f"{socket}.moved")
+    beats(home, 20)
+    assert (payloads(home), remembered(home, "api")["episode"][0]) == ([], "busy")
+
+
+def test_a_worker_that_dies_beside_its_teammate_has_crashed_and_a_restart_is_followed(world, home):
+    agent = worker(world, home, shell=True)
+    agent.play("working")
+    start(world, home)
+    pinned(home, agent)
+    teammate = StandIn(world, "busy")
+    world.tmux("split-window", "-t", agent.pane, f"exec {teammate.command}")
+    teammate.wait_ready()
+    os.kill(agent.pid, signal.SIGKILL)
+    (row,) = wait_row(home, "stale:")
+    assert "(api: exited " in row and "crashed" in row
+
+    again = StandIn(world, harness="claude")
+    world.tmux("send-keys", "-t", agent.pane, again.command, "Enter")
+    again.wait_ready()
+    pinned(home, again)
+
+
+def test_a_dialog_after_an_answered_question_is_a_wake(world, home):
+    agent = worker(world, home, "needs-decision: which?")
+    start(world, home)
+    wait_row(home, "which?")
+    agent.play("working")
+    agent.play("permission")
+    assert "asks for permission" in wait_row(home, "stale:")[0]
+
+
+def test_silence_after_an_answered_question_is_a_wake(world, home):
+    agent = worker(world, home, "needs-decision: which?")
+    start(world, home, FM_STALE_ESCALATE_SECS="0.2")
+    pinned(home, agent)
+    beats(home, 10)
+    assert payloads(home, "stale:") == []
+    agent.play("working")
+    wait_for(lambda: remembered(home, "api")["stance"] == "working", "the question to be over")
+    agent.play("finished")
+    assert "with work unfinished, its turn has ended" in wait_row(home, "stale:")[0]
+
+
+def test_a_secondmate_that_says_it_works_and_then_idles_is_reported(world, home):
+    worker(world, home, "done: the last request", kind="secondmate")
+    start(world, home, FM_STALE_ESCALATE_SECS="0.2")
+    beats(home, 10)
+    assert payloads(home, "stale:") == []
+    report(home, "api", "working: on the next")
+    assert "(api: idle " in wait_row(home, "stale:")[0]
