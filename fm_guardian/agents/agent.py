@@ -1,19 +1,10 @@
 """A pinned agent: what was true of it when it was first seen, and where it is now."""
 
-from enum import StrEnum
 from typing import NamedTuple
 
-from fm_guardian.agents.states import AgentStatus
+from fm_guardian.agents.states import AgentStatus, TerminalMark
 from fm_guardian.panes.backends import backend_of
 from fm_guardian.panes.model import Endpoint
-
-
-class TerminalMark(StrEnum):
-    """What an agent sets in its terminal, undoes when it quits, and leaves when it is killed."""
-
-    TITLE = "title"
-    ALTERNATE_SCREEN = "alternate-screen"
-    HIDDEN_CURSOR = "hidden-cursor"
 
 
 class Agent(NamedTuple):

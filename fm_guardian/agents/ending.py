@@ -5,9 +5,9 @@ import signal
 from enum import StrEnum
 from typing import NamedTuple
 
-from fm_guardian.agents.agent import Agent, TerminalMark
+from fm_guardian.agents.agent import Agent
 from fm_guardian.agents.program import ScreenRules
-from fm_guardian.agents.states import AgentState, AgentStatus, EvidenceSource, StateCause
+from fm_guardian.agents.states import AgentState, AgentStatus, EvidenceSource, StateCause, TerminalMark
 from fm_guardian.host.files import short_hash
 from fm_guardian.panes.model import PaneInfo
 

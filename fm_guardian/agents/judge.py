@@ -128,8 +128,10 @@ def _continue(status: AgentStatus, previous: AgentStatus | None) -> AgentStatus 
     """The status with the start and identity of the previous one, if it is still that stop."""
     if previous is None or previous.state is not status.state:
         return None
-    same_source = previous.source is status.source
-    if same_source and (previous.key, previous.cause) != (status.key, status.cause):
+    if previous.source is status.source and status.key:
+        if previous.key != status.key:
+            return None
+    elif previous.cause is not status.cause and StateCause.OTHER not in (previous.cause, status.cause):
         return None
     until = status.until
     if status.source is EvidenceSource.SCREEN:  # read again later, the same words would name a later time

@@ -14,7 +14,10 @@ _LIMIT = (
 _CAUSES = {  # the first match wins
     StateCause.CONTEXT: r"context (window|limit|length|overflow)|prompt is too long|token count .*exceeds",
     StateCause.CREDIT: r"credit balance|insufficient.(credit|quota)|credits are depleted|plan and billing",
-    StateCause.LOGIN: r"\b401\b|/login|unauth(ori[sz]|enticat)ed|sign(ing)? in again|invalid .{0,5}api.key",
+    StateCause.LOGIN: (
+        r"\b401\b|/login|unauth(ori[sz]|enticat)ed|sign(ing)? in again|not logged in"
+        r"|(invalid|incorrect) .{0,5}api.key|token .{0,10}(expired|revoked)"
+    ),
     StateCause.RATE_LIMIT: r"\b429\b|rate.limit|too many requests|resource has been exhausted",
     StateCause.OVERLOADED: r"\b5(00|02|03|04|29)\b|overloaded|at capacity|high demand|server (had an )?error",
     StateCause.NETWORK: r"connect|ECONN|network|stream (was )?(ended|closed)|timed? ?out|fetch failed",

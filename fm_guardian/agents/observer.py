@@ -9,7 +9,7 @@ from fm_guardian.agents import finding, own_records
 from fm_guardian.agents.agent import Agent, Observation
 from fm_guardian.agents.ending import marks_in
 from fm_guardian.agents.finding import AgentRoot
-from fm_guardian.agents.judge import LiveEvidence, judge
+from fm_guardian.agents.judge import LiveEvidence, RecordEvidence, judge
 from fm_guardian.agents.messages import MessageTime
 from fm_guardian.agents.own_records import Neighbours, RecordReading
 from fm_guardian.agents.registry import program_of
@@ -61,8 +61,9 @@ class Observer:
         last = self._looks.get(agent.fingerprint, LastLook())
         self._roots = None
         records = self._read_records(agent, last, pane_changed=not agent.transcript)
-        changed = last.records is None or records.evidence != last.records.evidence
-        if changed and (records.evidence.transcript or records.evidence.pid_file):
+        before = last.records.evidence if last.records else RecordEvidence()
+        said = (records.evidence.pid_file, records.evidence.transcript)
+        if any(said) and said != (before.pid_file, before.transcript):
             last = LastLook(capture=last.capture)
         self._looks[agent.fingerprint] = last._replace(records=records)
         evidence = LiveEvidence(agent.started_at, process.stopped, records.evidence, last.screen)

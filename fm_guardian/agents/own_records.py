@@ -80,7 +80,10 @@ def pid_file_remains(agent: Agent) -> bool | None:
         if not os.path.isdir(os.path.dirname(agent.pid_file)):
             return None
         found = _read_pid_file(agent.pid_file, rules)
-        return found is not None and (found.conversation == agent.conversation or None)
+        if found is None:
+            return False
+        same_process = agent.fingerprint.endswith(f":{found.start_ticks}")
+        return True if same_process or found.conversation == agent.conversation else None
 
     try:
         return _with_deadline(agent.config_dir, work)

@@ -4,9 +4,8 @@ from collections.abc import Callable, Iterator, Mapping
 from enum import StrEnum
 from typing import NamedTuple
 
-from fm_guardian.agents.agent import TerminalMark
 from fm_guardian.agents.screen_view import ScreenDialog, ScreenView
-from fm_guardian.agents.states import AgentStatus, StateCause
+from fm_guardian.agents.states import AgentStatus, StateCause, TerminalMark
 from fm_guardian.agents.transcripts import Conversation, JsonObject
 from fm_guardian.panes.profiles import Profile
 

@@ -14,7 +14,7 @@ from fm_guardian.panes.profiles import Profile
 NO_AGENT = "none"  # in place of a harness name, when no agent is in the foreground
 _INTERPRETERS = ("node", "python", "bun", "MainThread", "agent")
 # What packaging adds to a name: `.claude-wrapped` (Nix), `claude.exe`, `codex-x86_64-un` (a release file).
-_PACKAGING = re.compile(r"^\.|(\.(exe|[cm]?js|py|sh|bin|real)|-(un)?wrap\w*|-(x86|aarch|linux|v?\d).*)$")
+_PACKAGING = re.compile(r"^\.|(\.(exe|[cm]?js|py|sh|bin|real)|-(un)?wrap\w*|-(x86|aarch|linux-[xa]|v?\d).*)$")
 
 
 def _load() -> dict[str, AgentProgram]:

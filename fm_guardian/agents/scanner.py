@@ -11,11 +11,14 @@ from fm_guardian.agents.ending import EndEvidence, ServerEnd, judge_end, marks_i
 from fm_guardian.agents.finding import AgentRoot
 from fm_guardian.agents.observer import AgentSighting, Observer
 from fm_guardian.agents.registry import harness_of, program_of
+from fm_guardian.agents.states import AgentState
 from fm_guardian.host import clock, proc
 from fm_guardian.panes import foreground
 from fm_guardian.panes.backends import BACKENDS
 from fm_guardian.panes.model import Capture, Endpoint, OccupantKind, PaneError, PaneInfo, PaneServer
 from fm_guardian.settings import Settings
+
+_LATE_EVIDENCE = 30  # seconds
 
 
 class CachedCapture(NamedTuple):
@@ -53,19 +56,17 @@ class Scanner:
         running = {server.process.fingerprint for server in self.servers}
         self._captures = {key: panes for key, panes in self._captures.items() if key in running}
         # Before the panes are listed, so that a listing shows what an agent left, and not the agent itself.
-        gone = [each for each in known.values() if not each.status.ended and finding.has_ended(each.agent)]
-        wanted = {each.agent.server for each in known.values() if not each.status.ended}
+        gone = [each for each in known.values() if _needs_verdict(each)]
+        wanted = {each.agent.server for each in gone}
         listings: dict[str, list[PaneInfo]] = {}
         sightings = [each for server in self.servers for each in self._survey(server, wanted, listings)]
         sightings += self._strays({each.root.process.fingerprint for each in sightings})
         for last in gone:
-            server_end = None if last.agent.server in running else server_ends.get(last.agent.server)
-            if server_end is None and last.agent.server not in running:
-                server_end = ServerEnd.UNKNOWN
-            evidence = _end_evidence(last, server_end, listings.get(last.agent.server))
-            known[last.agent.fingerprint] = Observation(
-                last.agent, judge_end(last.agent, evidence, time.time())
-            )
+            server = last.agent.server
+            server_end = None if server in running else server_ends.get(server, ServerEnd.UNKNOWN)
+            evidence = _end_evidence(last, server_end, listings.get(server))
+            status = judge_end(last.agent, evidence, last.status.since if last.status.ended else time.time())
+            known[last.agent.fingerprint] = Observation(last.agent, status)
         self._observer.observe(sightings)
         for fingerprint, name in naming.assign([each.agent for each in known.values()], task_of).items():
             agent, status = known[fingerprint]
@@ -142,13 +143,20 @@ def _unlisted(root: AgentRoot, server: PaneServer, problem: str) -> AgentSightin
     return AgentSighting(root, endpoint, server.process.fingerprint, problem=problem)
 
 
+def _needs_verdict(last: Observation) -> bool:
+    """Whether it has just ended, or ended with no sign so lately that its server may still give one."""
+    if not last.status.ended:
+        return finding.has_ended(last.agent)
+    return last.status.state is AgentState.UNKNOWN and time.time() - last.status.since < _LATE_EVIDENCE
+
+
 def _end_evidence(
     last: Observation, server_end: ServerEnd | None, panes: list[PaneInfo] | None
 ) -> EndEvidence:
     agent = last.agent
     pane = next((each for each in panes or () if each.id == agent.pane), None)
     turn = own_records.last_turn(agent)
-    in_turn = last.status.in_turn
+    in_turn = last.status.in_turn or last.status.turn_cut
     if turn and turn.since >= max(last.status.since, agent.started_at):  # it is later than our last look
         in_turn = turn.in_turn
     return EndEvidence(

@@ -5,16 +5,15 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from fm_guardian.agents.messages import MessageTime
-from fm_guardian.panes.composer import ComposerReading
 from fm_guardian.panes.screen import Screen, indent
 
+# Patterns are compiled at their first use: every pass imports this module, and reads no screen.
 _SIDES = " │┃"
-_RULE = re.compile(r" *[─━═▔▄▀]{8}")
-_OPTION = re.compile(r"([❯›»>●→] *)?\d+[.)] +\S")
-_SELECTED = re.compile(r"[❯›»>●→] +\S")
-_KEY_HINT = re.compile(
-    r"\b(enter|esc|tab)( to)? (confirm|select|submit|cancel|continue|exit|quit|skip|dismiss|back|amend)\b",
-    re.IGNORECASE,
+_RULE = r" *[─━═▔▄▀]{8}"
+_OPTION = r"([❯›»>●→] *)?\d+[.)] +\S"
+_SELECTED = r"[❯›»>●→] +\S"
+_KEY_HINT = (
+    r"(?i)\b(enter|esc|tab)( to)? (confirm|select|submit|cancel|continue|exit|quit|skip|dismiss|back|amend)\b"
 )
 _TALLEST_MENU = 24  # rows from the selected option to the foot
 _RIGHT_ALIGNED = 12  # a row that is indented further is a notice at the right, and no part of an entry
@@ -38,17 +37,18 @@ class ScreenDialog(NamedTuple):
 
 class ScreenView(NamedTuple):
     screen: Screen
-    reading: ComposerReading
+    composer: range  # its rows
+    hint: str  # what the empty composer shows
     shown: MessageTime
 
     @property
     def footer(self) -> str:
-        return _one_line(self.screen.rows[self.reading.place.stop :])
+        return _one_line(self.screen.rows[self.composer.stop :])
 
     def entries(self, marker: str, above: int | None = None) -> Iterator[ScreenEntry]:
         """Those above the composer, newest first. `marker` is the pattern that starts one."""
         rows, starts = self.screen.rows, re.compile(marker)
-        limit = self.reading.place.start if above is None else above
+        limit = self.composer.start if above is None else above
         for row in reversed(range(limit)):
             if found := starts.match(rows[row]):
                 end = row + 1
@@ -67,9 +67,9 @@ def find_dialog(rows: list[str], known_words: str) -> ScreenDialog | None:
     """
     inner = {at: text for at, row in enumerate(rows) if (text := row.strip(_SIDES))}
     foot = list(inner)[-_TALLEST_MENU:]
-    hinted = bool(_KEY_HINT.search(" ".join(inner[at] for at in foot[-3:])))
-    numbered = [at for at in foot if _OPTION.match(inner[at])]
-    selected = [at for at in foot if _SELECTED.match(inner[at])]
+    hinted = bool(re.search(_KEY_HINT, " ".join(inner[at] for at in foot[-3:])))
+    numbered = [at for at in foot if re.match(_OPTION, inner[at])]
+    selected = [at for at in foot if re.match(_SELECTED, inner[at])]
     if selected and selected[-1] in numbered and len(numbered) > 1:
         anchor = selected[-1]
         if not hinted and not all(_is_inside(rows[at]) for at in foot if at > anchor):
@@ -91,7 +91,7 @@ def find_dialog(rows: list[str], known_words: str) -> ScreenDialog | None:
 
 def _is_inside(row: str) -> bool:
     """Whether a row under a dialog's selected option can be part of that dialog."""
-    return row.startswith((" ", "│", "╰")) and not _RULE.match(row)
+    return row.startswith((" ", "│", "╰")) and not re.match(_RULE, row)
 
 
 def _dialog_top(rows: list[str], anchor: int) -> int:
@@ -105,7 +105,7 @@ def _dialog_top(rows: list[str], anchor: int) -> int:
 
 
 def _ends_entry(row: str) -> bool:
-    return bool(_RULE.match(row)) or indent(row) > _RIGHT_ALIGNED
+    return bool(re.match(_RULE, row)) or indent(row) > _RIGHT_ALIGNED
 
 
 def _one_line(rows: list[str]) -> str:

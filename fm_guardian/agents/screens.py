@@ -7,7 +7,7 @@ from fm_guardian.agents.program import AgentProgram, ScreenRules
 from fm_guardian.agents.screen_view import ScreenView, find_dialog
 from fm_guardian.agents.states import AgentState, AgentStatus, EvidenceSource, StateCause
 from fm_guardian.host.files import short_hash
-from fm_guardian.panes.composer import classify
+from fm_guardian.panes.composer import ComposerReading, classify
 from fm_guardian.panes.model import Capture, NativeStatus, TypingCause
 from fm_guardian.panes.reasons import ComposerReason, ComposerVerdict
 from fm_guardian.panes.screen import Screen, Unreadable
@@ -34,16 +34,18 @@ def judge_screen(
         program.profile,
         busy_re=settings.busy_re,
         placeholder_re=settings.placeholder_re,
+        parsed=screen,
     )
-    view = ScreenView(screen, reading, shown)
-    status = _read(view, program.screen)._replace(source=EvidenceSource.SCREEN)
+    view = ScreenView(screen, reading.place, reading.hint, shown)
+    status = _read(view, reading, program.screen)._replace(source=EvidenceSource.SCREEN)
     status = _with_title(status, capture, program.screen)
-    return status._replace(key=status.key or short_hash(status.quote), progress=_progress_mark(view))
+    return status._replace(
+        key=status.key or short_hash(status.quote), progress=_progress_mark(view, reading.busy_row)
+    )
 
 
-def _read(view: ScreenView, rules: ScreenRules) -> AgentStatus:
-    reading = view.reading
-    has_composer = _has_composer(view)
+def _read(view: ScreenView, reading: ComposerReading, rules: ScreenRules) -> AgentStatus:
+    has_composer = _has_composer(view, reading)
     if not has_composer and (asking := _dialog(view, rules)):
         return asking
     if reading.busy and reading.reason is not ComposerReason.SHELL_PROMPT:
@@ -60,8 +62,7 @@ def _read(view: ScreenView, rules: ScreenRules) -> AgentStatus:
     return AgentStatus(AgentState.IDLE)
 
 
-def _has_composer(view: ScreenView) -> bool:
-    reading = view.reading
+def _has_composer(view: ScreenView, reading: ComposerReading) -> bool:
     # An old prompt in the history looks like a composer with no frame, but has entries under it.
     if reading.reader == "bare" and any(row[:1].strip() for row in view.screen.rows[reading.place.stop :]):
         return False
@@ -97,9 +98,9 @@ def _with_title(status: AgentStatus, capture: Capture, rules: ScreenRules) -> Ag
     return status
 
 
-def _progress_mark(view: ScreenView) -> str:
+def _progress_mark(view: ScreenView, busy_row: str) -> str:
     """A hash of the history, without what moves while nothing happens: spinners, clocks and tips."""
-    rows = [row.strip() for row in view.screen.rows[: view.reading.place.start or None]]
-    if view.reading.busy_row and view.reading.busy_row in rows:
-        rows = rows[: rows.index(view.reading.busy_row)]
+    rows = [row.strip() for row in view.screen.rows[: view.composer.start or None]]
+    if busy_row and busy_row in rows:
+        rows = rows[: rows.index(busy_row)]
     return short_hash(_CLOCKS_AND_SPINNERS.sub("", " ".join(rows)))

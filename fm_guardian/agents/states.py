@@ -49,6 +49,14 @@ class EvidenceSource(StrEnum):
     SERVER = "server"
 
 
+class TerminalMark(StrEnum):
+    """What an agent sets in its terminal, undoes when it quits, and leaves when it is killed."""
+
+    TITLE = "title"
+    ALTERNATE_SCREEN = "alternate-screen"
+    HIDDEN_CURSOR = "hidden-cursor"
+
+
 class AgentStatus(NamedTuple):
     """An agent's state, or what one source says of it. Times are wall times."""
 

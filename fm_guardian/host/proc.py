@@ -145,10 +145,11 @@ def myself() -> Process:
 
 
 def ancestors(pid: int) -> Iterator[Process]:
-    """The process itself, then its parent, and so on."""
-    while pid > 0 and (process := read(pid)):
-        yield process
-        pid = process.parent
+    """The process itself, then its parent, and so on, up to the first that is hidden from us."""
+    with contextlib.suppress(PermissionError):
+        while pid > 0 and (process := read(pid)):
+            yield process
+            pid = process.parent
 
 
 def environ(pid: int) -> dict[str, str]:

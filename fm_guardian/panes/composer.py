@@ -69,11 +69,12 @@ def classify(
     *,
     busy_re: str = "",
     placeholder_re: str = "",
+    parsed: Screen | None = None,
 ) -> ComposerReading:
-    """`profile` is that of the agent in the foreground, or None if there is none."""
+    """`profile` is the foreground agent's, or None if there is none. `parsed` is `data` as a Screen."""
     tail = tuple([row for row in data[-_TAIL_BYTES:].split(b"\n") if row.strip()][-TAIL_ROWS:])
     try:
-        screen = Screen(data)
+        screen = parsed or Screen(data)
     except Unreadable as error:
         return ComposerReading(ComposerVerdict.UNKNOWN, error.reason, tail=tail)
     if profile is None:
@@ -82,6 +83,8 @@ def classify(
     reading = ComposerReading(
         ComposerVerdict.UNKNOWN, ComposerReason.NO_COMPOSER, busy=bool(busy), tail=tail, busy_row=busy
     )
+    if profile.animated:
+        placeholder.erase_animation(screen, profile.glyphs)
     shape = shapes.find(screen, profile)
     if shape is None:
         asking = any(map(_CHOICE.match, [row for row in screen.rows if row][-TAIL_ROWS:]))

@@ -72,13 +72,22 @@ def occupant_under(root: int, pane: str, recognize: Recognizer, *, every_pid: bo
 
 def family(first: Process, recognize: Recognizer, *, under_agents: bool) -> Iterator[tuple[Process, str]]:
     """The process and its descendants, parents first, each with its harness if it is an agent program."""
-    waiting = [first]
+    waiting, agent_seen = [first], False
     for process in waiting:
         harness = recognize(process) or ""
+        agent_seen = agent_seen or bool(harness)
         yield process, harness
-        if under_agents or not harness:
-            found = map(proc.read, proc.children(process.pid))
-            waiting.extend(child for child in found if child and child.running)
+        for pid in proc.children(process.pid) if under_agents or not harness else ():
+            try:
+                child = proc.read(pid)
+            except PermissionError:
+                if (
+                    agent_seen
+                ):  # an agent's hidden tool changes nothing, but a hidden program may be the agent
+                    continue
+                raise
+            if child and child.running:
+                waiting.append(child)
 
 
 def is_prompt(process: Process) -> bool:

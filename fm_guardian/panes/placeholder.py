@@ -4,11 +4,12 @@ import re
 from typing import NamedTuple
 
 from fm_guardian.panes.profiles import Profile
-from fm_guardian.panes.screen import Cell, Colour, grey_level
+from fm_guardian.panes.screen import Cell, Colour, Screen, grey_level
 from fm_guardian.panes.shapes import Shape
 
 # What an agent shows in place of a long paste or a picture. It is a draft, however it is drawn.
 ATTACHMENT = re.compile(r"\[(?:paste|image)[^\[\]]{0,60}\]", re.IGNORECASE)
+_BRAILLE = re.compile("[\u2800-\u28ff]")
 
 
 class HintCandidate(NamedTuple):
@@ -35,6 +36,23 @@ def text_of(cells: list[Cell]) -> str:
     for cell in cells:
         rows.setdefault(cell.row, []).append(cell.char)
     return "\n".join("".join(chars).strip() for chars in rows.values()).strip()
+
+
+def erase_animation(screen: Screen, glyphs: str) -> None:
+    """Remove the dots of Codex's animation from its composer, and from the rows around it.
+
+    Typed text is never tinted, and never above the glyph. So a row of tinted dots there is the proof.
+    """
+    rows = screen.rows
+    first = next((at for at in reversed(range(1, len(rows))) if rows[at].startswith(tuple(glyphs))), None)
+    if first is None or not _BRAILLE.search(rows[first - 1]) or _BRAILLE.sub("", rows[first - 1]).strip():
+        return
+    for row in range(first - 1, len(rows)):
+        dots = [cell for cell in screen.cells(row) if _BRAILLE.match(cell.char)]
+        if all(cell.is_tinted_braille for cell in dots):
+            screen.erase(row, _BRAILLE)
+        elif row < first:
+            return
 
 
 def typed_cells(

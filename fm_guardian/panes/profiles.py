@@ -21,6 +21,7 @@ class Profile(NamedTuple):
     needs_paste: bool = False  # as plain keys, a `!` starts its shell mode or the Enter is lost
     dark_hints: bool = False  # any text in dark grey truecolor after the glyph is a hint
     parks_cursor: bool = False  # the terminal's cursor says nothing of where keys go
+    animated: bool = False  # it can scatter tinted braille dots on and around its composer
     overlay: str = ""  # a row of a dialog that floats over a composer which is still drawn
     starting: str = ""  # the whole footer, while the composer is drawn but an Enter would be put off
     elsewhere: str = ""  # in or under the composer, when it writes to another conversation than the main one

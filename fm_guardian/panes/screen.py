@@ -86,6 +86,11 @@ class Screen:
                 found += [Cell(row, column, char, style) for column, char in enumerate(part, len(found))]
         return found[: len(self.rows[row]) + 2]  # a drawn cursor can follow the text; the rest is padding
 
+    def erase(self, row: int, characters: re.Pattern[str]) -> None:
+        """Put a space in place of each of these characters in the row."""
+        self._styled_rows[row] = characters.sub(" ", self._styled_rows[row])
+        self.rows[row] = characters.sub(" ", self.rows[row]).rstrip(" ")
+
     def first_style(self, row: int) -> Style:
         """The style of the first visible character of a row that is not blank."""
         return self.style_at(row, indent(self.rows[row]))
@@ -110,6 +115,7 @@ def indent(row: str) -> int:
     return len(row) - len(row.lstrip(" "))
 
 
+@functools.lru_cache(maxsize=64)  # the same rules are measured on every screen
 def width(row: str) -> int:
     return sum(2 if unicodedata.east_asian_width(char) in "WF" else 1 for char in row)
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.screens import SAMPLES
+from tests.support.screens import SAMPLES, STOPS
 from tests.support.stand_in_agent import StandIn
 
 DRAFT = SAMPLES["codex-busy_draft"]
@@ -49,3 +49,14 @@ def test_read_tells_whether_a_live_pane_could_be_typed_into(world):
     assert "composer: unknown" in said
     assert "refused (copy-mode)" in said
     assert agent.received() == b""
+
+
+def test_classify_and_read_give_the_state(world):
+    words = ("pane", "classify", STOPS["codex-limit_other_day"].path, "--harness", "codex")
+    found = world.fm_json(*words, env={"TZ": "Europe/Berlin"})
+    assert (found["state"], found["state_cause"], found["until"]) == ("limited", None, 1798534380)
+    agent = StandIn.in_tmux(world, harness="claude")
+    agent.play("429")
+    found = world.fm_json("pane", "read", agent.target)
+    assert (found["state"], found["state_cause"], found["until"]) == ("error", "rate-limit", None)
+    assert "state:    stopped: rate limited" in world.fm("pane", "read", agent.target).stdout

@@ -216,3 +216,27 @@ PIECES = [*"\n\n\n ❯›>!│┃+|x·", RULE, "╭───╮", "╰───�
 )
 def test_any_jumble_gets_a_named_reason(pieces, cursor, harness):
     assert isinstance(classify("".join(pieces).encode(), cursor, harness).reason, ComposerReason)
+
+
+GREY, BAND = "\x1b[38;2;90;90;90m", "\x1b[48;2;40;40;40m"
+
+
+@pytest.mark.parametrize(
+    ("row", "verdict"),
+    [
+        (f"›{GREY}⠁\x1b[39m{DIM}Ask Codex to do anything\x1b[22m  {GREY}⠂ ⢀", "empty"),
+        (f"› {GREY}⠁⠂\x1b[39m{DIM}k Codex to do anything\x1b[22m", "empty"),
+        (f"›   {GREY}⠁    ⠂", "empty"),
+        (f"› hold it {GREY}⠁", "pending"),
+        ("› ⠁⠂", "pending"),
+    ],
+)
+def test_codexs_animation_is_no_draft_and_hides_none(row, verdict):
+    dots = f"{PLAIN}{BAND}{GREY}⠈     ⠂        ⠄{PLAIN}"
+    screen = f"{dots} / {BAND}{row}{PLAIN} / {dots} /   model · ~/work"
+    assert {read(screen, "codex", cursor).verdict for cursor in ((2, 1), None)} == {verdict}
+
+
+def test_a_reply_that_looks_like_the_still_spinner_is_not_busy_once_its_turn_has_ended():
+    assert read(f"● Checking… / {RULE} / ❯ / {RULE}").busy
+    assert not read(f"● Checking… /  / ✻ Worked for 2s / {RULE} / ❯ / {RULE}").busy

@@ -11,7 +11,7 @@ from fm_guardian.agents.submit import finish, submit
 from fm_guardian.errors import GuardianError
 from fm_guardian.panes import tmux
 from fm_guardian.panes.composer import ComposerReading
-from fm_guardian.panes.model import Endpoint
+from fm_guardian.panes.model import Endpoint, PaneError
 from fm_guardian.panes.reasons import ComposerReason, ComposerVerdict
 from fm_guardian.panes.submit import holds
 from tests.support.fake_herdr import FakeHerdr
@@ -211,3 +211,25 @@ def test_herdr_gates(world):
     herdr.update("w1:p1", agent=None)
     assert send(agent).cause == "not-the-agent"
     assert received(agent) == b""
+
+
+def test_a_key_that_timed_out_is_never_typed(world, monkeypatch):
+    monkeypatch.setattr(tmux, "KEY_LIFETIME", 1)
+    monkeypatch.setattr(tmux, "TIMEOUT", 3)
+    agent = StandIn.in_tmux(world)
+    server = int(world.tmux("display-message", "-p", "#{pid}"))
+    os.kill(server, signal.SIGSTOP)
+    try:
+        with pytest.raises(PaneError, match="timed out"):
+            tmux.enter(agent.endpoint, agent.pane)
+    finally:
+        os.kill(server, signal.SIGCONT)
+    world.tmux("send-keys", "-t", agent.pane, "x")  # it is sent after whatever the server had waiting
+    assert wait_for(agent.received) == b"x"
+
+
+def test_keys_that_the_server_takes_up_too_late_are_reported_as_dropped(world, monkeypatch):
+    agent = StandIn.in_tmux(world)
+    monkeypatch.setattr(tmux, "KEY_LIFETIME", -1)
+    assert send(agent)[:2] == ("deferred", "too-late")
+    assert (received(agent), world.tmux("list-buffers")) == (b"", "")

@@ -1,4 +1,4 @@
-"""The captures of real agents in tests/panes/samples."""
+"""The captures of real agents in tests/panes/samples, and of their stops in tests/agents/samples."""
 
 import json
 import os
@@ -9,16 +9,16 @@ from fm_guardian.agents.registry import harness_of, profile_of
 from fm_guardian.host.proc import Process
 from fm_guardian.panes import composer
 
-FOLDER = Path(__file__).resolve().parents[1] / "panes/samples"
+TESTS = Path(__file__).resolve().parents[1]
 
 
 def classify(data, cursor, harness, **options):
     return composer.classify(data, cursor, profile_of(harness), **options)
 
 
-def _sample(line):
+def _sample(folder, line):
     sample = SimpleNamespace(**json.loads(line))
-    sample.path = FOLDER / f"{sample.name}.ansi"
+    sample.path = folder / f"{sample.name}.ansi"
     sample.data = sample.path.read_bytes()
     sample.cursor = (sample.cursor_x, sample.cursor_y)
     front = sample.processes[0]
@@ -27,4 +27,10 @@ def _sample(line):
     return sample
 
 
-SAMPLES = {each.name: each for each in map(_sample, (FOLDER / "index.jsonl").read_text().splitlines())}
+def _samples(folder):
+    samples = (_sample(folder, line) for line in (folder / "index.jsonl").read_text().splitlines())
+    return {each.name: each for each in samples}
+
+
+SAMPLES = _samples(TESTS / "panes/samples")
+STOPS = _samples(TESTS / "agents/samples/screens")

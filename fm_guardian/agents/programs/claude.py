@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 
-from fm_guardian.agents.agent import TerminalMark
 from fm_guardian.agents.messages import MessageTime, failure, quoted, reset_time
 from fm_guardian.agents.program import (
     AgentProgram,
@@ -16,19 +15,19 @@ from fm_guardian.agents.program import (
     SupervisionModel,
 )
 from fm_guardian.agents.screen_view import ScreenDialog, ScreenEntry, ScreenView
-from fm_guardian.agents.states import AgentState, AgentStatus, StateCause
+from fm_guardian.agents.states import AgentState, AgentStatus, StateCause, TerminalMark
 from fm_guardian.agents.transcripts import JsonObject, UnknownRecordError, call_words, epoch, timestamp
 from fm_guardian.panes.profiles import INTERRUPT_HINT, Profile
 from fm_guardian.panes.screen import grey_level
 
 _ENTRY = r"  ⎿ +|[^\w\s─▔] +"
-_STOP_MESSAGE = re.compile(
+_STOP_MESSAGE = (
     r"You['’]ve (hit|reached) your |API Error|Please run /login|Credit balance|Context limit reached"
     r"|Prompt is too long|Invalid API key|Not logged in|OAuth token|Request timed out"
     r"|(Claude )?[Uu]sage limit reached|[\w-]+ limit reached"
 )
-_LIMIT_NOTICE = re.compile(r"Usage limit reached|Automatic continue cancelled")
-_FAILED_HINT = re.compile(r"Send a message to try|Once fixed, send a")
+_LIMIT_NOTICE = r"Usage limit reached|Automatic continue cancelled"
+_FAILED_HINT = r"Send a message to try|Once fixed, send a"
 _WAITING_FOR = {"permission prompt": StateCause.PERMISSION, "input needed": StateCause.QUESTION}
 _ERRORS = {"authentication_failed": StateCause.LOGIN, "billing_error": StateCause.CREDIT}
 _LOCAL_COMMAND = ("<command-name>", "<command-message>", "<local-command-", "<bash-input>", "<bash-stdout>")
@@ -36,12 +35,12 @@ _LOCAL_COMMAND = ("<command-name>", "<command-message>", "<local-command-", "<ba
 
 def _last_stop(view: ScreenView) -> AgentStatus | None:
     """The newest entry, if it is a stop. When that is out of sight, the footer or the hint tells."""
-    stop = _stop_above(view, view.reading.place.start)
+    stop = _stop_above(view, view.composer.start)
     if footer := re.match(r"[─ ]*⚠ Usage limit reached.*", view.footer):
         limit = stop if stop and stop.state is AgentState.LIMITED else failure(footer[0], view.shown)
         armed = re.search(r"Continuing (automatically|shortly)", footer[0]) is not None
         return limit._replace(waits_itself=armed, until=limit.until or reset_time(footer[0], view.shown))
-    if stop is None and _FAILED_HINT.match(view.reading.hint):
+    if stop is None and re.match(_FAILED_HINT, view.hint):
         return AgentStatus(AgentState.ERROR, StateCause.OTHER)
     return stop
 
@@ -52,12 +51,12 @@ def _stop_above(view: ScreenView, row: int) -> AgentStatus | None:
         head = _head_of(view, entry)
         if re.match(r"[❯>] /", head):  # a slash command and its output start no turn
             continue
-        if entry.marker == "∷" and _LIMIT_NOTICE.match(entry.text):
+        if entry.marker == "∷" and re.match(_LIMIT_NOTICE, entry.text):
             until = reset_time(entry.text, view.shown)
             limit_notice = limit_notice or AgentStatus(
                 AgentState.LIMITED, until=until, quote=quoted(entry.text)
             )
-        elif _STOP_MESSAGE.match(entry.text) and _is_own_message(view, entry, head):
+        elif re.match(_STOP_MESSAGE, entry.text) and _is_own_message(view, entry, head):
             stop = failure(entry.text, view.shown)
             return stop if limit_notice is None or stop.state is AgentState.LIMITED else limit_notice
         elif entry.marker != "∷" or entry.text.startswith("Usage limit reset"):
@@ -138,7 +137,7 @@ def _read_transcript(records: Iterator[JsonObject], zone: str) -> AgentStatus | 
         kind = record.get("type")
         if record.get("isSidechain"):  # a sub-agent's
             continue
-        if kind == "system" and armed is None and _LIMIT_NOTICE.match(str(record.get("content"))):
+        if kind == "system" and armed is None and re.match(_LIMIT_NOTICE, str(record.get("content"))):
             armed = "continue automatically" in record["content"]
         if kind in ("user", "assistant") and (status := _read_message(record, zone)):
             waits = bool(armed) and status.state is AgentState.LIMITED

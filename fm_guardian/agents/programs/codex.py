@@ -9,11 +9,10 @@ import time
 from collections.abc import Iterator, Mapping
 
 from fm_guardian.agents import transcripts
-from fm_guardian.agents.agent import TerminalMark
 from fm_guardian.agents.messages import MessageTime, failure, quoted
 from fm_guardian.agents.program import AgentProgram, CommandLine, RecordRules, ScreenRules
 from fm_guardian.agents.screen_view import ScreenView
-from fm_guardian.agents.states import AgentState, AgentStatus, StateCause
+from fm_guardian.agents.states import AgentState, AgentStatus, StateCause, TerminalMark
 from fm_guardian.agents.transcripts import (
     MALFORMED,
     Conversation,
@@ -43,7 +42,7 @@ def _last_stop(view: ScreenView) -> AgentStatus | None:
     entry = next((each for each in view.entries(r"[■•◦›»✗✔▸⚠] ") if each.marker != "⚠"), None)
     if entry is None or entry.marker != "■" or entry.text.startswith("Conversation interrupted"):
         return None
-    after = " ".join(view.screen.rows[entry.end : view.reading.place.start]).strip(" ─")
+    after = " ".join(view.screen.rows[entry.end : view.composer.start]).strip(" ─")
     if after and not after.startswith("⚠"):
         return None
     return failure(entry.text.partition(" ⚠ ")[0], view.shown, dates_other_days=True)
@@ -174,6 +173,7 @@ PROGRAM = AgentProgram(
         elsewhere=r"^[›»] Ask a follow-up question|Side from main thread",
         starting=r"\? for shortcuts",
         needs_paste=True,
+        animated=True,
     ),
     command_line=CommandLine(
         helper_commands=(

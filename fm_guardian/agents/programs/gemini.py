@@ -5,11 +5,10 @@ import re
 from collections.abc import Iterator, Mapping
 
 from fm_guardian.agents import transcripts
-from fm_guardian.agents.agent import TerminalMark
 from fm_guardian.agents.messages import MessageTime, failure, quoted
 from fm_guardian.agents.program import AgentProgram, CommandLine, RecordRules, ScreenRules
 from fm_guardian.agents.screen_view import ScreenDialog, ScreenView
-from fm_guardian.agents.states import AgentState, AgentStatus, StateCause
+from fm_guardian.agents.states import AgentState, AgentStatus, StateCause, TerminalMark
 from fm_guardian.agents.transcripts import MALFORMED, Conversation, JsonObject, call_words, timestamp
 from fm_guardian.host import files
 from fm_guardian.panes.profiles import SPINNER_ROW, Profile
@@ -20,9 +19,9 @@ _AFTER_A_FAILURE = "This request failed"
 def _last_stop(view: ScreenView) -> AgentStatus | None:
     """The newest entry is `✕`. The composer's own frame, and notices, come after it."""
     rule = next(
-        (row for row in reversed(range(view.reading.place.start)) if view.screen.rows[row][:2] == "──"), None
+        (row for row in reversed(range(view.composer.start)) if view.screen.rows[row][:2] == "──"), None
     )
-    above = view.reading.place.start - 1 if rule is None else rule
+    above = view.composer.start - 1 if rule is None else rule
     failed = False
     for entry in view.entries(r"[✕ℹ✦⚠] +|[╰▀]| > ", above):
         if entry.marker == "✕":

@@ -2,24 +2,25 @@
 
 import re
 
-from fm_guardian.agents.agent import TerminalMark
 from fm_guardian.agents.messages import failure
 from fm_guardian.agents.program import AgentProgram, CommandLine, ScreenRules
 from fm_guardian.agents.screen_view import ScreenView
-from fm_guardian.agents.states import AgentStatus, StateCause
+from fm_guardian.agents.states import AgentStatus, StateCause, TerminalMark
 from fm_guardian.panes.profiles import Profile
 from fm_guardian.panes.screen import indent, is_red
 
 
 def _last_stop(view: ScreenView) -> AgentStatus | None:
     """The last block of the history, if its bar is red. A prompt and a tool's output have the same bar."""
-    rows, place = view.screen.rows, view.reading.place
+    rows, place = view.screen.rows, view.composer
     floor = next((found for row in rows[place.stop :] if (found := re.match(r" *╹▀+", row))), None)
     history = [row[: floor.end() if floor else None].strip() for row in rows[: place.start]]  # no sidebar
     filled = [at for at, row in enumerate(history) if row]
-    turn_end = next((at for at in reversed(filled[-2:]) if history[at].startswith("▣")), len(history))
-    last = max((at for at in filled if at < turn_end), default=None)
-    if last is None or not history[last].startswith("┃"):
+    last = max((at for at in filled if history[at].startswith("┃")), default=None)
+    after = [history[at] for at in filled if last is not None and at > last]
+    if last is None or (
+        after and not (after[0].startswith("▣") and len(after) <= 2)
+    ):  # the turn's last row can wrap
         return None
     if not is_red(view.screen.style_at(last, indent(rows[last])).colour):
         return None

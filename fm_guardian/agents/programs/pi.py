@@ -5,11 +5,10 @@ import re
 from collections.abc import Iterator, Mapping
 
 from fm_guardian.agents import transcripts
-from fm_guardian.agents.agent import TerminalMark
 from fm_guardian.agents.messages import MessageTime, failure
 from fm_guardian.agents.program import AgentProgram, CommandLine, RecordRules, ScreenRules, SupervisionModel
 from fm_guardian.agents.screen_view import ScreenView
-from fm_guardian.agents.states import AgentState, AgentStatus
+from fm_guardian.agents.states import AgentState, AgentStatus, TerminalMark
 from fm_guardian.agents.transcripts import MALFORMED, Conversation, JsonObject, timestamp
 from fm_guardian.panes.profiles import SPINNER_ROW, Profile
 from fm_guardian.panes.screen import is_red
@@ -17,7 +16,7 @@ from fm_guardian.panes.screen import is_red
 
 def _last_stop(view: ScreenView) -> AgentStatus | None:
     """The last paragraph, if it is red and has no band. That tells it from a reply or a tool's output."""
-    rows, end = view.screen.rows, view.reading.place.start - 1
+    rows, end = view.screen.rows, view.composer.start - 1
     for top in reversed(range(end)):
         if not rows[top] or (top and rows[top - 1]):
             continue

@@ -1,0 +1,175 @@
+"""The agents' own records, and how they are weighed against the screen."""
+
+import json
+import threading
+from pathlib import Path
+
+import pytest
+
+from fm_guardian.agents import own_records, transcripts
+from fm_guardian.agents.agent import Agent
+from fm_guardian.agents.conversations import ConversationClues, prove
+from fm_guardian.agents.judge import LiveEvidence, RecordEvidence, judge
+from fm_guardian.agents.registry import program_of
+from fm_guardian.agents.states import AgentState, AgentStatus, EvidenceSource, StateCause
+from fm_guardian.agents.transcripts import Conversation
+
+RECORDS = Path(__file__).with_name("samples") / "records"
+QUESTION, COMMAND = "Which branch should I merge first?", "touch ../harbour.log"
+EXPECTED = {
+    "after-exit": None,
+    "after-sighup": None,
+    "turn-complete": {"state": "idle"},
+    "interrupted": {"state": "idle"},
+    "permission-denied": {"state": "idle"},
+    "limit-auto-continued": {"state": "idle"},
+    "killed-mid-turn": {"state": "working", "tool_pending": False},
+    "permission-pending": {"state": "working", "tool_pending": True, "quote": COMMAND},
+    "claude question-pending": {"state": "working", "tool_pending": True, "quote": QUESTION},
+    "codex question-pending": {"state": "asking", "cause": "question", "quote": QUESTION},
+    "claude limit": {"state": "limited", "until": 1798274169, "waits_itself": True},
+    "limit-cancelled": {"state": "limited", "until": 1798282800, "waits_itself": False},
+    "limit-weekly": {"state": "limited", "until": 1798533491, "waits_itself": False},
+    "limit_today": {"state": "limited", "until": 1798275189},
+    "limit_other_day": {"state": "limited", "until": 1798534413},
+    "gemini limit": {"state": "limited", "until": pytest.approx(1798285113.142, abs=0.01)},
+    "pi limit": {"state": "limited", "until": None},
+    "gemini error_401": {
+        "state": "error",
+        "cause": "other",
+    },  # the sample begins after the error's own record
+    "pi error_stream_cut": {"state": "idle"},  # Pi takes it for a finished answer
+} | {
+    f"error_{name}": {"state": "error", "cause": cause}
+    for cause, names in {
+        "login": ("401", "401_login"),
+        "rate-limit": ("429", "429_api_key"),
+        "overloaded": ("500", "529", "overloaded"),
+        "context": ("context",),
+        "credit": ("credit",),
+        "network": ("stream_cut", "stream_cut_gave_up"),
+    }.items()
+    for name in names
+}
+
+
+@pytest.mark.parametrize("path", sorted(RECORDS.glob("*-transcript-*")), ids=lambda path: path.stem)
+def test_every_sample_transcript_gives_its_state(path, tmp_path):
+    harness, name = path.stem.split("-transcript-")
+    expected = EXPECTED.get(f"{harness} {name}") or EXPECTED[name]
+    untidy = tmp_path / "untidy"
+    untidy.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b" \r\n\r\n"))
+    for each in (path, untidy):
+        status = program_of(harness).records.read_transcript(transcripts.newest_first(str(each)), "UTC")
+        assert (status and {field: getattr(status, field) for field in expected}) == expected
+
+
+def test_claudes_pid_files_give_the_process_the_conversation_and_the_state():
+    rows = map(json.loads, (RECORDS / "claude-pid-files.jsonl").read_text().splitlines())
+    found = [program_of("claude").records.read_pid_file(row) for row in rows]
+    assert [each.status[:2] for each in found] == [("idle", ""), ("working", ""), ("asking", "permission")]
+    assert (found[0].start_ticks, found[0].conversation[:8]) == (131994, "4f7d28b1")
+
+
+def test_records_longer_than_a_read_come_whole_and_newest_first(tmp_path):
+    rows = [{"number": number, "text": "x" * 9000 * number} for number in range(12)]
+    (tmp_path / "log").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    assert list(transcripts.newest_first(str(tmp_path / "log"))) == rows[::-1]
+
+
+def test_a_read_that_hangs_is_given_up_and_not_begun_again(tmp_path, monkeypatch):
+    released, begun = threading.Event(), []
+    monkeypatch.setattr(own_records, "READ_TIMEOUT", 0.05)
+    monkeypatch.setattr(own_records, "_signature", lambda path: begun.append(released) or released.wait())
+    agent = Agent("boot:1:1", 1, "claude", config_dir=str(tmp_path))
+    try:
+        problems = [own_records.read(agent, "", None, None, pane_changed=True).evidence.problem for _ in "12"]
+        assert all(problem.startswith(f"{tmp_path}: reading it takes over") for problem in problems)
+        assert len(begun) <= 1
+    finally:
+        released.set()
+
+
+def said(source, text, since=0, **fields):
+    state, _, cause = text.partition(" ")
+    return AgentStatus(AgentState(state), StateCause(cause), EvidenceSource(source), since, **fields)
+
+
+def evidence(pid_file="", transcript="", screen="", written=900):
+    records = RecordEvidence(
+        said("pid file", pid_file, 800) if pid_file else None,
+        said("transcript", transcript, written) if transcript else None,
+        written_at=written,
+    )
+    shown = said("screen", screen, menu_open=screen.startswith("asking")) if screen else None
+    return LiveEvidence(started_at=500, records=records, screen=shown)
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        (evidence(), "unknown"),
+        (evidence("idle", "limited", "idle"), "limited"),
+        (evidence("idle", "working", "idle"), "idle"),
+        (evidence("idle", "working", "error login"), "error login"),
+        (evidence("idle", "idle", "error login"), "idle"),
+        (evidence("working", "working", "idle"), "working"),
+        (evidence("working", "idle", "idle", written=700), "working"),
+        pytest.param(evidence("working", "idle", "idle"), "idle", id="background work is no turn"),
+        (evidence("asking other", "limited"), "limited"),
+        (evidence("asking permission", "working", "unknown"), "asking permission"),
+        (evidence("", "working", "asking permission"), "asking permission"),
+        (evidence("", "error overloaded", "working"), "working"),
+        (evidence("", "error other", "error login"), "error login"),
+        pytest.param(evidence("", "working", "idle", written=100), "idle", id="a turn cut before a resume"),
+        pytest.param(
+            evidence("", "idle", "unknown", written=100), "unknown", id="resumed at an unknown screen"
+        ),
+        pytest.param(evidence("", "idle", "asking startup", written=100), "asking startup", id="at a picker"),
+    ],
+)
+def test_records_and_screen_are_weighed(given, expected):
+    assert " ".join(judge(given, None, 1000, 3600)[:2]).strip() == expected
+
+
+def test_a_frozen_turn_stalls_from_its_last_progress_and_a_moving_one_never_does():
+    frozen = moving = None
+    for now in range(1000, 9000, 1000):
+        given = evidence("", "working", "working")
+        frozen = judge(given, frozen, now, 3600)
+        moving = judge(given._replace(screen=given.screen._replace(progress=str(now))), moving, now, 3600)
+        assert (frozen.state, moving.state) == ("stalled" if now > 4500 else "working", "working")
+    assert (frozen.since, moving.since) == (900, 900)
+
+
+def test_a_stop_keeps_its_identity_when_the_record_follows_the_screen():
+    first = judge(evidence("idle", "working", "error login"), None, 1000, 3600)
+    second = judge(evidence("idle", "error login", "error login"), first, 1001, 3600)
+    assert (first.source, second.source, second.stop_id) == ("screen", "transcript", first.stop_id)
+
+
+OURS, LATER = Conversation("ours", "/a", 101, "fix the build"), Conversation("later", "/b", 500, "other work")
+OLD = Conversation("old", "/c", 1, "old work")
+
+
+@pytest.mark.parametrize(
+    ("clues", "candidates", "proven"),
+    [
+        ({}, [OURS], OURS),
+        ({}, [LATER], None),
+        ({"rivals": (99,)}, [OURS], None),
+        ({}, [OURS, LATER], None),
+        ({"rivals": (499,)}, [OURS, LATER], OURS),
+        ({"taken": {"later"}}, [OURS, LATER], OURS),
+        ({"taken": {"ours"}}, [OURS], None),
+        ({"open_files": {"/b"}}, [OURS, LATER], LATER),
+        ({"title_name": "other work"}, [OURS, LATER], LATER),
+        ({"title_name": "fix the…", "rivals": (99,)}, [OURS, LATER], OURS),
+        ({"title_name": ""}, [OURS], None),
+        ({"in_argv": OLD}, [OLD], OLD),
+        ({"in_argv": OLD}, [OLD, LATER], None),
+        ({"in_argv": OLD, "title_name": "something new"}, [OLD], None),
+    ],
+)
+def test_a_conversation_needs_proof(clues, candidates, proven):
+    assert prove(ConversationClues(started_at=100, **clues), candidates) == proven
