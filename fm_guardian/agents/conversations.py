@@ -11,7 +11,7 @@ _LONGEST_START = 20  # seconds from an agent's start to that of its conversation
 class ConversationClues(NamedTuple):
     started_at: float
     open_files: frozenset[str] = frozenset()
-    in_argv: Conversation | None = None
+    presumed: Conversation | None = None  # the one proven earlier, or named on its command line
     title_name: str | None = None  # empty if its title names no conversation; None if it does not say
     rivals: tuple[float, ...] = ()  # the starts of the other agents in its folder that have no proof
     taken: frozenset[str] = frozenset()  # the ids that are proven to be another agent's
@@ -23,7 +23,7 @@ def prove(clues: ConversationClues, candidates: list[Conversation]) -> Conversat
     if len(held) == 1 and not _title_contradicts(clues, held[0]):
         return held[0]
     free = held or [each for each in candidates if each.id not in clues.taken]
-    presumed = clues.in_argv or _only([each for each in free if _fits_only_us(clues, each)])
+    presumed = clues.presumed or _only([each for each in free if _fits_only_us(clues, each)])
     named = [each for each in free if _title_names(clues, each)]
     if presumed and _title_names(clues, presumed):
         return presumed
@@ -32,7 +32,8 @@ def prove(clues: ConversationClues, candidates: list[Conversation]) -> Conversat
     if presumed is None or _title_contradicts(clues, presumed):
         return None
     # It may have moved on to a later conversation, as `/clear` does.
-    later = [each for each in free if each.id != presumed.id and each.created > clues.started_at]
+    opened_at = max(clues.started_at, presumed.created)
+    later = [each for each in free if each.id != presumed.id and each.created > opened_at]
     return presumed if all(_fits_a_rival(clues, each) for each in later) else None
 
 

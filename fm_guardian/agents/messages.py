@@ -9,7 +9,8 @@ from fm_guardian.host.text import printable
 
 _LONGEST_QUOTE = 500
 _LIMIT = (
-    r"(hit|reached) your .{0,30}limit|usage limit|quota will reset|limit reached.{0,5}resets|exhausted your"
+    r"(hit|reached) your (?!rate).{0,30}limit|(?<!not your )usage limit|limit reached.{0,5}resets"
+    r"|quota will reset|exhausted your"
 )
 _CAUSES = {  # the first match wins
     StateCause.CONTEXT: r"context (window|limit|length|overflow)|prompt is too long|token count .*exceeds",
@@ -18,7 +19,7 @@ _CAUSES = {  # the first match wins
         r"\b401\b|/login|unauth(ori[sz]|enticat)ed|sign(ing)? in again|not logged in"
         r"|(invalid|incorrect) .{0,5}api.key|token .{0,10}(expired|revoked)"
     ),
-    StateCause.RATE_LIMIT: r"\b429\b|rate.limit|too many requests|resource has been exhausted",
+    StateCause.RATE_LIMIT: r"\b429\b|rate.limit|(too many|limiting) requests|resource has been exhausted",
     StateCause.OVERLOADED: r"\b5(00|02|03|04|29)\b|overloaded|at capacity|high demand|server (had an )?error",
     StateCause.NETWORK: r"connect|ECONN|network|stream (was )?(ended|closed)|timed? ?out|fetch failed",
 }

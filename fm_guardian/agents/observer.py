@@ -103,7 +103,7 @@ class Observer:
 
     def _read_records(self, agent: Agent, last: LastLook, *, pane_changed: bool) -> RecordReading:
         neighbours = Neighbours(lambda: self._rival_starts(agent), lambda: self._taken(agent))
-        title = last.capture.title if last.capture else ""
+        title = last.capture.title if last.capture else None
         return own_records.read(agent, title, last.records, neighbours, pane_changed=pane_changed)
 
     def _conclude(

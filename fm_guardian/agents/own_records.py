@@ -50,9 +50,14 @@ class Neighbours(NamedTuple):
 
 
 def read(
-    agent: Agent, title: str, before: RecordReading | None, neighbours: Neighbours, *, pane_changed: bool
+    agent: Agent,
+    title: str | None,
+    before: RecordReading | None,
+    neighbours: Neighbours,
+    *,
+    pane_changed: bool,
 ) -> RecordReading:
-    """An agent whose files and pane have not changed costs two `stat` calls."""
+    """While its files and pane do not change, this costs two `stat` calls. `title` is None if unread."""
     rules = program_of(agent.harness).records
     if rules is None or not agent.config_dir:
         return RecordReading()
@@ -114,7 +119,7 @@ def watch_paths(agent: Agent) -> list[str]:
     return folders
 
 
-def _read(agent: Agent, rules: RecordRules, title: str, neighbours: Neighbours) -> RecordReading:
+def _read(agent: Agent, rules: RecordRules, title: str | None, neighbours: Neighbours) -> RecordReading:
     folder = agent.config_dir
     if not os.path.isdir(folder):  # a sandbox may have a file system of its own
         folder = f"/proc/{agent.pid}/root{folder}"
@@ -131,7 +136,8 @@ def _read(agent: Agent, rules: RecordRules, title: str, neighbours: Neighbours) 
             pid_file, pid_signature, live, problem = path, signature, found, ""
     if live and rules.transcript_of:
         proven = Conversation(live.conversation, rules.transcript_of(folder, live.cwd, live.conversation))
-    elif agent.pid_file:  # it is being rewritten, or the agent is leaving
+    elif agent.pid_file or (agent.conversation and (title is None or not processes)):
+        # The proof is only out of sight, as when the agent is leaving. Nothing contradicts it.
         proven = Conversation(agent.conversation, agent.transcript)
     else:
         proven = _prove(agent, rules, folder, processes, title, neighbours) or Conversation("", "")
@@ -156,7 +162,7 @@ def _prove(
     rules: RecordRules,
     folder: str,
     processes: list[proc.Process],
-    title: str,
+    title: str | None,
     neighbours: Neighbours,
 ) -> Conversation | None:
     if not processes:
@@ -164,12 +170,15 @@ def _prove(
     candidates = []
     if rules.conversations:
         candidates = rules.conversations(folder, agent.cwd, agent.started_at - CLOCK_SLACK)
-    in_argv = None
-    if named := command_lines.conversation_in(processes[0], program_of(agent.harness).command_line):
-        path = rules.transcript_of(folder, agent.cwd, named) if rules.transcript_of else ""
-        in_argv = next((each for each in candidates if each.id == named), Conversation(named, path))
+    presumed = None
+    command_line = program_of(agent.harness).command_line
+    if named := agent.conversation or command_lines.conversation_in(processes[0], command_line):
+        presumed = next((each for each in candidates if each.id == named), None)
+        if presumed is None:
+            path = rules.transcript_of(folder, agent.cwd, named) if rules.transcript_of else ""
+            presumed = Conversation(named, path)
     if not candidates:
-        return in_argv
+        return presumed
     held: set[str] = set()
     for process in processes:
         with contextlib.suppress(OSError):  # it forbids the look, or has just ended
@@ -177,8 +186,8 @@ def _prove(
     clues = ConversationClues(
         started_at=agent.started_at,
         open_files=frozenset(each.path for each in candidates if os.path.realpath(each.path) in held),
-        in_argv=in_argv,
-        title_name=rules.name_in_title(title, agent.cwd) if rules.name_in_title else None,
+        presumed=presumed,
+        title_name=rules.name_in_title(title or "", agent.cwd) if rules.name_in_title else None,
         rivals=neighbours.rival_starts(),
         taken=neighbours.taken(),
     )

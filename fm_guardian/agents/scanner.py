@@ -15,10 +15,11 @@ from fm_guardian.agents.states import AgentState
 from fm_guardian.host import clock, proc
 from fm_guardian.panes import foreground
 from fm_guardian.panes.backends import BACKENDS
-from fm_guardian.panes.model import Capture, Endpoint, OccupantKind, PaneError, PaneInfo, PaneServer
+from fm_guardian.panes.model import Capture, Endpoint, PaneError, PaneInfo, PaneServer
 from fm_guardian.settings import Settings
 
 _LATE_EVIDENCE = 30  # seconds
+_SAME_START = 0.05  # seconds; a start's wall time differs a little each time it is worked out
 
 
 class CachedCapture(NamedTuple):
@@ -157,26 +158,32 @@ def _end_evidence(
     pane = next((each for each in panes or () if each.id == agent.pane), None)
     turn = own_records.last_turn(agent)
     in_turn = last.status.in_turn or last.status.turn_cut
-    if turn and turn.since >= max(last.status.since, agent.started_at):  # it is later than our last look
-        in_turn = turn.in_turn
+    says_nothing = last.status.state in (AgentState.UNKNOWN, AgentState.STALLED)
+    if turn and turn.since >= max(0 if says_nothing else last.status.since, agent.started_at):
+        in_turn = turn.in_turn  # the transcript knows more than our last look did
     return EndEvidence(
         rebooted=not agent.fingerprint.startswith(f"{clock.boot_id()}:"),
         server_end=server_end,
         pid_file_left=own_records.pid_file_remains(agent),
         pane=pane,
         pane_closed=panes is not None and pane is None,
-        marks_left=marks_in(pane, program_of(agent.harness).screen) if pane and _is_untouched(pane) else None,
+        marks_left=marks_in(pane, program_of(agent.harness).screen)
+        if pane and _is_untouched(pane, agent)
+        else None,
         in_turn=in_turn,
     )
 
 
-def _is_untouched(pane: PaneInfo) -> bool:
-    """Whether no other program has taken the pane, and could have set the same marks."""
+def _is_untouched(pane: PaneInfo, agent: Agent) -> bool:
+    """Whether no later program has the pane, and could have set the same marks.
+
+    Just after a kill nothing is in the foreground, or only the agent's wrappers, which are older than it.
+    """
+    if pane.dead:
+        return True
     try:
-        return (
-            pane.dead
-            or foreground.occupant_under(pane.pid, pane.id, harness_of, every_pid=False).state
-            is OccupantKind.SHELL
-        )
+        found = foreground.occupant_under(pane.pid, pane.id, harness_of, every_pid=False)
+        programs = [each for each in map(proc.read, found.pids) if each and not foreground.is_prompt(each)]
     except OSError:
         return False
+    return all(each.started_at <= agent.started_at + _SAME_START for each in programs)

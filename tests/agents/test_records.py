@@ -166,9 +166,9 @@ OLD = Conversation("old", "/c", 1, "old work")
         ({"title_name": "other work"}, [OURS, LATER], LATER),
         ({"title_name": "fix the…", "rivals": (99,)}, [OURS, LATER], OURS),
         ({"title_name": ""}, [OURS], None),
-        ({"in_argv": OLD}, [OLD], OLD),
-        ({"in_argv": OLD}, [OLD, LATER], None),
-        ({"in_argv": OLD, "title_name": "something new"}, [OLD], None),
+        ({"presumed": OLD}, [OLD], OLD),
+        ({"presumed": OLD}, [OLD, LATER], None),
+        ({"presumed": OLD, "title_name": "something new"}, [OLD], None),
     ],
 )
 def test_a_conversation_needs_proof(clues, candidates, proven):

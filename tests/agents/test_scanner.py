@@ -18,7 +18,7 @@ from fm_guardian.agents.occupancy import occupant, survey
 from fm_guardian.agents.scanner import Scanner
 from fm_guardian.agents.states import AgentStatus
 from fm_guardian.agents.submit import submit
-from fm_guardian.host import records
+from fm_guardian.host import proc, records
 from fm_guardian.panes.model import Endpoint
 from tests.support.stand_in_agent import StandIn
 from tests.support.stand_in_turns import COMMAND, QUESTION
@@ -45,6 +45,10 @@ def ours(scanner, agent, **options):
 def kill(pid, number=signal.SIGKILL):
     os.kill(pid, number)
     wait_for(lambda: not is_running(pid))
+
+
+def foreground_commands(agent):
+    return [each.argv for each in map(proc.read, occupant(agent.endpoint).pids) if each]
 
 
 def server_pid(world):
@@ -437,3 +441,42 @@ def test_a_survey_gives_each_panes_state_and_an_observer_keeps_it_steady(world):
     )
     assert [each and each[:2] for each in first] == [("asking", "permission"), ("limited", ""), None]
     assert first == second
+
+
+def test_a_proof_by_title_outlasts_a_server_that_cannot_be_read(world, scanner):
+    agents = [StandIn.in_tmux(world, harness="codex", window=name) for name in "ab"]
+    for agent in agents:
+        agent.play("working", prompt=agent.target)
+    expected = [agent.conversation for agent in agents]
+    assert [each.agent.conversation for each in scanner.scan()] == expected
+    world.script("tmux", "exit 1")
+    assert [(each.agent.conversation, each.status.state) for each in scanner.scan()] == [
+        (conversation, "working") for conversation in expected
+    ]
+    (world.bin / "tmux").unlink()
+
+
+def test_an_end_with_no_sign_is_judged_again_when_its_servers_end_is_known(world, scanner):
+    agent = StandIn.in_tmux(world, harness="claude")
+    agent.play("working")
+    server = only(scanner).agent.server
+    kill(server_pid(world))
+    wait_for(lambda: not is_running(agent.pid))
+    first, second = only(scanner).status, only(scanner, server_ends={server: ServerEnd.KILLED}).status
+    assert (first.state, second.state, second.since, second.turn_cut) == (
+        "unknown",
+        "crashed",
+        first.since,
+        True,
+    )
+
+
+@pytest.mark.parametrize(("after", "state"), [("read", "crashed"), ("sleep 0.2; sleep 600", "unknown")])
+def test_marks_count_under_the_agents_wrapper_but_not_under_a_later_program(world, scanner, after, state):
+    launch = f"bash -c '{{}}; {after}; :'"
+    agent = StandIn.in_tmux(world, harness="codex", shell=True, launch=launch)
+    only(scanner)
+    kill(agent.pid)
+    if "sleep" in after:
+        wait_for(lambda: ["sleep", "600"] in foreground_commands(agent))
+    assert only(scanner).status.state == state

@@ -143,6 +143,11 @@ def test_a_stop_that_wraps_in_a_narrow_pane_is_read_whole():
     assert judged(claude(*rows, "", "❯ /model", "  ⎿  Kept model"), "claude").state == "limited"
 
 
+def test_a_429_that_denies_being_a_usage_limit_is_an_error():
+    rows = ("❯ go", "", "∷ API Error: Server is temporarily limiting requests (not your", "  usage limit)")
+    assert judged(claude(*rows), "claude")[:2] == ("error", "rate-limit")
+
+
 def test_a_title_settles_a_screen_that_cannot_be_read():
     titles = ("⠋ work | ship", "[ . ] Action Required | work | ship", "work | ship")
     assert [judged("too small", "codex", title=each).state for each in titles] == [
@@ -234,8 +239,8 @@ def test_a_stop_in_the_history_or_in_a_tools_output_is_not_the_state(sample, tex
     kind = data.draw(st.sampled_from(sorted(DRAWN[sample.name])))
     later = [("prompt", "go on"), ("reply", "Done.")] if answered or kind == "stop" else []
     state = judged(with_entries(sample, (kind, text), *later), sample.harness).state
-    # Pi's history has no markers, so a hint of keys just above its composer could belong to a menu.
-    doubtful = sample.harness == "pi" and text.endswith("esc to cancel")
+    # A hint of keys just above a composer could belong to a menu.
+    doubtful = not later and text.endswith("enter to confirm · esc to cancel")
     assert state == "idle" or (doubtful and state == "unknown")
 
 

@@ -96,6 +96,7 @@ def test_a_limit_that_is_days_away_opens_a_menu(agent):
 def test_a_prompt_is_named_with_its_words(agent, call, words):
     watch = Watch(agent.start(*(["--permission-mode", "default"] if agent.harness == "claude" else [])))
     if (agent.harness, call) == ("codex", "question"):  # it asks only in Plan mode
+        agent.say("hello")  # until its first turn it ignores the key
         agent.keys("BTab")
         agent.wait(lambda: "Plan" in agent.screen(), "Plan mode")
     agent.model.play(call)
