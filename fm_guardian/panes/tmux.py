@@ -47,7 +47,7 @@ _FIELDS = (
 _RANK = (OccupantKind.AGENT, OccupantKind.UNKNOWN, OccupantKind.OTHER, OccupantKind.SHELL)
 
 
-class Listing:
+class TmuxListing:
     """Every pane of one server, at one moment."""
 
     def __init__(self, socket: str) -> None:
@@ -113,7 +113,7 @@ def pinned(endpoint: Endpoint, pane: str) -> Endpoint:
 
 
 def occupant(endpoint: Endpoint, recognize: Recognizer) -> Occupant:
-    return Listing(endpoint.socket).occupant(endpoint.target, recognize, every_pid=True)
+    return TmuxListing(endpoint.socket).occupant(endpoint.target, recognize, every_pid=True)
 
 
 def survey(endpoints: Collection[Endpoint], recognize: Recognizer) -> dict[Endpoint, PaneContents]:
@@ -122,7 +122,7 @@ def survey(endpoints: Collection[Endpoint], recognize: Recognizer) -> dict[Endpo
     for socket in {endpoint.socket for endpoint in endpoints}:
         group = [endpoint for endpoint in endpoints if endpoint.socket == socket]
         try:
-            listing = Listing(socket)
+            listing = TmuxListing(socket)
         except PaneError as error:
             contents.update(dict.fromkeys(group, PaneContents(error.occupant)))
             continue
@@ -176,7 +176,7 @@ def servers() -> list[PaneServer]:
 
 
 def list_panes(server: PaneServer) -> list[PaneInfo]:
-    listing = Listing(server.socket)
+    listing = TmuxListing(server.socket)
     if listing.panes and listing.server_pid != server.process.pid:
         raise _lost_socket(server.socket)
     return listing.panes
