@@ -99,9 +99,9 @@ def test_a_prompt_is_named_with_its_words(agent, call, words):
         agent.say("hello")  # until its first turn it ignores the key
         agent.keys("BTab")
         agent.wait(lambda: "Plan" in agent.screen(), "Plan mode")
-    agent.model.play(call)
-    agent.draft("Start the log")
-    agent.keys("Enter")
+    agent.model.answering.clear()  # so that the dialog opens only once the prompt is seen to be taken
+    watch.provoke(call)
+    agent.model.answering.set()
     first = watch.until("asking", call).status
     if (agent.harness, call) != ("opencode", "permission"):  # it names the folder, not the command
         agent.wait(lambda: words in watch.now().status.quote, "its words")
@@ -118,6 +118,8 @@ def test_a_quit_is_told_from_a_crash(agent, state):
         watch.provoke()
         watch.until("working")
         agent.kill()
+    elif agent.harness == "gemini":
+        agent.wait(lambda: agent.keys("C-c") or time.sleep(0.5) or not is_running(agent.pid), "it to quit")
     else:
         agent.draft("/exit" if agent.harness == "opencode" else "/quit")
         agent.wait(lambda: agent.keys("Enter") or time.sleep(1) or not is_running(agent.pid), "it to quit")
