@@ -10,7 +10,7 @@ cd "$project"
 
 packages=(
   gcc pkg-config python3-dev python3-venv libsystemd-dev
-  systemd dbus-user-session iproute2 procps tmux git time shellcheck
+  systemd dbus-user-session iproute2 procps tmux git curl time shellcheck
   dunst xvfb prometheus prometheus-node-exporter
 )
 if command -v dpkg-query >/dev/null; then
@@ -33,7 +33,7 @@ ruff check .
 ruff format --check --quiet .
 mypy
 lint-imports
-shellcheck -x install.sh scripts/*.sh tests/run.sh tests/reboot/*.sh tests/bin/* tests/support/firstmate/*/bin/* .ci/run
+shellcheck -x install.sh fm_guardian/alarms/*.sh scripts/*.sh tests/run.sh tests/reboot/*.sh tests/bin/* tests/support/firstmate/*/bin/* .ci/run
 
 # The tests have no network, so those of install.sh and of the wheel install from this folder.
 export FM_TEST_WHEELS=$project/.venv/wheels

@@ -8,11 +8,14 @@ import json
 import os
 import re
 from enum import StrEnum
-from typing import ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
 from fm_guardian.errors import UsageError
 from fm_guardian.host import files
 from fm_guardian.settings import Settings
+
+if TYPE_CHECKING:
+    from fm_guardian.alarms.url_checks import ChannelFlaw
 
 _LENGTH_LIMIT = 8192
 _OUTPUT_LIMIT = 64 << 10
@@ -48,7 +51,6 @@ class Channel:
     """A place to send messages to. By default it is written as one word: its kind."""
 
     kind: ClassVar[str]  # part of the stored key, and shown to `alarms.exec`, so it never changes
-    is_malformed: ClassVar[bool] = False
     can_deliver: ClassVar[bool] = True  # if none of a home's channels can, the desktop is added
     silences_others: ClassVar[bool] = False
     replaced_by_exec: ClassVar[bool] = True  # whether `alarms.exec` runs in its place
@@ -86,6 +88,14 @@ class Channel:
 
     def check_can_be_added(self) -> None:
         """Raise UsageError if `alarm add` should refuse it, though it is well formed."""
+
+    def flaw(self) -> "ChannelFlaw | None":
+        """Why it will not do what its author expects, though it is well formed."""
+        return None
+
+    def one_per_target(self) -> list["Channel"]:
+        """A channel for each of its recipients, so that each has its own retries."""
+        return [self]
 
     def deliver(self, settings: Settings, message: Message) -> SendResult:
         """Send the message, or give it to the program that `alarms.exec` names."""
@@ -204,7 +214,24 @@ class AppriseChannel(Channel):
         """Only Apprise can judge the rest of a URL, so this imports it, which is slow."""
         from fm_guardian.alarms import network_worker
 
-        return "" if network_worker.apprise_plugin(self.secret) else network_worker.REFUSED
+        return "" if network_worker.apprise_plugin(self.secret) else network_worker.why_refused(self.secret)
+
+    def flaw(self) -> "ChannelFlaw | None":
+        from fm_guardian.alarms import url_checks
+
+        return url_checks.find_flaw(self.secret)
+
+    def check_can_be_added(self) -> None:
+        if (flaw := self.flaw()) and flaw.refused:
+            raise UsageError(f"{self.label} {flaw.what}", flaw.fix)
+
+    def one_per_target(self) -> list[Channel]:
+        from fm_guardian.alarms import url_checks
+
+        urls = url_checks.one_url_per_target(self.secret)
+        if len(urls) == 1:
+            return [self]
+        return [AppriseChannel(f"{self.label} target {at}", url) for at, url in enumerate(urls, 1)]
 
     def send(self, message: Message, timeout: float) -> SendResult:
         from fm_guardian.alarms import network_worker
@@ -248,7 +275,6 @@ class MalformedChannel(Channel):
     """Text that names no channel. It stays in the list, so that each alarm reports the mistake."""
 
     kind = "malformed"
-    is_malformed = True
     can_deliver = False
     replaced_by_exec = False
 

@@ -4,6 +4,7 @@ import os
 import re
 from typing import NamedTuple
 
+from fm_guardian.alarms import last_good
 from fm_guardian.alarms.channel_types import Channel, DesktopChannel, EscalateChannel, MalformedChannel
 from fm_guardian.alarms.channel_types import parse as parse
 from fm_guardian.errors import ConfigError
@@ -56,6 +57,9 @@ def _home_channels(settings: Settings, home: str) -> tuple[list[Channel], str]:
 def route(settings: Settings, home: str = "") -> Route:
     """Where an alarm about `home` goes. Malformed channels are kept, so that they are reported."""
     own, source = _home_channels(settings, home)
+    standby = enumerate(last_good.standby_channels(settings), 1)
+    parsed = (parse(text, f"last good channel {at}") for at, text in standby)
+    last_good_channels = [channel for channel in parsed if not channel.silences_others]
     shared = configured(settings)
     for group, where in ((own, source), (shared, config_path())):
         if any(channel.silences_others for channel in group):
@@ -66,8 +70,9 @@ def route(settings: Settings, home: str = "") -> Route:
     if settings.alarm_exec == "discard":
         return Route(escalate, "FM_WEDGE_ALARM_EXEC=discard")
     unique: dict[tuple[str, str], Channel] = {}
-    for channel in [*shared, *own, *escalate]:
-        unique.setdefault((channel.kind, channel.secret), channel)
+    for channel in [*shared, *own, *escalate, *last_good_channels]:
+        for target in channel.one_per_target():
+            unique.setdefault((target.kind, target.secret), target)
     found = list(unique.values())
     if not any(channel.can_deliver for channel in found):
         found.append(DesktopChannel())

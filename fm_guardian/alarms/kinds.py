@@ -15,6 +15,8 @@ FILES = "guardian-files"
 REPAIR = "guardian-repair"
 STORE_UNUSABLE = "guardian-store"
 STORE_CORRUPT = "guardian-store-corrupt"
+PACKAGE_MISSING = "guardian-package"
+CHANNEL_BROKEN = "guardian-channel"
 WATCHER_CANNOT_WRITE = "watcher-cannot-write"
 KEEPER_FAILING = "watcher-keeper"
 AWAY_UNDELIVERED = "away-undelivered"
@@ -56,6 +58,8 @@ TABLE = (
     IncidentKind(REPAIR, Owner.PASS),
     IncidentKind(STORE_UNUSABLE, Owner.PASS),
     IncidentKind(STORE_CORRUPT, Owner.PASS),
+    IncidentKind(PACKAGE_MISSING, Owner.PASS),
+    IncidentKind(CHANNEL_BROKEN, Owner.PASS),
     IncidentKind(WATCHER_CANNOT_WRITE, Owner.WATCHER, inhibits=(FILES,)),
     IncidentKind(KEEPER_FAILING, Owner.KEEPER),
     IncidentKind(AWAY_UNDELIVERED, Owner.AWAY_DAEMON),

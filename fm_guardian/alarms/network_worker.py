@@ -5,18 +5,33 @@ URL in `ps`. It prints an empty line when its imports are done, and then its res
 own fixed words, because libraries quote URLs in theirs.
 """
 
+import json
 import logging
 import re
 import sys
 from typing import Any, NamedTuple
 
+from fm_guardian.alarms import ntfy
 from fm_guardian.alarms.channel_types import Message, SendResult
 from fm_guardian.host import records, run
 from fm_guardian.host.waiting import poll_until
 
 START_TIMEOUT = 30  # seconds for the child's imports, which do not count against the channel
 _OUTPUT_LIMIT = 64 << 10
-REFUSED = "is not a URL that Apprise accepts: its scheme is unknown, or a part is missing or wrong"
+_REFUSED = "is not a URL that Apprise accepts: its scheme is unknown, or a part is missing or wrong"
+_PACKAGE_MISSING = "Python lacks the package"
+_CHECK_NOT_FOUND = b"OK (not found)"  # healthchecks.io's body, with status 200, for a UUID it does not know
+
+# Only a person can mend these, so they get no quick retry.
+_LASTING_STATUSES = (400, 401, 403, 410)
+_LOGIN_REFUSED = re.compile(r"\((53[045]), b['\"]")  # how smtplib prints a server's reply
+# ntfy's own codes are the HTTP status and two more digits.
+_NTFY_DAILY_QUOTA = "42908"
+_NTFY_MEANINGS = {
+    "401": "the login or token was refused",
+    "403": "this login may not publish to the topic",
+    "429": "too many requests",
+}
 
 # A pattern in a library's error, and the cause that we report for it.
 _CAUSES = (
@@ -30,6 +45,8 @@ _CAUSES = (
 # Chat services read these as markup or as a mention, whatever the format. Each becomes a look-alike.
 _CHAT = ("discord", "guilded", "slack", "mmost", "mmosts", "rocket", "rockets", "gchat", "zulip")
 _LOOK_ALIKES = str.maketrans("<>@[]", "‹›＠［］")
+# The `@` in the name of one of our units stays, so that a command can be pasted, unless it calls a crowd.
+_UNIT_NAME = re.compile(r"(fm-guardian-[a-z-]+@(?!(?i:everyone|here|channel|all))[A-Za-z0-9-]+\.service)")
 
 
 class NetworkJob(NamedTuple):
@@ -40,7 +57,21 @@ class NetworkJob(NamedTuple):
 
 def notify(url: str, message: Message, timeout: float) -> SendResult:
     """Send the message to an Apprise URL."""
-    return _run_in_child(NetworkJob(url, timeout, message))
+    result = _run_in_child(NetworkJob(url, timeout, message))
+    if result.error.startswith(_PACKAGE_MISSING) and _sent_with_curl(url, message, timeout):
+        return SendResult()
+    return result
+
+
+def _sent_with_curl(url: str, message: Message, timeout: float) -> bool:
+    """Reach ntfy as the last resort does, so that the alarm about a missing package can leave."""
+    address = ntfy.parse(url)
+    if address is None or not address.topics:
+        return False
+    fields = {"topic": address.topics[0], "title": message.title, "message": message.body}
+    config = f"{ntfy.curl_config(address)}\n{ntfy.curl_option('data-raw', json.dumps(fields))}\n"
+    argv = ["curl", "--disable", "--silent", "--fail", "--globoff", "--config", "-"]
+    return run.run(argv, timeout=timeout, stdin=config.encode(), limit=0).ok
 
 
 def fetch(url: str, timeout: float) -> SendResult:
@@ -86,23 +117,51 @@ def apprise_plugin(url: str) -> Any:
     return plugin if plugin is not None and plugin.enabled else None
 
 
-def _cause(error_text: str) -> str:
-    if status := re.search(r"(?:error=|HTTP Error )([1-5][0-9][0-9])\b", error_text):
-        return f"HTTP {status[1]}"
-    return next(
-        (cause for pattern, cause in _CAUSES if re.search(pattern, error_text)), "the service did not take it"
-    )
+def why_refused(url: str) -> str:
+    """Why `apprise_plugin` gave None."""
+    from apprise.plugins import N_MGR
+
+    scheme = url.partition(":")[0].lower()
+    if scheme not in N_MGR or N_MGR[scheme].enabled:
+        return _REFUSED
+    needs = N_MGR[scheme].requirements.get("packages_required") or []
+    names = ", ".join([needs] if isinstance(needs, str) else needs)
+    return f"needs a Python package that is not installed: {names}" if names else "is not on this system"
 
 
-def _send_with_apprise(url: str, message: Message) -> SendResult:
+def _failure(error_text: str) -> SendResult:
+    """A library's error in our own words, and whether a retry can help."""
+    if found := re.search(r"(?:error=|HTTP Error )([1-5][0-9][0-9])([0-9][0-9])?\b", error_text):
+        status, ntfy_detail = found[1], found[2] or ""
+        if status + ntfy_detail == _NTFY_DAILY_QUOTA:
+            return SendResult(f"HTTP {status} (the daily quota of messages is used up)", retry=False)
+        meaning = f" ({_NTFY_MEANINGS[status]})" if ntfy_detail and status in _NTFY_MEANINGS else ""
+        return SendResult(f"HTTP {status}{meaning}", retry=int(status) not in _LASTING_STATUSES)
+    if found := _LOGIN_REFUSED.search(error_text):
+        return SendResult(f"SMTP {found[1]} (the login was refused)", retry=False)
+    causes = (cause for pattern, cause in _CAUSES if re.search(pattern, error_text))
+    return SendResult(next(causes, "the service did not take it"))
+
+
+def _without_markup(text: str) -> str:
+    parts = _UNIT_NAME.split(text)
+    return "".join(part if _UNIT_NAME.fullmatch(part) else part.translate(_LOOK_ALIKES) for part in parts)
+
+
+def _send_with_apprise(url: str, message: Message, timeout: float) -> SendResult:
     import apprise
 
     plugin = apprise_plugin(url)
     if plugin is None:
-        return SendResult(REFUSED, retry=False)
+        return SendResult(why_refused(url), retry=False)
+    # Apprise gives up after 4 s unless the URL says otherwise.
+    if not re.search(r"[?&]rto=", url):
+        plugin.socket_read_timeout = timeout
+    if not re.search(r"[?&]cto=", url):
+        plugin.socket_connect_timeout = timeout
     title, body = message.title, message.body
     if plugin.url().partition(":")[0] in _CHAT:
-        title, body = title.translate(_LOOK_ALIKES), body.translate(_LOOK_ALIKES)
+        title, body = _without_markup(title), _without_markup(body)
     room = plugin.body_maxlen - (0 if plugin.title_maxlen else len(title) + 2)
     if 0 < room < len(body):  # a service refuses what is too long
         body = body[: room - 1] + "…"
@@ -111,7 +170,7 @@ def _send_with_apprise(url: str, message: Message) -> SendResult:
     _apprise_log.text = ""
     _signal_ready()
     sent = sender.notify(body, title, message.tone.value, body_format=apprise.NotifyFormat.TEXT)
-    return SendResult("" if sent else _cause(_apprise_log.text))
+    return SendResult() if sent else _failure(_apprise_log.text)
 
 
 def _http_get(url: str, timeout: float) -> SendResult:
@@ -119,7 +178,11 @@ def _http_get(url: str, timeout: float) -> SendResult:
 
     _signal_ready()
     with requests.get(url, timeout=timeout, stream=True) as reply:
-        return SendResult("" if reply.ok else f"HTTP {reply.status_code}")
+        if not reply.ok:
+            return SendResult(f"HTTP {reply.status_code}")
+        if next(reply.iter_content(64), b"").startswith(_CHECK_NOT_FOUND):
+            return SendResult("the service knows no check at this URL", retry=False)
+        return SendResult()
 
 
 def _signal_ready() -> None:
@@ -130,9 +193,14 @@ def _signal_ready() -> None:
 def main() -> None:
     job = records.decode(NetworkJob, sys.stdin.buffer.read())
     try:
-        result = _send_with_apprise(job.url, job.message) if job.message else _http_get(job.url, job.timeout)
+        if job.message:
+            result = _send_with_apprise(job.url, job.message, job.timeout)
+        else:
+            result = _http_get(job.url, job.timeout)
+    except ImportError as error:
+        result = SendResult(f"{_PACKAGE_MISSING} {error.name}")
     except Exception as error:
-        result = SendResult(f"{_cause(str(error))} ({type(error).__name__})")
+        result = SendResult(f"{_failure(str(error)).error} ({type(error).__name__})")
     print(records.encode(result))
 
 

@@ -34,7 +34,8 @@ def update(settings: Settings, db: Database, now: float) -> list[OutboxEntry]:
 
     On the way, drop the messages of channels that were removed, and archive incidents that owe nothing more.
     """
-    paused = pauses.active(db, now)
+    is_fallback = db.folder != settings.state_dir
+    paused = pauses.from_copy(settings, now) if is_fallback else pauses.active(db, now)
     routes: dict[str, dict[str, Channel]] = {}
     entries = []
     with transaction(db):

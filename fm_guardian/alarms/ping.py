@@ -62,17 +62,33 @@ def send_requested(settings: Settings) -> None:
             _send(settings, result)
 
 
-def _send(settings: Settings, result: str) -> None:
+def url_for(settings: Settings, result: str) -> str:
+    url = settings.ping_url.partition("#")[0]
+    if result != PingResult.FAIL:
+        return url
+    base, mark, query = url.partition("?")
+    return f"{base.rstrip('/')}/fail{mark}{query}"
+
+
+def try_now(settings: Settings) -> str:
+    """Make a good ping from this process. Returns why it failed, or an empty string."""
+    return _send(settings, PingResult.GOOD)
+
+
+def last_error() -> str:
+    """Why the latest ping failed; empty if it worked, or none was made since the boot."""
+    return files.read_text(runtime_file("ping-error"))
+
+
+def _send(settings: Settings, result: str) -> str:
     from fm_guardian.alarms import network_worker
 
-    url = settings.ping_url.partition("#")[0]
-    if result == PingResult.FAIL:
-        base, mark, query = url.partition("?")
-        url = f"{base.rstrip('/')}/fail{mark}{query}"
-    error = network_worker.fetch(url, settings.alarm_timeout).error
-    if error != files.read_text(runtime_file("ping-error")):  # log a change, not every minute
-        if error:
-            events.record(settings, None, events.Event("WARN", "", "ping-failed", f"detail={error}"))
-        else:
-            events.record(settings, None, events.Event("INFO", "", "ping-sent", "detail=works again"))
-        write_runtime_file("ping-error", error)
+    error = network_worker.fetch(url_for(settings, result), settings.alarm_timeout).error
+    with contextlib.suppress(OSError):  # no runtime folder
+        if error != last_error():  # log a change, not every minute
+            if error:
+                events.record(settings, None, events.Event("WARN", "", "ping-failed", f"detail={error}"))
+            else:
+                events.record(settings, None, events.Event("INFO", "", "ping-sent", "detail=works again"))
+            write_runtime_file("ping-error", error)
+    return error

@@ -25,8 +25,11 @@ def start(settings: Settings) -> bool:
     ours = {"FM_GUARDIAN_CONFIG": config_path(), "FM_GUARDIAN_STATE_DIR": settings.state_dir}
     if any(units.environment_lines({name: value}) not in text for name, value in ours.items()):
         return False  # not installed, or installed for another outbox
-    from fm_guardian.host import systemd
-    from fm_guardian.host.bus import BusError
+    try:
+        from fm_guardian.host import systemd
+        from fm_guardian.host.bus import BusError
+    except ImportError:  # the alarm may be about that very package
+        return False
 
     # Starting a unit that runs does nothing. The unit looks for this file as it stops, and runs again.
     with contextlib.suppress(OSError):

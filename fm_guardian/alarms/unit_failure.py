@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from fm_guardian.alarms import dispatch, kinds, last_good, ping
 from fm_guardian.alarms.incidents import Alarm
-from fm_guardian.errors import ConfigError
+from fm_guardian.errors import ConfigError, UsageError
 from fm_guardian.host import systemd, units
 from fm_guardian.host.bus import BusError
 from fm_guardian.host.run import run
@@ -86,11 +86,13 @@ def alarm_for(failure: UnitFailure, config_error: ConfigError | None) -> Alarm |
         return None  # systemd counts a oneshot that was stopped on purpose as failed
     role = _ROLES.get(f"{template}@.service" if instanced else unit, unit)
     fix = f"See `journalctl --user -u {unit}`, and run `fm-guardian doctor`."
-    if result == "exit-code" and status == str(ConfigError.exit_code):
+    # An emptied config loads, and the pass then exits for want of a home.
+    is_config = status == str(ConfigError.exit_code) or (config_error and status == str(UsageError.exit_code))
+    if result == "exit-code" and is_config:
         how = f"the config is broken: {config_error or said or 'a setting was refused'}"
-        fix = (
-            f"{config_error.hint if config_error else fix} `fm-guardian config check` says when it is right."
-        )
+        fix = config_error.hint if config_error else fix
+        if status == str(ConfigError.exit_code):
+            fix += " `fm-guardian config check` says when it is right."
     elif result == "exit-code":
         how = f"it exited {status} ({said})" if said else f"it exited {status}"
     elif result in ("signal", "core-dump"):

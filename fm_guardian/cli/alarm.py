@@ -25,7 +25,7 @@ _NO_REMOTE_CHANNEL = "no channel reaches you when you are away from this machine
 
 
 @app.command(
-    epilog="Example: fm-guardian alarm add ntfys://ntfy.sh/my-secret-topic",
+    epilog="Example: fm-guardian alarm add ntfys://ntfy.sh/YOUR-TOPIC",
     context_settings={"ignore_unknown_options": True},
 )
 def add(
@@ -57,6 +57,8 @@ def add(
     settings = load()
     last_good.remember(settings)
     label = (known or channel).label
+    if flaw := channel.flaw():
+        warn(f"{label} {flaw.what}", flaw.fix)
     if as_json:
         print_json({"channel": label, "added": added, "config": config_path()})
         return
@@ -69,7 +71,7 @@ def add(
 @app.command(epilog="Example: fm-guardian alarm test --home ~/firstmate")
 def test(home: HomeOption = None, as_json: JsonOption = False) -> None:
     """Send a test alarm the real way, and report each channel. Exits 1 if nobody was reached."""
-    from fm_guardian.alarms import channels, test_alarm
+    from fm_guardian.alarms import channels, ping, test_alarm
     from fm_guardian.homes import existing_home
 
     settings = load()
@@ -81,6 +83,7 @@ def test(home: HomeOption = None, as_json: JsonOption = False) -> None:
     else:
         path = ""  # the channels that all homes share
     result = test_alarm.run(settings, path)
+    ping_error = ping.try_now(settings) if settings.ping_url else ""
     reaches_absent = channels.reaches_absent_person(settings, path)
     if as_json:
         print_json(
@@ -90,11 +93,14 @@ def test(home: HomeOption = None, as_json: JsonOption = False) -> None:
                 "through_unit": result.through_unit,
                 "silenced_by": result.silenced_by,
                 "deliveries": [json_records.delivery(delivery) for delivery in result.deliveries],
+                "ping": {"error": ping_error} if settings.ping_url else None,
             }
         )
     else:
         for delivery in result.deliveries:
             say(f"{delivery.channel}: {'sent' if delivery.state == 'sent' else f'FAILED: {delivery.error}'}")
+        if settings.ping_url:
+            say(f"ping_url: {f'FAILED: {ping_error}' if ping_error else 'sent'}")
         if result.reached and not reaches_absent:
             warn(_NO_REMOTE_CHANNEL, _ADD_CHANNEL_HINT)
         elif result.reached and not channels.reaches_absent_person(settings):

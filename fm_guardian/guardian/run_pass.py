@@ -3,14 +3,14 @@
 import contextlib
 from collections.abc import Sequence
 
-from fm_guardian.alarms import dispatch, incidents, kinds, last_good, ping
+from fm_guardian.alarms import dispatch, incidents, kinds, ping, self_check
 from fm_guardian.alarms.incidents import Alarm
 from fm_guardian.guardian import fleet, housekeeping, memory, survey
 from fm_guardian.guardian.act import act
 from fm_guardian.guardian.plan import Plan, already_told
 from fm_guardian.host import clock, units
 from fm_guardian.settings import Settings
-from fm_guardian.store import fallback_store, timeline
+from fm_guardian.store import fallback_store, pauses, timeline
 from fm_guardian.store.database import (
     DamagedStoreError,
     Database,
@@ -60,8 +60,9 @@ def _with_store(settings: Settings, flag: str | None) -> list[Plan]:
             )
             housekeeping.review_own_incidents(settings, db)
             memory.save_last_pass(db, now)
+            pauses.save_copy(db)
         if units.in_unit():
-            last_good.remember(settings)
+            self_check.run(settings, db)
         dispatch.send_due(settings, db)
     return plans
 

@@ -37,12 +37,12 @@ def recall(db: Database) -> StoredState:
 
 
 def recall_or_blank(settings: Settings) -> tuple[StoredState, StoreError | None]:
-    """What is stored; or nothing, with the reason why the store cannot be read."""
+    """What is stored; or only the pauses, with the reason why the store cannot be read."""
     try:
         with open_store(settings, write=False) as db:
             return recall(db), None
     except StoreError as error:
-        return StoredState(), error
+        return StoredState(pauses=pauses.from_copy(settings, clock.now().wall)), error
 
 
 def members(settings: Settings, flag: str | None, stored: StoredState) -> list[fleet.Member]:

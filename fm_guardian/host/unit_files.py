@@ -1,6 +1,7 @@
 """Rendering the templates in `units/` for this installation."""
 
 import os
+import sys
 
 from fm_guardian.host import files, notify, units
 from fm_guardian.settings import Settings, config_path
@@ -27,6 +28,8 @@ def render(name: str, settings: Settings) -> str:
         "@COMMAND@": ":/usr/bin/env " + " ".join(map(units.quote, units.own_command())),
         "@ENVIRONMENT@": units.environment_lines(locations)
         + f"EnvironmentFile=-{units.environment_file().replace('%', '%%')}",
+        "@LAST_RESORT@": units.quote(units.last_resort_script()),
+        "@PYTHON@": units.quote(sys.executable),
         "@INTERVAL@": f"{settings.interval:g}",
         "@WATCHDOG@": watchdog if notify.available() else "Type=exec",
     }
@@ -38,6 +41,14 @@ def render(name: str, settings: Settings) -> str:
 
 def is_current(name: str, settings: Settings) -> bool:
     return files.read_text(f"{units.unit_dir()}/{name}") == render(name, settings)
+
+
+def use_another_store(settings: Settings) -> bool:
+    """Whether the units were installed for this config file, but with another `state_dir`."""
+    text = files.read_text(f"{units.unit_dir()}/{units.PASS}")
+    config = units.environment_lines({"FM_GUARDIAN_CONFIG": config_path()})
+    store = units.environment_lines({"FM_GUARDIAN_STATE_DIR": settings.state_dir})
+    return config in text and store not in text
 
 
 def write_all(settings: Settings, folder: str = "") -> list[str]:

@@ -15,6 +15,7 @@ TIMER = "fm-guardian.timer"
 PASS = "fm-guardian.service"
 SENDER = "fm-guardian-alarm.service"
 FAILED = "fm-guardian-failed@.service"
+LAST_RESORT = "fm-guardian-last-resort@.service"
 WATCHER = "fm-guardian-watcher@.service"
 DAEMON = "fm-guardian-daemon@.service"
 
@@ -50,6 +51,11 @@ def unit_dir() -> str:
 def environment_file() -> str:
     """Where `install` records the PATH that every unit runs with."""
     return f"{os.path.dirname(config_path())}/environment"
+
+
+def last_resort_script() -> str:
+    """Beside the config, since it holds the channels and must outlive the Python installation."""
+    return f"{config_path()}.last-resort.sh"
 
 
 def own_command() -> list[str]:

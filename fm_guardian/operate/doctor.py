@@ -3,12 +3,13 @@
 import os
 import shlex
 import shutil
+import sys
 from collections.abc import Callable, Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
 from fm_guardian.agents.registry import program_of
-from fm_guardian.alarms import channels, history, incidents, last_good
+from fm_guardian.alarms import channels, history, incidents, last_good, last_resort, ping, self_check
 from fm_guardian.errors import GuardianError, cause_of
 from fm_guardian.guardian import memory, survey
 from fm_guardian.home import meta
@@ -39,7 +40,7 @@ def examine() -> list[DoctorFinding]:
     settings, broken = last_good.load_anyway()
     findings = list(_manager())
     has_bus = all(finding.state == CheckState.OK for finding in findings)
-    findings += [_linger(), _pystemd(), *_wsl()]
+    findings += [_linger(), _pystemd(), *_packages(), *_wsl()]
     checks: list[tuple[str, Callable[[Settings], Iterator[DoctorFinding]]]] = [("store", _store)]
     if broken:
         findings.append(DoctorFinding("config", CheckState.FAIL, str(broken), broken.hint))
@@ -47,12 +48,15 @@ def examine() -> list[DoctorFinding]:
         with_bus = [("units", _units), ("timer", _timer)] if has_bus else []
         checks = [("config", _config), ("homes", _homes), *with_bus, ("tools", _tools), *checks]
         checks.append(("channels", _channels))
+        checks += [("channels", _channel_flaws), ("ping", _ping), ("last-resort", _last_resort)]
     for name, check in checks:
         try:
             findings.extend(check(settings))
         except (GuardianError, OSError) as error:
             fix = error.hint if isinstance(error, GuardianError) else "Fix that file's permissions."
             findings.append(DoctorFinding(name, CheckState.FAIL, cause_of(error), fix))
+        except ImportError as error:
+            findings.append(DoctorFinding(name, CheckState.FAIL, cause_of(error), self_check.REINSTALL_HINT))
     return findings
 
 
@@ -81,10 +85,14 @@ def _linger() -> DoctorFinding:
 def _pystemd() -> DoctorFinding:
     if notify.available():
         return DoctorFinding("pystemd", CheckState.OK, "watchdog and journal fields are on")
-    fix = "Run `./install.sh` again where sudo works, so that it can build pystemd."
-    return DoctorFinding(
-        "pystemd", CheckState.WARN, "missing: a hung watcher is alarmed, but not replaced", fix
-    )
+    detail = "missing: only a pass replaces a hung watcher, and the journal has no fields"
+    return DoctorFinding("pystemd", CheckState.WARN, detail, machine.how_to_add_pystemd(sys.prefix))
+
+
+def _packages() -> Iterator[DoctorFinding]:
+    if missing := self_check.missing_packages():
+        detail = f"{sys.executable} lacks {', '.join(missing)}"
+        yield DoctorFinding("packages", CheckState.FAIL, detail, self_check.REINSTALL_HINT)
 
 
 def _wsl() -> Iterator[DoctorFinding]:
@@ -231,3 +239,34 @@ def _channels(settings: Settings) -> Iterator[DoctorFinding]:
         yield DoctorFinding("channels", CheckState.WARN, f"never tested: {names}", test)
     else:
         yield DoctorFinding("channels", CheckState.OK, names)
+
+
+def _channel_flaws(settings: Settings) -> Iterator[DoctorFinding]:
+    for channel in channels.configured(settings):
+        if flaw := channel.flaw():
+            yield DoctorFinding("channels", CheckState.WARN, f"{channel.label} {flaw.what}", flaw.fix)
+
+
+def _ping(settings: Settings) -> Iterator[DoctorFinding]:
+    if not settings.ping_url:
+        fix = "Set alarms.ping_url to a dead-man's switch, such as a check at healthchecks.io."
+        yield DoctorFinding("ping", CheckState.WARN, "nothing would report a dead host", fix)
+    elif error := ping.last_error():
+        fix = "Check alarms.ping_url, then run `fm-guardian alarm test`."
+        yield DoctorFinding("ping", CheckState.FAIL, f"the last ping failed: {error}", fix)
+    else:
+        yield DoctorFinding("ping", CheckState.OK, "set, and no ping has failed")
+
+
+def _last_resort(settings: Settings) -> Iterator[DoctorFinding]:
+    has_curl = shutil.which("curl", path=":".join(machine.recorded_path()) or None) is not None
+    script = units.last_resort_script()
+    if not settings.ping_url and not last_resort.reaches_absent_person(settings, has_curl=has_curl):
+        fix = "Add a `command:` channel, or an ntfy channel with curl installed, or set alarms.ping_url."
+        yield DoctorFinding(
+            "last-resort", CheckState.WARN, "nothing would reach you if Python were gone", fix
+        )
+    elif not os.path.exists(script):
+        yield DoctorFinding("last-resort", CheckState.WARN, f"{script} is missing", _INSTALL)
+    else:
+        yield DoctorFinding("last-resort", CheckState.OK, "a lost Python would be reported")

@@ -38,7 +38,7 @@ def install(settings: Settings, spellings: Sequence[str], say: Say) -> Settings:
     os.chmod(config_path(), 0o600)
     settings = configuration.as_the_units_see_it(settings)
     machine.record_environment()
-    last_good.remember(settings)
+    last_good.remember(settings, renew_script=True)
     say(f"Config: {config_path()}")
     systemd.stop(units.TIMER)  # no pass may run while the units are half upgraded
     try:

@@ -83,6 +83,22 @@ def _answers_without_bus() -> bool | None:
     return True
 
 
+def how_to_add_pystemd(prefix: str) -> str:
+    """The fix for the kind of installation that lives in that Python prefix."""
+    if prefix.endswith("/fm-guardian/venv"):
+        return "Run `./install.sh` again where sudo works, so that it can build pystemd."
+    if os.path.exists(f"{prefix}/pipx_metadata.json"):
+        command = "pipx inject fm-guardian pystemd"
+    elif os.path.exists(f"{prefix}/uv-receipt.toml"):
+        command = "uv tool install --with pystemd SOURCE"
+    elif os.path.exists(f"{prefix}/bin/pip"):
+        command = f"{shlex.quote(f'{prefix}/bin/python')} -m pip install pystemd"
+    else:  # uv leaves pip out of an environment
+        command = f"uv pip install --python {shlex.quote(f'{prefix}/bin/python')} pystemd"
+    tools = "gcc, pkg-config and the headers of Python and libsystemd"
+    return f"Install {tools}, run `{command}`, then `fm-guardian install`."
+
+
 def lingers() -> bool:
     return os.path.exists(f"/var/lib/systemd/linger/{user_name()}")
 

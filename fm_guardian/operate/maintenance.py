@@ -1,5 +1,6 @@
 """Pausing a home, and relaunching a secondmate by hand."""
 
+import os
 import time
 
 from fm_guardian.errors import GuardianError, UsageError
@@ -8,7 +9,7 @@ from fm_guardian.guardian.run_pass import one_at_a_time
 from fm_guardian.home.layout import canonical
 from fm_guardian.home.session import read_session
 from fm_guardian.homes import existing_home, one_home
-from fm_guardian.host import clock
+from fm_guardian.host import clock, unit_files
 from fm_guardian.host.text import format_duration, printable
 from fm_guardian.host.waiting import poll_until
 from fm_guardian.settings import Settings
@@ -35,7 +36,17 @@ def _resolve_home(settings: Settings, db: Database, name: str) -> str:
     return existing_home(name).path
 
 
+def _require_the_units_store(settings: Settings) -> None:
+    """Refuse to write where no pass would read. A folder that the shell names is taken as meant."""
+    if not os.environ.get("FM_GUARDIAN_STATE_DIR") and unit_files.use_another_store(settings):
+        raise GuardianError(
+            f"the units do not use the store in {settings.state_dir}, so they would not see this",
+            "Run `fm-guardian install` after changing guardian.state_dir.",
+        )
+
+
 def pause(settings: Settings, name: str, seconds: float | None, reason: str) -> tuple[str, pauses.Pause]:
+    _require_the_units_store(settings)
     now = time.time()
     made = pauses.Pause(now, None if seconds is None else now + seconds, printable(reason, 300))
     with open_store(settings) as db:
@@ -48,6 +59,7 @@ def pause(settings: Settings, name: str, seconds: float | None, reason: str) -> 
 
 def resume(settings: Settings, name: str) -> tuple[str, bool]:
     """The home, and whether it was paused."""
+    _require_the_units_store(settings)
     with open_store(settings) as db:
         home = _resolve_home(settings, db, name)
         was_paused = home in pauses.active(db, time.time())

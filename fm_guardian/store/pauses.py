@@ -1,9 +1,17 @@
-"""Homes that the operator asked us to leave alone."""
+"""Homes that the operator asked us to leave alone.
 
+A copy is kept in a file beside the store, so that they hold while the store is locked or too new.
+"""
+
+import contextlib
+import json
 from typing import NamedTuple
 
-from fm_guardian.host import records
-from fm_guardian.store.database import Database
+from fm_guardian.host import files, records
+from fm_guardian.settings import Settings
+from fm_guardian.store.database import FILE_NAME, Database
+
+_COPY = f"{FILE_NAME}.pauses"
 
 
 class Pause(NamedTuple):
@@ -25,7 +33,32 @@ def put(db: Database, home: str, pause: Pause) -> None:
         "INSERT OR REPLACE INTO pauses (home, since, until, reason) VALUES (?, ?, ?, ?)",
         (home, pause.since, pause.until, pause.reason),
     )
+    save_copy(db)
 
 
 def drop(db: Database, home: str) -> None:
     db.execute("DELETE FROM pauses WHERE home = ?", (home,))
+    save_copy(db)
+
+
+def save_copy(db: Database) -> None:
+    """Bring the copy up to date. If the disk refuses, the next pass tries again."""
+    if not db.folder:
+        return
+    stored = {home: pause._asdict() for home, pause in active(db, now=0).items()}
+    path = f"{db.folder}/{_COPY}"
+    with contextlib.suppress(OSError):
+        if not stored:
+            files.remove(path)
+        elif (text := json.dumps(stored)) != files.read_text(path):
+            files.write(path, text)
+
+
+def from_copy(settings: Settings, now: float) -> dict[str, Pause]:
+    """The pauses that have not run out, without opening the store. None if the copy is damaged."""
+    try:
+        stored = records.parse_object(files.read_text(f"{settings.state_dir}/{_COPY}"))
+        found = {home: records.convert(Pause, fields) for home, fields in stored.items()}
+    except (OSError, records.DamagedRecordError):
+        return {}
+    return {home: pause for home, pause in found.items() if pause.until is None or pause.until > now}

@@ -21,6 +21,7 @@ class Request(NamedTuple):
     method: str
     path: str
     body: str
+    authorization: str
 
 
 class Ntfy:
@@ -29,6 +30,7 @@ class Ntfy:
     def __init__(self, topic="s3cret-topic"):
         self.topic, self.status, self.port = topic, 200, 0
         self.messages, self.requests = [], []  # what it accepted; everything that it was asked
+        self.delay, self.reply, self.refused_topics = 0, "", set()  # `reply` replaces every answer's body
         self._answering, self._server = threading.Event(), None
         # Bound but never listening: it keeps the port ours while the server is down.
         self._reservation = socket.socket()
@@ -85,16 +87,20 @@ class _Handler(BaseHTTPRequestHandler):
         owner = self.server.owner
         body = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
         hung = not owner._answering.is_set()
-        owner.requests.append(Request(self.command, self.path, body))
+        owner.requests.append(Request(self.command, self.path, body, self.headers.get("Authorization", "")))
         if hung:
             owner._answering.wait(300)
             return
+        time.sleep(owner.delay)
         status = owner.status
+        if owner.refused_topics and json.loads(body)["topic"] in owner.refused_topics:
+            status = 403
         if status == 200 and (self.command, self.path) == ("POST", "/"):
             sent = json.loads(body)
             owner.messages.append(Published(sent["topic"], sent["title"], sent["message"], time.monotonic()))
         # As real services do, an error quotes the request.
         reply = json.dumps({"event": "message"} if status == 200 else {"error": self.path + body}).encode()
+        reply = owner.reply.encode() or reply
         self.send_response(status)
         self.send_header("Content-Length", str(len(reply)))
         self.end_headers()
