@@ -17,19 +17,41 @@ venv=${XDG_DATA_HOME:-$HOME/.local/share}/fm-guardian/venv
 command=$HOME/.local/bin/fm-guardian
 
 # pip's own launcher breaks on a path with a `$` in it.
-launcher() { printf '#!/usr/bin/env bash\nexec %q -P -m fm_guardian "$@"\n' "$venv/bin/python"; }
+launcher() {
+  printf '#!/usr/bin/env bash\npython=%q\n' "$venv/bin/python"
+  # shellcheck disable=SC2016
+  printf '[[ -x $python ]] || { echo %q >&2; exit 127; }\n' \
+    "fm-guardian: its Python is gone, so nothing is guarded. Run $project/install.sh again."
+  # shellcheck disable=SC2016
+  printf 'exec "$python" -P -m fm_guardian "$@"\n'
+}
+
+# Building takes over a minute, so a mistake is refused first. `fm-guardian install` has the last word.
+check_arguments() {
+  local home
+  while (($#)); do
+    case $1 in
+      --home) home=${2-} && shift ;;
+      --home=*) home=${1#*=} ;;
+      *) die "unknown argument $1 (see --help)" 2 ;;
+    esac
+    [[ -n $home ]] || die "--home needs a path" 2
+    [[ $home == "~"* || -d $home/state ]] || die "$home is not a home: it does not exist, or has no state/ folder"
+    shift
+  done
+}
 
 set_up() {
-  local packages=(pkg-config gcc python3-dev libsystemd-dev)
-  command -v apt-get >/dev/null || packages=(pkgconf-pkg-config gcc python3-devel systemd-devel)
+  local packages
   make_venv "$1"
+  read -ra packages < <(pystemd_packages "$(version_of "$1/bin/python")" "$(version_of /usr/bin/python3)")
   say "Installing fm-guardian into $1"
   # pip builds a local folder afresh each time, so this upgrades even when the version is the same.
   pip_install "$1" "$project"
   "$1/bin/python" -c 'import pystemd' 2>/dev/null && return
   can_build_pystemd "$1" || system_packages "${packages[@]}" || true
   if ! can_build_pystemd "$1" || ! { say "Building pystemd, which takes a minute" && pip_install "$1" pystemd; }; then
-    say "Going on without pystemd, so with no watchdog and no journal fields."
+    say "Going on without pystemd, so with no watchdog but the pass, and no journal fields."
     say "To add it, install ${packages[*]}, and run this again."
   fi
 }
@@ -48,19 +70,21 @@ case ${1-} in
     exec "$demo/bin/python" -P -m fm_guardian demo
     ;;
   --uninstall)
-    [[ -x $venv/bin/python ]] || die "fm-guardian is not installed in $venv"
+    [[ -d $venv ]] || die "fm-guardian is not installed in $venv"
+    [[ -x $venv/bin/python ]] || { make_venv "$venv" && pip_install "$venv" "$project"; }
     "$venv/bin/python" -P -m fm_guardian uninstall "${@:2}"
-    [[ $(cat "$command" 2>/dev/null) != "$(launcher)" ]] || rm "$command"
+    ! grep -qsF "$(printf %q "$venv/bin/python")" "$command" || rm "$command"
     rm -rf "$venv" "${XDG_CACHE_HOME:-$HOME/.cache}/fm-guardian/demo"
     rmdir "${venv%/venv}" 2>/dev/null || true
     ;;
   "" | --home | --home=*)
     [[ $# != 0 || -d $venv || -n ${FM_HOME-} ]] || die "name the home to guard: ./install.sh --home PATH (or try --demo)" 2
+    check_arguments "$@"
     set_up "$venv"
     mkdir -p "${command%/*}"
-    rm -f "$command"
-    launcher >"$command"
-    chmod +x "$command"
+    launcher >"$command.new"
+    chmod +x "$command.new"
+    mv -f "$command.new" "$command"
     "$venv/bin/python" -P -m fm_guardian install "$@"
     [[ :$PATH: == *":${command%/*}:"* ]] || say "Add ${command%/*} to your PATH, or run $command."
     ;;

@@ -6,7 +6,7 @@ import shlex
 from fm_guardian.errors import GuardianError
 from fm_guardian.guardian import commands
 from fm_guardian.home.layout import Home
-from fm_guardian.host import files, notify, units
+from fm_guardian.host import beats, files, notify, units
 from fm_guardian.host.run import run
 from fm_guardian.settings import Settings
 
@@ -22,14 +22,17 @@ def arm(settings: Settings, home: Home) -> bool:
         return True
     from fm_guardian.host import systemd
 
+    env, gap = units.own_environment(settings) | {"FM_HOME": home.path}, max(60, settings.grace)
     watchdog: dict[str, str | int] = {}
     if notify.available():
-        watchdog = {"NotifyAccess": "main", "WatchdogUSec": int(max(60, settings.grace) * _MICROSECONDS)}
+        watchdog = {"NotifyAccess": "main", "WatchdogUSec": int(gap * _MICROSECONDS)}
+    else:
+        env[beats.VARIABLE] = f"{gap:g}"
     return systemd.start_transient(
         units.fleet_unit(home.path),
         commands.watch(),
         description="fm-guardian: watcher for a home without a session",
-        env=units.own_environment(settings) | {"FM_HOME": home.path},
+        env=env,
         TimeoutStopUSec=_STOP_TIMEOUT * _MICROSECONDS,
         **watchdog,
     )

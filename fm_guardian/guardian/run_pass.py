@@ -7,6 +7,7 @@ from fm_guardian.alarms import dispatch, incidents, kinds, ping, self_check
 from fm_guardian.alarms.incidents import Alarm
 from fm_guardian.guardian import fleet, housekeeping, memory, survey
 from fm_guardian.guardian.act import act
+from fm_guardian.guardian.hung_services import replace_hung_services
 from fm_guardian.guardian.plan import Plan, already_told
 from fm_guardian.host import clock, units
 from fm_guardian.settings import Settings
@@ -63,6 +64,7 @@ def _with_store(settings: Settings, flag: str | None) -> list[Plan]:
             pauses.save_copy(db)
         if units.in_unit():
             self_check.run(settings, db)
+            replace_hung_services(settings, db)
         dispatch.send_due(settings, db)
     return plans
 

@@ -139,7 +139,8 @@ def short_hash(data: str | bytes) -> str:
 @contextlib.contextmanager
 def exclusive(path: str, wait: float) -> Iterator[None]:
     """Hold a kernel lock on a folder, or on a file made if missing. TimeoutError after `wait` seconds."""
-    flags = os.O_RDONLY | (os.O_DIRECTORY if os.path.isdir(path) else os.O_CREAT | os.O_NONBLOCK)
+    # NFS locks a file only through a descriptor that is open for writing.
+    flags = os.O_RDONLY | os.O_DIRECTORY if os.path.isdir(path) else os.O_RDWR | os.O_CREAT | os.O_NONBLOCK
     descriptor = os.open(path, flags, 0o600)
     try:
         if not poll_until(lambda: _try_flock(descriptor), wait, 0.05):

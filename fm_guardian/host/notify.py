@@ -1,8 +1,10 @@
-"""Readiness, the watchdog and the journal, through pystemd. Without that extra they do nothing."""
+"""Readiness, the watchdog and the journal, through pystemd. Without that extra a pass is the watchdog."""
 
 import contextlib
 import importlib.util
 import os
+
+from fm_guardian.host import beats
 
 
 def available() -> bool:
@@ -23,10 +25,13 @@ def ready() -> None:
 
 def alive() -> None:
     _tell(watchdog=1)
+    beats.beat()
 
 
 def alive_every(at_most: float) -> float:
     """How many seconds a loop may sleep between calls of `alive`."""
+    if gap := beats.allowed_gap():
+        return min(at_most, gap / 3)
     microseconds = os.environ.get("WATCHDOG_USEC", "")
     return min(at_most, int(microseconds) / 3e6) if microseconds.isdigit() else at_most
 

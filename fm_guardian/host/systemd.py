@@ -115,7 +115,8 @@ def start_transient(
         "Description": Variant("s", description),
         "Type": Variant("s", "exec"),  # so that a missing program fails the job
         "CollectMode": Variant("s", "inactive-or-failed"),
-        "ExecStartEx": Variant("a(sasas)", [[argv[0], list(argv), ["no-env-expand"]]]),
+        # Not ExecStartEx, which could turn `$` expansion off: systemd 252 cannot read it back at a reload.
+        "ExecStart": Variant("a(sasb)", [[argv[0], [word.replace("$", "$$") for word in argv], False]]),
         "Environment": Variant("as", [f"{name}={value}" for name, value in env.items()]),
         "EnvironmentFiles": Variant("a(sb)", [[units.environment_file(), True]]),
         # What the program starts may come to hold agents, so only the program itself is ever ended.

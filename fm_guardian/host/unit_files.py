@@ -3,7 +3,7 @@
 import os
 import sys
 
-from fm_guardian.host import files, notify, units
+from fm_guardian.host import beats, files, notify, units
 from fm_guardian.settings import Settings, config_path
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
@@ -22,7 +22,10 @@ def render(name: str, settings: Settings) -> str:
         "FM_GUARDIAN_LOG": settings.log,
     }
     # A long-running unit that misses its beats for a fifth of the grace is replaced well inside it.
-    watchdog = f"Type=notify\nWatchdogSec={max(5, settings.grace / 5):g}"
+    gap = f"{max(5, settings.grace / 5):g}"
+    watchdog = f"Type=notify\nWatchdogSec={gap}"
+    if not notify.available():
+        watchdog = f"Type=exec\nEnvironment={beats.VARIABLE}={gap}"
     values = {
         # `:` turns `$` expansion off. systemd refuses a program path with a quote in it, hence `env`.
         "@COMMAND@": ":/usr/bin/env " + " ".join(map(units.quote, units.own_command())),
@@ -31,7 +34,7 @@ def render(name: str, settings: Settings) -> str:
         "@LAST_RESORT@": units.quote(units.last_resort_script()),
         "@PYTHON@": units.quote(sys.executable),
         "@INTERVAL@": f"{settings.interval:g}",
-        "@WATCHDOG@": watchdog if notify.available() else "Type=exec",
+        "@WATCHDOG@": watchdog,
     }
     text = files.read_text(f"{_TEMPLATES}/{name}")
     for mark, value in values.items():

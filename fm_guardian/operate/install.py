@@ -4,8 +4,10 @@ import contextlib
 import glob
 import os
 import shutil
+import signal
 import tempfile
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from fm_guardian.alarms import channels, last_good, sender_unit
 from fm_guardian.errors import GuardianError, UsageError
@@ -21,6 +23,7 @@ from fm_guardian.store.database import FILE_NAME
 
 Say = Callable[[str], None]
 _START_WITHIN = 15
+_PASSES_WAIT = 60  # seconds; less than a pass waits for its lock before it fails
 
 
 def install(settings: Settings, spellings: Sequence[str], say: Say) -> Settings:
@@ -40,15 +43,12 @@ def install(settings: Settings, spellings: Sequence[str], say: Say) -> Settings:
     machine.record_environment()
     last_good.remember(settings, renew_script=True)
     say(f"Config: {config_path()}")
-    systemd.stop(units.TIMER)  # no pass may run while the units are half upgraded
-    try:
-        unit_files.write_all(settings, folder)
+    # The timer is never stopped, so the fleet stays guarded wherever this is killed.
+    with _passes_wait(settings):
+        with _signals_deferred():
+            watchers = _enable_units(settings, folder)
         say(f"Units: {folder} (verified)")
-        _set_up_services(settings, say)
-    finally:
-        systemd.enable(units.TIMER)
-        systemd.reset_failed(units.PASS)
-        systemd.start(units.TIMER)
+        _restart_services(watchers, say)
     say(f"Timer: started; a pass runs every {settings.interval:g}s")
     _run_first_pass(say)
     for line in _closing_notes(settings, lingers):
@@ -104,20 +104,58 @@ def _verify(settings: Settings) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         paths = unit_files.write_all(settings, f"{scratch}/units")
         argv = ["systemd-analyze", "verify", "--user", "--recursive-errors=no", *paths]
-        result = run(argv, timeout=60, env=bare | {"XDG_RUNTIME_DIR": scratch})
+        search = os.environ.get("PATH", os.defpath)  # on NixOS, /usr/bin has no systemd-analyze
+        result = run(
+            argv, timeout=60, env=bare | {"XDG_RUNTIME_DIR": scratch, "PATH": f"{search}:{os.defpath}"}
+        )
     if not result.ok:
         raise GuardianError(
             f"the units do not verify: systemd-analyze {result.complaint}", "Nothing was changed."
         )
 
 
-def _set_up_services(settings: Settings, say: Say) -> None:
+@contextlib.contextmanager
+def _passes_wait(settings: Settings) -> Iterator[None]:
+    """Hold the passes' lock for a while, so that none judges a half-upgraded fleet. Our death releases it."""
+    with contextlib.ExitStack() as lock:
+        with contextlib.suppress(OSError):  # a pass hangs, or the store is unusable: install all the same
+            os.makedirs(settings.state_dir, mode=0o700, exist_ok=True)
+            lock.enter_context(files.exclusive(settings.state_dir, wait=_START_WITHIN))
+        release = threading.Timer(_PASSES_WAIT, lock.close)
+        with _signals_deferred():  # the thread inherits this, so that no signal ends us through it
+            release.start()
+        try:
+            yield
+        finally:
+            release.cancel()
+
+
+@contextlib.contextmanager
+def _signals_deferred() -> Iterator[None]:
+    """A lost terminal or a Ctrl-C takes effect only after the block."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGHUP, signal.SIGINT, signal.SIGTERM))
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _enable_units(settings: Settings, folder: str) -> dict[str, Home]:
+    """Write and enable the units, and start the timer. Returns the watchers, which a pass would start."""
+    unit_files.write_all(settings, folder)
     wanted = {units.write_instance(units.WATCHER, home.path): home for home in plain_homes(settings)}
+    systemd.reload()
+    for unit in (units.TIMER, *wanted):
+        systemd.enable(unit)
+    systemd.reset_failed(units.PASS)
+    systemd.restart(units.TIMER)  # one job, which systemd finishes without us
+    return wanted
+
+
+def _restart_services(wanted: Mapping[str, Home], say: Say) -> None:
     for unit in set(units.instances(units.WATCHER)).difference(wanted):
         systemd.remove(unit)
-    systemd.reload()
     for unit, home in wanted.items():
-        systemd.enable(unit)
         systemd.stop(units.fleet_unit(home.path))
         try:
             systemd.restart(unit)
@@ -138,7 +176,9 @@ def _closing_notes(settings: Settings, lingers: bool) -> list[str]:
             f"Warning: no linger, so the guardian stops when you log out. Run: {machine.linger_command()}"
         ]
     if not notify.available():
-        lines.append("Warning: pystemd is missing, so there is no watchdog and no journal fields.")
+        lines.append(
+            "Warning: pystemd is missing, so there is no watchdog but the pass, and no journal fields."
+        )
     if not channels.reaches_absent_person(settings):
         lines.append(
             "Warning: no alarm channel can reach you when you are away. Run: fm-guardian alarm add URL"
@@ -174,6 +214,7 @@ def uninstall(settings: Settings, *, purge: bool, say: Say) -> None:
         files.remove(path)
     for name in unit_files.names():
         files.remove(f"{folder}/{name}")
+    files.remove(units.last_resort_script())
     if machine.manager_problem() is None:
         systemd.reload()
     say("The units are stopped and removed. Agents, homes and linger are untouched.")

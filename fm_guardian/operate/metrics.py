@@ -8,21 +8,27 @@ from fm_guardian.guardian.classify import HomeClass
 from fm_guardian.guardian.plan import Plan
 from fm_guardian.host import files
 from fm_guardian.host.text import printable
+from fm_guardian.operate.machine import user_name
 from fm_guardian.operate.status import Snapshot, snapshot
 from fm_guardian.settings import Settings
 from fm_guardian.store.events import Event, record
 
 
 def render(seen: Snapshot) -> str:
-    registry = CollectorRegistry()
+    # Two users may each write a textfile on one host, and node_exporter refuses a series that comes twice.
+    registry, user = CollectorRegistry(), user_name()
 
     def gauge(name: str, meaning: str, *labels: str) -> Gauge:
-        return Gauge(f"fm_guardian_{name}", meaning, labels, registry=registry)
+        return Gauge(f"fm_guardian_{name}", meaning, ("user", *labels), registry=registry)
 
     finished = seen.last_pass.wall if seen.last_pass else 0
-    gauge("last_pass_timestamp_seconds", "When the last pass finished; 0 if none has.").set(finished)
-    gauge("alarms_reaching_nobody", "1 while no channel works.").set(seen.reach.state == ReachState.NOBODY)
-    gauge("open_incidents", "Incidents that have not ended.").set(len(seen.incidents))
+    gauge("last_pass_timestamp_seconds", "When the last pass finished; 0 if none has.").labels(user).set(
+        finished
+    )
+    gauge("alarms_reaching_nobody", "1 while no channel works.").labels(user).set(
+        seen.reach.state == ReachState.NOBODY
+    )
+    gauge("open_incidents", "Incidents that have not ended.").labels(user).set(len(seen.incidents))
     classes = gauge("home_class", "1 for the class that the home has.", "home", "class")
     paused = gauge("home_paused", "1 while the home is paused.", "home")
     away = gauge("home_away", "1 while the home is in away mode.", "home")
@@ -31,12 +37,12 @@ def render(seen: Snapshot) -> str:
     for plan in seen.plans:
         home, facts = printable(plan.case.member.key), plan.case.facts
         for home_class in HomeClass:
-            classes.labels(home, home_class).set(home_class == plan.verdict.home_class)
-        paused.labels(home).set(plan.pause is not None)
-        away.labels(home).set(facts.away.on)
-        wakes.labels(home).set(facts.wakes.waiting)
+            classes.labels(user, home, home_class).set(home_class == plan.verdict.home_class)
+        paused.labels(user, home).set(plan.pause is not None)
+        away.labels(user, home).set(facts.away.on)
+        wakes.labels(user, home).set(facts.wakes.waiting)
         if facts.beacon is not None:
-            beacon.labels(home).set(round(seen.now.wall - facts.beacon))
+            beacon.labels(user, home).set(round(seen.now.wall - facts.beacon))
     return generate_latest(registry).decode()
 
 

@@ -189,7 +189,12 @@ def test_install_sh_goes_on_without_pystemd_from_any_path_and_removes_itself(wor
     assert "no watchdog" in done.stdout
     command = world.user / ".local/bin/fm-guardian"
     wait_for(lambda: world.run(command, "status", code=None).returncode == 0, "a good status")
-    world.run(clone / "install.sh", "--uninstall")
+    python = world.root / "d'ata 5% $x/fm-guardian/venv/bin/python"
+    assert f"python3.{sys.version_info.minor}" in os.readlink(python)
+    python.unlink()
+    assert f"Run {clone}/install.sh again" in world.run(command, "status", code=127).stderr
+    world.run(clone / "install.sh", "--uninstall", timeout=250)
+    assert not command.exists()
     assert (manager.active("fm-*"), command.is_symlink()) == ([], False)
 
 

@@ -6,6 +6,7 @@ import urllib.request
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from fm_guardian.operate.machine import user_name
 from tests.support.fleet import Seams, configure, dead_home, healthy_home
 from tests.support.world import PROJECT, wait_for
 
@@ -21,7 +22,7 @@ def test_promtool_accepts_the_metrics_whatever_a_home_is_called(world):
     world.run("promtool", "check", "metrics", input=metrics)
     (classes,) = [one for one in text_string_to_metric_families(metrics) if one.name.endswith("class")]
     assert [sample.labels for sample in classes.samples if sample.value] == [
-        {"home": f'{world.root}/a"b\\c }} 1?', "class": "dead"}
+        {"home": f'{world.root}/a"b\\c }} 1?', "class": "dead", "user": user_name()}
     ]
 
 

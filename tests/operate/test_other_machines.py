@@ -1,0 +1,87 @@
+"""Machines and installations that differ from the one that the tests run on."""
+
+import fcntl
+import os
+import shutil
+import signal
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+from fm_guardian.host import files, units
+from fm_guardian.operate import machine
+from tests.support.fleet import configure, healthy_home, holder_pid, ledger
+from tests.support.world import PROJECT, is_running, wait_for
+
+
+def test_without_pystemd_the_pass_replaces_a_watcher_that_stopped_beating(world, manager):
+    world.run(sys.executable, "-m", "venv", "--without-pip", world.root / "venv")
+    (packages,) = world.root.glob("venv/lib/*/site-packages")
+    for entry in Path(sysconfig.get_path("purelib")).iterdir():
+        if not entry.name.startswith("pystemd"):
+            (packages / entry.name).symlink_to(entry)
+    home, _ = healthy_home(world)
+    configure(world, [home], guardian={"interval": "1s", "grace": "25s"})
+    world.run(world.root / "venv/bin/python", "-P", "-m", "fm_guardian", "install")
+    unit, hung = units.instance(units.WATCHER, str(home)), holder_pid(home)
+    wait_for((world.run_dir / "fm-guardian/beats" / unit).exists)
+    os.kill(hung, signal.SIGSTOP)
+    wait_for(lambda: not is_running(hung) and holder_pid(home) != hung, "another watcher")
+    assert f"{unit} stopped beating" in world.log()
+
+
+@pytest.mark.parametrize(
+    ("prefix", "mark", "command"),
+    [
+        ("fm-guardian/venv", "bin/pip", "./install.sh"),
+        ("pipx", "pipx_metadata.json", "pipx inject fm-guardian pystemd"),
+        ("tool", "uv-receipt.toml", "uv tool install --with pystemd"),
+        ("conda", "bin/pip", "conda/bin/python -m pip install pystemd"),
+        ("uv", "pyvenv.cfg", "uv pip install --python"),
+    ],
+)
+def test_the_way_to_add_pystemd_fits_the_kind_of_installation(world, prefix, mark, command):
+    (world.root / prefix / mark).parent.mkdir(parents=True)
+    (world.root / prefix / mark).touch()
+    assert command in machine.how_to_add_pystemd(str(world.root / prefix))
+
+
+def test_install_finds_systemd_analyze_on_the_callers_path(world, manager):
+    _, calls = ledger(world, "systemd-analyze", f'exec {shutil.which("systemd-analyze")} "$@"')
+    world.fm("install", "--home", world.home())
+    assert [call[0] for call in calls()] == ["verify"]
+
+
+def test_a_lock_file_is_open_for_writing_as_nfs_requires(world, monkeypatch):
+    modes = []
+    monkeypatch.setattr(fcntl, "flock", lambda fd, _: modes.append(fcntl.fcntl(fd, fcntl.F_GETFL)))
+    with files.exclusive(str(world.root / "lock"), wait=0):
+        assert [mode & os.O_ACCMODE for mode in modes] == [os.O_RDWR]
+
+
+@pytest.mark.parametrize(
+    "words", [["--home", "/no/such"], ["--home=/no/such"], ["--home"], ["--home", "/", "-x"]]
+)
+def test_install_sh_refuses_bad_arguments_before_it_builds_anything(world, words):
+    done = world.run(PROJECT / "install.sh", *words, code=None)
+    assert done.returncode in (1, 2) and done.stderr.startswith("install.sh: ")
+    assert list(world.user.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("manager_name", "wanted"),
+    [
+        ("apt-get", "pkg-config gcc python3-dev libsystemd-dev"),
+        ("dnf", "pkgconf-pkg-config gcc python3.12-devel systemd-devel"),
+        ("zypper", "pkg-config gcc python312-devel systemd-devel"),
+        ("pacman", "pkgconf gcc systemd-libs"),
+    ],
+)
+def test_each_package_manager_gets_its_own_names(world, manager_name, wanted):
+    world.script(manager_name, "exit 1")
+    script = f'. "$0"; PATH={world.bin}; pystemd_packages 3.12 3.9'
+    if manager_name == "apt-get":
+        script = script.replace("3.9", "3.12")
+    assert world.run("bash", "-c", script, PROJECT / "scripts/setup-lib.sh").stdout.split() == wanted.split()
