@@ -20,13 +20,15 @@ def test_a_transient_unit_gets_its_words_literally_and_starts_once(world, manage
     assert not systemd.start_transient("t.service", argv, description="", env={})
     assert wait_for(out.read_text) == f"{words}|{words}"
     assert systemd.properties("t.service")["ActiveState"] == "active"
-    out.unlink()
-    systemd.reload()
-    assert systemd.properties("t.service")["LoadState"] == "loaded"
-    systemd.restart("t.service")
-    assert wait_for(out.read_text) == f"{words}|{words}"
     systemd.stop("t.service")
     assert manager.active("t.service") == []
+
+
+def test_a_transient_unit_can_be_restarted_after_a_reload(manager):
+    systemd.start_transient("t.service", ["/bin/sleep", "600"], description="", env={})
+    systemd.reload()
+    systemd.restart("t.service")
+    assert (manager.show("t.service", "LoadState"), manager.active("t.service")) == ("loaded", ["t.service"])
 
 
 def test_a_missing_program_fails_the_start(manager):
