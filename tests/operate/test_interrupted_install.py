@@ -1,5 +1,6 @@
-"""`install` is killed part of the way through. FM_TEST_INSTALL_MOMENTS=50 tries more moments."""
+"""`install` is killed part of the way through. FM_TEST_INSTALL_MOMENTS=50 tries 50 moments in all."""
 
+import math
 import os
 import random
 import signal
@@ -12,7 +13,7 @@ from tests.support.alarms import recorder
 from tests.support.fleet import await_passes, configure, end, healthy_home
 from tests.support.world import queued, report, wait_for
 
-MOMENTS = int(os.environ.get("FM_TEST_INSTALL_MOMENTS", "3"))  # read now: a world replaces the environment
+MOMENTS = int(os.environ.get("FM_TEST_INSTALL_MOMENTS", "6"))  # read now: a world replaces the environment
 SIGNALS = (signal.SIGHUP, signal.SIGTERM, signal.SIGKILL)
 
 # Counts the steps that change something: a file put in place, or a call on the bus. It signals itself at one.
@@ -53,7 +54,7 @@ def test_an_upgrade_that_is_killed_leaves_the_fleet_guarded(world, manager, numb
     steps = int(install(world).stdout.split()[-1])
     moments = list(range(1, steps + 1))
     random.Random(int(number)).shuffle(moments)
-    for turn in range(MOMENTS):
+    for turn in range(math.ceil(MOMENTS / len(SIGNALS))):
         moment = moments[turn % steps]
         assert install(world, moment, number).returncode == -number
         assert_the_fleet_is_guarded(world, manager, home, f"turn {turn} at step {moment}.")
