@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Usage: ./install.sh --home PATH...   install fm-guardian, and guard those homes
-#        ./install.sh                  upgrade in place
+#        ./install.sh [--agents]       install it, and watch all your agents in tmux; or upgrade in place
 #        ./install.sh --demo           guard a throwaway fleet; installs no unit and no config
 #        ./install.sh --uninstall [--purge]
 #
@@ -31,6 +31,7 @@ check_arguments() {
   local home
   while (($#)); do
     case $1 in
+      --agents) shift && continue ;;
       --home) home=${2-} && shift ;;
       --home=*) home=${1#*=} ;;
       *) die "unknown argument $1 (see --help)" 2 ;;
@@ -77,8 +78,7 @@ case ${1-} in
     rm -rf "$venv" "${XDG_CACHE_HOME:-$HOME/.cache}/fm-guardian/demo"
     rmdir "${venv%/venv}" 2>/dev/null || true
     ;;
-  "" | --home | --home=*)
-    [[ $# != 0 || -d $venv || -n ${FM_HOME-} ]] || die "name the home to guard: ./install.sh --home PATH (or try --demo)" 2
+  "" | --agents | --home | --home=*)
     check_arguments "$@"
     set_up "$venv"
     mkdir -p "${command%/*}"

@@ -55,6 +55,8 @@ def _run_without_typer(arguments: list[str]) -> int | None:
             from fm_guardian.alarms import service
 
             return service.run()
+        case ["monitor"] if home is None:
+            return fast_commands.monitor()
         case ["watch"]:
             return fast_commands.watch(home)
         case ["away", "run"]:

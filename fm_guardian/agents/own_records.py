@@ -69,7 +69,7 @@ def read(
         return _read(agent, rules, title, neighbours)
 
     try:
-        return _with_deadline(agent.config_dir, work)
+        return with_deadline(agent.config_dir, work)
     except (OSError, *MALFORMED) as error:
         evidence = RecordEvidence(problem=_problem(agent.config_dir, error))
         return RecordReading(evidence, agent.conversation, agent.transcript, agent.pid_file)
@@ -91,7 +91,7 @@ def pid_file_remains(agent: Agent) -> bool | None:
         return True if same_process or found.conversation == agent.conversation else None
 
     try:
-        return _with_deadline(agent.config_dir, work)
+        return with_deadline(agent.config_dir, work)
     except (OSError, *MALFORMED):
         return None
 
@@ -102,7 +102,7 @@ def last_turn(agent: Agent) -> AgentStatus | None:
     if rules is None or not agent.transcript:
         return None
     with contextlib.suppress(OSError, *MALFORMED):
-        return _with_deadline(agent.config_dir, lambda: _read_transcript(agent.transcript, rules, agent.zone))
+        return with_deadline(agent.config_dir, lambda: _read_transcript(agent.transcript, rules, agent.zone))
     return None
 
 
@@ -243,7 +243,7 @@ def _problem(path: str, error: Exception) -> str:
     return printable(f"{path}: {what}")
 
 
-def _with_deadline(folder: str, work: Callable[[], T]) -> T:
+def with_deadline(folder: str, work: Callable[[], T]) -> T:
     """Run `work` in a thread, since a read from a hung mount cannot be ended. A folder hangs only one."""
     results: list[T] = []
     errors: list[Exception] = []

@@ -32,14 +32,25 @@ class CachedCapture(NamedTuple):
         return pane == self.pane and pane.output_at < int(self.taken_at)
 
 
+def all_servers() -> list[PaneServer]:
+    return [server for backend in BACKENDS.values() for server in backend.servers()]
+
+
 class Scanner:
     """It is for one thread at a time, and writes nothing.
 
     `known` are stored observations. Those agents keep their names and times, and are reported as ended if
-    they are gone. An ended agent stays in every result until `forget`.
+    they are gone. An ended agent stays in every result until `forget`. It looks only into the servers that
+    `find_servers` gives.
     """
 
-    def __init__(self, settings: Settings, known: Iterable[Observation] = ()) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        known: Iterable[Observation] = (),
+        find_servers: Callable[[], list[PaneServer]] = all_servers,
+    ) -> None:
+        self._find_servers = find_servers
         self._observer = Observer(settings, known)
         self._captures: dict[str, dict[str, CachedCapture]] = {}  # by server, then by pane
         self.servers: list[PaneServer] = []  # as of the last scan
@@ -53,7 +64,7 @@ class Scanner:
         that has gone ended, by `Agent.server`.
         """
         known = self._observer.known
-        self.servers = [server for backend in BACKENDS.values() for server in backend.servers()]
+        self.servers = self._find_servers()
         running = {server.process.fingerprint for server in self.servers}
         self._captures = {key: panes for key, panes in self._captures.items() if key in running}
         # Before the panes are listed, so that a listing shows what an agent left, and not the agent itself.

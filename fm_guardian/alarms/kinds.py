@@ -17,11 +17,16 @@ STORE_UNUSABLE = "guardian-store"
 STORE_CORRUPT = "guardian-store-corrupt"
 PACKAGE_MISSING = "guardian-package"
 CHANNEL_BROKEN = "guardian-channel"
+MONITOR_DOWN = "guardian-monitor"
 WATCHER_CANNOT_WRITE = "watcher-cannot-write"
 KEEPER_FAILING = "watcher-keeper"
 AWAY_UNDELIVERED = "away-undelivered"
 AWAY_CANNOT_WRITE = "away-cannot-write"
 AWAY_WATCHER = "away-watcher"
+AGENT_STOP = "agent-stop"
+AGENT_END = "agent-end"  # of one in no home
+AGENT_LIMIT = "agent-limit"
+AGENT_IDLE = "agent-idle"
 UNIT = "unit"
 TEST = "test"
 
@@ -33,6 +38,7 @@ class Owner(StrEnum):
     WATCHER = "watcher"
     KEEPER = "keeper"
     AWAY_DAEMON = "away-daemon"
+    MONITOR = "monitor"
     UNIT = "unit"
     TEST = "test"
 
@@ -48,6 +54,7 @@ class IncidentKind(NamedTuple):
     urgency: Urgency = Urgency.URGENT
     inhibits: tuple[str, ...] = ()  # kinds that would only repeat it, for the same home
     is_family: bool = False
+    reminds: bool = True
 
 
 TABLE = (
@@ -60,11 +67,16 @@ TABLE = (
     IncidentKind(STORE_CORRUPT, Owner.PASS),
     IncidentKind(PACKAGE_MISSING, Owner.PASS),
     IncidentKind(CHANNEL_BROKEN, Owner.PASS),
+    IncidentKind(MONITOR_DOWN, Owner.PASS),
     IncidentKind(WATCHER_CANNOT_WRITE, Owner.WATCHER, inhibits=(FILES,)),
     IncidentKind(KEEPER_FAILING, Owner.KEEPER),
     IncidentKind(AWAY_UNDELIVERED, Owner.AWAY_DAEMON),
     IncidentKind(AWAY_CANNOT_WRITE, Owner.AWAY_DAEMON, inhibits=(FILES,)),
     IncidentKind(AWAY_WATCHER, Owner.AWAY_DAEMON),
+    IncidentKind(AGENT_STOP, Owner.MONITOR, is_family=True),
+    IncidentKind(AGENT_END, Owner.MONITOR, is_family=True, reminds=False),
+    IncidentKind(AGENT_LIMIT, Owner.MONITOR, Urgency.QUIET, is_family=True, reminds=False),
+    IncidentKind(AGENT_IDLE, Owner.MONITOR, Urgency.QUIET, is_family=True, reminds=False),
     IncidentKind(UNIT, Owner.UNIT, inhibits=(LAPSED,), is_family=True),
     IncidentKind(TEST, Owner.TEST, Urgency.QUIET),
 )
@@ -94,6 +106,11 @@ def subject_of(kind: str) -> str:
     """What a member of a family is about, such as a unit's name. Empty for any other kind."""
     row = look_up(kind)
     return kind.removeprefix(f"{row.name}-") if row.is_family else ""
+
+
+def agent_name(kind: str) -> str:
+    """The agent that an incident is about. Empty if it is about none."""
+    return subject_of(kind).partition("/")[0] if look_up(kind).owner is Owner.MONITOR else ""
 
 
 def owned_by(owner: Owner) -> tuple[str, ...]:

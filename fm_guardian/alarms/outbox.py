@@ -43,7 +43,8 @@ def update(settings: Settings, db: Database, now: float) -> list[OutboxEntry]:
             if incident.home not in routes:
                 routes[incident.home] = {c.key: c for c in channels.route(settings, incident.home).channels}
             route, latest = routes[incident.home], _latest_messages(db, incident.id)
-            owed = _owed(incident, route, latest, settings, now, paused=incident.home in paused)
+            pause = pauses.covering(paused, incident.home, kinds.agent_name(incident.kind))
+            owed = _owed(incident, route, latest, settings, now, paused=pause is not None)
             for key, message in latest.items():
                 if key not in route and message.delivery.state == DeliveryState.PENDING:
                     _drop_pending(db, incident.id, key, below=message.number + 1)

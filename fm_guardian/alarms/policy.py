@@ -30,6 +30,7 @@ class WaitReason(Enum):
     BACKING_OFF = auto()
     REMINDER_NOT_DUE = auto()
     PAUSED = auto()
+    NO_REMINDERS = auto()
     FLAPPING = auto()
 
 
@@ -85,6 +86,8 @@ def decide(
             return SendDecision(WaitReason.PAUSED)
         if last.state != DeliveryState.SENT:
             return _retry(latest, settings, now)
+        if not kinds.look_up(incident.kind).reminds:
+            return SendDecision(WaitReason.NO_REMINDERS)
         if _is_waiting(last.at, _doubled(settings.remind_after, number, LONGEST_REMINDER_WAIT), now):
             return SendDecision(WaitReason.REMINDER_NOT_DUE)
         return SendDecision(SendReason.REMINDER, MessageKind.REMINDER, number + 1)

@@ -4,7 +4,7 @@ import contextlib
 import os
 
 from fm_guardian.host import files, units
-from fm_guardian.settings import Settings, config_path
+from fm_guardian.settings import Settings
 
 
 def runtime_file(name: str) -> str:
@@ -18,13 +18,8 @@ def write_runtime_file(name: str, text: str) -> None:
 
 def start(settings: Settings) -> bool:
     """Start the unit without waiting. False if it cannot send for these settings, so the caller must."""
-    try:
-        text = files.read_text(f"{units.unit_dir()}/{units.SENDER}")
-    except OSError:
+    if not units.is_installed_for(units.SENDER, settings):
         return False
-    ours = {"FM_GUARDIAN_CONFIG": config_path(), "FM_GUARDIAN_STATE_DIR": settings.state_dir}
-    if any(units.environment_lines({name: value}) not in text for name, value in ours.items()):
-        return False  # not installed, or installed for another outbox
     try:
         from fm_guardian.host import systemd
         from fm_guardian.host.bus import BusError

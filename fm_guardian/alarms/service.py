@@ -40,6 +40,6 @@ def _readable_alarms(settings: Settings) -> list[Alarm]:
         return [
             Alarm(found.home, found.kind, found.cause, found.fix, found.lasted(now), found.home_class)
             for found in incidents.open_incidents(db)
-            if found.home not in paused
+            if not pauses.covering(paused, found.home, kinds.agent_name(found.kind))
         ]
     return []

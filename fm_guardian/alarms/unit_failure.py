@@ -15,6 +15,7 @@ _PREFIX = "fm-guardian: "
 _ROLES = {
     units.PASS: "the guardian's pass",
     units.SENDER: "the alarm sender",
+    units.MONITOR: "the monitor",
     units.WATCHER: "the watcher",
     units.DAEMON: "the away daemon",
 }
@@ -57,8 +58,10 @@ def observe(unit: str, environ: Mapping[str, str]) -> UnitFailure:
         result=environ.get("MONITOR_SERVICE_RESULT") or found.get("Result", ""),
         status=environ.get("MONITOR_EXIT_STATUS") or str(found.get("ExecMainStatus", "")),
         home=variables.get("FM_HOME", "") if "@" in unit else "",
-        # An error of the watcher or the daemon could quote a pane, and an alarm never does.
-        error_message="" if "@" in unit else _last_error(found.get("ExecMainPID", 0)),
+        # An error of a long-running service could quote a pane, and an alarm never does.
+        error_message=""
+        if "@" in unit or unit == units.MONITOR
+        else _last_error(found.get("ExecMainPID", 0)),
     )
 
 
@@ -102,6 +105,8 @@ def alarm_for(failure: UnitFailure, config_error: ConfigError | None) -> Alarm |
     what = f"systemd gave up on {role}" if instanced else f"{role} failed"
     if unit == units.PASS:
         what += ", so no home is guarded"
+    elif unit == units.MONITOR:
+        what += ", so no agent is watched"
     return Alarm(failure.home, kinds.with_subject(kinds.UNIT, unit), f"{what}: {how}", fix)
 
 

@@ -18,19 +18,29 @@ _LINES_LIMIT = BODY_LIMIT - _NAMES_LIMIT - 100  # leaves room for the line that 
 def compose(entries: Sequence[OutboxEntry], host: str, now: float) -> Message:
     """One message for entries that are all tests, all recoveries, or all alarms and reminders."""
     first = entries[0]
-    homes = {entry.incident.home for entry in entries}
-    subject = _name(first.incident) if len(homes) == 1 else counted(len(homes - {""}), "home")
-    if len(homes) > 1 and "" in homes:
-        subject += " and the guardian"
+    subject, is_one = _subject([entry.incident for entry in entries])
     if first.incident.kind == kinds.TEST:
         news = "test alarm"
     elif first.decision.message == MessageKind.RECOVERY:
         news = f"{subject} recovered"
+    elif _tone(entries) is Tone.INFO:
+        news = f"news of {subject}"
     else:
         still = "still " if all(entry.decision.message == MessageKind.REMINDER for entry in entries) else ""
-        news = f"{subject} {still}{'needs' if len(homes) == 1 else 'need'} attention"
+        news = f"{subject} {still}{'needs' if is_one else 'need'} attention"
     title = printable(f"fm-guardian on {host}: {news}", 200)
     return Message(_tone(entries), title, _body(entries, now), first.incident.home)
+
+
+def _subject(about: Sequence[Incident]) -> tuple[str, bool]:
+    """Whom the title names, and whether that is only one."""
+    agents = {kinds.agent_name(incident.kind) for incident in about} - {""}
+    homes = {incident.home for incident in about if not kinds.agent_name(incident.kind)}
+    if len(agents) + len(homes) == 1:
+        return _name(about[0]), True
+    groups = ((agents, "agent"), (homes - {""}, "home"))
+    parts = [counted(len(group), noun) for group, noun in groups if group]
+    return " and ".join([*parts, "the guardian"] if "" in homes else parts), False
 
 
 def _tone(entries: Sequence[OutboxEntry]) -> Tone:
@@ -53,7 +63,7 @@ def _body(entries: Sequence[OutboxEntry], now: float) -> str:
 
 
 def _name(incident: Incident) -> str:
-    return os.path.basename(incident.home) or "the guardian"
+    return kinds.agent_name(incident.kind) or os.path.basename(incident.home) or "the guardian"
 
 
 def _line(entry: OutboxEntry, now: float) -> str:
@@ -62,12 +72,15 @@ def _line(entry: OutboxEntry, now: float) -> str:
     cause, lasted = sentence(incident.cause), format_duration(incident.lasted(now))
     if incident.kind == kinds.TEST:
         return cause
+    head = f"{who}: "
+    if agent := kinds.agent_name(incident.kind):  # its cause begins with its name
+        who, head = agent, f"{incident.home}: " if incident.home else ""
     if message == MessageKind.RECOVERY:
         return f"Recovered after {lasted}: {who}. It was: {cause}"
     if incident.closed is not None:
-        return f"{who}: {cause} It lasted {lasted} and ended {format_duration(now - incident.closed)} ago."
+        return f"{head}{cause} It lasted {lasted} and ended {format_duration(now - incident.closed)} ago."
     flapping = ""
     if incident.flaps:
         flapping = " It keeps coming back, so you will hear of its end only once that holds."
     still = "Still: " if message == MessageKind.REMINDER else ""
-    return f"{still}{who}: {cause} It has lasted {lasted}.{flapping} {incident.fix}".rstrip()
+    return f"{still}{head}{cause} It has lasted {lasted}.{flapping} {incident.fix}".rstrip()

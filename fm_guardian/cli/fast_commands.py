@@ -10,8 +10,9 @@ from fm_guardian.settings import load
 
 def pass_or_list(home: str | None, *, dry_run: bool, as_json: bool) -> int:
     """Run one pass, or with `dry_run` only show what it would do."""
+    from fm_guardian import fleet
     from fm_guardian.cli import plan_output
-    from fm_guardian.guardian import fleet, survey
+    from fm_guardian.guardian import survey
 
     settings = load()
     dry_run = dry_run or settings.dry_run
@@ -30,13 +31,16 @@ def pass_or_list(home: str | None, *, dry_run: bool, as_json: bool) -> int:
 
             metrics.write_textfile(settings, plans)
     if dry_run or not units.in_unit():
-        plan_output.show(plans, dry_run=dry_run, as_json=as_json)
+        if not dry_run:
+            past, _ = survey.recall_or_blank(settings)
+        plan_output.show(settings, plans, past, only_homes=home is not None, dry_run=dry_run, as_json=as_json)
     return 0
 
 
 def relaunch_in_unit() -> int:
     """Relaunch the secondmate in FM_MATE. An agent's name in argv would make firstmate take us for one."""
-    from fm_guardian.guardian import fleet, relaunch
+    from fm_guardian import fleet
+    from fm_guardian.guardian import relaunch
 
     settings = load()
     relaunch.carry_out(settings, fleet.secondmate(one_home(None, settings), os.environ["FM_MATE"]))
@@ -52,6 +56,12 @@ def watch(home: str | None) -> int:
     from fm_guardian.watcher import service
 
     return service.run(settings, found)
+
+
+def monitor() -> int:
+    from fm_guardian.monitor import service
+
+    return service.run(load())
 
 
 def check_run(name: str, home: str | None) -> int:

@@ -18,6 +18,9 @@ def install(
     homes: Annotated[
         list[str] | None, typer.Option("--home", metavar="PATH", help="A main home to add. May be repeated.")
     ] = None,
+    agents: Annotated[
+        bool, typer.Option("--agents", help="Watch every agent of yours, in a home or not.")
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Write the config and the units, and start the timer. Run it again to upgrade."""
@@ -26,14 +29,14 @@ def install(
     from fm_guardian.operate import install as installer
 
     messages: list[str] = []
-    settings = installer.install(load(), homes or (), messages.append if as_json else say)
+    settings = installer.install(load(), homes or (), messages.append if as_json else say, agents=agents)
     past, _ = survey.recall_or_blank(settings)
     plans = survey.survey(settings, None, past)
     if as_json:
         print_json({"messages": messages, "homes": [json_records.plan(plan) for plan in plans]})
     else:
         say()
-        plan_output.show(plans, dry_run=True, as_json=False)
+        plan_output.show(settings, plans, past, dry_run=True, as_json=False)
 
 
 @app.command(rich_help_panel=PANEL, epilog="Example: fm-guardian uninstall --purge")

@@ -19,6 +19,7 @@ if TYPE_CHECKING:  # each command pays only for the imports that it needs
     from fm_guardian.operate.doctor import DoctorFinding
     from fm_guardian.operate.report import Report, Story
     from fm_guardian.operate.status import Status
+    from fm_guardian.store.agent_rows import AgentRow
     from fm_guardian.store.events import LoggedEvent
     from fm_guardian.store.pauses import Pause
 
@@ -45,6 +46,25 @@ def plan(planned: Plan) -> Json:
     }
 
 
+def agent(row: AgentRow) -> Json:
+    return {
+        "name": row.name,
+        "harness": row.harness,
+        "pid": row.pid,
+        "pane": row.pane or None,
+        "socket": row.socket or None,
+        "target": row.target or None,
+        "cwd": row.cwd or None,
+        "home": row.home or None,
+        "conversation": row.conversation or None,
+        "state": row.state,
+        "cause": row.cause or None,
+        "since": row.since,
+        "until": row.until,
+        "evidence": row.evidence,
+    }
+
+
 def status(fleet: Status) -> Json:
     snapshot, next_in = fleet.snapshot, fleet.schedule.next_in
     return {
@@ -55,6 +75,15 @@ def status(fleet: Status) -> Json:
         "linger": fleet.lingers,
         "alarms": reach(snapshot.reach) | {"reaches_absent_person": fleet.reaches_absent_person},
         "homes": [_home_status(planned, fleet) for planned in snapshot.plans],
+        "monitor": snapshot.monitor,
+        "agents": [
+            agent(each.row)
+            | {"needs_person": each.needs_person, "pause": pause(each.pause) if each.pause else None}
+            for each in snapshot.agents
+        ],
+        "waiting_tasks": [
+            {"home": each.home, "cause": each.cause, "fix": each.fix} for each in snapshot.reports
+        ],
     }
 
 
@@ -98,14 +127,30 @@ def report(past: Report) -> Json:
             }
             for home, segments in past.homes.items()
         ],
+        "agents": [agent(row) for row in past.agents],
+        "agent_history": [
+            {
+                "name": each.name,
+                "harness": each.harness,
+                "home": each.home or None,
+                "seconds": totals(each.segments),
+                "timeline": [
+                    {"state": one.state, "start": one.start, "end": one.end} for one in each.segments
+                ],
+            }
+            for each in past.agent_history
+        ],
         "incidents": [_story(story, past.end) for story in past.stories],
         "other": [_event(entry) for entry in past.other],
     }
 
 
 def _story(story: Story, now: float) -> Json:
+    from fm_guardian.alarms.kinds import agent_name
+
     return {
         "home": story.incident.home or None,
+        "agent": agent_name(story.incident.kind) or None,
         "kind": story.incident.kind,
         "cause": story.incident.cause,
         "fix": story.incident.fix,

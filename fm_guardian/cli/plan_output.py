@@ -3,23 +3,61 @@
 import sys
 from collections.abc import Sequence
 
-from fm_guardian.cli.output import print_json
-from fm_guardian.guardian import commands
+from fm_guardian.cli.output import print_json, warn
+from fm_guardian.guardian import commands, monitor_check
 from fm_guardian.guardian.plan import Plan
+from fm_guardian.guardian.survey import StoredState
 from fm_guardian.host.text import printable
+from fm_guardian.settings import Settings
+from fm_guardian.store.agent_rows import AgentRow
 
 
-def show(plans: Sequence[Plan], *, dry_run: bool, as_json: bool) -> None:
+def show(
+    settings: Settings,
+    plans: Sequence[Plan],
+    stored: StoredState,
+    *,
+    only_homes: bool = False,
+    dry_run: bool,
+    as_json: bool,
+) -> None:
+    """`only_homes` leaves out the agents that are not of these plans' homes."""
+    agents = [row for plan in plans for row in plan.case.agents] if only_homes else stored.agents
+    monitor = stored.monitor
+    if monitor.problem:
+        repair = f"A pass runs `{monitor_check.repair_command(monitor)}`."
+        warn(monitor.problem, "" if only_homes else repair)
     if as_json:
         from fm_guardian.cli import json_records
 
-        print_json({"dry_run": dry_run, "homes": [json_records.plan(plan) for plan in plans]})
+        homes, listed = list(map(json_records.plan, plans)), list(map(json_records.agent, agents))
+        print_json({"dry_run": dry_run, "homes": homes, "agents": listed, "monitor": monitor})
     elif sys.stdout.isatty():
         from fm_guardian.cli import screens
 
-        screens.plan_table([(plan, notes(plan, dry_run)) for plan in plans])
+        if plans:
+            screens.plan_table([(plan, notes(plan, dry_run)) for plan in plans])
+        if plans and agents:
+            print()
+        if agents or not plans:
+            screens.show(screens.agent_table(agents))
     else:
-        print("\n".join(line for plan in plans for line in _tab_lines(plan, dry_run)))
+        lines = [line for plan in plans for line in _tab_lines(plan, dry_run)]
+        if settings.watch == "all":
+            lines += map(_agent_line, agents)
+        if lines:
+            print("\n".join(lines))
+
+
+def _agent_line(row: AgentRow) -> str:
+    fields = {
+        "agent": row.name,
+        "harness": row.harness,
+        "state": row.state,
+        "cause": row.cause,
+        "home": row.home,
+    }
+    return "\t".join(f"{key}={printable(value, 4096) or '-'}" for key, value in fields.items())
 
 
 def notes(plan: Plan, dry_run: bool) -> list[str]:

@@ -6,6 +6,7 @@ from rich.table import Table
 from rich.text import Text
 
 from fm_guardian.alarms.history import ChannelDelivery
+from fm_guardian.alarms.kinds import agent_name
 from fm_guardian.cli.screens import STYLES, grid, lines, short_names, show, text
 from fm_guardian.host.text import counted, format_duration
 from fm_guardian.operate.report import WORST_FIRST, Report, Story, cells, totals
@@ -38,14 +39,31 @@ def draw(report: Report) -> None:
     legend = "  ".join(f"{_MARKS[state]} {state}" for state in WORST_FIRST if state in used)
     period = f"{_day_and_time(report.start)} to {_day_and_time(report.end)}"
     title = f"{period}: {counted(len(report.stories), 'incident')}"
-    parts: list[Table | Text] = [text(title, "bold"), Text(), timelines, text(legend, "dim")]
+    parts: list[Table | Text] = [text(title, "bold")]
+    if report.homes:
+        parts += [Text(), timelines, text(legend, "dim")]
     if "unknown" in used:
         parts.append(text("Unknown: no pass ran, or the machine was off or asleep.", "dim"))
+    if report.agent_history:
+        parts += [Text(), _agents(report)]
     for story in report.stories:
-        parts += [Text(), *_story(story, names[story.incident.home], report.end)]
+        name = agent_name(story.incident.kind) or names[story.incident.home]
+        parts += [Text(), *_story(story, name, report.end)]
     if report.other:
         parts += [Text(), text("Also", "bold"), _entries(report.other, names)]
     show(*parts)
+
+
+def _agents(report: Report) -> Table:
+    table = grid("AGENT", "LAST", "TIME SPENT")
+    for each in report.agent_history:
+        last = max(reversed(each.segments), key=lambda segment: segment.start).state
+        longest_first = sorted(totals(each.segments).items(), key=lambda pair: -pair[1])
+        spent = ", ".join(
+            f"{state} {format_duration(seconds)}" for state, seconds in longest_first if state != "quit"
+        )
+        table.add_row(text(each.name, "bold"), text(last, STYLES.get(last, "")), text(spent))
+    return table
 
 
 def _entries(entries: list[LoggedEvent], names: dict[str, str] | None = None) -> Text:

@@ -1,15 +1,17 @@
 """What the terminal screens share. All words go through `text`, which disarms markup and escapes."""
 
 import os
+import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from fm_guardian.guardian.plan import Plan
-from fm_guardian.host.text import printable
+from fm_guardian.host.text import format_duration, printable
+from fm_guardian.store.agent_rows import AgentRow
 
 STYLES = {
     "healthy": "green",
@@ -20,7 +22,11 @@ STYLES = {
     "fail": "bold red",
     "skip": "magenta",
     "paused": "cyan",
-    **dict.fromkeys(("idle", "remote-skip", "unknown"), "dim"),
+    "working": "green",
+    "limited": "yellow",
+    **dict.fromkeys(("asking", "error", "stalled"), "red"),
+    "crashed": "bold red",
+    **dict.fromkeys(("idle", "remote-skip", "unknown", "quit"), "dim"),
 }
 
 
@@ -69,3 +75,17 @@ def plan_table(rows: Sequence[tuple[Plan, list[str]]]) -> None:
     if notes:
         notes.insert(0, Text())
     show(table, *notes)
+
+
+def agent_table(agents: Sequence[AgentRow], remarks: Mapping[str, Text] = {}) -> Table | Text:
+    """`remarks` are by fingerprint, and go under the state."""
+    if not agents:
+        return text("No agent is being watched.", "dim")
+    table, now = grid("AGENT", "STATE", "FOR", "ATTACH"), time.time()
+    for row in agents:
+        state = text(row.words, STYLES.get(row.state, ""))
+        if row.fingerprint in remarks:
+            state = lines(state, remarks[row.fingerprint])
+        name = Text.assemble(text(row.name, "bold"), text(f" {row.harness}", "dim"))
+        table.add_row(name, state, format_duration(now - row.since), text(row.attach))
+    return table

@@ -1,13 +1,15 @@
 """`status`, as a screen."""
 
+from rich.table import Table
 from rich.text import Text
 
 from fm_guardian.cli.plan_output import away_state, watcher_state
-from fm_guardian.cli.screens import STYLES, grid, lines, short_names, show, text
+from fm_guardian.cli.screens import STYLES, agent_table, grid, lines, short_names, show, text
 from fm_guardian.guardian.plan import Plan
 from fm_guardian.host.text import counted, format_duration
 from fm_guardian.operate import machine
 from fm_guardian.operate.status import Snapshot, Status
+from fm_guardian.store.pauses import Pause
 
 
 def draw(status: Status) -> None:
@@ -25,7 +27,20 @@ def draw(status: Status) -> None:
     for plan in snapshot.plans:
         home_class = text(plan.verdict.home_class, STYLES[plan.verdict.home_class])
         homes.add_row(text(names[plan.case.member.key], "bold"), home_class, _details(plan, snapshot))
-    show(_headline(status), Text(), head, Text(), homes)
+    parts: list[Table | Text] = [_headline(status), Text(), head]
+    if snapshot.plans:
+        parts += [Text(), homes]
+    if snapshot.agents or not snapshot.plans:
+        remarks = {
+            each.row.fingerprint: _pause(each.pause, snapshot.now.wall)
+            if each.pause
+            else text("needs you", "bold")
+            for each in snapshot.agents
+            if each.pause or each.needs_person
+        }
+        parts += [Text(), agent_table([each.row for each in snapshot.agents], remarks)]
+    parts += [text(f"{each.cause}. {each.fix}", "red") for each in snapshot.reports]
+    show(*parts)
 
 
 def _headline(status: Status) -> Text:
@@ -33,8 +48,15 @@ def _headline(status: Status) -> Text:
     if status.troubled:
         verb = "needs" if len(status.troubled) == 1 else "need"
         return text(f"{len(status.troubled)} of {total} {verb} you.", STYLES["dead"])
+    agents = counted(len(status.snapshot.agents), "agent")
+    if count := status.agents_in_need:
+        return text(f"{counted(count, 'agent')} {'needs' if count == 1 else 'need'} you.", STYLES["dead"])
     if status.problems:
         return text("The guardian needs you. `fm-guardian doctor` says what to do.", STYLES["dead"])
+    if not status.snapshot.plans:
+        total = agents
+    elif status.snapshot.agents:
+        total += f" and {agents}"
     return text(f"Nothing needs you. Guarding {total}.", "bold green")
 
 
@@ -68,12 +90,7 @@ def _details(plan: Plan, snapshot: Snapshot) -> Text:
         rows.append(text(", ".join(parts), "dim"))
         rows += [text(f"cannot read {problem}", "yellow") for problem in facts.problems]
     if plan.pause:
-        until = (
-            "until resumed"
-            if plan.pause.until is None
-            else f"for {format_duration(plan.pause.until - now)} more"
-        )
-        rows.append(text(f"paused {until}" + (f": {plan.pause.reason}" if plan.pause.reason else ""), "cyan"))
+        rows.append(_pause(plan.pause, now))
     for incident in snapshot.incidents_of(plan.case.member.key):
         cause = incident.cause.removeprefix(plan.verdict.explanation).removeprefix("; ")
         headline = f"incident for {format_duration(incident.lasted(now))}"
@@ -81,3 +98,8 @@ def _details(plan: Plan, snapshot: Snapshot) -> Text:
         if not plan.pause:
             rows.append(text(incident.fix))
     return lines(*rows)
+
+
+def _pause(pause: Pause, now: float) -> Text:
+    until = "until resumed" if pause.until is None else f"for {format_duration(pause.until - now)} more"
+    return text(f"paused {until}: {pause.reason}" if pause.reason else f"paused {until}", "cyan")

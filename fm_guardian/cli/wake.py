@@ -76,7 +76,7 @@ def ack(
 
 def _own_home(flag: str | None) -> Home:
     """The plain home whose wakes the caller may take. One that `--home` names is taken at its word."""
-    from fm_guardian.guardian import fleet
+    from fm_guardian import fleet
     from fm_guardian.watcher import inbox
 
     settings = load()

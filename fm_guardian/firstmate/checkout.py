@@ -33,6 +33,7 @@ class Checkout(Home):
     can_spawn = True
     required_tools = ("bash", "git", "tmux")
     how_to_claim = ""
+    how_to_take_lock = "Firstmate takes no lock on a resume: tell that agent to run bin/fm-session-start.sh"
     watcher_fix = "Look at the session's pane: it may be stuck on a prompt."
 
     def supervision_model(self, harness: str, settings: Settings) -> str:

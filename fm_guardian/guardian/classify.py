@@ -4,14 +4,16 @@ from collections.abc import Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
+from fm_guardian.agents.states import AgentState
+from fm_guardian.fleet import Member
 from fm_guardian.guardian import attempts
-from fm_guardian.guardian.fleet import Member
 from fm_guardian.guardian.memory import CLOCK_SLACK, HomeMemory, beacon_is_fresh, elapsed
 from fm_guardian.guardian.observe import Facts
 from fm_guardian.home.session import SessionState
 from fm_guardian.host.clock import Instant
 from fm_guardian.host.text import counted, format_duration
 from fm_guardian.settings import Settings
+from fm_guardian.store.agent_rows import AgentRole, AgentRow
 
 
 class HomeClass(StrEnum):
@@ -46,6 +48,7 @@ class LapseName(StrEnum):
     WATCHER_DOWN = "watcher-down"
     WATCHER = "watcher"
     WAKES = "wakes"
+    SESSION = "session"
 
 
 class Case(NamedTuple):
@@ -58,6 +61,27 @@ class Case(NamedTuple):
     settings: Settings
     now: Instant
     may_relaunch: bool = True  # false when an attempt could not be recorded
+    agents: Sequence[AgentRow] = ()  # this home's, as the monitor has stored them
+    monitor_problem: str = ""
+
+    @property
+    def session_agent(self) -> AgentRow | None:
+        """The agent that holds the lock, or held it until it ended."""
+        session = self.facts.session
+        holders = (row for row in self.agents if row.role is AgentRole.SESSION)
+        same = (row for row in holders if row.locked_at == session.locked_at and row.ended != session.present)
+        return next(same, None)
+
+    @property
+    def session_crashed(self) -> bool:
+        agent = self.session_agent
+        return agent is not None and agent.state == AgentState.CRASHED
+
+    @property
+    def agent_without_lock(self) -> AgentRow | None:
+        return next(
+            (row for row in self.agents if row.role is AgentRole.WITHOUT_LOCK and not row.ended), None
+        )
 
     @property
     def beacon_is_fresh(self) -> bool:
@@ -118,12 +142,29 @@ def classify(case: Case) -> HomeVerdict:
         # Restart our away daemon even with no work: its buffer may still hold the last task's `done:`.
         if (lapsed := _away_lapse(case)) and lapsed.action == Action.RESTART_DAEMON:
             return lapsed
-        return HomeVerdict(
+        return _session_lapse(case) or HomeVerdict(
             HomeClass.IDLE, Action.NONE, "no-supervision-needed", "nothing needs supervision", quiet=True
         )
     if case.session_is_gone:
         return _dead(case)
-    return _away_lapse(case) or _watcher_lapse(case) or _queue_lapse(case) or _healthy(case)
+    # A proven crash needs no `confirm` before its alarm. A relaunch waits: someone may be restarting it.
+    if case.session_crashed and (dead := _dead(case)).action == Action.REARM_AND_ESCALATE:
+        return dead
+    away, watcher = _away_lapse(case), _watcher_lapse(case)
+    if not away and watcher and watcher.action == Action.RESTART_WATCHER:
+        return watcher
+    return away or _session_lapse(case) or watcher or _queue_lapse(case) or _healthy(case)
+
+
+def _session_lapse(case: Case) -> HomeVerdict | None:
+    """A session that cannot act. It explains the other lapses. The monitor reports it."""
+    agent = case.session_agent
+    if agent is None or agent.state not in (AgentState.ASKING, AgentState.LIMITED, AgentState.ERROR):
+        return None
+    reason = "-".join(filter(None, ("session", agent.state, agent.cause)))
+    lapse = Lapse(LapseName.SESSION, float("inf"), "")
+    explanation = f"the session cannot act ({agent.words})"
+    return HomeVerdict(HomeClass.LAPSED, Action.NONE, reason, explanation, lapse, quiet=True)
 
 
 def _dead(case: Case) -> HomeVerdict:
@@ -131,6 +172,10 @@ def _dead(case: Case) -> HomeVerdict:
     task, facts = case.member.task, case.facts
     evidence = f"session-{facts.session.state}" if case.beacon_is_fresh else "stale-beacon"
     gone = f"the session is gone ({facts.session.detail})"
+    if (agent := case.session_agent) and case.session_crashed:
+        gone = f"the session is gone ({agent.name}, {agent.harness}, {agent.words})"
+    if agent := case.agent_without_lock:
+        gone += f"; {agent.name} ({agent.harness}) runs there without the lock"
     if task is None:
         return HomeVerdict(HomeClass.DEAD, Action.REARM_AND_ESCALATE, f"{evidence}-main-no-session", gone)
     reason = f"{evidence}-session-dead-id-{task.id}"

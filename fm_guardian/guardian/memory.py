@@ -12,6 +12,7 @@ from fm_guardian.store.database import Database
 
 CLOCK_SLACK = 5  # seconds by which clocks may differ before it counts as a step, or as a future date
 _LAST_PASS = "pass"  # the subject of that row; a home's subject is an absolute path
+_MONITOR_MISSED = "monitor"
 
 
 class HomeMemory(NamedTuple):
@@ -136,7 +137,7 @@ def recall(db: Database) -> dict[str, HomeMemory]:
     def parse(row: dict[str, Any]) -> tuple[str, HomeMemory]:
         return str(row["subject"]), records.decode(HomeMemory, row["body"])
 
-    return dict(db.read_rows("memory", parse, "subject != ?", _LAST_PASS))
+    return dict(db.read_rows("memory", parse, "subject NOT IN (?, ?)", _LAST_PASS, _MONITOR_MISSED))
 
 
 def save(db: Database, memories: Mapping[str, HomeMemory | Instant]) -> None:
@@ -158,7 +159,21 @@ def save_last_pass(db: Database, now: Instant) -> None:
 
 def last_pass(db: Database) -> Instant | None:
     """When the last pass finished."""
-    found = db.read_rows(
-        "memory", lambda row: records.decode(Instant, row["body"]), "subject = ?", _LAST_PASS
-    )
+    return _instant(db, _LAST_PASS)
+
+
+def monitor_missed(db: Database) -> Instant | None:
+    """Since when the passes have found the monitor down."""
+    return _instant(db, _MONITOR_MISSED)
+
+
+def save_monitor_missed(db: Database, since: Instant | None) -> None:
+    if since is None:
+        forget(db, _MONITOR_MISSED)
+    else:
+        save(db, {_MONITOR_MISSED: since})
+
+
+def _instant(db: Database, subject: str) -> Instant | None:
+    found = db.read_rows("memory", lambda row: records.decode(Instant, row["body"]), "subject = ?", subject)
     return found[0] if found else None

@@ -4,7 +4,7 @@ import os
 from typing import NamedTuple
 
 from fm_guardian.errors import cause_of
-from fm_guardian.guardian.fleet import Member
+from fm_guardian.fleet import Member
 from fm_guardian.home import locks, meta, queue, status
 from fm_guardian.home.away import Away, read_away
 from fm_guardian.home.layout import AUTOARM, AWAY_FLAG, BEACON, DAEMON_LOCK, KEEPER_LOCK, WATCH_LOCK, Home
@@ -81,7 +81,7 @@ def _read(member: Member, settings: Settings, known: Sighting | None) -> Facts:
     return Facts(
         problems=tuple(problems),
         unwritable=_why_unwritable(home.state),
-        has_work=bool(tasks) or _has_sources(home, names),
+        has_work=bool(tasks) or meta.has_sources(home, names),
         tasks=len(tasks),
         waiting_tasks=()
         if session.present
@@ -100,17 +100,6 @@ def _task_with_verb(home: Home, task: str) -> str:
     line = status.last_line(home, task)
     verb = status.verb(line) if ":" in line else ""
     return f"{task} ({verb})" if verb.replace("-", "").isalpha() and len(verb) <= 20 else task
-
-
-def _has_sources(home: Home, names: list[str]) -> bool:
-    """Whether a check or an event source needs a watcher, even with no task."""
-    checks = set(meta.ids_in(names, ".check.sh"))
-    if "x-watch" in checks or checks.intersection(meta.ids_in(names, ".check-trust")):
-        return True
-    sources = home.file("procevent")
-    return (
-        "procevent" in names and os.path.isdir(sources) and bool(meta.ids_in(os.listdir(sources), ".source"))
-    )
 
 
 def _watcher(home: Home, names: list[str], model: str, session: Session) -> WatcherFacts:

@@ -107,6 +107,8 @@ def _dead_cause(case: Case, verdict: HomeVerdict) -> str:
         parts.append("waiting: " + ", ".join(facts.waiting_tasks) + (f" and {more} more" if more else ""))
     if facts.watcher.pid and not case.beacon_is_fresh:
         parts.append(f"the watcher (pid {facts.watcher.pid}) is alive but not beating")
+    if case.monitor_problem:
+        parts.append(case.monitor_problem)
     return "; ".join(parts)
 
 
@@ -117,7 +119,11 @@ def _dead_fix(case: Case) -> str:
     restart = "Start a session there"
     if member.main and member.task and (member.main_can_spawn or case.settings.relaunch_cmd):
         restart = f"Run `fm-guardian relaunch {shlex.join([member.task.id, '--home', member.main.path])}`"
-    return f"{restart}. If you quit on purpose: `fm-guardian pause {shlex.quote(member.home.path)}`."
+    if case.agent_without_lock:
+        restart = member.home.how_to_take_lock
+    fix = f"{restart}. If you quit on purpose: `fm-guardian pause {shlex.quote(member.home.path)}`."
+    agent = case.agent_without_lock or case.session_agent
+    return f"{fix} Attach: {agent.attach}" if agent and agent.attach else fix
 
 
 def _files_alarm(case: Case, verdict: HomeVerdict) -> list[Alarm]:
@@ -169,7 +175,12 @@ def _stopped_services(case: Case, verdict: HomeVerdict) -> tuple[Owner, ...]:
 def already_told(planned: Plan, alarm: Alarm, open_kinds: Collection[str]) -> bool:
     """Whether an open incident of this home already reports the same fault, with a more exact cause."""
     if alarm.kind == LAPSED and planned.verdict.action not in (Action.RESTART_WATCHER, Action.RESTART_DAEMON):
-        return False  # no unit is down, so a failed unit does not explain this lapse
+        # No unit is down, so a failed unit does not explain this lapse. A session that has stalled does.
+        session = planned.case.session_agent
+        return session is not None and any(
+            kinds.agent_name(kind) == session.name and kinds.look_up(kind).name == kinds.AGENT_STOP
+            for kind in open_kinds
+        )
     if alarm.kind == FILES and not planned.case.facts.unwritable:
         return False  # a failed write does not explain a file that cannot be read
     return kinds.is_inhibited(alarm.kind, open_kinds)

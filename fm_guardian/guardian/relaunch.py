@@ -4,9 +4,9 @@ import os
 import time
 
 from fm_guardian.errors import GuardianError, cause_of
+from fm_guardian.fleet import Member
 from fm_guardian.guardian import attempts
 from fm_guardian.guardian.attempts import RelaunchOutcome
-from fm_guardian.guardian.fleet import Member
 from fm_guardian.home.session import SessionState, read_session
 from fm_guardian.host import clock, files, units
 from fm_guardian.host.run import run

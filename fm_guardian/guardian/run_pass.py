@@ -3,9 +3,10 @@
 import contextlib
 from collections.abc import Sequence
 
+from fm_guardian import fleet
 from fm_guardian.alarms import dispatch, incidents, kinds, ping, self_check
 from fm_guardian.alarms.incidents import Alarm
-from fm_guardian.guardian import fleet, housekeeping, memory, survey
+from fm_guardian.guardian import housekeeping, memory, monitor_check, survey
 from fm_guardian.guardian.act import act
 from fm_guardian.guardian.hung_services import replace_hung_services
 from fm_guardian.guardian.plan import Plan, already_told
@@ -52,13 +53,15 @@ def _with_store(settings: Settings, flag: str | None) -> list[Plan]:
     with open_store(settings) as db:
         with one_at_a_time(db):
             fallback_store.take_back_memory(settings, db)
-            stored = survey.recall(db)
+            stored = survey.recall(settings, db)
             plans = _guard(db, survey.survey(settings, flag, stored), stored, settings)
             now = clock.now()
             _update_incidents(settings, db, plans, now.wall)
             housekeeping.forget_departed_homes(
                 settings, db, plans, stored.memories, whole_fleet=fleet.from_config(flag, settings)
             )
+            if fleet.from_config(flag, settings):
+                monitor_check.keep_running(settings, db, stored.monitor)
             housekeeping.review_own_incidents(settings, db)
             memory.save_last_pass(db, now)
             pauses.save_copy(db)

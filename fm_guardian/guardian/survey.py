@@ -1,19 +1,22 @@
 """The plan for a whole fleet. It only reads, so `--list`, `status` and a pass all start here."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from fm_guardian.guardian import attempts, fleet, memory
+from fm_guardian import fleet
+from fm_guardian.guardian import attempts, memory, monitor_check
 from fm_guardian.guardian.classify import Case
 from fm_guardian.guardian.memory import HomeMemory
+from fm_guardian.guardian.monitor_check import MonitorState
 from fm_guardian.guardian.observe import observe
 from fm_guardian.guardian.plan import Plan, plan
 from fm_guardian.home.layout import Home, canonical
 from fm_guardian.home.meta import read_task
 from fm_guardian.host import clock
 from fm_guardian.settings import Settings
-from fm_guardian.store import pauses
+from fm_guardian.store import agent_rows, pauses
+from fm_guardian.store.agent_rows import AgentRow
 from fm_guardian.store.database import Database, StoreError, open_store
 from fm_guardian.store.pauses import Pause
 
@@ -25,14 +28,20 @@ class StoredState(NamedTuple):
     history: Mapping[str, list[attempts.RelaunchAttempt]] = {}
     pauses: Mapping[str, Pause] = {}
     may_relaunch: bool = False  # only with the real store, which counts the attempts
+    agents: Sequence[AgentRow] = ()
+    monitor: MonitorState = MonitorState.NOT_INSTALLED
 
 
-def recall(db: Database) -> StoredState:
+def recall(settings: Settings, db: Database) -> StoredState:
+    """With no monitor at work, the stored state of a live agent is out of date, and is left out."""
+    monitor = monitor_check.state_of(settings)
     return StoredState(
         memories=memory.recall(db),
         history=attempts.by_home(db),
         pauses=pauses.active(db, clock.now().wall),
         may_relaunch=True,
+        agents=[row for row in agent_rows.current(db) if row.ended or monitor is MonitorState.RUNNING],
+        monitor=monitor,
     )
 
 
@@ -40,7 +49,7 @@ def recall_or_blank(settings: Settings) -> tuple[StoredState, StoreError | None]
     """What is stored; or only the pauses, with the reason why the store cannot be read."""
     try:
         with open_store(settings, write=False) as db:
-            return recall(db), None
+            return recall(settings, db), None
     except StoreError as error:
         return StoredState(pauses=pauses.from_copy(settings, clock.now().wall)), error
 
@@ -79,7 +88,15 @@ def survey(settings: Settings, flag: str | None, stored: StoredState) -> list[Pl
             configured=configured or before.configured,
         )
         case = Case(
-            member, facts, known, stored.history.get(member.key, ()), settings, now, stored.may_relaunch
+            member,
+            facts,
+            known,
+            stored.history.get(member.key, ()),
+            settings,
+            now,
+            stored.may_relaunch,
+            agents=[row for row in stored.agents if row.home == member.key],
+            monitor_problem=stored.monitor.problem,
         )
-        plans.append(plan(case, stored.pauses.get(member.key)))
+        plans.append(plan(case, pauses.covering(stored.pauses, member.key)))
     return plans

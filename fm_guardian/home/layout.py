@@ -59,6 +59,7 @@ class Home:
     can_spawn = False  # it can start its secondmates without a `relaunch_cmd`
     required_tools: tuple[str, ...] = ()
     how_to_claim = ", and have it run `fm-guardian session claim`"  # ends "Start the supervising agent ..."
+    how_to_take_lock = "Have that agent run `fm-guardian session claim`"
     watcher_fix = "Run `fm-guardian install`, which gives each plain home a watcher."
 
     def __init__(self, path: str) -> None:

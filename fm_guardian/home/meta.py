@@ -61,3 +61,12 @@ def read_tasks(home: Home, names: list[str] | None = None) -> list[Task]:
     """`names` is the listing of `state/`, for a caller that has it."""
     tasks = (read_task(home, task_id) for task_id in ids_in(names or os.listdir(home.state), ".meta"))
     return [task for task in tasks if task]
+
+
+def has_sources(home: Home, names: list[str]) -> bool:
+    """Whether a check or an event source needs a watcher, even with no task."""
+    checks = set(ids_in(names, ".check.sh"))
+    if "x-watch" in checks or checks.intersection(ids_in(names, ".check-trust")):
+        return True
+    sources = home.file("procevent")
+    return "procevent" in names and os.path.isdir(sources) and bool(ids_in(os.listdir(sources), ".source"))

@@ -35,6 +35,7 @@ class Session(NamedTuple):
     harness: str = ""
     locked_at: float = 0
     sighting: Sighting | None = None
+    exited_pid: int = 0  # the lock's, once that process is gone
 
     @property
     def present(self) -> bool:
@@ -68,7 +69,7 @@ def _read(home: Home, known: Sighting | None) -> Session:
         return Session(SessionState.ENDED, "the session lock names no pid", locked_at=locked_at)
     process = proc.read(pid)
     if process is None or not process.running:
-        return Session(SessionState.ENDED, f"pid {pid} has exited", locked_at=locked_at)
+        return Session(SessionState.ENDED, f"pid {pid} has exited", locked_at=locked_at, exited_pid=pid)
 
     sighting = Sighting(f"{pid}@{locked_at!r}", process.fingerprint)
     harness = harness_of(process) or ""

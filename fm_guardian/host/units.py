@@ -14,6 +14,7 @@ from fm_guardian.settings.loading import xdg
 TIMER = "fm-guardian.timer"
 PASS = "fm-guardian.service"
 SENDER = "fm-guardian-alarm.service"
+MONITOR = "fm-guardian-monitor.service"
 FAILED = "fm-guardian-failed@.service"
 LAST_RESORT = "fm-guardian-last-resort@.service"
 WATCHER = "fm-guardian-watcher@.service"
@@ -96,6 +97,16 @@ def instance(template: str, home: str) -> str:
 
 def is_installed(unit: str) -> bool:
     return os.path.exists(f"{unit_dir()}/{unit}")
+
+
+def is_installed_for(unit: str, settings: Settings) -> bool:
+    """Whether the unit is installed, and uses this config and this store."""
+    try:
+        text = files.read_text(f"{unit_dir()}/{unit}")
+    except OSError:
+        return False
+    ours = {"FM_GUARDIAN_CONFIG": config_path(), "FM_GUARDIAN_STATE_DIR": settings.state_dir}
+    return all(environment_lines({name: value}) in text for name, value in ours.items())
 
 
 def is_enabled(unit: str) -> bool:

@@ -11,10 +11,11 @@ from typing import NamedTuple
 from fm_guardian.agents.registry import program_of
 from fm_guardian.alarms import channels, history, incidents, last_good, last_resort, ping, self_check
 from fm_guardian.errors import GuardianError, cause_of
-from fm_guardian.guardian import memory, survey
+from fm_guardian.guardian import memory, monitor_check, survey
 from fm_guardian.home import meta
 from fm_guardian.host import notify, systemd, unit_files, units
 from fm_guardian.host.text import counted, format_duration
+from fm_guardian.monitor import roster
 from fm_guardian.operate import configuration, install, machine, status
 from fm_guardian.panes.backends import BACKENDS
 from fm_guardian.settings import Settings, config_path
@@ -46,7 +47,14 @@ def examine() -> list[DoctorFinding]:
         findings.append(DoctorFinding("config", CheckState.FAIL, str(broken), broken.hint))
     else:
         with_bus = [("units", _units), ("timer", _timer)] if has_bus else []
-        checks = [("config", _config), ("homes", _homes), *with_bus, ("tools", _tools), *checks]
+        checks = [
+            ("config", _config),
+            ("homes", _homes),
+            *with_bus,
+            ("tools", _tools),
+            ("agents", _agents),
+            *checks,
+        ]
         checks.append(("channels", _channels))
         checks += [("channels", _channel_flaws), ("ping", _ping), ("last-resort", _last_resort)]
     for name, check in checks:
@@ -143,10 +151,13 @@ def _units(settings: Settings) -> Iterator[DoctorFinding]:
         yield DoctorFinding("units", CheckState.FAIL, "not installed", _INSTALL)
         return
     found = []
-    if outdated := [name for name in unit_files.names() if not unit_files.is_current(name, settings)]:
+    # Until `install` has run, the units of a release without a monitor are all that there is.
+    names = [name for name in unit_files.names() if name != units.MONITOR or units.is_installed(name)]
+    if outdated := [name for name in names if not unit_files.is_current(name, settings)]:
         found.append(DoctorFinding("units", CheckState.FAIL, f"out of date: {', '.join(outdated)}", _INSTALL))
     watchers = [units.instance(units.WATCHER, home.path) for home in install.plain_homes(settings)]
-    if disabled := [unit for unit in (units.TIMER, *watchers) if not units.is_enabled(unit)]:
+    services = [*watchers, units.MONITOR] if units.MONITOR in names else watchers
+    if disabled := [unit for unit in (units.TIMER, *services) if not units.is_enabled(unit)]:
         found.append(DoctorFinding("units", CheckState.FAIL, f"not enabled: {', '.join(disabled)}", _INSTALL))
     for unit, state in systemd.list_units("fm-guardian*").items():
         if state == "failed":
@@ -188,10 +199,27 @@ def _tools(settings: Settings) -> Iterator[DoctorFinding]:
         )
 
 
+def _agents(settings: Settings) -> Iterator[DoctorFinding]:
+    monitor = monitor_check.state_of(settings)
+    if monitor.problem:
+        yield DoctorFinding("monitor", CheckState.FAIL, monitor.problem, monitor_check.FIX)
+    elif monitor is monitor_check.MonitorState.NOT_INSTALLED:
+        yield DoctorFinding("monitor", CheckState.WARN, "not installed, so no agent is watched", _INSTALL)
+    else:
+        yield DoctorFinding("monitor", CheckState.OK, "running")
+    live = [each for each in roster.look(settings).watched(settings) if not each.status.ended]
+    unread = [each for each in live if each.status.problem]
+    for each in unread:
+        fix = "What can still be read decides its state. If the agent is new, upgrade fm-guardian."
+        yield DoctorFinding("agents", CheckState.WARN, f"{each.agent.name}: {each.status.problem}", fix)
+    if not unread:
+        yield DoctorFinding("agents", CheckState.OK, f"{counted(len(live), 'agent')} watched")
+
+
 def _store(settings: Settings) -> Iterator[DoctorFinding]:
     with open_store(settings, write=False) as db:
         integrity = db.execute("PRAGMA quick_check(1)").fetchone()[0]
-        damaged_rows = _damaged_rows(db) if integrity == "ok" else ()
+        damaged_rows = _damaged_rows(settings, db) if integrity == "ok" else ()
     folder = settings.state_dir
     if integrity != "ok":
         yield DoctorFinding(
@@ -215,9 +243,9 @@ def _store(settings: Settings) -> Iterator[DoctorFinding]:
         )
 
 
-def _damaged_rows(db: Database) -> tuple[str, ...]:
+def _damaged_rows(settings: Settings, db: Database) -> tuple[str, ...]:
     """Read the rows that a pass reads, and describe those that are damaged."""
-    survey.recall(db)
+    survey.recall(settings, db)
     memory.last_pass(db)
     for incident in incidents.in_outbox(db):
         history.deliveries(db, incident.id)

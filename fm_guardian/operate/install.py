@@ -9,35 +9,40 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from fm_guardian import fleet
 from fm_guardian.alarms import channels, last_good, sender_unit
 from fm_guardian.errors import GuardianError, UsageError
-from fm_guardian.guardian import fleet
 from fm_guardian.home.layout import BEACON, WATCH_LOCK, Home, canonical
 from fm_guardian.homes import existing_home
 from fm_guardian.host import config_file, files, notify, systemd, unit_files, units
 from fm_guardian.host.run import run
 from fm_guardian.host.waiting import poll_until
-from fm_guardian.operate import configuration, machine
+from fm_guardian.operate import configuration, machine, maintenance
 from fm_guardian.settings import Settings, config_path
 from fm_guardian.store.database import FILE_NAME
+from fm_guardian.store.monitor_lock import MonitorLock
 
 Say = Callable[[str], None]
 _START_WITHIN = 15
 _PASSES_WAIT = 60  # seconds; less than a pass waits for its lock before it fails
 
 
-def install(settings: Settings, spellings: Sequence[str], say: Say) -> Settings:
+def install(settings: Settings, spellings: Sequence[str], say: Say, *, agents: bool = False) -> Settings:
     """Install or upgrade, and wait for the first pass. Returns the settings that the units run with."""
     spellings = spellings or (() if settings.homes else [name for name in (settings.home,) if name])
     homes = [existing_home(spelling).path for spelling in spellings]
-    if not homes and not settings.homes:
-        raise UsageError("no home to guard", "Name one: `fm-guardian install --home PATH`.")
+    agents = agents or not (homes or os.path.lexists(config_path()))
+    if not (homes or settings.homes or agents or settings.watch == "all"):
+        hint = "Name one: `fm-guardian install --home PATH`. Or watch all your agents: `install --agents`."
+        raise UsageError("no home to guard", hint)
     configuration.check(configuration.as_the_units_see_it(settings))
     lingers = _start_manager()
     folder = _unit_folder()
     _verify(configuration.as_the_units_see_it(settings))
 
     config_file.add("homes", homes, same=lambda spelling: canonical(spelling))
+    if agents:
+        config_file.put("agents.watch", "all")
     os.chmod(config_path(), 0o600)
     settings = configuration.as_the_units_see_it(settings)
     machine.record_environment()
@@ -49,6 +54,7 @@ def install(settings: Settings, spellings: Sequence[str], say: Say) -> Settings:
             watchers = _enable_units(settings, folder)
         say(f"Units: {folder} (verified)")
         _restart_services(watchers, say)
+        _start_monitor(settings, say)
     say(f"Timer: started; a pass runs every {settings.interval:g}s")
     _run_first_pass(say)
     for line in _closing_notes(settings, lingers):
@@ -145,7 +151,7 @@ def _enable_units(settings: Settings, folder: str) -> dict[str, Home]:
     unit_files.write_all(settings, folder)
     wanted = {units.write_instance(units.WATCHER, home.path): home for home in plain_homes(settings)}
     systemd.reload()
-    for unit in (units.TIMER, *wanted):
+    for unit in (units.TIMER, units.MONITOR, *wanted):
         systemd.enable(unit)
     systemd.reset_failed(units.PASS)
     systemd.restart(units.TIMER)  # one job, which systemd finishes without us
@@ -164,9 +170,21 @@ def _restart_services(wanted: Mapping[str, Home], say: Say) -> None:
             say(f"Warning: no watcher for {home.path}: {error}. See `journalctl --user -u {unit}`.")
     # Wait for the watchers: without pystemd a unit counts as started early, and a pass would restart it.
     _await_files([home.file(name) for home in wanted.values() for name in (WATCH_LOCK, BEACON)])
-    for unit, state in systemd.list_units(_instances_glob(units.DAEMON)).items():
+    # So that they run the new code: the old could not use a migrated store. A daemon's buffer is on disk.
+    for unit, state in systemd.list_units(_instances_glob(units.DAEMON), "fm-fleet-*.service").items():
         if state == "active":
-            systemd.restart(unit)  # so that it runs the new code; its buffer is on disk
+            systemd.restart(unit)
+
+
+def _start_monitor(settings: Settings, say: Say) -> None:
+    """It comes after the other services: it migrates the store, which their old processes could not use."""
+    try:
+        systemd.restart(units.MONITOR)
+    except GuardianError as error:
+        say(f"Warning: no monitor: {error}. See `journalctl --user -u {units.MONITOR}`.")
+        return
+    poll_until(MonitorLock(settings).holder, _START_WITHIN)  # without pystemd it counts as started early
+    say(f"Monitor: watching {'all your agents' if settings.watch == 'all' else 'the agents of your homes'}")
 
 
 def _closing_notes(settings: Settings, lingers: bool) -> list[str]:
@@ -217,6 +235,7 @@ def uninstall(settings: Settings, *, purge: bool, say: Say) -> None:
     files.remove(units.last_resort_script())
     if machine.manager_problem() is None:
         systemd.reload()
+    maintenance.forget_all_agents(settings)
     say("The units are stopped and removed. Agents, homes and linger are untouched.")
     if purge:
         _purge(settings)

@@ -1,10 +1,15 @@
-"""Pausing a home, and relaunching a secondmate by hand."""
+"""Pausing a home or an agent, forgetting an agent, and relaunching a secondmate by hand."""
 
+import contextlib
 import os
 import time
+from typing import NamedTuple
 
+from fm_guardian import fleet
+from fm_guardian.alarms import agent_incidents, dispatch, incidents
+from fm_guardian.alarms.agent_incidents import IncidentEnding
 from fm_guardian.errors import GuardianError, UsageError
-from fm_guardian.guardian import attempts, fleet, memory, relaunch, survey
+from fm_guardian.guardian import attempts, memory, relaunch, survey
 from fm_guardian.guardian.run_pass import one_at_a_time
 from fm_guardian.home.layout import canonical
 from fm_guardian.home.session import read_session
@@ -12,14 +17,30 @@ from fm_guardian.homes import existing_home, one_home
 from fm_guardian.host import clock, unit_files
 from fm_guardian.host.text import format_duration, printable
 from fm_guardian.host.waiting import poll_until
+from fm_guardian.monitor import roster
 from fm_guardian.settings import Settings
-from fm_guardian.store import pauses
-from fm_guardian.store.database import Database, open_store
+from fm_guardian.store import agent_rows, pauses
+from fm_guardian.store.database import Database, StoreError, open_store, transaction
 from fm_guardian.store.events import Event, record
 
 
-def _resolve_home(settings: Settings, db: Database, name: str) -> str:
-    """The home that the name means: a path, a secondmate's id, or a folder's name as `status` shows it."""
+class PauseTarget(NamedTuple):
+    """A home or an agent. With neither, it is everything."""
+
+    home: str = ""
+    agent: str = ""
+
+    @property
+    def key(self) -> str:
+        return pauses.agent_key(self.agent) if self.agent else self.home or pauses.EVERYTHING
+
+    @property
+    def label(self) -> str:
+        return f"the agent {self.agent}" if self.agent else self.home or "every home and agent"
+
+
+def _resolve(settings: Settings, db: Database, name: str) -> PauseTarget:
+    """What the name means: a home's path, id or folder name as `status` shows it; else an agent."""
     try:
         known = survey.members(settings, None, survey.StoredState())
     except UsageError:
@@ -28,12 +49,16 @@ def _resolve_home(settings: Settings, db: Database, name: str) -> str:
     if len(named) > 1:
         raise UsageError(f"{name} could be any of {', '.join(sorted(named))}", "Give its path.")
     if named:
-        return named.pop()
-    path = canonical(name)
+        return PauseTarget(named.pop())
+    path, paused = canonical(name), pauses.active(db, time.time())
     # A known home need not exist: one that has gone missing may well need a pause.
-    if path in (one.key for one in known) or path in pauses.active(db, time.time()):
-        return path
-    return existing_home(name).path
+    if path in (one.key for one in known) or path in paused:
+        return PauseTarget(path)
+    if "/" not in name:
+        running = (each.agent.name for each in roster.look(settings).agents.values())
+        if pauses.agent_key(name) in paused or name in running:
+            return PauseTarget(agent=name)
+    return PauseTarget(existing_home(name).path)
 
 
 def _require_the_units_store(settings: Settings) -> None:
@@ -45,28 +70,74 @@ def _require_the_units_store(settings: Settings) -> None:
         )
 
 
-def pause(settings: Settings, name: str, seconds: float | None, reason: str) -> tuple[str, pauses.Pause]:
+def pause(
+    settings: Settings, name: str | None, seconds: float | None, reason: str
+) -> tuple[PauseTarget, pauses.Pause]:
+    """With no name, pause everything."""
     _require_the_units_store(settings)
     now = time.time()
     made = pauses.Pause(now, None if seconds is None else now + seconds, printable(reason, 300))
     with open_store(settings) as db:
-        home = _resolve_home(settings, db, name)
-        pauses.put(db, home, made)
+        target = PauseTarget() if name is None else _resolve(settings, db, name)
+        pauses.put(db, target.key, made)
         length = "until resumed" if seconds is None else f"for {format_duration(seconds)}"
-        record(settings, db, Event("INFO", home, "pause", f"{length}: {made.reason}" if reason else length))
-    return home, made
+        _log(settings, db, target, "pause", f"{length}: {made.reason}" if reason else length)
+    return target, made
 
 
-def resume(settings: Settings, name: str) -> tuple[str, bool]:
-    """The home, and whether it was paused."""
+def resume(settings: Settings, name: str | None) -> tuple[PauseTarget, bool]:
+    """What the name means, and whether it was paused. With no name, end every pause."""
     _require_the_units_store(settings)
     with open_store(settings) as db:
-        home = _resolve_home(settings, db, name)
-        was_paused = home in pauses.active(db, time.time())
-        pauses.drop(db, home)
-        if was_paused:
-            record(settings, db, Event("INFO", home, "resume", "by the operator"))
-    return home, was_paused
+        target = PauseTarget() if name is None else _resolve(settings, db, name)
+        paused = pauses.active(db, time.time())
+        if name is not None and pauses.EVERYTHING in paused:
+            raise GuardianError("everything is paused", "Run `fm-guardian resume --all`.")
+        ended = [key for key in paused if name is None or key == target.key]
+        for key in {target.key, *ended}:
+            pauses.drop(db, key)
+        if ended:
+            _log(settings, db, target, "resume", "by the operator")
+    return target, bool(ended)
+
+
+def _log(settings: Settings, db: Database, target: PauseTarget, action: str, detail: str) -> None:
+    record(
+        settings,
+        db,
+        Event("INFO", target.home, action, detail if target.home else f"{target.label}, {detail}"),
+    )
+
+
+def forget_agent(settings: Settings, name: str) -> None:
+    """Drop an agent that has ended, and close its incidents."""
+    found = next((each for each in roster.look(settings).agents.values() if each.agent.name == name), None)
+    if found is None:
+        raise GuardianError(f"there is no agent called {name}", "`fm-guardian agent list` shows their names.")
+    if not found.status.ended:
+        raise GuardianError(f"{name} still runs", "To leave it alone, pause it or add it to agents.ignore.")
+    now = time.time()
+    with open_store(settings) as db:
+        with transaction(db):
+            agent_rows.mark_forgotten(db, found.agent.fingerprint, now)
+            for key, incident in agent_incidents.open_by_key(db).items():
+                if key.agent == found.tag:
+                    agent_incidents.close(settings, db, incident, IncidentEnding.FORGOTTEN, now)
+            record(settings, db, Event("INFO", found.belonging.home, "forget", f"the agent {name}"))
+        dispatch.send_due(settings, db)
+
+
+def forget_all_agents(settings: Settings) -> None:
+    """With no monitor left, a later one could not tell how they ended. Their history is kept."""
+    with contextlib.suppress(StoreError):
+        with open_store(settings, write=False) as db:
+            known = agent_rows.marks(db)
+        if known:
+            with open_store(settings) as db, transaction(db):
+                agent_rows.drop(db, known, time.time())
+                for incident in agent_incidents.open_by_key(db).values():
+                    agent_incidents.close(settings, db, incident, IncidentEnding.UNWATCHED, time.time())
+                    incidents.archive(db, incident.id)
 
 
 def relaunch_now(settings: Settings, flag: str | None, mate_id: str) -> attempts.RelaunchAttempt:

@@ -2,9 +2,11 @@
 
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
+from fm_guardian.agents.states import AgentState
 from fm_guardian.alarms.history import ReachState
 from fm_guardian.errors import GuardianError, cause_of
 from fm_guardian.guardian.classify import HomeClass
+from fm_guardian.guardian.monitor_check import MonitorState
 from fm_guardian.guardian.plan import Plan
 from fm_guardian.host import files
 from fm_guardian.host.text import printable
@@ -43,6 +45,20 @@ def render(seen: Snapshot) -> str:
         wakes.labels(user, home).set(facts.wakes.waiting)
         if facts.beacon is not None:
             beacon.labels(user, home).set(round(seen.now.wall - facts.beacon))
+    if seen.monitor is not MonitorState.NOT_INSTALLED:
+        gauge("monitor_up", "1 while the monitor works.").labels(user).set(
+            seen.monitor is MonitorState.RUNNING
+        )
+    labels = ("agent", "harness", "home")
+    states = gauge("agent_state", "1 for the state that the agent has.", *labels, "state")
+    since = gauge("agent_state_since_timestamp_seconds", "When the agent's state began.", *labels)
+    agent_paused = gauge("agent_paused", "1 while the agent is paused.", *labels)
+    for each in seen.agents:
+        who = [printable(value) for value in (each.row.name, each.row.harness, each.row.home)]
+        for state in AgentState:
+            states.labels(user, *who, state).set(state == each.row.state)
+        since.labels(user, *who).set(round(each.row.since))
+        agent_paused.labels(user, *who).set(each.pause is not None)
     return generate_latest(registry).decode()
 
 

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fm_guardian.alarms import history
+from fm_guardian.alarms import history, kinds
 from fm_guardian.alarms.incidents import Incident
 from fm_guardian.guardian.run_pass import longest_gap
 from fm_guardian.home.layout import canonical
 from fm_guardian.settings import Settings
-from fm_guardian.store import events, timeline
+from fm_guardian.store import agent_rows, events, timeline
 from fm_guardian.store.database import open_store
 from fm_guardian.store.events import LoggedEvent
 
@@ -33,12 +33,21 @@ class Story(NamedTuple):
     told: list[history.ChannelDelivery]
 
 
+class AgentHistory(NamedTuple):
+    name: str
+    harness: str
+    home: str
+    segments: list[Segment]
+
+
 class Report(NamedTuple):
     start: float
     end: float
     homes: dict[str, list[Segment]]
     stories: list[Story]
     other: list[LoggedEvent]  # repairs and pauses that were part of no incident
+    agents: Sequence[agent_rows.AgentRow] = ()  # as the monitor last stored them
+    agent_history: Sequence[AgentHistory] = ()
 
 
 def report(settings: Settings, start: float, now: float) -> Report:
@@ -46,6 +55,7 @@ def report(settings: Settings, start: float, now: float) -> Report:
         stretches = timeline.since(db, start - longest_gap(settings))
         told = [(found, history.deliveries(db, found.id)) for found in history.incidents_since(db, start)]
         logged = events.since(db, min([start, *(incident.began for incident, _ in told)]))
+        agents, spells = agent_rows.current(db), agent_rows.spells_since(db, start)
     repairs = [entry for entry in logged if _is_repair(entry.event)]
     by_home: dict[str, list[timeline.Stretch]] = {canonical(home): [] for home in settings.homes}
     for stretch in stretches:
@@ -53,7 +63,19 @@ def report(settings: Settings, start: float, now: float) -> Report:
     homes = {home: segments(found, start, now, longest_gap(settings)) for home, found in by_home.items()}
     stories = [Story(incident, _during(repairs, incident, now), sent) for incident, sent in told]
     used = {entry for story in stories for entry in story.done}
-    return Report(start, now, homes, stories, [one for one in repairs if one.at >= start and one not in used])
+    other = [one for one in repairs if one.at >= start and one not in used]
+    return Report(start, now, homes, stories, other, agents, _agent_history(spells, start, now))
+
+
+def _agent_history(spells: Sequence[agent_rows.AgentSpell], start: float, end: float) -> list[AgentHistory]:
+    """One for each name, so that an agent that came back continues its own line."""
+    found: dict[tuple[str, str, str], list[Segment]] = {}
+    latest = {spell.fingerprint: (spell.name, spell.harness, spell.home) for spell in spells}
+    for spell in spells:
+        first = min(max(spell.first, start), end)
+        last = end if spell.last is None else min(max(spell.last, first), end)
+        found.setdefault(latest[spell.fingerprint], []).append(Segment(spell.state, first, last))
+    return [AgentHistory(name, harness, home, each) for (name, harness, home), each in sorted(found.items())]
 
 
 def _is_repair(event: events.Event) -> bool:
@@ -62,6 +84,8 @@ def _is_repair(event: events.Event) -> bool:
 
 def _during(repairs: Sequence[LoggedEvent], incident: Incident, now: float) -> list[LoggedEvent]:
     # The pass repairs first and opens the incident a moment later.
+    if kinds.agent_name(incident.kind):  # the pass's repairs are of homes
+        return []
     first, last = incident.began - 5, incident.closed or now
     return [one for one in repairs if one.event.home == incident.home and first <= one.at <= last]
 

@@ -1,18 +1,23 @@
 """`status`: whether the fleet is all right now."""
 
+import time
 from typing import NamedTuple
 
-from fm_guardian.alarms import channels, history, incidents
-from fm_guardian.alarms.incidents import Incident
+from fm_guardian import fleet
+from fm_guardian.alarms import channels, history, incidents, kinds
+from fm_guardian.alarms.incidents import Alarm, Incident
 from fm_guardian.errors import GuardianError
 from fm_guardian.guardian import memory, survey
 from fm_guardian.guardian.classify import Action, HomeClass
+from fm_guardian.guardian.monitor_check import MonitorState
 from fm_guardian.guardian.plan import Plan
 from fm_guardian.guardian.run_pass import longest_gap
 from fm_guardian.host import clock, units
 from fm_guardian.host.text import format_duration
 from fm_guardian.operate import machine
 from fm_guardian.settings import Settings
+from fm_guardian.store import pauses
+from fm_guardian.store.agent_rows import AgentRow
 from fm_guardian.store.database import open_store
 
 
@@ -23,6 +28,12 @@ class Schedule(NamedTuple):
     problem: str = ""
 
 
+class AgentStanding(NamedTuple):
+    row: AgentRow
+    needs_person: bool = False
+    pause: pauses.Pause | None = None
+
+
 class Snapshot(NamedTuple):
     """The state of the homes and the store. Reading it needs no D-Bus, so it is cheap enough for a pass."""
 
@@ -31,6 +42,9 @@ class Snapshot(NamedTuple):
     last_pass: clock.Instant | None
     incidents: list[Incident]
     reach: history.Reach
+    monitor: MonitorState
+    agents: list[AgentStanding]
+    reports: list[Alarm]  # status lines of workers, which no session can act on
 
     @property
     def since_last_pass(self) -> float | None:
@@ -43,7 +57,11 @@ class Snapshot(NamedTuple):
         return max(0, self.now.wall - last.wall)
 
     def incidents_of(self, home: str) -> list[Incident]:
-        return [incident for incident in self.incidents if incident.home == home]
+        return [
+            incident
+            for incident in self.incidents
+            if incident.home == home and not kinds.agent_name(incident.kind)
+        ]
 
 
 class Status(NamedTuple):
@@ -56,21 +74,57 @@ class Status(NamedTuple):
 
     @property
     def needs_person(self) -> bool:
-        return bool(self.problems or self.troubled)
+        return bool(self.problems or self.troubled or self.agents_in_need)
+
+    @property
+    def agents_in_need(self) -> int:
+        return sum(each.needs_person for each in self.snapshot.agents) + len(self.snapshot.reports)
 
 
 def snapshot(settings: Settings, flag: str | None, plans: list[Plan] | None = None) -> Snapshot:
+    """Given a pass's plans, it takes the agents from the store, and so starts no process."""
     with open_store(settings, write=False) as db:
-        stored = survey.recall(db) if plans is None else survey.StoredState()
+        stored = survey.recall(settings, db)
         last_pass, open_incidents, reach = (
             memory.last_pass(db),
             incidents.open_incidents(db),
             history.reach(db),
         )
-    now = clock.now()
+    agents = [
+        AgentStanding(row, pause=pauses.covering(stored.pauses, row.home, row.name)) for row in stored.agents
+    ]
+    reports: list[Alarm] = []
     if plans is None:
-        plans = survey.survey(settings, flag, stored)
-    return Snapshot(now, plans, last_pass, open_incidents, reach)
+        fleet.named_homes(flag, settings)  # raises on bad usage, before any agent is looked at
+        agents, reports = _look_at_agents(settings._replace(home=flag or settings.home), stored)
+        plans = survey.survey(settings, flag, stored._replace(agents=[each.row for each in agents]))
+    if flag:
+        keys = {plan.case.member.key for plan in plans}
+        agents = [each for each in agents if each.row.home in keys]
+        reports = [each for each in reports if each.home in keys]
+    return Snapshot(clock.now(), plans, last_pass, open_incidents, reach, stored.monitor, agents, reports)
+
+
+def _look_at_agents(
+    settings: Settings, stored: survey.StoredState
+) -> tuple[list[AgentStanding], list[Alarm]]:
+    """Judge the agents now, as the monitor would."""
+    from fm_guardian.monitor import concerns, roster, tracked
+    from fm_guardian.monitor.hearing import TellReason
+
+    found, now = roster.look(settings), time.time()
+    every = concerns.find(found, concerns.read_reports(found, settings), stored.pauses, settings, now)
+    pressing = [each for each in every if each.hearing.needs_person]
+    in_need = {each.key.agent for each in pressing}
+    agents = [
+        AgentStanding(
+            tracked.to_row(each, now),
+            each.tag in in_need,
+            pauses.covering(stored.pauses, each.belonging.home, each.agent.name),
+        )
+        for each in found.watched(settings)
+    ]
+    return agents, [each.alarm for each in pressing if each.hearing.reason is TellReason.REPORTED]
 
 
 def schedule() -> Schedule:
@@ -100,12 +154,14 @@ def status(settings: Settings, flag: str | None) -> Status:
     seen, timer = snapshot(settings, flag), schedule()
     keys = {plan.case.member.key for plan in seen.plans}
     problems = [pass_problem(settings, seen), timer.problem]
+    if not any(incident.kind == kinds.MONITOR_DOWN for incident in seen.incidents):
+        problems.append(seen.monitor.problem)
     if seen.reach.state == history.ReachState.NOBODY:
         problems.append(f"alarms are reaching nobody: {seen.reach.detail}")
     problems += [
         f"{incident.home + ': ' if incident.home else ''}{incident.cause}. {incident.fix}"
         for incident in seen.incidents
-        if incident.home not in keys and not (flag and incident.home)
+        if incident.home not in keys and not (flag and incident.home) and not kinds.agent_name(incident.kind)
     ]
     troubled = [plan for plan in seen.plans if not plan.pause and _is_troubled(plan, seen)]
     reaches = channels.reaches_absent_person(settings)  # not counting any home's own channels

@@ -68,6 +68,10 @@ def texts(value: object) -> tuple[str, ...]:
     return tuple(text(item) for item in value)
 
 
+def globs(value: object) -> tuple[str, ...]:
+    return tuple(os.path.expanduser(item) for item in texts(value) if item)
+
+
 def paths(value: object) -> tuple[str, ...]:
     return tuple(path(item) for item in texts(value) if item)
 

@@ -7,6 +7,7 @@ from fm_guardian.settings.parsers import (
     count,
     duration,
     flag,
+    globs,
     one_of,
     path,
     path_list,
@@ -81,6 +82,17 @@ class Settings(NamedTuple):
         "guardian.textfile", "FM_GUARDIAN_TEXTFILE", path, "",
         "A `.prom` file that each pass writes for node_exporter.")]
 
+    watch: Annotated[str, Setting(
+        "agents.watch", "", one_of("homes", "all"), "homes",
+        "Which agents the monitor watches: the sessions and workers of your `homes`, or `all`.")]
+    ignore: Annotated[tuple[str, ...], Setting(
+        "agents.ignore", "", globs, [], "Agents to leave alone: globs, against an agent's name or folder.")]
+    ask_after: Annotated[float, Setting(
+        "agents.ask_after", "", duration, "1m",
+        "How long an agent may wait at a prompt, or after an error that a retry can help, before an alarm.")]
+    notify_idle: Annotated[bool, Setting(
+        "agents.notify_idle", "", flag, False, "Send a quiet message when an agent finishes its turn.")]
+
     channels: Annotated[tuple[str, ...], Setting(
         "alarms.channels", "", texts, [],
         "Where alarms go: `desktop`, `herdr`, `command:CMD` or Apprise URLs. With none, the desktop.",
@@ -93,6 +105,8 @@ class Settings(NamedTuple):
         "The wait before a failed channel is tried again. It doubles.")]
     alarm_timeout: Annotated[float, Setting(
         "alarms.timeout", "FM_WEDGE_ALARM_TIMEOUT_SECS", period, "10s", "How long one channel may take.")]
+    quote: Annotated[bool, Setting(
+        "alarms.quote", "", flag, False, "Put the agent's question, command or status line in the message.")]
     escalate_cmd: Annotated[str, Setting(
         "alarms.escalate_cmd", "FM_GUARDIAN_ESCALATE_CMD", program, "",
         "A program called for each home in an alarm, given the home and a summary.", secret=True)]
@@ -108,7 +122,7 @@ class Settings(NamedTuple):
         secret=True)]
 
     poll: Annotated[float, Setting(
-        "watcher.poll", "FM_POLL", period, "15s", "Time between the watcher's looks at panes and files.")]
+        "watcher.poll", "FM_POLL", period, "15s", "Time between looks at panes and files.")]
     signal_grace: Annotated[float, Setting(
         "watcher.signal_grace", "FM_SIGNAL_GRACE", duration, "30s",
         "How long after a turn ends a worker may still report, before its silence is a wake.")]

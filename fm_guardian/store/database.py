@@ -22,7 +22,7 @@ _CORRUPT_PREFIX = f"{FILE_NAME}.corrupt-"
 _BUSY_TIMEOUT = 10
 
 # Step n takes a database from version n to n + 1. A released step never changes.
-MIGRATIONS: list[list[str]] = [schema.VERSION_1]
+MIGRATIONS: list[list[str]] = [schema.VERSION_1, schema.VERSION_2]
 
 T = TypeVar("T")
 

@@ -1,10 +1,11 @@
-"""Homes that the operator asked us to leave alone.
+"""Homes and agents that the operator asked us to leave alone.
 
 A copy is kept in a file beside the store, so that they hold while the store is locked or too new.
 """
 
 import contextlib
 import json
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from fm_guardian.host import files, records
@@ -12,6 +13,8 @@ from fm_guardian.settings import Settings
 from fm_guardian.store.database import FILE_NAME, Database
 
 _COPY = f"{FILE_NAME}.pauses"
+
+EVERYTHING = "*"  # the key of `pause --all`; a home's key is its path
 
 
 class Pause(NamedTuple):
@@ -21,11 +24,22 @@ class Pause(NamedTuple):
 
 
 def active(db: Database, now: float) -> dict[str, Pause]:
-    """The pauses that have not run out, by home."""
+    """The pauses that have not run out, by key."""
     found = db.read_rows(
         "pauses", lambda row: (row["home"], records.convert(Pause, row)), "until IS NULL OR until > ?", now
     )
     return dict(found)
+
+
+def agent_key(name: str) -> str:
+    return f"agent {name}"
+
+
+def covering(paused: Mapping[str, Pause], home: str, agent: str = "") -> Pause | None:
+    """The pause that holds for a home, or for an agent of that home. None does for the guardian itself."""
+    if not (home or agent):
+        return None
+    return paused.get(agent_key(agent)) or paused.get(home) or paused.get(EVERYTHING)
 
 
 def put(db: Database, home: str, pause: Pause) -> None:

@@ -29,3 +29,14 @@ VERSION_1 = [
     "CREATE TABLE reach (id INTEGER PRIMARY KEY CHECK (id = 1), state TEXT NOT NULL, at REAL NOT NULL,"
     " detail TEXT NOT NULL)",
 ]
+
+VERSION_2 = [
+    # `body` is a JSON record. `forgotten` is set by `agent forget`.
+    "CREATE TABLE agents (fingerprint TEXT PRIMARY KEY, body TEXT NOT NULL,"
+    " forgotten INTEGER NOT NULL DEFAULT 0)",
+    # A time in which an agent had one state. `last` is null while it lasts.
+    "CREATE TABLE agent_spells (id INTEGER PRIMARY KEY, fingerprint TEXT NOT NULL, name TEXT NOT NULL,"
+    " harness TEXT NOT NULL, home TEXT NOT NULL, state TEXT NOT NULL, cause TEXT NOT NULL,"
+    " first REAL NOT NULL, last REAL)",
+    "CREATE INDEX agent_spells_by_end ON agent_spells (last, fingerprint)",
+]

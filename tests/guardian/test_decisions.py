@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from fm_guardian.alarms.kinds import DEAD, LAPSED
 from fm_guardian.firstmate.checkout import Checkout
+from fm_guardian.fleet import Member
 from fm_guardian.guardian import attempts, memory
 from fm_guardian.guardian.classify import Case
-from fm_guardian.guardian.fleet import Member
 from fm_guardian.guardian.observe import Facts, WaitingWakes, WatcherFacts
 from fm_guardian.guardian.plan import plan
 from fm_guardian.home.away import Away

@@ -16,7 +16,7 @@ def test_a_later_schema_step_keeps_what_is_stored(world, monkeypatch):
         events.record(load(), db, events.Event("INFO", "/home", "rearm", "x"))
     monkeypatch.setattr(database, "MIGRATIONS", [*database.MIGRATIONS, ["CREATE TABLE later (x)"]])
     with open_store(load()) as db:
-        assert db.execute("PRAGMA user_version").fetchone()[0] == 2
+        assert db.execute("PRAGMA user_version").fetchone()[0] == 3
         assert [event.action for _, event in events.since(db, 0)] == ["rearm"]
 
 

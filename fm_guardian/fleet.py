@@ -32,9 +32,11 @@ class Member(NamedTuple):
 def named_homes(flag: str | None, settings: Settings) -> tuple[str, ...]:
     single = settings.main_home or settings.home
     named = (flag,) if flag else settings.named_homes or ((single,) if single else settings.homes)
-    if not named:
+    if not named and settings.watch != "all":
         raise UsageError(
-            "no home to guard", "Run `fm-guardian install --home PATH`, or name one with --home or FM_HOME."
+            "no home to guard",
+            "Run `fm-guardian install --home PATH`, or name one with --home or FM_HOME."
+            " For agents with no home: `fm-guardian install --agents`.",
         )
     return named
 

@@ -1,0 +1,1 @@
+"""The resident service that watches the agents themselves."""

@@ -1,0 +1,163 @@
+"""What there is to tell about the whole roster, in the words of its alarms."""
+
+import functools
+import shlex
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from fm_guardian.agents.own_records import with_deadline
+from fm_guardian.agents.wording import describe
+from fm_guardian.alarms.agent_incidents import StopKey, kind_for
+from fm_guardian.alarms.incidents import Alarm
+from fm_guardian.home import status as status_log
+from fm_guardian.host import files
+from fm_guardian.host.text import printable
+from fm_guardian.monitor import hearing
+from fm_guardian.monitor.belonging import HomeView
+from fm_guardian.monitor.hearing import Circumstances, Hearing, TellReason
+from fm_guardian.monitor.roster import Roster, is_ignored
+from fm_guardian.monitor.tracked import TrackedAgent
+from fm_guardian.settings import Settings
+from fm_guardian.store import pauses
+from fm_guardian.store.agent_rows import AgentRole
+
+_QUOTE_LIMIT = 300
+_REPORTS = {"needs-decision": "needs a decision", "blocked": "is blocked", "failed": "has failed"}
+
+
+class WorkerReport(NamedTuple):
+    """A task whose last status line waits for somebody."""
+
+    home: str
+    task: str
+    line: str
+    written_at: float
+
+
+class Concern(NamedTuple):
+    name: str
+    key: StopKey
+    hearing: Hearing
+    alarm: Alarm
+
+
+def read_reports(roster: Roster, settings: Settings) -> list[WorkerReport]:
+    found = []
+    for view in roster.homes.values():
+        if view.configured or settings.watch == "all":
+            try:
+                found += with_deadline(view.member.key, functools.partial(_reports_in, view))
+            except OSError:  # the pass reports a home that cannot be read
+                continue
+    return found
+
+
+def find(
+    roster: Roster,
+    reports: list[WorkerReport],
+    paused: Mapping[str, pauses.Pause],
+    settings: Settings,
+    now: float,
+    typed_at: float = 0,
+) -> list[Concern]:
+    """Pure. Those that nothing holds back are due."""
+    failed = {
+        each.belonging.home
+        for each in roster.agents.values()
+        if each.belonging.role is AgentRole.SESSION and each.status.failed
+    }
+    acting = {home for home, view in roster.homes.items() if view.session.present and home not in failed}
+    found: list[Concern] = []
+    for each in roster.watched(settings):
+        home, role = each.belonging.home, each.belonging.role
+        view = roster.homes.get(home)
+        around = Circumstances(
+            role=role,
+            session_can_act=role is AgentRole.WORKER and home in acting,
+            home_is_guarded=view is not None and view.configured and view.has_work,
+            paused=pauses.covering(paused, home, each.agent.name) is not None,
+            typed_at=typed_at,
+            had_turn=each.turn_began > 0,
+        )
+        found += (
+            _of_state(each, one, settings, now) for one in hearing.decide(each.status, around, settings, now)
+        )
+    workers = {(each.belonging.home, each.belonging.task): each for each in roster.agents.values()}
+    for report in reports:
+        worker = workers.get((report.home, report.task))
+        if not _is_retired(report, worker) and not is_ignored(
+            settings, report.task, worker.agent.cwd if worker else ""
+        ):
+            around = Circumstances(
+                role=AgentRole.WORKER,
+                session_can_act=report.home in acting,
+                paused=pauses.covering(paused, report.home, report.task) is not None,
+            )
+            heard = hearing.decide_report(report.written_at, around, settings, now)
+            found.append(_of_report(report, worker, heard, settings, now))
+    return found
+
+
+def _reports_in(view: HomeView) -> list[WorkerReport]:
+    home = view.member.home
+
+    def waiting() -> Iterator[WorkerReport]:
+        for task in view.tasks:
+            line = status_log.last_line(home, task.id)
+            if ":" in line and status_log.verb(line) in _REPORTS:
+                written_at = files.mtime(status_log.path_of(home, task.id)) or 0
+                yield WorkerReport(home.path, task.id, line, written_at)
+
+    return list(waiting())
+
+
+def _is_retired(report: WorkerReport, worker: TrackedAgent | None) -> bool:
+    """Whether the worker has begun a turn since, and so was answered."""
+    return worker is not None and worker.turn_began > report.written_at + 1
+
+
+def _of_state(each: TrackedAgent, heard: Hearing, settings: Settings, now: float) -> Concern:
+    agent, status = each.agent, each.status
+    words, began = describe(status, now), status.since
+    if heard.reason is TellReason.LIMITED:  # as of the stop, so that its words do not change at the reset
+        words = describe(status, status.since)
+    elif heard.reason is TellReason.NOT_MOVED_AFTER_RESET:
+        words += ", and its work has not moved since"
+    elif heard.reason is TellReason.FINISHED:
+        words = "has finished its turn"
+    elif heard.reason is TellReason.UNKNOWN_TOO_LONG and not status.ended:
+        words = "its state cannot be told"
+    if status.turn_cut:
+        words += ", in the middle of a turn"
+    role = " session" if each.belonging.role is AgentRole.SESSION else ""
+    cause = f"{agent.name} ({agent.harness}{role}): {words}{_quoted(status.quote, settings)}"
+    fix = f"Attach: {each.attach}" if each.attach else f"It ran in {agent.cwd}."
+    if status.ended:
+        fix = f"Start it again, or run `fm-guardian agent forget {shlex.quote(agent.name)}`. {fix}"
+    key = StopKey(each.tag, f"{heard.reason.name.lower()}-{status.stop_id or int(status.since)}")
+    alarm = Alarm(
+        each.belonging.home, kind_for(heard.family, agent.name, key), cause, fix, max(0, now - began)
+    )
+    return Concern(agent.name, key, heard, alarm)
+
+
+def _of_report(
+    report: WorkerReport, worker: TrackedAgent | None, heard: Hearing, settings: Settings, now: float
+) -> Concern:
+    words, said = _REPORTS[status_log.verb(report.line)], report.line.partition(":")[2].strip()
+    cause = f"{report.task}: {words}, and no session can act on that{_quoted(said, settings)}"
+    fix = (
+        f"Attach: {worker.attach}" if worker and worker.attach else f"Read state/{report.task}.status there."
+    )
+    key = StopKey(files.short_hash(f"{report.home}/{report.task}"), files.short_hash(report.line))
+    lasted = max(0, now - report.written_at)
+    return Concern(
+        report.task,
+        key,
+        heard,
+        Alarm(report.home, kind_for(heard.family, report.task, key), cause, fix, lasted),
+    )
+
+
+def _quoted(words: str, settings: Settings) -> str:
+    return f': "{printable(words, _QUOTE_LIMIT)}"' if settings.quote and words else ""

@@ -1,0 +1,158 @@
+"""One round of the monitor's book-keeping: update the roster, store it, and open and close incidents.
+
+A change of state and its incident are stored in one transaction, so a restart loses and repeats nothing.
+"""
+
+import contextlib
+import time
+from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
+
+from fm_guardian.agents.agent import Observation
+from fm_guardian.agents.states import AgentState
+from fm_guardian.alarms import agent_incidents, incidents
+from fm_guardian.alarms.agent_incidents import IncidentEnding, StopKey
+from fm_guardian.alarms.incidents import Alarm
+from fm_guardian.host.files import short_hash
+from fm_guardian.monitor import concerns, roster, tracked
+from fm_guardian.monitor.concerns import Concern
+from fm_guardian.monitor.roster import Departure, Roster
+from fm_guardian.monitor.tracked import TrackedAgent
+from fm_guardian.panes import tmux_clients
+from fm_guardian.settings import Settings
+from fm_guardian.store import agent_rows, pauses
+from fm_guardian.store.agent_rows import AgentRole
+from fm_guardian.store.database import Database, StoreError, open_store, transaction
+
+_PROGRESS_EVERY = 300  # seconds between writes for an agent of which nothing but its progress changes
+_ENDINGS = {
+    Departure.QUIT: IncidentEnding.QUIT,
+    Departure.RETURNED: IncidentEnding.RECOVERED,
+    Departure.RELEASED: IncidentEnding.UNWATCHED,
+    Departure.EXPIRED: IncidentEnding.EXPIRED,
+    Departure.FORGOTTEN: IncidentEnding.FORGOTTEN,
+}
+
+
+class RoundResult(NamedTuple):
+    roster: Roster
+    next_due: float | None  # the wall time at which something that is held back falls due
+    has_news: bool  # an incident was opened or closed
+    has_outbox: bool
+    unstored: list[Alarm]  # due, but the store could not take them
+    session_ended: bool
+
+
+class _StoreView(NamedTuple):
+    paused: Mapping[str, pauses.Pause] = {}
+    marks: Mapping[str, bool] = {}
+    open_keys: Collection[StopKey] = ()
+
+
+class Recorder:
+    """It is for one thread at a time, and never the loop's: it reads homes and waits for the store."""
+
+    def __init__(self, known: Mapping[str, TrackedAgent], manager: str) -> None:
+        self.roster = Roster(known)
+        self._manager = manager
+        self._saved = dict(known)
+        self._view = _StoreView()
+
+    def run(self, settings: Settings, seen: Iterable[Observation], sockets: Collection[str]) -> RoundResult:
+        """`sockets` are those of the tmux servers, in which somebody may be typing."""
+        with contextlib.suppress(StoreError), open_store(settings, write=False) as db:
+            self._view = _StoreView(
+                pauses.active(db, time.time()), agent_rows.marks(db), agent_incidents.open_by_key(db).keys()
+            )
+        before, forgotten = self.roster, [key for key, mark in self._view.marks.items() if mark]
+        self.roster = roster.update(
+            before, seen, settings, time.time(), forgotten=forgotten, manager=self._manager
+        )
+        found = self._concerns(settings, sockets)
+        due = [each.alarm for each in found if each.hearing.held_by is None]
+        now = time.time()
+        coming = (each.hearing.due_at for each in found if each.hearing.held_by)
+        next_due = min((at for at in coming if at > now - 1), default=None)
+        result = RoundResult(self.roster, next_due, False, False, [], self._session_ended(before))
+        try:
+            with open_store(settings) as db:
+                with transaction(db):
+                    # One that was forgotten during this round must not get its alarm again.
+                    gone = {short_hash(key) for key, mark in agent_rows.marks(db).items() if mark}
+                    due = [alarm for alarm in due if agent_incidents.key_of(alarm.kind).agent not in gone]
+                    saved = self._store_agents(settings, db, now)
+                    lasting, endings = self._lasting(found), self._endings(settings)
+                    has_news = agent_incidents.update(settings, db, due, lasting, endings, now)
+                self._saved = saved
+                return result._replace(has_news=has_news, has_outbox=incidents.any_in_outbox(db))
+        except StoreError:  # the pass reports that
+            return result._replace(unstored=due)
+
+    def mark_unattended(self, settings: Settings) -> None:
+        """Note that nobody watches from now on, so that a later reboot is not taken for the agents' end."""
+        with contextlib.suppress(StoreError), open_store(settings) as db, transaction(db):
+            for each in tracked.recall(db).values():
+                agent_rows.put(db, tracked.to_row(each._replace(unattended=True), time.time()))
+
+    def _concerns(self, settings: Settings, sockets: Collection[str]) -> list[Concern]:
+        reports = concerns.read_reports(self.roster, settings)
+        found = concerns.find(self.roster, reports, self._view.paused, settings, time.time())
+        new = (each for each in found if not each.hearing.held_by and each.key not in self._view.open_keys)
+        if all(each.alarm.home for each in new):  # typing holds back only an agent in no home
+            return found
+        typed_at = max(map(tmux_clients.last_typed_at, sockets), default=0)
+        return concerns.find(self.roster, reports, self._view.paused, settings, time.time(), typed_at)
+
+    def _store_agents(self, settings: Settings, db: Database, now: float) -> dict[str, TrackedAgent]:
+        saved = {}
+        for each in self.roster.watched(settings):
+            key = each.agent.fingerprint
+            last = self._saved.get(key) if key in self._view.marks else None
+            if last is None or _differs(last, each):
+                agent_rows.put(db, tracked.to_row(each, now))
+                last = each
+            saved[key] = last
+        for each, reason in self.roster.departed:
+            if reason is not Departure.FORGOTTEN and each.agent.fingerprint in self._view.marks:
+                agent_rows.put(db, tracked.to_row(each, now))  # its end belongs in its history
+            if reason is not Departure.RETURNED:  # or the next agent of that name would start paused
+                pauses.drop(db, pauses.agent_key(each.agent.name))
+        agent_rows.drop(db, self._view.marks.keys() - saved.keys(), now)
+        return saved
+
+    def _lasting(self, found: list[Concern]) -> set[StopKey]:
+        """The stops that are not known to be over. A pane that cannot be read is no recovery."""
+        unread = {
+            each.tag
+            for each in self.roster.agents.values()
+            if each.status.state is AgentState.UNKNOWN and not each.status.ended
+        }
+        keys = {each.key for each in found}
+        watched = {key.agent for key in keys}
+        return keys | {key for key in self._view.open_keys if key.agent in unread & watched}
+
+    def _endings(self, settings: Settings) -> dict[str, IncidentEnding]:
+        endings = {each.tag: _ENDINGS[reason] for each, reason in self.roster.departed}
+        for each in self.roster.agents.values():
+            if not self.roster.is_watched(each, settings):
+                endings[each.tag] = IncidentEnding.UNWATCHED
+            elif each.status.ended:
+                endings[each.tag] = IncidentEnding.REPLACED
+        return endings
+
+    def _session_ended(self, before: Roster) -> bool:
+        ended = [each for each in self.roster.agents.values() if each.status.ended]
+        for each in (*ended, *(each for each, _ in self.roster.departed)):
+            last, view = before.agents.get(each.agent.fingerprint), self.roster.homes.get(each.belonging.home)
+            is_news = last is None or not last.status.ended
+            if is_news and each.belonging.role is AgentRole.SESSION and view and view.configured:
+                return True
+        return False
+
+
+def _differs(saved: TrackedAgent, new: TrackedAgent) -> bool:
+    def without_progress(each: TrackedAgent) -> TrackedAgent:
+        return each._replace(status=each.status._replace(progress="", progress_at=0, quote=""))
+
+    moved = new.status.progress_at - saved.status.progress_at
+    return moved > _PROGRESS_EVERY or without_progress(saved) != without_progress(new)

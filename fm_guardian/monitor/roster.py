@@ -1,0 +1,159 @@
+"""All agents together: their homes and names, and how long one that has ended is kept."""
+
+import fnmatch
+import time
+from collections.abc import Collection, Iterable, Mapping
+from enum import Enum, auto
+from typing import NamedTuple
+
+from fm_guardian.agents import naming
+from fm_guardian.agents.agent import Observation
+from fm_guardian.agents.ending import EndEvidence, judge_end
+from fm_guardian.agents.scanner import Scanner
+from fm_guardian.agents.states import AgentState, AgentStatus, StateCause
+from fm_guardian.host import proc
+from fm_guardian.monitor import belonging, tracked
+from fm_guardian.monitor.belonging import HomeView
+from fm_guardian.monitor.tracked import Belonging, TrackedAgent
+from fm_guardian.settings import Settings
+from fm_guardian.store.agent_rows import AgentRole
+from fm_guardian.store.database import StoreError, open_store
+
+KEEP_ENDED = 86400
+_START_SLACK = 5
+
+
+class Departure(Enum):
+    """Why an agent that has ended is no longer kept."""
+
+    QUIT = auto()
+    RETURNED = auto()
+    RELEASED = auto()  # its home no longer names it
+    EXPIRED = auto()
+    FORGOTTEN = auto()
+
+
+class Roster(NamedTuple):
+    agents: Mapping[str, TrackedAgent] = {}  # by fingerprint
+    homes: Mapping[str, HomeView] = {}
+    departed: tuple[tuple[TrackedAgent, Departure], ...] = ()  # in the update that made it
+
+    def watched(self, settings: Settings) -> list[TrackedAgent]:
+        found = (each for each in self.agents.values() if self.is_watched(each, settings))
+        return sorted(found, key=lambda each: each.agent.name)
+
+    def is_watched(self, each: TrackedAgent, settings: Settings) -> bool:
+        if is_ignored(settings, each.agent.name, each.agent.cwd):
+            return False
+        view = self.homes.get(each.belonging.home)
+        return settings.watch == "all" or (view is not None and view.configured)
+
+
+def is_ignored(settings: Settings, *name_and_folder: str) -> bool:
+    return any(fnmatch.fnmatchcase(word, glob) for word in name_and_folder for glob in settings.ignore)
+
+
+def look(settings: Settings) -> Roster:
+    """Every agent now, with the names and the ends that a monitor has stored. It writes nothing."""
+    try:
+        with open_store(settings, write=False) as db:
+            known = tracked.recall(db)
+    except StoreError:
+        known = {}
+    seen = Scanner(settings, [each.observation for each in known.values()]).scan()
+    return update(Roster(known), seen, settings, time.time())
+
+
+def update(
+    before: Roster,
+    seen: Iterable[Observation],
+    settings: Settings,
+    now: float,
+    *,
+    forgotten: Collection[str] = (),
+    manager: str = "",
+) -> Roster:
+    """The roster after these observations, and after a fresh look at the homes."""
+    agents = dict(before.agents)
+    for each in seen:
+        agents[each.agent.fingerprint] = _follow(agents.get(each.agent.fingerprint), each, manager)
+    homes = belonging.view_homes(settings, agents.values(), before.homes)
+    found = belonging.assign(agents.values(), homes)
+    placed = {key: each._replace(belonging=found.get(key, Belonging())) for key, each in agents.items()}
+    live = [each for each in placed.values() if not each.status.ended]
+    departed = []
+    for key, old in agents.items():
+        if old.status.ended:
+            reason = Departure.FORGOTTEN if key in forgotten else departure(old, placed[key], live, now)
+            if reason:
+                departed.append((old, reason))
+                del placed[key]
+    names = naming.assign(
+        [each.agent for each in placed.values()], lambda agent: placed[agent.fingerprint].belonging.task
+    )
+    named = {key: each._replace(agent=each.agent._replace(name=names[key])) for key, each in placed.items()}
+    return Roster(named, homes, tuple(departed))
+
+
+def departure(
+    old: TrackedAgent, ended: TrackedAgent, live: Iterable[TrackedAgent], now: float
+) -> Departure | None:
+    """Why an ended agent is let go, or None if it is kept. `old` has the belonging that it had before."""
+    if ended.status.state is AgentState.QUIT:
+        return Departure.QUIT
+    if any(is_return_of(old, each) for each in live):
+        return Departure.RETURNED
+    if old.belonging.role in (AgentRole.SESSION, AgentRole.WORKER) and not ended.belonging.role:
+        return Departure.RELEASED
+    if ended.belonging.role is not AgentRole.WORKER and now - ended.status.since >= KEEP_ENDED:
+        return Departure.EXPIRED
+    return None
+
+
+def is_return_of(ended: TrackedAgent, successor: TrackedAgent) -> bool:
+    """Whether a live agent has taken the place of one that ended."""
+    old, new = ended.agent, successor.agent
+    if old.conversation and old.conversation == new.conversation:
+        return True
+    if old.server == new.server and old.pane == new.pane and new.started_at > old.started_at:
+        return True
+    was, now = ended.belonging, successor.belonging
+    if was.role in (AgentRole.SESSION, AgentRole.WORKER):
+        return (was.home, was.role, was.task) == (now.home, now.role, now.task)
+    started_since = new.started_at >= ended.status.since - _START_SLACK and new.started_at > old.started_at
+    return not old.conversation and started_since and (old.harness, old.cwd) == (new.harness, new.cwd)
+
+
+def went_down(seen: Observation) -> AgentStatus:
+    """Its end, given that the machine or the user manager was going down."""
+    return judge_end(seen.agent, EndEvidence(rebooted=True, in_turn=seen.status.turn_cut), seen.status.since)
+
+
+def _follow(last: TrackedAgent | None, seen: Observation, manager: str) -> TrackedAgent:
+    agent, status = seen
+    if last is None:
+        last = TrackedAgent(agent._replace(name=""), AgentStatus(AgentState.UNKNOWN))
+    elif last.status.ended:
+        return last
+    agent = agent._replace(name=last.agent.name)  # a scanner's names are unique only among its own agents
+    if status.ended:
+        return last._replace(agent=agent, status=_end_of(last, seen))
+    began = status.in_turn and not last.status.in_turn
+    return TrackedAgent(agent, status, last.belonging, status.since if began else last.turn_began, manager)
+
+
+def _end_of(last: TrackedAgent, seen: Observation) -> AgentStatus:
+    """The end, corrected by what became of the monitor since it last saw the agent alive."""
+    if last.unattended and seen.status.cause is StateCause.REBOOT:  # it may have been quit long before
+        return judge_end(seen.agent, EndEvidence(), seen.status.since)
+    if last.manager and not last.unattended and not _still_runs(last.manager):
+        return went_down(seen)
+    return seen.status
+
+
+def _still_runs(fingerprint: str) -> bool:
+    try:
+        process = proc.read(proc.parse_pid(fingerprint.partition(":")[2].partition(":")[0]) or 0)
+    except OSError:
+        return True
+    return process is not None and process.running and process.fingerprint == fingerprint

@@ -1,0 +1,205 @@
+"""The agents of one pane server. Each server has its own thread, so a hung one delays no other."""
+
+import contextlib
+import functools
+import os
+import time
+from collections.abc import Callable, Collection
+from typing import NamedTuple
+
+from fm_guardian.agents import own_records
+from fm_guardian.agents.agent import Agent, Observation
+from fm_guardian.agents.ending import ServerEnd
+from fm_guardian.agents.scanner import Scanner
+from fm_guardian.host import proc, shutdown
+from fm_guardian.host.file_changes import FileChanges
+from fm_guardian.host.run import Child
+from fm_guardian.host.service import NEVER, Job, Service
+from fm_guardian.monitor.roster import went_down
+from fm_guardian.monitor.signs import ExitWatch, FolderWatch
+from fm_guardian.panes import tmux_clients
+from fm_guardian.panes.model import PaneServer
+from fm_guardian.settings import Settings
+
+_SETTLE = 0.3  # seconds after an exit or a write, for its pane and its other records to follow
+_SECOND_LOOK = 1.0  # after a record that announces a dialog, in case that is drawn late
+_SERVER_EXIT = 3.0  # that a server may take to go after it has let its clients go
+
+
+class ServerReading(NamedTuple):
+    seen: list[Observation]
+    folders: dict[str, list[str]]  # to watch, by the agent's fingerprint
+    was_scan: bool
+    server_runs: bool
+
+
+class ServerWatch:
+    """`server` is None for one that ended while no monitor ran. `report` is called on the loop."""
+
+    def __init__(
+        self,
+        service: Service,
+        changes: FileChanges,
+        settings: Settings,
+        server: PaneServer | None,
+        known: Collection[Observation],
+        report: Callable[[list[Observation]], None],
+    ) -> None:
+        self._service, self._report, self.server = service, report, server
+        self._scanner = Scanner(settings, known, self._running_server)
+        self.live = {each.agent.fingerprint: each for each in known}
+        self.has_scanned = self.finished = False
+        self._exits = ExitWatch(service, lambda: self.scan_soon(_SETTLE))
+        self._records = FolderWatch(changes, self._record_changed)
+        self._folders: dict[str, list[str]] = {}
+        self._changed: set[str] = set()  # the agents whose records were written
+        self._scans_at, self._recheck_at = [0.0], NEVER
+        self._job: Job[ServerReading] | None = None
+        self._waiter: Child | None = None
+        self._end, self._ending_until = ServerEnd.UNKNOWN, 0.0
+        self._source = service.add(self._step)
+
+    def scan_soon(self, after: float = 0) -> None:
+        at = time.monotonic() + after
+        if not any(at <= planned <= at + _SETTLE for planned in self._scans_at):
+            self._scans_at.append(at)
+        self._source.wake(after)
+
+    def close(self) -> None:
+        self._service.remove(self._source)
+        self._exits.follow({})
+        self._records.follow(())
+        if self._waiter:
+            self._service.remove_reader(self._waiter.fileno())
+            self._waiter.finish()
+            self._waiter = None
+
+    def _step(self) -> float:
+        if self._job:
+            if not self._job.done:
+                return NEVER
+            job, self._job = self._job, None
+            self._take(job.result())
+        now = time.monotonic()
+        scan_at = min(self._scans_at, default=NEVER)
+        if now < (due := min(scan_at, self._recheck_at)):
+            return due - now
+        if now < self._ending_until and self._running_server():
+            return 0.1
+        changed = [self.live[key].agent for key in self._changed if key in self.live]
+        work = (
+            self._scan
+            if now >= scan_at or not self.has_scanned
+            else functools.partial(self._recheck, changed)
+        )
+        self._job = self._service.run_in_thread(work, self._source)
+        self._scans_at = [at for at in self._scans_at if at > now]
+        self._changed, self._recheck_at = set(), NEVER
+        return NEVER
+
+    def _scan(self) -> ServerReading:
+        ends = {each.agent.server: self._end for each in self.live.values()}
+        seen = self._scanner.scan(server_ends=ends)
+        ended = [each.agent for each in seen if each.status.ended]
+        for agent in ended:
+            self._scanner.forget(agent)
+        if ended and shutdown.is_under_way():
+            seen = [each._replace(status=went_down(each)) if each.status.ended else each for each in seen]
+        return ServerReading(seen, self._folders_of(seen), True, bool(self._scanner.servers))
+
+    def _recheck(self, agents: list[Agent]) -> ServerReading:
+        seen = [self._scanner.recheck(agent) for agent in agents]
+        return ServerReading(seen, self._folders_of(seen), False, True)
+
+    def _folders_of(self, seen: list[Observation]) -> dict[str, list[str]]:
+        """Each agent's folders; for one that does not exist yet, the nearest that does."""
+        found, nearest = {}, functools.cache(_nearest_folder)
+        for agent, status in seen:
+            if not status.ended:
+                paths = own_records.watch_paths(agent)
+                if paths == self._folders.get(agent.fingerprint):
+                    found[agent.fingerprint] = paths
+                    continue
+                with contextlib.suppress(OSError):
+                    found[agent.fingerprint] = [nearest(path, agent.config_dir) for path in paths]
+        return found
+
+    def _take(self, reading: ServerReading) -> None:
+        for each in reading.seen:
+            key, status = each.agent.fingerprint, each.status
+            last = self.live.pop(key, None)
+            if status.ended:
+                self._folders.pop(key, None)
+                continue
+            self.live[key] = each
+            if not reading.was_scan and last and _screen_may_add(last, each):
+                self.scan_soon()
+                self.scan_soon(_SECOND_LOOK)
+        self._folders.update(reading.folders)
+        self._exits.follow({key: each.agent.pid for key, each in self.live.items()})
+        if self._records.follow({folder for folders in self._folders.values() for folder in folders}):
+            self._recheck_soon(reading.folders)
+        if reading.was_scan:
+            self.has_scanned, self.finished = True, not (reading.server_runs or self.live)
+            if reading.server_runs and self.live and not self._waiter:
+                self._start_waiter()
+        self._report(reading.seen)
+
+    def _record_changed(self, folder: str, name: str) -> None:
+        def may_concern(agent: Agent) -> bool:
+            own = [path for path in (agent.pid_file, agent.transcript) if os.path.dirname(path) == folder]
+            return not (name and own) or any(name.startswith(os.path.basename(path)) for path in own)
+
+        watching = (key for key, folders in self._folders.items() if folder in folders)
+        self._recheck_soon([key for key in watching if may_concern(self.live[key].agent)])
+
+    def _recheck_soon(self, fingerprints: Collection[str]) -> None:
+        if fingerprints:
+            self._changed.update(fingerprints)
+            self._recheck_at = min(self._recheck_at, time.monotonic() + _SETTLE)
+            self._source.wake(_SETTLE)
+
+    def _running_server(self) -> list[PaneServer]:
+        if self.server is None:
+            return []
+        try:
+            process = proc.read(self.server.process.pid)
+        except OSError:  # we could not tell
+            return [self.server]
+        runs = process and process.running and process.fingerprint == self.server.process.fingerprint
+        return [self.server] if runs else []
+
+    def _start_waiter(self) -> None:
+        if self.server and self.server.backend == "tmux":
+            with contextlib.suppress(OSError):  # its end is then unknown; the next scan tries again
+                self._waiter, self._end = tmux_clients.start_end_waiter(self.server.socket), ServerEnd.UNKNOWN
+                self._service.add_reader(self._waiter.fileno(), self._waiter_spoke)
+
+    def _waiter_spoke(self) -> None:
+        assert self._waiter
+        if not self._waiter.poll(0):
+            return
+        self._service.remove_reader(self._waiter.fileno())
+        result, self._waiter = self._waiter.finish(), None
+        if result.ok or tmux_clients.lost_its_server(result):
+            self._end = ServerEnd.ORDERLY if result.ok else ServerEnd.KILLED
+            self._ending_until = time.monotonic() + _SERVER_EXIT
+            self.scan_soon(_SETTLE)
+
+
+def _screen_may_add(last: Observation, new: Observation) -> bool:
+    """Whether new records call for a look at the pane. Without a pid file, only that shows a prompt."""
+    if (last.status.state, last.status.stop_id) != (new.status.state, new.status.stop_id):
+        return True
+    moved = last.status.progress != new.status.progress
+    return moved and new.status.tool_pending and not new.agent.pid_file
+
+
+def _nearest_folder(path: str, config_dir: str) -> str:
+    def climb() -> str:
+        folder = path
+        while not os.path.isdir(folder) and folder != "/":
+            folder = os.path.dirname(folder)
+        return folder
+
+    return own_records.with_deadline(config_dir, climb)

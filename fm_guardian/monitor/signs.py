@@ -1,0 +1,102 @@
+"""Signs that an agent may have changed: a process exits or appears, or a record is written."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Callable, Collection, Iterable, Mapping
+
+from fm_guardian.agents import finding
+from fm_guardian.agents.registry import could_be_agent
+from fm_guardian.host import kernel, proc
+from fm_guardian.host.file_changes import Change, FileChanges
+from fm_guardian.host.service import Service
+
+_LOOKS = 3  # at a new process, since a launcher takes a moment to become the agent
+
+
+class ExitWatch:
+    """A pidfd for each of some processes. Where one cannot be had, the poll finds the end."""
+
+    def __init__(self, service: Service, on_exit: Callable[[], None]) -> None:
+        self._service, self._on_exit = service, on_exit
+        self._pidfds: dict[str, int | None] = {}  # by fingerprint; None once it has exited
+
+    def follow(self, pids: Mapping[str, int]) -> None:
+        """Watch exactly these, given by fingerprint."""
+        for fingerprint in self._pidfds.keys() - pids.keys():
+            self._close(fingerprint)
+            del self._pidfds[fingerprint]
+        for fingerprint in pids.keys() - self._pidfds.keys():
+            try:
+                self._pidfds[fingerprint] = pidfd = kernel.pidfd_open(pids[fingerprint])
+            except ProcessLookupError:
+                self._exited(fingerprint)
+            except OSError:
+                continue
+            else:
+                self._service.add_reader(pidfd, functools.partial(self._exited, fingerprint))
+
+    def _exited(self, fingerprint: str) -> None:
+        self._close(fingerprint)
+        self._on_exit()
+
+    def _close(self, fingerprint: str) -> None:
+        if (pidfd := self._pidfds.get(fingerprint)) is not None:
+            self._service.remove_reader(pidfd)
+            os.close(pidfd)
+        self._pidfds[fingerprint] = None
+
+
+class FolderWatch:
+    """inotify on a changing set of folders. Give only folders that a thread has just found readable."""
+
+    def __init__(self, changes: FileChanges, on_change: Callable[[str, str], None]) -> None:
+        self._changes, self._on_change = changes, on_change
+        self._listeners: dict[str, Callable[[Change], None]] = {}
+
+    def follow(self, folders: Collection[str]) -> bool:
+        """Watch exactly these. True if one is new, so that a change may have come before its watch."""
+        for folder in self._listeners.keys() - folders:
+            self._changes.unwatch(self._listeners.pop(folder))
+        added = False
+        for folder in set(folders) - self._listeners.keys():
+            listener = functools.partial(self._changed, folder)
+            if self._changes.watch(folder, listener):
+                self._listeners[folder], added = listener, True
+        return added
+
+    def _changed(self, folder: str, change: Change) -> None:
+        if not change.name and folder in self._listeners:  # it may be gone, so the next `follow` adds it anew
+            self._changes.unwatch(self._listeners.pop(folder))
+        self._on_change(folder, change.name)
+
+
+class Newcomers:
+    """Notices new agents and servers between polls, for the price of listing /proc."""
+
+    def __init__(self) -> None:
+        self._seen = set(os.listdir("/proc"))
+        self._young: dict[str, int] = {}  # the looks that each has left
+
+    def candidates(self) -> list[int]:
+        present = set(os.listdir("/proc"))
+        self._young = {pid: left - 1 for pid, left in self._young.items() if left > 1 and pid in present}
+        self._young.update((pid, _LOOKS) for pid in present - self._seen if pid.isdigit())
+        self._seen = present
+        return list(map(int, self._young))
+
+
+def any_is_new(pids: Iterable[int], known: Collection[str], servers: Collection[str]) -> bool:
+    """Whether one is a server, or an agent in a server's pane, that we do not know. Both by fingerprint."""
+    for pid in pids:
+        with contextlib.suppress(OSError):  # it has just ended
+            process = proc.read(pid) if proc.is_own(pid) else None
+            if process is None or not process.running or process.fingerprint in servers:
+                continue
+            if process.comm == "tmux: server":
+                return True
+            if could_be_agent(process.comm) and finding.is_agent(process):
+                family = {each.fingerprint for each in proc.ancestors(pid)}
+                if family.isdisjoint(known) and not family.isdisjoint(servers):
+                    return True
+    return False

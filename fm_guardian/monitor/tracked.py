@@ -1,0 +1,98 @@
+"""An agent as the monitor keeps it, and as a row of the store."""
+
+import contextlib
+import json
+import shlex
+from typing import NamedTuple
+
+from fm_guardian.agents.agent import Agent, Observation
+from fm_guardian.agents.states import AgentStatus, StateCause
+from fm_guardian.agents.wording import describe
+from fm_guardian.host import records
+from fm_guardian.host.files import short_hash
+from fm_guardian.store import agent_rows
+from fm_guardian.store.agent_rows import AgentRole, AgentRow
+from fm_guardian.store.database import Database
+
+
+class Belonging(NamedTuple):
+    """The home of an agent, and what it is there."""
+
+    home: str = ""
+    role: AgentRole = AgentRole.NONE
+    task: str = ""  # a worker's task, or a secondmate's id
+    endpoint: str = ""  # what a worker's record named when it was matched
+    locked_at: float = 0  # the mtime of a session's lock
+
+
+class TrackedAgent(NamedTuple):
+    agent: Agent
+    status: AgentStatus
+    belonging: Belonging = Belonging()
+    turn_began: float = 0  # its last turn, if we saw one
+    manager: str = ""  # the fingerprint of the user manager under which the monitor last saw it
+    unattended: bool = False  # the monitor was stopped, and the machine was not going down
+
+    @property
+    def observation(self) -> Observation:
+        return Observation(self.agent, self.status)
+
+    @property
+    def tag(self) -> str:
+        """What its incidents know it by."""
+        return short_hash(self.agent.fingerprint)
+
+    @property
+    def attach(self) -> str:
+        """The command that shows its pane, or else its session. Empty if neither is left."""
+        agent = self.agent
+        if self.status.cause in (StateCause.TMUX, StateCause.REBOOT):
+            return ""
+        if self.status.ended and agent.closes_pane:
+            if agent.only_pane:
+                return ""
+            agent = agent._replace(target=agent.target.partition(":")[0])
+        return shlex.join(agent.attach_command)
+
+
+def to_row(tracked: TrackedAgent, now: float) -> AgentRow:
+    agent, status, belonging = tracked.agent, tracked.status, tracked.belonging
+    # By name and not by position, so that another release can read the parts.
+    details = tracked._asdict() | {
+        "agent": agent._asdict(),
+        "status": status._replace(quote="")._asdict(),
+        "belonging": belonging._asdict(),
+    }
+    return AgentRow(
+        fingerprint=agent.fingerprint,
+        name=agent.name,
+        harness=agent.harness,
+        pid=agent.pid,
+        state=status.state,
+        since=status.since,
+        cause=status.cause,
+        until=status.until,
+        ended=status.ended,
+        evidence=status.evidence,
+        words=describe(status, now),
+        problem=status.problem,
+        pane=agent.pane,
+        socket=agent.socket,
+        target=agent.target or agent.pane,
+        attach=tracked.attach,
+        cwd=agent.cwd,
+        conversation=agent.conversation,
+        home=belonging.home,
+        role=belonging.role,
+        locked_at=belonging.locked_at,
+        details=json.dumps(details),
+    )
+
+
+def recall(db: Database) -> dict[str, TrackedAgent]:
+    """The stored agents, by fingerprint. One whose record is damaged is found afresh."""
+    found = {}
+    for row in agent_rows.current(db):
+        with contextlib.suppress(records.DamagedRecordError):
+            found[row.fingerprint] = records.decode(TrackedAgent, row.details)
+    return found

@@ -1,0 +1,72 @@
+"""Starting the monitor, and reading what it has stored.
+
+A monitor sees every agent of the user, those of the tests that run beside this one too. So each test has it
+ignore other folders, and gives its agents names that no other test uses.
+"""
+
+import subprocess
+
+from fm_guardian.settings import load
+from fm_guardian.store import agent_rows
+from fm_guardian.store.database import open_store
+from fm_guardian.store.monitor_lock import MonitorLock
+from tests.support.stand_in_agent import StandIn
+from tests.support.world import COMMAND, wait_for
+
+
+def ignoring_others(world):
+    """The setting that leaves out every folder that is not under this world's."""
+    root = f"{world.root}/"
+    return f"ignore = {[f'{root[:at]}[!{root[at]}]*' for at in range(1, len(root) - 1)] + ['/']}"
+
+
+def named_agent(world, name, harness="claude", **options):
+    """A stand-in in a window and a folder of that name, started from a shell."""
+    folder = world.root / name
+    folder.mkdir(exist_ok=True)
+    return StandIn.in_tmux(world, window=name, harness=harness, cwd=folder, **{"shell": True} | options)
+
+
+def configure(
+    world, phone, *, homes=(), agents='watch = "all"', ask_after=0, alarms="", guardian="", poll=15
+):
+    world.configure(
+        f"homes = {list(map(str, homes))}\n[guardian]\n{guardian}\n[watcher]\npoll = {poll}\n"
+        f"[agents]\nask_after = {ask_after}\n{agents}\n{ignoring_others(world)}\n"
+        f'[alarms]\nchannels = ["{phone.url}"]\n{alarms}\n'
+    )
+
+
+def start_monitor(world):
+    """In the foreground, with no systemd."""
+    process = world.spawn(COMMAND, "monitor", stdout=subprocess.DEVNULL)
+    wait_for(lambda: MonitorLock(load()).holder_pid() == str(process.pid), "the monitor")
+    return process
+
+
+def stored():
+    with open_store(load(), write=False) as db:
+        return {row.name: row for row in agent_rows.current(db)}
+
+
+def wait_stored(**states):
+    """Wait until the store has these agents in these states. None means that it has no such agent."""
+
+    def holds():
+        found = {name: row.state for name, row in stored().items()}
+        return all(found.get(name) == state for name, state in states.items())
+
+    wait_for(holds, f"the store to say {states}")
+    return stored()
+
+
+def lines(phone):
+    """One for each incident in each message."""
+    return [line for message in phone.messages for line in message.message.splitlines()]
+
+
+def wait_line(phone, *parts):
+    def find():
+        return next((line for line in lines(phone) if all(part in line for part in parts)), None)
+
+    return wait_for(find, f"a line with {parts}")
