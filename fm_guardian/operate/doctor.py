@@ -17,6 +17,7 @@ from fm_guardian.host import notify, systemd, unit_files, units
 from fm_guardian.host.text import counted, format_duration
 from fm_guardian.monitor import roster
 from fm_guardian.operate import configuration, install, machine, status
+from fm_guardian.panes import tmux
 from fm_guardian.panes.backends import BACKENDS
 from fm_guardian.settings import Settings, config_path
 from fm_guardian.store.database import DAMAGED_ROWS_FILE, Database, corrupt_files, open_store
@@ -57,6 +58,7 @@ def examine() -> list[DoctorFinding]:
         ]
         checks.append(("channels", _channels))
         checks += [("channels", _channel_flaws), ("ping", _ping), ("last-resort", _last_resort)]
+        checks.append(("tmux", _tmux_servers))
     for name, check in checks:
         try:
             findings.extend(check(settings))
@@ -298,3 +300,12 @@ def _last_resort(settings: Settings) -> Iterator[DoctorFinding]:
         yield DoctorFinding("last-resort", CheckState.WARN, f"{script} is missing", _INSTALL)
     else:
         yield DoctorFinding("last-resort", CheckState.OK, "a lost Python would be reported")
+
+
+def _tmux_servers(_: Settings) -> Iterator[DoctorFinding]:
+    client = shutil.which(tmux.PROGRAM, path=":".join(machine.recorded_path()) or None)
+    for server in tmux.servers():
+        if client and tmux.turns_away(server, client):
+            detail = f"the server at {server.socket} turns away {client}, which is probably older than it"
+            fix = "Run `fm-guardian install` from a shell that finds the server's own tmux first."
+            yield DoctorFinding("tmux", CheckState.FAIL, detail, fix)

@@ -34,9 +34,13 @@ PROGRAM = "tmux"
 STATUS_COMMAND = "tmux list-panes -a"
 KEY_LIFETIME = 5  # seconds after which the server drops keys that it has not yet sent; under TIMEOUT
 
+_PROBE_TIMEOUT = 3
 _BATCH_LIMIT = 64 << 20
 _NO_SERVER = re.compile(rb"no server running on |error connecting to .* \(No such file or directory\)")
 _NO_PANE = re.compile(rb"can't find pane|no current target")
+# A server hangs up on a client that is too old to understand, which then says that the server has exited.
+_TURNED_AWAY = re.compile(rb"protocol version mismatch|server exited unexpectedly")
+_TOO_OLD = "its server turns it away, as it does a client that is older than the server"
 _OBSTACLE = "#{?pane_in_mode,copy-mode,#{?pane_input_off,input-off,#{?pane_synchronized,synchronized,}}}"
 _FIELDS = (
     *("pid", "pane_id", "pane_pid", "session_name", "window_index", "window_name", "pane_index"),
@@ -66,8 +70,8 @@ class TmuxListing:
         self._by_index: dict[str, list[PaneInfo]] = defaultdict(list)
         self._by_name: dict[str, list[PaneInfo]] = defaultdict(list)
         for pane in self.panes:
-            self._by_index[f"{pane.session}:{pane.window}"].append(pane)
-            self._by_name[f"{pane.session}:{pane.window_name}"].append(pane)
+            self._by_index[_unescaped(f"{pane.session}:{pane.window}")].append(pane)
+            self._by_name[_unescaped(f"{pane.session}:{pane.window_name}")].append(pane)
 
     def occupant(self, target: str, recognize: Recognizer, *, every_pid: bool) -> Occupant:
         shown = printable(target, 80)
@@ -90,7 +94,8 @@ class TmuxListing:
     def _named(self, target: str) -> list[PaneInfo]:
         if target in self.by_id:
             return [self.by_id[target]]
-        return self._by_index.get(target) or self._by_name.get(target) or []
+        name = _unescaped(target)
+        return self._by_index.get(name) or self._by_name.get(name) or []
 
     def _hides_another_server(self) -> bool:
         """Whether an earlier server still runs, whose socket file was deleted and replaced by this one's."""
@@ -206,6 +211,21 @@ def attach_command(socket: str, target: str) -> list[str]:
     return [PROGRAM, *options, "attach", "-t", target]
 
 
+def turns_away(server: PaneServer, client: str) -> bool:
+    """Whether a server that still runs refuses to talk to that tmux program."""
+    result = run([client, "-S", server.socket, "list-sessions"], timeout=_PROBE_TIMEOUT)
+    return _was_turned_away(result, server.socket)
+
+
+def _was_turned_away(result: Result, socket: str) -> bool:
+    return bool(_TURNED_AWAY.match(result.stderr) and tmux_servers.bound_to(socket))
+
+
+def _unescaped(name: str) -> str:
+    """tmux puts backslashes before the `$` in a name. How many depends on its version."""
+    return re.sub(r"\\+\$", "$", name)
+
+
 def _pane_info(row: dict[str, str]) -> PaneInfo:
     status, signal = row["pane_dead_status"], row["pane_dead_signal"]
     return PaneInfo(
@@ -285,6 +305,8 @@ def _call(socket: str, *words: str, stdin: str = "", limit: int = SCREEN_LIMIT) 
         raise PaneError(f"tmux printed more than the limit of {limit} bytes")
     if result.ok:
         return result
+    if _was_turned_away(result, socket):
+        raise PaneError(f"tmux {result.complaint}: {_TOO_OLD}")
     no_server = _NO_SERVER.match(result.stderr)
     if no_server and tmux_servers.bound_to(socket):
         raise _lost_socket(socket)

@@ -10,8 +10,10 @@ from pathlib import Path
 
 import pytest
 
+from fm_guardian.agents.occupancy import occupant
 from fm_guardian.host import files, units
 from fm_guardian.operate import machine
+from fm_guardian.panes.model import Endpoint
 from tests.support.fleet import configure, healthy_home, holder_pid, ledger
 from tests.support.world import PROJECT, is_running, wait_for
 
@@ -85,3 +87,24 @@ def test_each_package_manager_gets_its_own_names(world, manager_name, wanted):
     if manager_name == "apt-get":
         script = script.replace("3.9", "3.12")
     assert world.run("bash", "-c", script, PROJECT / "scripts/setup-lib.sh").stdout.split() == wanted.split()
+
+
+def test_a_dollar_sign_in_a_tmux_name_is_found_however_tmux_escapes_it(world):
+    world.tmux("new-session", "-d", "-s", "s$y", "-n", "w$x", "sleep 600")
+    world.tmux("new-window", "sleep 600")
+    world.tmux("rename-window", "-t", "%1", "r$x")
+    for target, pane in {"s$y:w$x": "%0", "s$y:r$x": "%1", "s$y:1": "%1"}.items():
+        wait_for(lambda target=target, pane=pane: occupant(Endpoint("tmux", target)).pane == pane, target)
+
+
+def test_a_tmux_client_that_its_server_turns_away_is_named(world):
+    world.tmux("new-session", "-d", "-s", "fleet", "sleep 600")
+    # What tmux 3.3a says to a newer server.
+    world.script("tmux", "echo 'server exited unexpectedly' >&2; exit 1")
+    try:
+        found = occupant(Endpoint("tmux", "fleet:0"))
+        checks = world.fm_json("doctor", code=1)["checks"]
+    finally:
+        (world.bin / "tmux").unlink()
+    assert found.state == "unknown" and "older than the server" in found.detail
+    assert any(one["check"] == "tmux" and str(world.run_dir) in one["detail"] for one in checks)
