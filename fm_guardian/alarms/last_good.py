@@ -76,8 +76,11 @@ def _judge_channels(settings: Settings, saved: dict[str, Any]) -> str | None:
     if saved.get(_CHANNELS, []) == list(settings.channels):
         return ""
     from fm_guardian.alarms import channels
+    from fm_guardian.alarms.channel_types import MalformedChannel
 
     found = channels.configured(settings)
+    if not saved.get(_CHANNELS):  # no last good channel is at stake, so what parsing finds is enough
+        found = [channel for channel in found if isinstance(channel, MalformedChannel)]
     judged = " ".join(channel.key for channel in found)
     with contextlib.suppress(OSError):
         keys, separator, verdict = files.read_text(runtime_file(_VERDICT)).partition("\n")
