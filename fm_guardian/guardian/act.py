@@ -3,12 +3,12 @@
 from fm_guardian.alarms.incidents import Alarm
 from fm_guardian.alarms.kinds import REPAIR
 from fm_guardian.errors import GuardianError, cause_of
-from fm_guardian.guardian import attempts
-from fm_guardian.guardian.attempts import RelaunchOutcome
 from fm_guardian.guardian.classify import Action, Case, HomeClass
 from fm_guardian.guardian.memory import elapsed
 from fm_guardian.guardian.plan import Plan, Step, plan
 from fm_guardian.host import clock, units
+from fm_guardian.store import attempts
+from fm_guardian.store.attempts import RelaunchOutcome
 from fm_guardian.store.database import Database
 from fm_guardian.store.events import Event, record
 

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from fm_guardian.agents.states import AgentState
 from fm_guardian.fleet import Member
-from fm_guardian.guardian import attempts
 from fm_guardian.guardian.memory import CLOCK_SLACK, HomeMemory, beacon_is_fresh, elapsed
 from fm_guardian.guardian.observe import Facts
 from fm_guardian.home.session import SessionState
 from fm_guardian.host.clock import Instant
 from fm_guardian.host.text import counted, format_duration
 from fm_guardian.settings import Settings
+from fm_guardian.store import attempts
 from fm_guardian.store.agent_rows import AgentRole, AgentRow
 
 

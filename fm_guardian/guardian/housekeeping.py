@@ -7,10 +7,11 @@ from collections.abc import Mapping, Sequence
 from fm_guardian.alarms import incidents, kinds
 from fm_guardian.alarms.incidents import Alarm
 from fm_guardian.errors import GuardianError
-from fm_guardian.guardian import attempts, memory
+from fm_guardian.guardian import memory
 from fm_guardian.guardian.plan import Plan
 from fm_guardian.host import units
 from fm_guardian.settings import Settings
+from fm_guardian.store import attempts
 from fm_guardian.store.database import Database, corrupt_files
 
 _STEADY_AFTER = 60  # seconds that a restarted unit must stay up, or a grace if that is shorter

@@ -5,14 +5,14 @@ import time
 
 from fm_guardian.errors import GuardianError, cause_of
 from fm_guardian.fleet import Member
-from fm_guardian.guardian import attempts
-from fm_guardian.guardian.attempts import RelaunchOutcome
 from fm_guardian.home.session import SessionState, read_session
 from fm_guardian.host import clock, files, units
 from fm_guardian.host.run import run
 from fm_guardian.host.text import format_duration
 from fm_guardian.host.waiting import poll_until
 from fm_guardian.settings import Settings
+from fm_guardian.store import attempts
+from fm_guardian.store.attempts import RelaunchOutcome
 from fm_guardian.store.database import Database, open_store
 from fm_guardian.store.events import Event, record
 

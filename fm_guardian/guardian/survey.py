@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from fm_guardian import fleet
-from fm_guardian.guardian import attempts, memory, monitor_check
+from fm_guardian.guardian import memory, monitor_check
 from fm_guardian.guardian.classify import Case
 from fm_guardian.guardian.memory import HomeMemory
 from fm_guardian.guardian.monitor_check import MonitorState
@@ -15,7 +15,7 @@ from fm_guardian.home.layout import Home, canonical
 from fm_guardian.home.meta import read_task
 from fm_guardian.host import clock
 from fm_guardian.settings import Settings
-from fm_guardian.store import agent_rows, pauses
+from fm_guardian.store import agent_rows, attempts, pauses
 from fm_guardian.store.agent_rows import AgentRow
 from fm_guardian.store.database import Database, StoreError, open_store
 from fm_guardian.store.pauses import Pause

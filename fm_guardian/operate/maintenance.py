@@ -9,7 +9,7 @@ from fm_guardian import fleet
 from fm_guardian.alarms import agent_incidents, dispatch, incidents
 from fm_guardian.alarms.agent_incidents import IncidentEnding
 from fm_guardian.errors import GuardianError, UsageError
-from fm_guardian.guardian import attempts, memory, relaunch, survey
+from fm_guardian.guardian import memory, relaunch, survey
 from fm_guardian.guardian.run_pass import one_at_a_time
 from fm_guardian.home.layout import canonical
 from fm_guardian.home.session import read_session
@@ -19,7 +19,7 @@ from fm_guardian.host.text import format_duration, printable
 from fm_guardian.host.waiting import poll_until
 from fm_guardian.monitor import roster
 from fm_guardian.settings import Settings
-from fm_guardian.store import agent_rows, pauses
+from fm_guardian.store import agent_rows, attempts, pauses
 from fm_guardian.store.database import Database, StoreError, open_store, transaction
 from fm_guardian.store.events import Event, record
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from fm_guardian.alarms.kinds import DEAD, LAPSED
 from fm_guardian.firstmate.checkout import Checkout
 from fm_guardian.fleet import Member
-from fm_guardian.guardian import attempts, memory
+from fm_guardian.guardian import memory
 from fm_guardian.guardian.classify import Case
 from fm_guardian.guardian.observe import Facts, WaitingWakes, WatcherFacts
 from fm_guardian.guardian.plan import plan
@@ -18,6 +18,7 @@ from fm_guardian.home.session import Session, Sighting
 from fm_guardian.host.clock import Instant
 from fm_guardian.host.proc import Process
 from fm_guardian.settings.loading import resolve
+from fm_guardian.store import attempts
 from fm_guardian.store.pauses import Pause
 
 AGENT = Process(7, "claude", "S", 1, 7, 0, 0, 100, b"claude\0")

@@ -4,9 +4,9 @@ import re
 import sqlite3
 from pathlib import Path
 
-from fm_guardian.guardian import attempts, memory
+from fm_guardian.guardian import memory
 from fm_guardian.settings import load
-from fm_guardian.store import database, events, timeline
+from fm_guardian.store import attempts, database, events, timeline
 from fm_guardian.store.database import open_store
 from tests.support.fleet import add_mate, configure, dead_home
 

@@ -1,4 +1,4 @@
-"""The record of relaunches, and the limit on how often a home is relaunched."""
+"""The one limiter for relaunches and restores: each attempt, and how often another may follow."""
 
 from collections.abc import Sequence
 from enum import StrEnum
