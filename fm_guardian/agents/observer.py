@@ -15,7 +15,7 @@ from fm_guardian.agents.own_records import Neighbours, RecordReading
 from fm_guardian.agents.registry import program_of
 from fm_guardian.agents.screens import judge_screen
 from fm_guardian.agents.states import AgentStatus
-from fm_guardian.host import proc
+from fm_guardian.host import handover, proc
 from fm_guardian.panes import foreground
 from fm_guardian.panes.model import Capture, Endpoint, PaneInfo
 from fm_guardian.settings import Settings
@@ -141,7 +141,8 @@ def _located(agent: Agent, sighting: AgentSighting) -> Agent:
         pane_id = endpoint.target or agent.pane
         agent = agent._replace(backend=endpoint.backend, socket=endpoint.socket, pane=pane_id)
     if first := sighting.root.pane_process:
-        agent = agent._replace(server=sighting.server, closes_pane=not foreground.is_prompt(first))
+        leaves_shell = foreground.is_prompt(first) or handover.is_waiting_shell(first.argv)
+        agent = agent._replace(server=sighting.server, closes_pane=not leaves_shell)
     if pane := sighting.pane:
         shown = marks_in(pane, program_of(agent.harness).screen) if sighting.root.in_foreground else ()
         chosen = pane.name_chosen and pane.window_name not in foreground.SHELLS

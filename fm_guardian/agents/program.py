@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from enum import StrEnum
 from typing import NamedTuple
 
+from fm_guardian.agents.resume import ResumeRules
 from fm_guardian.agents.screen_view import ScreenDialog, ScreenView
 from fm_guardian.agents.states import AgentStatus, StateCause, TerminalMark
 from fm_guardian.agents.transcripts import Conversation, JsonObject
@@ -82,3 +83,4 @@ class AgentProgram(NamedTuple):
     command_line: CommandLine = CommandLine()
     screen: ScreenRules = ScreenRules()
     records: RecordRules | None = None
+    resume: ResumeRules | None = None  # without these it is never restored

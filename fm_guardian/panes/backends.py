@@ -1,6 +1,6 @@
 """The interface of a pane backend, and the table of them. A backend is one module, and one row here."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Protocol
 
 from fm_guardian.host.proc import Process
@@ -62,6 +62,15 @@ class PaneBackend(Protocol):
 
     def attach_command(self, socket: str, target: str) -> list[str]:
         """What a person runs to see that pane."""
+
+    def run_in_pane(self, server: PaneServer, pane: str, argv: Sequence[str]) -> None:
+        """End what is in a dead or bare pane, and execute `argv` as its first process."""
+
+    def open_window(self, server: PaneServer, session: str, name: str, argv: Sequence[str]) -> None:
+        """Execute `argv` in a new window of that session, which is made if need be. `name` may be empty."""
+
+    def server_command(self, socket: str, session: str, name: str, argv: Sequence[str]) -> list[str]:
+        """The command that starts a server with that one window, and leaves it running."""
 
 
 BACKENDS: dict[str, PaneBackend] = {

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 from fm_guardian.host import proc
 from fm_guardian.host.run import Result, run
@@ -160,3 +160,15 @@ def _call(endpoint: Endpoint, *words: str) -> Result:
     if result.code == 1 and _GONE.search(result.stderr):
         raise PaneGone(f"herdr {result.complaint}")
     raise (Unanswered if result.timed_out else PaneError)(f"herdr {result.complaint}")
+
+
+def run_in_pane(server: PaneServer, pane: str, argv: Sequence[str]) -> None:
+    raise PaneError("an agent cannot be started in herdr")
+
+
+def open_window(server: PaneServer, session: str, name: str, argv: Sequence[str]) -> None:
+    raise PaneError("an agent cannot be started in herdr")
+
+
+def server_command(socket: str, session: str, name: str, argv: Sequence[str]) -> list[str]:
+    raise PaneError("a herdr server cannot be started")

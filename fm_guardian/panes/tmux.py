@@ -2,9 +2,10 @@
 
 import os
 import re
+import shutil
 import time
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 from fm_guardian.errors import cause_of
 from fm_guardian.host.proc import Process
@@ -35,6 +36,7 @@ STATUS_COMMAND = "tmux list-panes -a"
 KEY_LIFETIME = 5  # seconds after which the server drops keys that it has not yet sent; under TIMEOUT
 
 _PROBE_TIMEOUT = 3
+_DETACHED_SIZE = ("-x", "160", "-y", "48")
 _BATCH_LIMIT = 64 << 20
 _NO_SERVER = re.compile(rb"no server running on |error connecting to .* \(No such file or directory\)")
 _NO_PANE = re.compile(rb"can't find pane|no current target")
@@ -209,6 +211,46 @@ def attach_command(socket: str, target: str) -> list[str]:
     else:
         options = ["-L", name]
     return [PROGRAM, *options, "attach", "-t", target]
+
+
+def run_in_pane(server: PaneServer, pane: str, argv: Sequence[str]) -> None:
+    _call(server.socket, "respawn-pane", "-k", "-t", pane, "--", *map(_whole_word, argv))
+
+
+def open_window(server: PaneServer, session: str, name: str, argv: Sequence[str]) -> None:
+    same = (pane for pane in list_panes(server) if _unescaped(pane.session) == _unescaped(session))
+    if (pane := next(same, None)) is None:
+        _call(server.socket, *_new_session(session, name, argv))
+        return
+    session_id = _call(server.socket, "display-message", "-p", "-t", pane.id, "#{session_id}").text.strip()
+    _call(server.socket, "new-window", "-d", "-t", f"{session_id}:", *_window(name, argv))
+
+
+def server_command(socket: str, session: str, name: str, argv: Sequence[str]) -> list[str]:
+    """It also makes the socket's folder, which a reboot removes and `-S` does not make."""
+    folder = os.path.dirname(socket)
+    os.makedirs(folder, mode=0o700, exist_ok=True)
+    if os.path.basename(folder) == f"tmux-{os.getuid()}" and os.stat(folder).st_uid != os.getuid():
+        raise PaneError(f"{printable(folder)} belongs to another user")
+    return [shutil.which(PROGRAM) or PROGRAM, "-u", "-S", socket, *_new_session(session, name, argv)]
+
+
+def _new_session(session: str, name: str, argv: Sequence[str]) -> list[str]:
+    return ["new-session", "-d", "-s", _literal(session), *_DETACHED_SIZE, *_window(name, argv)]
+
+
+def _window(name: str, argv: Sequence[str]) -> list[str]:
+    return [*(["-n", _literal(name)] if name else []), "--", *map(_whole_word, argv)]
+
+
+def _literal(name: str) -> str:
+    """A name from a listing, as an argument that tmux expands."""
+    return _whole_word(_unescaped(name).replace("#", "##"))
+
+
+def _whole_word(word: str) -> str:
+    """tmux ends a command at an argument that ends in `;`."""
+    return f"{word[:-1]}\\;" if word.endswith(";") else word
 
 
 def turns_away(server: PaneServer, client: str) -> bool:

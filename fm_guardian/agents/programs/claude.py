@@ -14,6 +14,7 @@ from fm_guardian.agents.program import (
     ScreenRules,
     SupervisionModel,
 )
+from fm_guardian.agents.resume import FlagFate, FlagValues, ResumeRules, flags
 from fm_guardian.agents.screen_view import ScreenDialog, ScreenEntry, ScreenView
 from fm_guardian.agents.states import AgentState, AgentStatus, StateCause, TerminalMark
 from fm_guardian.agents.transcripts import JsonObject, UnknownRecordError, call_words, epoch, timestamp
@@ -178,6 +179,52 @@ def _read_failure(record: JsonObject, by_words: AgentStatus) -> AgentStatus:
     return AgentStatus(AgentState.ERROR, cause, quote=by_words.quote) if cause else by_words
 
 
+_RESUME = ResumeRules(
+    reopen="--resume",
+    begin="--session-id",
+    flags={
+        **flags(
+            "--allow-account-switch --allow-dangerously-skip-permissions --ax-screen-reader --bare --brief"
+            " --chrome --no-chrome --dangerously-skip-permissions --disable-slash-commands --ide --restricted"
+            " --exclude-dynamic-system-prompt-sections --safe-mode --strict-mcp-config --verbose",
+            FlagValues.NONE,
+        ),
+        **flags(
+            "--agent --autocompact --debug-file --effort --fallback-model --max-budget-usd --model -n --name"
+            " --permission-mode --permission-prompts --plugin-dir --remote-control-session-name-prefix"
+            " --setting-sources --system-prompt-snapshot --system-prompt-file --append-system-prompt-file"
+            " --teammate-mode",
+            FlagValues.ONE,
+        ),
+        **flags("-d --debug --prompt-suggestions --remote-control", FlagValues.OPTIONAL),
+        **flags(
+            "--add-dir --allowedTools --allowed-tools --disallowedTools --disallowed-tools --betas --tools",
+            FlagValues.MANY,
+        ),
+        **flags(
+            "--agents --append-system-prompt --system-prompt --settings --plugin-url",
+            FlagValues.ONE,
+            FlagFate.PRIVATE,
+        ),
+        **flags("--mcp-config", FlagValues.MANY, FlagFate.PRIVATE),
+        **flags("-c --continue --fork-session", FlagValues.NONE, FlagFate.DROP),
+        **flags("--session-id", FlagValues.ONE, FlagFate.DROP),
+        **flags("-r --resume --from-pr --teleport", FlagValues.OPTIONAL, FlagFate.DROP),
+        **flags("--file", FlagValues.MANY, FlagFate.DROP),
+        **flags(
+            "-w --worktree --tmux --bg --background --cloud --desktop --environment --no-session-persistence",
+            FlagValues.NONE,
+            FlagFate.REFUSE,
+        ),
+    },
+    public_values=r"[\w./~-]+\.json",
+    variable_prefixes=("ANTHROPIC_", "CLAUDE_"),
+    public_variables=(
+        r"CLAUDE_CONFIG_DIR|CLAUDE_CODE_(DISABLE|ENABLE|USE|MAX|EXPERIMENTAL)_\w+|ANTHROPIC_(\w+_)?MODEL"
+        r"|MAX_THINKING_TOKENS"
+    ),
+)
+
 PROGRAM = AgentProgram(
     name="claude",
     executable="claude",
@@ -196,6 +243,7 @@ PROGRAM = AgentProgram(
         elsewhere=r"^❯ (describe a task for a new session|Message @\S+…$)",
         mode_row=r"^  (-- [A-Z]+ --|⏵⏵ |⏸ |\? for shortcuts)",
     ),
+    resume=_RESUME,
     command_line=CommandLine(
         helper_commands=("mcp", "daemon", "doctor", "update", "install", "plugin", "auth", "setup-token"),
         helper_flags=(

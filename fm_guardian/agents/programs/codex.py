@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 from fm_guardian.agents import transcripts
 from fm_guardian.agents.messages import MessageTime, failure, quoted
 from fm_guardian.agents.program import AgentProgram, CommandLine, RecordRules, ScreenRules
+from fm_guardian.agents.resume import FlagFate, FlagValues, ResumeRules, flags
 from fm_guardian.agents.screen_view import ScreenView
 from fm_guardian.agents.states import AgentState, AgentStatus, StateCause, TerminalMark
 from fm_guardian.agents.transcripts import (
@@ -158,6 +159,30 @@ def _recorded_reset(earlier: Iterator[JsonObject]) -> float | None:
     return None
 
 
+_RESUME = ResumeRules(
+    reopen="resume",
+    flags={
+        **flags(
+            "--strict-config --oss --approve-for-me --dangerously-bypass-approvals-and-sandbox --yolo"
+            " --dangerously-bypass-hook-trust --full-auto --search --no-alt-screen --no-daemon",
+            FlagValues.NONE,
+        ),
+        **flags(
+            "--enable --disable --remote-auth-token-env -m --model --local-provider -p --profile -s --sandbox"
+            " -C --cd --add-dir -a --ask-for-approval",
+            FlagValues.ONE,
+        ),
+        **flags("-c --config --remote", FlagValues.ONE, FlagFate.PRIVATE),
+        **flags("--last --all --include-non-interactive", FlagValues.NONE, FlagFate.DROP),
+        **flags("-i --image", FlagValues.MANY, FlagFate.DROP),
+        **flags("--worktree --cloud --env", FlagValues.NONE, FlagFate.REFUSE),
+    },
+    public_values=r'(model|model_provider|model_reasoning_\w+|approval_policy|sandbox_mode)="?[\w.-]+"?'
+    r"|[\w.]+=(true|false)",
+    variable_prefixes=("OPENAI_", "CODEX_"),
+    public_variables="CODEX_HOME",
+)
+
 PROGRAM = AgentProgram(
     name="codex",
     executable="codex",
@@ -175,6 +200,7 @@ PROGRAM = AgentProgram(
         needs_paste=True,
         animated=True,
     ),
+    resume=_RESUME,
     command_line=CommandLine(
         helper_commands=(
             *("app-server", "exec", "e", "review", "mcp", "mcp-server", "exec-server", "sandbox", "queue"),

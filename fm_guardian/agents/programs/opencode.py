@@ -4,6 +4,7 @@ import re
 
 from fm_guardian.agents.messages import failure
 from fm_guardian.agents.program import AgentProgram, CommandLine, ScreenRules
+from fm_guardian.agents.resume import FlagFate, FlagValues, ResumeRules, flags
 from fm_guardian.agents.screen_view import ScreenView
 from fm_guardian.agents.states import AgentStatus, StateCause, TerminalMark
 from fm_guardian.panes.profiles import Profile
@@ -30,6 +31,22 @@ def _last_stop(view: ScreenView) -> AgentStatus | None:
     return failure(" ".join(row[1:].partition("┃")[0] for row in history[first : last + 1]), view.shown)
 
 
+_RESUME = ResumeRules(
+    reopen="--session",
+    flags={
+        **flags("--print-logs --pure --mdns --auto --mini --no-replay", FlagValues.NONE),
+        **flags(
+            "--log-level --port --hostname --mdns-domain -m --model --agent --replay-limit", FlagValues.ONE
+        ),
+        **flags("--cors", FlagValues.ONE_OR_MANY),
+        **flags("-c --continue", FlagValues.NONE, FlagFate.DROP),
+        **flags("-s --session --prompt", FlagValues.ONE, FlagFate.DROP),
+        **flags("--fork", FlagValues.NONE, FlagFate.REFUSE),
+    },
+    variable_prefixes=("OPENCODE_",),
+    public_variables=r"OPENCODE_(DISABLE_\w+|CONFIG|CONFIG_DIR)",
+)
+
 PROGRAM = AgentProgram(
     name="opencode",
     executable="opencode",
@@ -44,6 +61,7 @@ PROGRAM = AgentProgram(
         overlay=r"\w {8,}+esc(/enter)?(\s\s|$)",
         needs_paste=True,
     ),
+    resume=_RESUME,
     command_line=CommandLine(
         helper_commands=(
             "run",
