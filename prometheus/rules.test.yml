@@ -51,3 +51,32 @@ tests:
           - exp_labels: {severity: critical, instance: a}
             exp_annotations: {summary: No alarm channel of fm-guardian on a works}
       - {eval_time: 2m, alertname: AlarmsReachNobody, exp_alerts: []}
+
+  - name: agents that stay stopped, unless paused or at a limit
+    interval: 1m
+    input_series:
+      - {series: 'fm_guardian_agent_state{instance="a",agent="api",state="asking"}', values: 1x60}
+      - {series: 'fm_guardian_agent_paused{instance="a",agent="api"}', values: 0x60}
+      - {series: 'fm_guardian_agent_state{instance="a",agent="answered",state="asking"}', values: 1x10 0x50}
+      - {series: 'fm_guardian_agent_state{instance="a",agent="waits",state="limited"}', values: 1x60}
+      - {series: 'fm_guardian_agent_state{instance="a",agent="paused",state="crashed"}', values: 1x60}
+      - {series: 'fm_guardian_agent_paused{instance="a",agent="paused"}', values: 1x60}
+    alert_rule_test:
+      - {eval_time: 29m, alertname: AgentStopped, exp_alerts: []}
+      - eval_time: 31m
+        alertname: AgentStopped
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, agent: api, state: asking}
+            exp_annotations: {summary: api on a has had the state asking for 30 minutes}
+
+  - name: a monitor that stays down
+    interval: 1m
+    input_series:
+      - {series: 'fm_guardian_monitor_up{instance="down"}', values: 1 0x20}
+      - {series: 'fm_guardian_monitor_up{instance="restarted"}', values: 1 0 1x20}
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: MonitorDown
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: down}
+            exp_annotations: {summary: "No agent on down is watched: the monitor of fm-guardian is down"}

@@ -33,3 +33,22 @@ groups:
           severity: critical
         annotations:
           summary: "No alarm channel of fm-guardian on {{ $labels.instance }} works"
+
+      - alert: AgentStopped
+        expr: >-
+          fm_guardian_agent_state{state=~"asking|error|stalled|crashed"} == 1
+          unless ignoring (state) fm_guardian_agent_paused == 1
+        # As long as wedge_after, so that a worker's own session hears first.
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.agent }} on {{ $labels.instance }} has had the state {{ $labels.state }} for 30 minutes"
+
+      - alert: MonitorDown
+        expr: fm_guardian_monitor_up == 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "No agent on {{ $labels.instance }} is watched: the monitor of fm-guardian is down"

@@ -53,8 +53,12 @@ def uninstall(
 
 @app.command(rich_help_panel=PANEL, epilog="Example: fm-guardian demo")
 def demo() -> None:
-    """Guard a throwaway fleet for real, then clean up."""
+    """Watch stand-in agents and guard a throwaway fleet for real, then clean up."""
     from fm_guardian.cli import screens
     from fm_guardian.operate.demo import Demo
 
-    Demo(say, lambda plans: screens.plan_table([(plan, []) for plan in plans])).run()
+    Demo(
+        say,
+        lambda plans: screens.plan_table([(plan, []) for plan in plans]),
+        lambda agents: screens.show(screens.agent_table(agents)),
+    ).run()

@@ -1,8 +1,9 @@
-"""A throwaway fleet with every class, guarded for real. It uses its own config, store and log."""
+"""Stand-in agents, and a throwaway fleet, guarded for real. Its config and store are its own."""
 
 import contextlib
 import os
 import shlex
+import shutil
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -16,15 +17,22 @@ from fm_guardian.home.layout import BEACON, WATCH_LOCK, Home
 from fm_guardian.host import config_file, files, proc, service, systemd, units
 from fm_guardian.host.run import Child
 from fm_guardian.host.waiting import poll_until
-from fm_guardian.operate import machine
+from fm_guardian.monitor import tracked
+from fm_guardian.operate import demo_agents, machine
 from fm_guardian.settings import load
+from fm_guardian.store.agent_rows import AgentRow
 
 _TIMEOUT = 60
 
 
 class Demo:
-    def __init__(self, say: Callable[[str], None], show: Callable[[Sequence[Plan]], None]) -> None:
-        self.say, self.show = say, show
+    def __init__(
+        self,
+        say: Callable[[str], None],
+        show: Callable[[Sequence[Plan]], None],
+        show_agents: Callable[[Sequence[AgentRow]], None],
+    ) -> None:
+        self.say, self.show, self.show_agents = say, show, show_agents
         self.cleanup = contextlib.ExitStack()
 
     def run(self) -> None:
@@ -32,6 +40,12 @@ class Demo:
             root = os.path.realpath(
                 self.cleanup.enter_context(tempfile.TemporaryDirectory(prefix="fm-demo-"))
             )
+            if shutil.which("tmux"):
+                self.watch_agents(f"{root}/agents")
+            else:
+                self.say("tmux is not installed, so the demo leaves out its stand-in agents.")
+            self.say("")
+            self.say("HOMES")
             self.say(f"1. A throwaway fleet in {root}. `fm-guardian --list` shows the plan:")
             main = self.build(root)
             self.show(survey.survey(load(), None, survey.StoredState(may_relaunch=True)))
@@ -52,20 +66,59 @@ class Demo:
             self.say("5. A second pass arms and sends nothing. It is dead until a session returns:")
             self.show(run_pass(load(), None)[:1])
         self.say("")
-        self.say("Cleaned up. To guard your own fleet: ./install.sh --home PATH")
+        self.say(
+            "Cleaned up. To watch your own agents: ./install.sh. To guard a fleet: ./install.sh --home PATH"
+        )
+
+    def watch_agents(self, root: str) -> None:
+        os.makedirs(root)
+        _use_own_config(root)
+        config_file.put("agents.watch", "all")
+        config_file.put("agents.ask_after", "1s")
+
+        def heard() -> str:
+            return files.read_text(f"{root}/alarms")
+
+        self.say("AGENTS")
+        with demo_agents.started(root, "billing", "deploy", "docs", "search") as (
+            billing,
+            deploy,
+            docs,
+            search,
+        ):
+            watch = demo_agents.DemoMonitor(root, load())
+            with contextlib.closing(watch.monitor):
+
+                def rows() -> list[AgentRow]:
+                    watched = watch.monitor.roster.watched(watch.monitor.settings)
+                    return [tracked.to_row(each, time.time()) for each in watched]
+
+                watch.run_until(lambda: [row.state for row in rows()] == ["working"] * 4, "its agents")
+                self.say(
+                    "1. Four stand-in agents work in a tmux server of the demo's. Yours are not looked at."
+                )
+                self.say("   One is killed, one asks for permission, one hits its limit, and one finishes:")
+                billing.crash()
+                deploy.ask_permission()
+                search.hit_limit(time.time() + 7200)
+                docs.finish()
+                told = ("billing", "deploy", "search")
+                watch.run_until(lambda: all(f"{name} (" in heard() for name in told), "their alarms")
+                self.show_agents([row._replace(attach=row.attach.replace(root, "…")) for row in rows()])
+                deploy.finish()
+                watch.run_until(lambda: "Recovered" in heard(), "the recovery notice")
+        self.say("")
+        self.say("2. What your phone would get. Here a prompt waits 1s, not a minute, and is then answered:")
+        for line in heard().replace(root, "…").splitlines():
+            self.say(f"   {line}")
 
     def build(self, root: str) -> Home:
         """Make the homes and the config under `root`, and return the main home."""
-        for name in [name for name in os.environ if name.startswith("FM_")]:
-            del os.environ[name]
-        os.environ["FM_GUARDIAN_CONFIG"] = f"{root}/config.toml"
-        os.environ["FM_GUARDIAN_STATE_DIR"] = f"{root}/store"
-        os.environ["FM_GUARDIAN_LOG"] = f"{root}/log"
+        _use_own_config(root)
         main, api, docs, web = (Home(f"{root}/{name}") for name in ("main", "api", "docs", "web"))
         for home in (main, api, docs, web):
             os.makedirs(home.state)
         config_file.add("homes", [main.path])
-        config_file.add("alarms.channels", [f"command:cat >> {shlex.quote(f'{root}/alarms')}"])
         for mate in ("api", "docs", "moved", "web"):
             files.write(main.file(f"{mate}.meta"), f"kind=secondmate\nhome={root}/{mate}\n")
         files.write(main.file("gpu.meta"), "kind=secondmate\nhome=/srv/gpu\nremote_host=gpu-box\n")
@@ -106,6 +159,16 @@ class Demo:
         child = Child(argv)
         self.cleanup.callback(child.finish)
         return child
+
+
+def _use_own_config(root: str) -> None:
+    """From now on, use a config, store and log under `root`, and send alarms to a file there."""
+    for name in [name for name in os.environ if name.startswith("FM_")]:
+        del os.environ[name]
+    os.environ["FM_GUARDIAN_CONFIG"] = f"{root}/config.toml"
+    os.environ["FM_GUARDIAN_STATE_DIR"] = f"{root}/store"
+    os.environ["FM_GUARDIAN_LOG"] = f"{root}/log"
+    config_file.add("alarms.channels", [f"command:cat >> {shlex.quote(f'{root}/alarms')}"])
 
 
 def _wait(done: Callable[[], bool], what: str) -> None:

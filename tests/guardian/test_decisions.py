@@ -19,6 +19,7 @@ from fm_guardian.host.clock import Instant
 from fm_guardian.host.proc import Process
 from fm_guardian.settings.loading import resolve
 from fm_guardian.store import attempts
+from fm_guardian.store.agent_rows import AgentRole, AgentRow
 from fm_guardian.store.pauses import Pause
 
 AGENT = Process(7, "claude", "S", 1, 7, 0, 0, 100, b"claude\0")
@@ -299,3 +300,23 @@ def test_whatever_happens_nothing_is_started_beside_a_session_or_a_watcher(membe
         assert not (facts.session.present and steps & {"arm", "relaunch"})
         assert not ((facts.watcher.pid or facts.watcher.keeper) and "arm" in steps)
         assert not (member is MAIN and "relaunch" in steps)
+
+
+def crashed_session(member, **settings):
+    """The plan of the first pass after the monitor has stored the session's crash."""
+    night = Night(member, **settings)
+    night.after()
+    night.after(1, session=ENDED)
+    row = AgentRow("boot:7:100", "api", "claude", 7, "crashed", 0, ended=True, role=AgentRole.SESSION)
+    return night.plan, plan(night.plan.case._replace(agents=[row]))
+
+
+def test_a_proven_crash_is_an_alarm_without_confirm():
+    for member in (MAIN, MATE._replace(main=Home("/main"))):  # nothing can relaunch that secondmate
+        unproven, proven = crashed_session(member)
+        assert (unproven.alarms, [alarm.kind for alarm in proven.alarms]) == ((), [DEAD])
+
+
+def test_a_relaunch_waits_for_confirm_even_after_a_proven_crash():
+    _, proven = crashed_session(MATE)
+    assert (proven.steps, proven.alarms) == ((), ())

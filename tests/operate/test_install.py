@@ -7,6 +7,7 @@ import pytest
 from fm_guardian.host import units
 from fm_guardian.operate import machine
 from tests.support.fleet import QUICK, await_passes, configure, healthy_home, holder_pid, ledger, tree
+from tests.support.stand_in_agent import StandIn
 from tests.support.world import COMMAND, PROJECT, is_running, wait_for
 
 
@@ -154,8 +155,16 @@ def test_the_demo_shows_every_class_a_wake_and_an_alarm_and_leaves_nothing(world
     manager = with_manager and world.start_manager()
     world.configure("not even TOML")
     (scratch := world.root / "tmp").mkdir()
+    StandIn.in_tmux(world, harness="claude", window="my-own").play("401")
     before = tree(world.user)
     output = world.fm("demo", env={"TMPDIR": scratch}).stdout
+    for part in (
+        "billing (claude): crashed",
+        "deploy (claude): asks for permission",
+        "at its usage limit until",
+    ):
+        assert part in output
+    assert "my-own" not in output
     for part in ("idle", "healthy", "dead", "lapsed", "remote-skip", "wake 1:", "the session is gone"):
         assert part in output
     assert ("in the transient unit" if manager else "through arm_launcher") in output
