@@ -11,6 +11,7 @@ from fm_guardian.agents import own_records
 from fm_guardian.agents.agent import Agent, Observation
 from fm_guardian.agents.ending import ServerEnd
 from fm_guardian.agents.scanner import Scanner
+from fm_guardian.agents.states import AgentState
 from fm_guardian.host import proc, shutdown
 from fm_guardian.host.file_changes import FileChanges
 from fm_guardian.host.run import Child
@@ -23,6 +24,7 @@ from fm_guardian.settings import Settings
 
 _SETTLE = 0.3  # seconds after an exit or a write, for its pane and its other records to follow
 _SECOND_LOOK = 1.0  # after a record that announces a dialog, in case that is drawn late
+_START_UP = 20  # seconds in which a new agent that shows nothing yet is looked at each second
 _SERVER_EXIT = 3.0  # that a server may take to go after it has let its clients go
 
 
@@ -134,6 +136,8 @@ class ServerWatch:
             self.live[key] = each
             if not reading.was_scan and last and _screen_may_add(last, each):
                 self.scan_soon()
+                self.scan_soon(_SECOND_LOOK)
+            elif status.state is AgentState.UNKNOWN and time.time() - each.agent.started_at < _START_UP:
                 self.scan_soon(_SECOND_LOOK)
         self._folders.update(reading.folders)
         self._exits.follow({key: each.agent.pid for key, each in self.live.items()})
