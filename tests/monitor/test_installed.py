@@ -1,6 +1,7 @@
 """The monitor as `install` leaves it: a real user manager, real tmux, and a loopback phone."""
 
 import os
+import re
 import signal
 import time
 
@@ -52,7 +53,7 @@ def test_six_stops_are_each_told_rightly_after_install_and_alarm_add(world, mana
         "alder": ("crashed", "killed", True),
         "birch": ("asking", "permission", True),
         "cedar": ("asking", "question", True),
-        "elm": ("error", "rate-fir", True),
+        "elm": ("error", "rate-limit", True),
         "fir": ("limited", None, False),
         "hazel": ("idle", None, False),
     }
@@ -147,7 +148,7 @@ def test_the_pass_starts_a_stopped_monitor_and_reports_one_that_cannot_start(wor
     manager.ctl("stop", units.TIMER, units.PASS)
     manager.ctl("stop", units.MONITOR)
     assert "the monitor is down" in world.fm("status", code=1).stdout
-    assert "fm_guardian_monitor_up 0.0" in world.fm("status", "--prometheus").stdout
+    assert re.search(r"(?m)^fm_guardian_monitor_up{.*} 0.0$", world.fm("status", "--prometheus").stdout)
     manager.ctl("start", units.PASS)
     wait_for(lambda: world.fm_json("--list")["monitor"] == "running", "the pass to start it")
     manager.ctl("start", units.PASS)
