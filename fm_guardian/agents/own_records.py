@@ -2,9 +2,8 @@
 
 import contextlib
 import os
-import threading
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from fm_guardian.agents import command_lines, transcripts
 from fm_guardian.agents.agent import Agent
@@ -16,13 +15,14 @@ from fm_guardian.agents.states import AgentStatus, EvidenceSource
 from fm_guardian.agents.transcripts import MALFORMED, Conversation, UnknownRecordError
 from fm_guardian.errors import cause_of
 from fm_guardian.host import files, proc
+from fm_guardian.host.deadline import BackgroundCall
 from fm_guardian.host.text import printable
 
 READ_TIMEOUT = 3.0
 _LAUNCHER_DEPTH = 3  # an agent's records belong to its root process, or to a copy of it this far below
 
 T = TypeVar("T")
-_hung_reads: dict[str, threading.Thread] = {}  # by config folder; only those that passed their deadline
+_hung_reads: dict[str, dict[str, BackgroundCall[Any]]] = {}  # by folder, then by reader
 
 
 class FileSignature(NamedTuple):
@@ -69,7 +69,7 @@ def read(
         return _read(agent, rules, title, neighbours)
 
     try:
-        return with_deadline(agent.config_dir, work)
+        return with_deadline(agent.config_dir, work, agent.fingerprint)
     except (OSError, *MALFORMED) as error:
         evidence = RecordEvidence(problem=_problem(agent.config_dir, error))
         return RecordReading(evidence, agent.conversation, agent.transcript, agent.pid_file)
@@ -91,7 +91,7 @@ def pid_file_remains(agent: Agent) -> bool | None:
         return True if same_process or found.conversation == agent.conversation else None
 
     try:
-        return with_deadline(agent.config_dir, work)
+        return with_deadline(agent.config_dir, work, agent.fingerprint)
     except (OSError, *MALFORMED):
         return None
 
@@ -102,7 +102,9 @@ def last_turn(agent: Agent) -> AgentStatus | None:
     if rules is None or not agent.transcript:
         return None
     with contextlib.suppress(OSError, *MALFORMED):
-        return with_deadline(agent.config_dir, lambda: _read_transcript(agent.transcript, rules, agent.zone))
+        return with_deadline(
+            agent.config_dir, lambda: _read_transcript(agent.transcript, rules, agent.zone), agent.fingerprint
+        )
     return None
 
 
@@ -243,26 +245,16 @@ def _problem(path: str, error: Exception) -> str:
     return printable(f"{path}: {what}")
 
 
-def with_deadline(folder: str, work: Callable[[], T]) -> T:
-    """Run `work` in a thread, since a read from a hung mount cannot be ended. A folder hangs only one."""
-    results: list[T] = []
-    errors: list[Exception] = []
+def with_deadline(folder: str, work: Callable[[], T], reader: str = "") -> T:
+    """Run `work` in a thread, since a read from a hung mount cannot be ended.
 
-    def run() -> None:
-        try:
-            results.append(work())
-        except Exception as error:
-            errors.append(error)
-
-    if not (folder in _hung_reads and _hung_reads[folder].is_alive()):
-        thread = threading.Thread(target=run, daemon=True)
-        thread.start()
-        thread.join(READ_TIMEOUT)
-        if thread.is_alive():
-            _hung_reads[folder] = thread
-    if not (results or errors):
-        raise TimeoutError(f"reading it takes over {READ_TIMEOUT:.0f} s")
-    _hung_reads.pop(folder, None)
-    if errors:
-        raise errors[0]
-    return results[0]
+    A read that hangs blocks only its `reader`. Once two hang, the whole folder is taken for hung, so that
+    each of its other agents does not wait for the deadline in turn.
+    """
+    hung = {who: call for who, call in _hung_reads.get(folder, {}).items() if not call.done}
+    if reader not in hung and len(hung) < 2:
+        call = BackgroundCall(work)
+        if call.wait(READ_TIMEOUT):
+            return call.result()
+        _hung_reads[folder] = hung | {reader: call}
+    raise TimeoutError(f"reading it takes over {READ_TIMEOUT:.0f} s")

@@ -5,7 +5,7 @@ A change of state and its incident are stored in one transaction, so a restart l
 
 import contextlib
 import time
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from fm_guardian.agents.agent import Observation
@@ -57,8 +57,10 @@ class Recorder:
         self._manager = manager
         self._saved = dict(known)
         self._view = _StoreView()
+        # Stored as alive, and not yet looked at: their stored state may be long over.
+        self._unseen = {key for key, each in known.items() if not each.status.ended}
 
-    def run(self, settings: Settings, seen: Iterable[Observation], sockets: Collection[str]) -> RoundResult:
+    def run(self, settings: Settings, seen: Collection[Observation], sockets: Collection[str]) -> RoundResult:
         """`sockets` are those of the tmux servers, in which somebody may be typing."""
         with contextlib.suppress(StoreError), open_store(settings, write=False) as db:
             self._view = _StoreView(
@@ -69,7 +71,9 @@ class Recorder:
             before, seen, settings, time.time(), forgotten=forgotten, manager=self._manager
         )
         found = self._concerns(settings, sockets)
-        due = [each.alarm for each in found if each.hearing.held_by is None]
+        self._unseen -= {each.agent.fingerprint for each in seen}
+        unseen = set(map(short_hash, self._unseen))
+        due = [each.alarm for each in found if each.hearing.held_by is None and each.key.agent not in unseen]
         now = time.time()
         coming = (each.hearing.due_at for each in found if each.hearing.held_by)
         next_due = min((at for at in coming if at > now - 1), default=None)

@@ -1,7 +1,11 @@
 """Who hears of each state, and when; and how long an agent that has ended is kept."""
 
+import contextlib
+import threading
+
 import pytest
 
+from fm_guardian.agents import own_records
 from fm_guardian.agents.agent import Agent, Observation
 from fm_guardian.agents.states import AgentState, AgentStatus, StateCause
 from fm_guardian.alarms import agent_incidents, incidents, kinds, outbox
@@ -10,12 +14,15 @@ from fm_guardian.alarms.channel_types import SendResult
 from fm_guardian.monitor import concerns, roster
 from fm_guardian.monitor.concerns import WorkerReport
 from fm_guardian.monitor.hearing import Circumstances, decide
+from fm_guardian.monitor.recorder import Recorder
 from fm_guardian.monitor.roster import Departure, Roster
 from fm_guardian.monitor.tracked import Belonging, TrackedAgent
+from fm_guardian.settings import load
 from fm_guardian.settings.loading import resolve
 from fm_guardian.store import pauses
 from fm_guardian.store.agent_rows import AgentRole
 from fm_guardian.store.database import open_in_memory
+from tests.support.world import wait_for
 
 SETTINGS = resolve({"agents": {"watch": "all"}}, {})
 T0, DAY = 1_000_000, 86400
@@ -178,3 +185,27 @@ def test_a_new_name_or_home_opens_no_second_incident(world):
             alarm = incidents.Alarm(home, agent_incidents.kind_for(kinds.AGENT_STOP, name, key), name, "")
             agent_incidents.update(settings, db, [alarm], {key}, {}, T0)
         assert [(each.cause, each.closed) for each in incidents.in_outbox(db)] == [("task", None)]
+
+
+def test_a_stored_stop_is_not_told_before_its_agent_is_seen_again(world):
+    settings, last = load()._replace(watch="all"), tracked("asking question")
+    recorder = Recorder({last.agent.fingerprint: last}, manager="")
+    assert not recorder.run(settings, [], []).has_news
+    assert recorder.run(settings, [last.observation], []).has_news
+
+
+def test_a_hung_read_blocks_only_its_own_reader_until_a_second_one_hangs(world, monkeypatch):
+    monkeypatch.setattr(own_records, "READ_TIMEOUT", 0.05)
+    folder, mount = str(world.root), threading.Event()
+
+    def others_can_read():
+        with contextlib.suppress(TimeoutError):
+            return own_records.with_deadline(folder, lambda: True, "other")
+
+    for reader in ("first", "second"):
+        wait_for(others_can_read)
+        with pytest.raises(TimeoutError):
+            own_records.with_deadline(folder, mount.wait, reader)
+    assert not others_can_read()
+    mount.set()
+    wait_for(others_can_read)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fm_guardian.guardian import memory
 from fm_guardian.settings import load
-from fm_guardian.store import attempts, database, events, timeline
+from fm_guardian.store import agent_rows, attempts, database, events, timeline
 from fm_guardian.store.database import open_store
 from tests.support.fleet import add_mate, configure, dead_home
 
@@ -64,3 +64,6 @@ def test_a_version_1_store_opens_whole(world):
     with open_store(load()) as db:
         assert "no harness" in attempts.by_home(db)[mate["home"]][0].error
         assert all(known.gone for known in memory.recall(db).values())
+        assert db.execute("PRAGMA user_version").fetchone()[0] == 2
+        agent_rows.put(db, row := agent_rows.AgentRow("boot:7:1", "api", "claude", 7, "idle", 5))
+        assert (agent_rows.current(db), len(agent_rows.spells_since(db, 0))) == ([row], 1)
