@@ -103,9 +103,8 @@ def test_codex_follows_the_plain_home_guide(world, manager, agent, sandbox, monk
     report(agent.home, "task0", "done: the PR is ready")
     run_its_ack_line = "tee woke | sed -n 's/^When.*: //p' | sh"
     guide = f"fm-guardian session claim; fm-guardian wake wait --timeout 1m | {run_its_ack_line}"
-    monkeypatch.setattr(
-        mock_model, "COMMAND", f"(PATH={os.environ['PATH']}; {guide}) >said 2>&1; mv said done"
-    )
+    command = f"(PATH={os.environ['PATH']}; {guide}) >said 2>&1; mv said done"
+    monkeypatch.setattr(mock_model.APIS["/v1/responses"], "permission", ("exec_command", {"cmd": command}))
     agent.model.play("permission")
     agent.deliver("Follow the guide")
     said = agent.wait((agent.home / "done").read_text, "its commands")
