@@ -1,5 +1,6 @@
 """Discovery: which homes a pass covers, and the role of each."""
 
+import contextlib
 import os
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -68,6 +69,20 @@ def secondmates(main: Home) -> Iterator[Member]:
     except OSError:
         return  # observing the main home meets the same error, and reports it
     yield from (_resolve(main, task) for task in tasks if task.is_secondmate)
+    with contextlib.suppress(OSError):
+        yield from _without_a_record(main, {task.id for task in tasks})
+
+
+def _without_a_record(main: Home, recorded: set[str]) -> Iterator[Member]:
+    """The local secondmates that only the registry knows, as long as they have work."""
+    for mate_id in registry.listed_ids(main):
+        if mate_id not in recorded:
+            mate = _resolve(main, meta.Task(mate_id, {"kind": "secondmate"}))
+            with contextlib.suppress(OSError):
+                if not (mate.problem or mate.remote_host) and meta.ids_in(
+                    os.listdir(mate.home.state), ".meta"
+                ):
+                    yield mate
 
 
 def secondmate(main: Home, mate_id: str) -> Member:

@@ -1,4 +1,5 @@
 import os
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -32,10 +33,19 @@ def manager(world):
     return world.start_manager()
 
 
+@pytest.fixture(scope="session")
+def later_firstmate(tmp_path_factory):
+    """The later stand-in, which is the baseline with some files added."""
+    tree = tmp_path_factory.mktemp("later")
+    for layer in ("baseline", "later"):
+        shutil.copytree(STAND_INS / layer, tree, dirs_exist_ok=True)
+    return tree
+
+
 @pytest.fixture(params=FIRSTMATES)
-def firstmate(request):
+def firstmate(request, later_firstmate):
     """A firstmate tree to copy from: each stand-in, then the real one if given. Never run it in place."""
-    return FIRSTMATES[request.param]
+    return later_firstmate if request.param == "later" else FIRSTMATES[request.param]
 
 
 @pytest.fixture

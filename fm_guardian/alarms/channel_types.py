@@ -263,6 +263,16 @@ class OsascriptChannel(Channel):
         raise UsageError("osascript is not on this system", "Use `desktop`.")
 
 
+class RexChannel(Channel):
+    """Notifications in rex, a terminal that only firstmate drives. A home's file may name it."""
+
+    kind = "rex"
+    can_deliver = False
+
+    def check_can_be_added(self) -> None:
+        raise UsageError("rex is not on this system", "Use `desktop`.")
+
+
 class OffChannel(Channel):
     kind = "off"
     silences_others = True
@@ -290,7 +300,15 @@ class MalformedChannel(Channel):
 
 
 # The first type that accepts a text wins.
-_PARSED = (DesktopChannel, HerdrChannel, OsascriptChannel, OffChannel, CommandChannel, AppriseChannel)
+_PARSED = (
+    DesktopChannel,
+    HerdrChannel,
+    OsascriptChannel,
+    RexChannel,
+    OffChannel,
+    CommandChannel,
+    AppriseChannel,
+)
 
 
 def parse(text: str, position: str) -> Channel:

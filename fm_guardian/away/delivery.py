@@ -143,8 +143,7 @@ class DigestDelivery:
         self._try, self._tried_at = None, time.monotonic()
         try:
             result = job.result()
-        except StayEnded:
-            self._service.stop()
+        except StayEnded:  # whoever ends it stops the daemon, and may first want to see it running
             return
         submission, typed = result.submission, result.typed
         if result.moved_to:

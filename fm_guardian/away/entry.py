@@ -49,6 +49,7 @@ def enter(
         stay = away.read_away(home)
         _refuse(home, stay, foreground=foreground)
         endpoint, seen = target.find(settings, home, named)
+        home.check_can_go_away(seen.harness)
         warnings = _warnings(settings, home, seen, foreground=foreground)
         resumed = stay.on and stay.ours
         _start_watcher_unit(home)

@@ -90,17 +90,10 @@ def leave(settings: Settings, home: Home, show: Callable[[CatchUp], None]) -> bo
     with launch_lock(home, even_on_a_full_disk=True):
         stay = away.read_away(home)
         pending = os.path.exists(home.file(away.RETURN_GATE)) or os.path.exists(home.file(away.CONTRACT))
-        endpoint = record_of_stay.endpoint if (record_of_stay := away.read_stay(home)) else None
-        files.remove(home.file(away.STAY))  # first, so that no pass starts the daemon again
-        if stay.daemon and not (home.has_own_watcher and away.is_firstmates(stay.daemon)):
-            _stop(stay.daemon)
-        units.remove_instance(units.instance(units.DAEMON, home.path))
-        intake = Intake(home)
-        with contextlib.suppress(OSError):
-            intake.commit()
-            _close_open_turn(settings, home, endpoint)
+        left_running = stay.daemon if stay.on and home.return_stops_daemon() else None
+        unbuffered = [] if left_running else _end_daemon(settings, home, stay.daemon)
         _mark_holdup(settings, home)
-        escalations = [*buffer.items(home), *intake.unbuffered]
+        escalations = [*buffer.items(home), *unbuffered]
         has_catch_up = stay.on or pending or bool(escalations)
         blockers = _blockers(home) if has_catch_up else []
         diagnostic = files.read_text(home.file(diagnosis.DIAGNOSTIC)) if escalations else ""
@@ -123,8 +116,11 @@ def leave(settings: Settings, home: Home, show: Callable[[CatchUp], None]) -> bo
             if size := buffer.size(home):
                 buffer.keep_copy(home, size)
         report = home.run_return()
+        if left_running and not (_has_ended(left_running) or away.is_firstmates(left_running)):
+            _end_daemon(settings, home, left_running)  # it hangs, and the script never kills
+            report = home.run_return()
         catch_up = catch_up._replace(firstmate=report.lines, clear=report.clear)
-    if stay.on:
+    if stay.on and not (left_running and stay.ours):  # our daemon logs a return that stops it
         record(settings, None, Event("INFO", home.path, "away-off", f"undelivered={len(escalations)}"))
     clear_alarms(settings, home)
     show(catch_up)
@@ -136,6 +132,20 @@ def leave(settings: Settings, home: Home, show: Callable[[CatchUp], None]) -> bo
                 retype_limit.clear(home)
                 diagnosis.clear(home)
     return catch_up.clear
+
+
+def _end_daemon(settings: Settings, home: Home, daemon: proc.Process | None) -> list[str]:
+    """Stop our daemon and finish what it had begun. Returns the items that did not fit on the disk."""
+    stay = away.read_stay(home)
+    files.remove(home.file(away.STAY))  # first, so that no pass starts the daemon again
+    if daemon and not (home.has_own_watcher and away.is_firstmates(daemon)):
+        _stop(daemon)
+    units.remove_instance(units.instance(units.DAEMON, home.path))
+    intake = Intake(home)
+    with contextlib.suppress(OSError):
+        intake.commit()
+        _close_open_turn(settings, home, stay.endpoint if stay else None)
+    return intake.unbuffered
 
 
 def _close_open_turn(settings: Settings, home: Home, endpoint: Endpoint | None) -> None:

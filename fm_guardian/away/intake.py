@@ -138,7 +138,7 @@ class Intake:
                 for line in new.lines:
                     if not escalated.isdisjoint((files.short_hash(line), _line_hash(line))):
                         recent.clear()  # an earlier daemon, ours or firstmate's, got this far
-                    elif status.is_relevant(line, settings):
+                    elif home.needs_attention(line, settings):
                         recent.append(line)
                     elif not depth:
                         recent.clear()

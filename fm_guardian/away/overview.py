@@ -29,6 +29,7 @@ class Overview(NamedTuple):
     cause: diagnosis.Holdup | None
     wedge: str
     diagnostic: list[str]
+    quiet: bool
 
     @property
     def is_fine(self) -> bool:
@@ -63,6 +64,7 @@ def read(home: Home) -> Overview:
         tries=attempt.tries if attempt else 0,
         capped=retype_limit.is_capped(home, attempt),
         cause=cause,
+        quiet=away.is_quiet(home),
         wedge=diagnosis.wedge_line(home) if buffered else "",
         diagnostic=files.read_text(home.file(diagnosis.DIAGNOSTIC)).splitlines() if buffered else [],
     )

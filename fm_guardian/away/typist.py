@@ -1,6 +1,7 @@
 """One try at getting a digest into the agent's pane. It waits on tmux, so it runs off the daemon's loop."""
 
 import itertools
+import os
 import time
 from collections.abc import Callable
 from enum import Enum, auto
@@ -14,6 +15,7 @@ from fm_guardian.away import buffer, digest, open_turn, retype_limit, target
 from fm_guardian.away.open_turn import OpenTurn, TurnOutcome
 from fm_guardian.away.retype_limit import DeliveryStep, TypedDigest
 from fm_guardian.errors import GuardianError
+from fm_guardian.home.away import RETURN_GATE
 from fm_guardian.home.layout import AWAY_FLAG, Home
 from fm_guardian.home.session import Session, SessionState
 from fm_guardian.host import files
@@ -179,7 +181,8 @@ class DigestTypist:
             nonlocal counted
             if keep_copy:
                 buffer.keep_copy(self._home, typed.end)
-            if self._is_stopping() or files.mtime(self._home.file(AWAY_FLAG)) is None:
+            returning = os.path.exists(self._home.file(RETURN_GATE))
+            if self._is_stopping() or returning or files.mtime(self._home.file(AWAY_FLAG)) is None:
                 raise StayEnded
             retype_limit.write(self._home, typed)
             counted = True

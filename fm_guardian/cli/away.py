@@ -124,13 +124,14 @@ def _catch_up_lines(catch_up: "CatchUp") -> list[str]:
 
 
 def _print_status(stay: "Overview") -> None:
+    mode = "quiet" if stay.quiet else "away"
     lasted = f" for {format_duration(time.time() - stay.since)}" if stay.since else ""
     server = f"{stay.owner}'s daemon, pid {stay.daemon}" if stay.daemon else "firstmate's supervision host"
     say(
         {
             "off": f"{stay.home}: away mode is off.",
-            "on": f"{stay.home}: away{lasted}, served by {server}.",
-            "no-daemon": f"{stay.home}: away{lasted}, but no daemon runs. Run `fm-guardian away on`.",
+            "on": f"{stay.home}: {mode}{lasted}, served by {server}.",
+            "no-daemon": f"{stay.home}: {mode}{lasted}, but no daemon runs. Run `fm-guardian away on`.",
             "catch-up": f"{stay.home}: the catch-up is not finished. Run `fm-guardian away off`.",
         }[stay.state]
     )

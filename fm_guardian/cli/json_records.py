@@ -252,6 +252,7 @@ def away_status(overview: Overview) -> Json:
     return {
         "home": overview.home,
         "state": overview.state,
+        "mode": None if overview.state == "off" else "quiet" if overview.quiet else "away",
         "owner": overview.owner,
         "since": overview.since,
         "daemon": overview.daemon,

@@ -1,5 +1,6 @@
 """A home that is a firstmate checkout. Every pass imports this, so the heavy parts are imported on use."""
 
+import contextlib
 import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -7,10 +8,11 @@ from typing import TYPE_CHECKING
 from fm_guardian.agents.program import SupervisionModel
 from fm_guardian.agents.registry import program_of
 from fm_guardian.errors import GuardianError
-from fm_guardian.firstmate import script
+from fm_guardian.firstmate import features, script
 from fm_guardian.home import locks, queue, status
-from fm_guardian.home.layout import AUTOARM, WATCH_LOCK, DigestFrame, Home, ReturnReport
+from fm_guardian.home.layout import AUTOARM, WATCH_LOCK, DigestFrame, Home, HomeNote, ReturnReport
 from fm_guardian.home.meta import Task
+from fm_guardian.home.relaunching import Launching, MateHold, MateHoldReason
 from fm_guardian.home.session import Session
 from fm_guardian.host import files
 from fm_guardian.settings import Settings
@@ -21,10 +23,10 @@ if TYPE_CHECKING:
 _RETURN_TIMEOUT = 600
 _RETURN_LIMIT = 256 << 20
 _CATCH_UP_KEPT = 3  # the return script's exit code for a catch-up that is not finished
-# Each marker that Pi's extensions write when they load, and the extension whose hash it must hold.
-_PI_EXTENSIONS = {
-    ".pi-watch-extension-loaded": "fm-primary-pi-watch.ts",
-    ".pi-turnend-extension-loaded": "fm-primary-turnend-guard.ts",
+# For Pi and omp: the extension whose hash each marker must hold once that extension is loaded.
+_EXTENSIONS = {
+    "pi": {"watch": "fm-primary-pi-watch.ts", "turnend": "fm-primary-turnend-guard.ts"},
+    "omp": {"watch": "fm-primary-omp-watch.ts", "turnend": "fm-primary-turnend-guard.ts"},
 }
 
 
@@ -42,8 +44,9 @@ class Checkout(Home):
     def watcher_is_proven(self, model: str, holder: locks.Holder | None, session: Session) -> bool:
         if model != AUTOARM and holder and self._is_own_watcher(holder):
             return True
-        is_pi = model == SupervisionModel.EXTENSION
-        return is_pi and session.process is not None and self._pi_extensions_loaded(session.process.pid)
+        if model != SupervisionModel.EXTENSION or session.process is None:
+            return False
+        return any(self._extensions_loaded(agent, session.process.pid) for agent in _EXTENSIONS)
 
     def keep_own_watcher(self, settings: Settings) -> None:
         from fm_guardian.firstmate import keeper
@@ -52,6 +55,14 @@ class Checkout(Home):
 
     def require_plain(self, instead: str) -> None:
         raise GuardianError(f"{self.path} is a firstmate checkout", instead)
+
+    def unparsed_files(self, names: list[str]) -> list[str]:
+        return features.unparsed(self, names)
+
+    def notes(self, *, supervised: bool | None) -> list[HomeNote]:
+        from fm_guardian.firstmate import diagnosis
+
+        return list(diagnosis.notes(self, supervised=supervised))
 
     def shared_check_key(self, script: str) -> str:
         # Its watcher queues what a check prints under the check's path, and its drain shows one row for each
@@ -67,6 +78,29 @@ class Checkout(Home):
 
         return CheckoutFeed(self, context)
 
+    def needs_attention(self, line: str, settings: Settings) -> bool:
+        from fm_guardian.firstmate import grammar
+
+        return grammar.needs_attention(line, settings)
+
+    def away_command(self, harness: str) -> str:
+        """Firstmate's own `/afk` where it needs no daemon, since only that gives the agent your orders."""
+        has_host = harness == "claude" and features.SUPERVISION_HOST.found_in(self)
+        if has_host or self._extension_serves_away(harness):
+            return "`/afk` in the session"
+        return super().away_command(harness)
+
+    def check_can_go_away(self, harness: str) -> None:
+        if self._extension_serves_away(harness):
+            raise GuardianError(
+                f"{harness}'s extension takes this home's wakes in away mode too, so a daemon would race it",
+                "Use `/afk` in the session. The guardian and its alarms work as before.",
+            )
+
+    def return_stops_daemon(self) -> bool:
+        """A return that has an away record reports a gap in supervision if it finds no daemon."""
+        return features.AWAY_RECORD.found_in(self)
+
     def has_unheard_lines(self, task_id: str, waiting: Sequence[str]) -> bool:
         if any(f"/{task_id}{status.STATUS}" in payload for payload in waiting):
             return True
@@ -80,9 +114,7 @@ class Checkout(Home):
         return DigestFrame(head, " (pre-read; re-arm not needed — watcher daemon-managed)")
 
     def needs_doorbell(self, harness: str) -> bool:
-        from fm_guardian.firstmate import doorbell
-
-        return program_of(harness).strips_mark and doorbell.exists(self)
+        return program_of(harness).strips_mark and features.DOORBELL.found_in(self)
 
     def ring_doorbell(self, digest: str) -> str:
         from fm_guardian.firstmate import doorbell
@@ -108,6 +140,23 @@ class Checkout(Home):
             raise GuardianError(f"{path} {result.complaint}", hint)
         return ReturnReport(files.decode(result.stdout + result.stderr).splitlines(), result.ok)
 
+    def mate_hold(self, mate: Task, locked_at: float, settings: Settings) -> MateHold | None:
+        from fm_guardian.firstmate import relauncher
+
+        hold = relauncher.hold(self, mate, locked_at, settings.grace)
+        obstacle = "" if settings.relaunch_cmd else relauncher.obstacle(self, mate)
+        if obstacle and (hold is None or hold.reason == MateHoldReason.THEIR_TURN):
+            # Its watcher still gets its turn, but we never take over from it.
+            return MateHold(MateHoldReason.LOCKED if hold else MateHoldReason.UNSUPPORTED, obstacle)
+        return hold
+
+    def relaunch_turn(
+        self, mate: Task, mate_home: Home, settings: Settings
+    ) -> contextlib.AbstractContextManager[Launching]:
+        from fm_guardian.firstmate import relauncher
+
+        return relauncher.turn(self, mate, mate_home, settings.grace)
+
     def spawn_command(self, mate: Task) -> list[str]:
         from fm_guardian.firstmate import spawn
 
@@ -123,6 +172,10 @@ class Checkout(Home):
 
         return spawn.pane_is_empty(self, mate)
 
+    def _extension_serves_away(self, harness: str) -> bool:
+        is_extension = program_of(harness).supervision == SupervisionModel.EXTENSION
+        return is_extension and features.AWAY_RECORD.found_in(self)
+
     def _is_own_watcher(self, holder: locks.Holder) -> bool:
         """Whether the watch lock's holder is this home's `fm-watch.sh`, however the home is spelled."""
         lock = self.file(WATCH_LOCK)
@@ -133,15 +186,17 @@ class Checkout(Home):
             and locks.field(lock, "watcher-path").endswith("/bin/fm-watch.sh")
         )
 
-    def _pi_extensions_loaded(self, session_pid: int) -> bool:
+    def _extensions_loaded(self, agent: str, session_pid: int) -> bool:
         """Under Pi no watcher runs between turns. Its loaded extensions are the proof that one will."""
         import hashlib
 
         if locks.field(self.file(WATCH_LOCK), "pid"):
             return False
-        for marker, name in _PI_EXTENSIONS.items():
-            source = files.read_bytes(f"{self.path}/.pi/extensions/{name}")
+        for marker, name in _EXTENSIONS[agent].items():
+            source = files.read_bytes(f"{self.path}/.{agent}/extensions/{name}")
+            words = files.read_text(self.file(f".{agent}-{marker}-extension-loaded")).split()
             proof = [f"sha256:{hashlib.sha256(source or b'').hexdigest()}", str(session_pid)]
-            if source is None or files.read_text(self.file(marker)).split()[:2] != proof:
+            retired = any(word.startswith("phase=") and word != "phase=active" for word in words)
+            if source is None or words[:2] != proof or retired:
                 return False
         return True

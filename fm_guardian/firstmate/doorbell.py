@@ -3,24 +3,15 @@
 It is for agents that strip the invisible start of the prefix, and would take a digest for the captain.
 """
 
-import re
-
 from fm_guardian.errors import GuardianError
 from fm_guardian.firstmate import script
 from fm_guardian.home.layout import Home
-from fm_guardian.host import files
 from fm_guardian.host.run import run
 from fm_guardian.panes.submit import MARK, check_text
 
 PREFIX = f"{MARK}FIRSTMATE_OP: v1 away-supervisor: "  # marks a message as not from the captain
 _SCRIPT = "fm-operational-input.sh"
 _TIMEOUT = 10
-
-
-def exists(home: Home) -> bool:
-    """Whether this checkout has one. Asking the script would leave a record."""
-    source = files.read_text(script(home.path, _SCRIPT))
-    return bool(re.search(r"(?m)^\s*([\w-]+\|)*record(\|[\w-]+)*\)|operational-input\.sh record\b", source))
 
 
 def ring(home: Home, digest: str) -> str:

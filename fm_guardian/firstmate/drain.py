@@ -26,9 +26,9 @@ def run_drain(home: Home, env: dict[str, str], *arguments: str) -> Result:
 
 def interpret(result: Result, queued: list[Wake]) -> Drained:
     """What a run of the drain hands over, given the rows in the queue just after it. Pure."""
-    requests = _ACK.findall(result.stderr) if result.ok else []
+    requests = _ACK.findall(result.stderr)  # it can ask, and then fail at a part that is not ours
     through, generation = (word.decode() for word in requests[-1]) if requests else ("", "")
-    if result.ok and not result.truncated:
+    if (result.ok or requests) and not (result.truncated or result.timed_out):
         shown = [
             Wake(int(epoch), int(seq), kind, key, payload)
             for epoch, seq, kind, key, payload in _ROW.findall(result.text)

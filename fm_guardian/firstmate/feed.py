@@ -47,7 +47,8 @@ class CheckoutFeed:
         self._ack: tuple[str, ...] = ()
         self._logs_to_read: set[str] = set()
 
-        self._logs, self._timers = LogFeed(home, context), StaleTimers(home, context)
+        self._timers = StaleTimers(home, context)
+        self._logs = LogFeed(home, context, on_pause=self._timers.match_to_status)
         self._source = self._service.add(
             lambda: self._stage()
         )  # before the runner: a backlog is drained first
@@ -167,6 +168,9 @@ class CheckoutFeed:
             for task_id in filter(meta.TASK_ID.fullmatch, ruling.tasks):
                 self._logs_to_read.add(task_id)
                 self._logs.read_soon(task_id)
+        elif ruling.handling == Handling.WEDGE:
+            if not self._timers.declares_wait(ruling.tasks[0]):
+                self._sink.accept(ruling._replace(handling=Handling.ESCALATE))
         elif ruling.handling != Handling.STALE:
             self._sink.accept(ruling)
         elif task_id := self._timers.start_for_window(ruling.text):

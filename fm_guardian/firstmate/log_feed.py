@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from fm_guardian.home import meta, status, triage
 from fm_guardian.home.feed import CATCH_ALL, FeedContext
@@ -15,7 +15,9 @@ _SLICE = 0.1  # seconds of reading before the rest of the loop gets its turn
 
 
 class LogFeed:
-    def __init__(self, home: Home, context: FeedContext) -> None:
+    def __init__(self, home: Home, context: FeedContext, on_pause: Callable[[str], None]) -> None:
+        """`on_pause` is given the id of a task that has declared a wait."""
+        self._on_pause = on_pause
         self._home, self._settings, self._sink = home, context.settings, context.sink
         self._follower = LogFollower(home)
         self._unread: dict[str, str] = {}  # the logs to read, each with the suffix for its items
@@ -66,7 +68,9 @@ class LogFeed:
         news = self._follower.read(task_id, self._sink.positions.get(task_id, LogPosition()))
         if news is None:
             return
-        lines = [line for line in news.lines if status.is_relevant(line, self._settings)]
+        if any(status.is_paused(line, self._settings) for line in news.lines):
+            self._on_pause(task_id)
+        lines = [line for line in news.lines if self._home.needs_attention(line, self._settings)]
         for line in [news.failure] if news.failure else lines:
             self._sink.accept(Ruling(Handling.ESCALATE, f"{task_id}{status.STATUS}: {line}{suffix}"))
         if news.position == LogPosition():  # the log is gone

@@ -9,7 +9,8 @@ import time
 from typing import NamedTuple
 
 from fm_guardian.agents import occupancy
-from fm_guardian.home import meta, stale, status
+from fm_guardian.firstmate import grammar
+from fm_guardian.home import away, meta, stale, status
 from fm_guardian.home.feed import FeedContext
 from fm_guardian.home.layout import Home
 from fm_guardian.home.stale import Activity, Condition, StaleReason, TaskState
@@ -43,13 +44,26 @@ class StaleTimers:
 
     def start_for_window(self, window: str) -> str:
         """Start the timer of the task in that window, and return its id. Empty if it names no task."""
+        if task_id := self._task_in(window):
+            self.match_to_status(task_id)
+        return task_id
+
+    def declares_wait(self, window: str) -> bool:
+        """Whether the task in that window is paused. Its timer then runs."""
+        task_id = self._task_in(window)
+        if not task_id or not status.is_paused(self._last_event(task_id), self._settings):
+            return False
+        self.match_to_status(task_id)
+        return True
+
+    def _task_in(self, window: str) -> str:
         tasks = meta.read_tasks(self._home)
         named = (task.id for task in tasks if window in (task.get("window"), task.get("terminal")))
         task_id = next(named, window.rpartition(":")[2].removeprefix("fm-"))
-        if not meta.TASK_ID.fullmatch(task_id):
-            return ""
-        self._match_to_status(task_id)
-        return task_id
+        return task_id if meta.TASK_ID.fullmatch(task_id) else ""
+
+    def _last_event(self, task_id: str) -> str:
+        return status.last_line(self._home, task_id, lambda line: grammar.is_event(line, self._settings))
 
     def _step(self) -> float:
         if self._survey is None:
@@ -67,8 +81,10 @@ class StaleTimers:
 
     def _conclude(self, timer: StaleTimer, activity: Activity) -> None:
         now = clock.now()
-        episode = stale.Episode(timer.condition, since=now.awake - timer.age, boot=now.boot)
-        state = TaskState.PAUSED if timer.condition == Condition.PAUSED else TaskState.WORKING
+        state, lasted = TaskState.WORKING, timer.age
+        if timer.condition == Condition.PAUSED:  # a wait that names its end is due then, however short it was
+            state, lasted = TaskState.PAUSED, max(timer.age, self._settings.pause_recheck + 1)
+        episode = stale.Episode(timer.condition, since=now.awake - lasted, boot=now.boot)
         verdict = stale.judge(episode, stale.TaskView(state, activity), self._settings, now)
         if verdict.episode == episode:  # could not tell, so the timer stands
             return
@@ -81,12 +97,14 @@ class StaleTimers:
         else:
             files.remove(timer.path)
 
-    def _match_to_status(self, task_id: str) -> None:
+    def match_to_status(self, task_id: str) -> None:
         """Keep only the timer that the task's last status line calls for, and start it if need be."""
-        line, wanted = status.last_line(self._home, task_id), Condition.IDLE
-        if status.is_paused(line, self._settings):
+        line, wanted = self._last_event(task_id), Condition.IDLE
+        if status.verb(line) == "captain-held" and os.path.exists(self._home.file(away.CONTRACT)):
+            wanted = Condition.FINE  # it waits for the captain, who is on record as away
+        elif status.is_paused(line, self._settings):
             wanted = Condition.PAUSED
-        elif status.is_relevant(line, self._settings):
+        elif grammar.needs_attention(line, self._settings):
             wanted = Condition.FINE  # the line itself was escalated
         for condition, prefix in PREFIXES.items():
             path = self._home.file(prefix + meta.marker_key(task_id))
@@ -109,7 +127,7 @@ class StaleTimers:
             if task is None:
                 files.remove(path)
                 continue
-            self._match_to_status(task.id)
+            self.match_to_status(task.id)
             if not os.path.exists(path):
                 continue
             began = files.read_text(path).strip()
@@ -119,9 +137,15 @@ class StaleTimers:
             )
             if age < 0:  # damaged, or the clock has stepped back
                 _restart(path)
-            elif age >= limit:
+            elif age >= limit or self._wait_has_run_out(task.id, time.time() - age):
                 expired.append(StaleTimer(path, task, condition, age))
         return expired
+
+    def _wait_has_run_out(self, task_id: str, timer_began: float) -> bool:
+        """Whether the time that a pause names has come since its timer began."""
+        line = self._last_event(task_id)
+        until = grammar.paused_until(line) if status.is_paused(line, self._settings) else None
+        return until is not None and round(timer_began) < until <= time.time()
 
     def _look_at(self, timers: list[StaleTimer]) -> list[tuple[StaleTimer, Activity]]:
         socket = self._context.tmux_socket()

@@ -8,6 +8,7 @@ from fm_guardian.agents.states import AgentState
 from fm_guardian.fleet import Member
 from fm_guardian.guardian.memory import CLOCK_SLACK, HomeMemory, beacon_is_fresh, elapsed
 from fm_guardian.guardian.observe import Facts
+from fm_guardian.home.relaunching import MateHold, MateHoldReason
 from fm_guardian.home.session import SessionState
 from fm_guardian.host.clock import Instant
 from fm_guardian.host.text import counted, format_duration
@@ -191,6 +192,8 @@ def _dead(case: Case) -> HomeVerdict:
         return HomeVerdict(
             HomeClass.DEAD, Action.REARM_AND_ESCALATE, f"{reason}-{hold.reason}", f"{gone}; {hold.detail}"
         )
+    if verdict := _held_by_main(case, reason, gone):
+        return verdict
     if not case.may_relaunch:
         explanation = f"{gone}; no relaunch without a store to count it in"
         return HomeVerdict(HomeClass.DEAD, Action.REARM_AND_ESCALATE, f"{reason}-no-store", explanation)
@@ -200,6 +203,24 @@ def _dead(case: Case) -> HomeVerdict:
             HomeClass.DEAD, Action.REARM_AND_ESCALATE, f"{reason}-no-relaunch-cmd", explanation
         )
     return HomeVerdict(HomeClass.DEAD, Action.RELAUNCH, reason, gone)
+
+
+def _held_by_main(case: Case, reason: str, gone: str) -> HomeVerdict | None:
+    """The verdict on a dead secondmate that is not ours to relaunch now. A wait for firstmate is bounded."""
+    hold = case.facts.mate_hold
+    if case.facts.unparsed:
+        hold = MateHold(MateHoldReason.UNREADABLE, "its files are in an unknown format")
+    if hold is None:
+        return None
+    settings = case.settings
+    patient = elapsed(case.memory.ended_since, case.now) < settings.confirm + settings.grace
+    waits = hold.reason in (MateHoldReason.THEIR_TURN, MateHoldReason.LOCKED)
+    if hold.reason == MateHoldReason.STARTING or (waits and patient):
+        return HomeVerdict(HomeClass.LAPSED, Action.AWAIT_START, f"{reason}-{hold.reason}", hold.detail)
+    if hold.reason == MateHoldReason.THEIR_TURN:
+        return None  # it has had its turn
+    explanation = f"{gone}; it is not relaunched: {hold.detail}"
+    return HomeVerdict(HomeClass.DEAD, Action.REARM_AND_ESCALATE, f"{reason}-{hold.reason}", explanation)
 
 
 def _away_lapse(case: Case) -> HomeVerdict | None:

@@ -8,6 +8,7 @@ from fm_guardian.fleet import Member
 from fm_guardian.home import locks, meta, queue, status
 from fm_guardian.home.away import Away, read_away
 from fm_guardian.home.layout import AUTOARM, AWAY_FLAG, BEACON, DAEMON_LOCK, KEEPER_LOCK, WATCH_LOCK, Home
+from fm_guardian.home.relaunching import MateHold, MateHoldReason
 from fm_guardian.home.session import Session, SessionState, Sighting, read_session
 from fm_guardian.host import files, proc, units
 from fm_guardian.settings import Settings
@@ -43,6 +44,8 @@ class Facts(NamedTuple):
     watcher: WatcherFacts = WatcherFacts()
     wakes: WaitingWakes = WaitingWakes()
     away: Away = Away()
+    unparsed: bool = False  # some of `problems` are files in an unknown format, so repairs are not safe
+    mate_hold: MateHold | None = None  # for a secondmate with no session
 
 
 def observe(member: Member, settings: Settings, known: Sighting | None) -> Facts:
@@ -72,14 +75,20 @@ def _read(member: Member, settings: Settings, known: Sighting | None) -> Facts:
     harness = session.harness or (member.task.get("harness") if member.task else "")
     # Under an away daemon the watcher rests between wakes, as it does for `autoarm`.
     model = AUTOARM if away.daemon else home.supervision_model(harness, settings)
-    watcher, wakes = WatcherFacts(), WaitingWakes()
+    watcher, wakes, unparsed = WatcherFacts(), WaitingWakes(), list[str]()
     try:
+        unparsed = home.unparsed_files(names)
         watcher = _watcher(home, names, model, session)
         wakes = _wakes(home) if queue.QUEUE in names else wakes
     except OSError as error:
         problems.append(cause_of(error))
+    mate_hold = None if session.present else _mate_hold(member, session, settings)
+    if mate_hold and mate_hold.reason == MateHoldReason.UNREADABLE:
+        problems.append(mate_hold.detail)
     return Facts(
-        problems=tuple(problems),
+        problems=(*problems, *unparsed),
+        unparsed=bool(unparsed),
+        mate_hold=mate_hold,
         unwritable=_why_unwritable(home.state),
         has_work=bool(tasks) or meta.has_sources(home, names),
         tasks=len(tasks),
@@ -93,6 +102,18 @@ def _read(member: Member, settings: Settings, known: Sighting | None) -> Facts:
         wakes=wakes,
         away=away,
     )
+
+
+def _mate_hold(member: Member, session: Session, settings: Settings) -> MateHold | None:
+    if member.main is None or member.task is None:
+        return None
+    try:
+        unparsed = member.main.unparsed_files(os.listdir(member.main.state))
+    except OSError as error:
+        unparsed = [cause_of(error)]
+    if unparsed:
+        return MateHold(MateHoldReason.UNREADABLE, unparsed[0])
+    return member.main.mate_hold(member.task, session.locked_at, settings)
 
 
 def _task_with_verb(home: Home, task: str) -> str:

@@ -58,6 +58,8 @@ def _steps(case: Case, verdict: HomeVerdict) -> tuple[Step, ...]:
     steps: list[Step] = []
     if facts.watcher.transient and (facts.session.process or not facts.has_work or facts.watcher.always_on):
         steps.append(Step.STOP_WATCHER)
+    if facts.unparsed and verdict.action != Action.RESTART_DAEMON:
+        return tuple(steps)  # what we know of this home may be wrong, so we only alarm
     if verdict.action == Action.RELAUNCH:
         steps.append(Step.RELAUNCH)
     elif verdict.action == Action.RESTART_DAEMON:

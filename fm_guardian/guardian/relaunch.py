@@ -1,10 +1,12 @@
 """Relaunching a dead secondmate: asking for it, and doing it inside the unit that it gets."""
 
+import contextlib
 import os
 import time
 
 from fm_guardian.errors import GuardianError, cause_of
 from fm_guardian.fleet import Member
+from fm_guardian.home.relaunching import RelaunchWithdrawn
 from fm_guardian.home.session import SessionState, read_session
 from fm_guardian.host import clock, files, units
 from fm_guardian.host.run import run
@@ -68,6 +70,8 @@ def _record_outcome(
     attempts.record_outcome(db, attempt, outcome, error)
     if outcome == RelaunchOutcome.FAILED:
         record(settings, db, Event("WARN", member.key, "relaunch-failed", error, "dead"))
+    elif outcome == RelaunchOutcome.WITHDRAWN:
+        record(settings, db, Event("INFO", member.key, "relaunch-withdrawn", error, "dead"))
     elif outcome == RelaunchOutcome.CONFIRMED:
         record(settings, db, Event("INFO", member.key, "relaunched", "a live agent holds the lock"))
 
@@ -77,24 +81,32 @@ def _attempt(settings: Settings, member: Member) -> tuple[RelaunchOutcome, str]:
     env = {
         name: value for name, value in os.environ.items() if not f"{name}={value}".startswith(_NOT_FOR_AGENTS)
     }
+    main, task = member.main, member.task
     try:
-        # One at a time: the spawn script fails, rather than waits, on the main home's locks.
-        with files.exclusive(f"{settings.state_dir}/relaunch.lock", wait=max(settings.grace, LAUNCH_TIMEOUT)):
-            if read_session(member.home).state == SessionState.ALIVE:  # it came back while we waited
-                return RelaunchOutcome.CONFIRMED, ""
-            if settings.relaunch_cmd:
-                argv = [settings.relaunch_cmd, member.home.path, member.task.id, member.main.path]
-                result = run(argv, timeout=LAUNCH_TIMEOUT, env=env)
-                return (
-                    (RelaunchOutcome.LAUNCHED, "")
-                    if result.ok
-                    else (RelaunchOutcome.FAILED, f"relaunch_cmd {result.complaint}")
-                )
-            member.main.spawn(member.task, env, LAUNCH_TIMEOUT)
-        _await_session(settings, member)
+        with contextlib.ExitStack() as until_started:
+            # One at a time: the spawn script fails, rather than waits, on the main home's locks.
+            wait = max(settings.grace, LAUNCH_TIMEOUT)
+            with files.exclusive(f"{settings.state_dir}/relaunch.lock", wait=wait):
+                launching = until_started.enter_context(main.relaunch_turn(task, member.home, settings))
+                if read_session(member.home).state == SessionState.ALIVE:  # it came back while we waited
+                    return RelaunchOutcome.CONFIRMED, ""
+                with launching():
+                    if settings.relaunch_cmd:
+                        _run_relaunch_cmd([settings.relaunch_cmd, member.home.path, task.id, main.path], env)
+                        return RelaunchOutcome.LAUNCHED, ""
+                    main.spawn(task, env, LAUNCH_TIMEOUT)
+            _await_session(settings, member)
+    except RelaunchWithdrawn as reason:
+        return RelaunchOutcome.WITHDRAWN, str(reason)
     except (GuardianError, OSError) as error:
         return RelaunchOutcome.FAILED, cause_of(error)
     return RelaunchOutcome.CONFIRMED, ""
+
+
+def _run_relaunch_cmd(argv: list[str], env: dict[str, str]) -> None:
+    result = run(argv, timeout=LAUNCH_TIMEOUT, env=env)
+    if not result.ok:
+        raise GuardianError(f"relaunch_cmd {result.complaint}")
 
 
 def _await_session(settings: Settings, member: Member) -> None:

@@ -1,11 +1,12 @@
 """Whether a home is in away mode, and who serves it."""
 
 import os
+import re
 from typing import NamedTuple
 
 from fm_guardian.home import locks
 from fm_guardian.home.layout import AWAY_FLAG, DAEMON_LOCK, Home
-from fm_guardian.host import proc, records
+from fm_guardian.host import files, proc, records
 from fm_guardian.panes.model import Endpoint
 
 STAY = ".fm-guardian-away"  # written by `away on`
@@ -50,6 +51,14 @@ def read_stay(home: Home) -> Stay | None:
 
 def write_stay(home: Home, stay: Stay) -> None:
     records.save(home.file(STAY), stay)
+
+
+def is_quiet(home: Home) -> bool:
+    """Whether this is firstmate's quiet mode, in which the captain is there and wakes are filtered."""
+    flag = files.read_text(home.file(AWAY_FLAG)).split()[:1]
+    return flag == ["quiet"] or bool(
+        re.search(r"(?m)^mode: *quiet\s*$", files.read_text(home.file(CONTRACT)))
+    )
 
 
 def live_daemon(home: Home) -> proc.Process | None:

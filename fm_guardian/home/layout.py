@@ -1,5 +1,6 @@
 """A home: where its files are, and everything in which one kind of home differs from another."""
 
+import contextlib
 import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
@@ -10,6 +11,7 @@ if TYPE_CHECKING:
     from fm_guardian.home.feed import Feed, FeedContext
     from fm_guardian.home.locks import Holder
     from fm_guardian.home.meta import Task
+    from fm_guardian.home.relaunching import Launching, MateHold
     from fm_guardian.home.session import Session
     from fm_guardian.settings import Settings
 
@@ -42,6 +44,13 @@ class ReturnReport(NamedTuple):
 
     lines: list[str]
     clear: bool
+
+
+class HomeNote(NamedTuple):
+    """A line of `doctor` about one home. One with a fix is a warning."""
+
+    detail: str
+    fix: str = ""
 
 
 def canonical(spelling: str) -> str:
@@ -104,6 +113,14 @@ class Home:
     def require_plain(self, instead: str) -> None:
         """Refuse a command that would do the work of the home's own scripts. `instead` is the hint."""
 
+    def unparsed_files(self, names: list[str]) -> list[str]:
+        """What the home's own scripts wrote in a form that we do not know. `names` lists `state/`."""
+        return []
+
+    def notes(self, *, supervised: bool | None) -> list[HomeNote]:
+        """What `doctor` says of this kind of home. `supervised` is our verdict; None for an idle home."""
+        return []
+
     # Checks
 
     def shared_check_key(self, script: str) -> str:
@@ -121,6 +138,23 @@ class Home:
         from fm_guardian.home.feed import QueueFeed
 
         return QueueFeed(self, context)
+
+    def needs_attention(self, line: str, settings: "Settings") -> bool:
+        """Whether a status line is escalated."""
+        from fm_guardian.home import status
+
+        return status.is_relevant(line, settings)
+
+    def away_command(self, harness: str) -> str:
+        """What to use here to go away, with that agent as the session."""
+        return "`fm-guardian away on`"
+
+    def check_can_go_away(self, harness: str) -> None:
+        """Raise GuardianError if our daemon must not serve that agent here."""
+
+    def return_stops_daemon(self) -> bool:
+        """Whether `run_return` must find the daemon still running."""
+        return False
 
     def has_unheard_lines(self, task_id: str, waiting: Sequence[str]) -> bool:
         """Whether a status log holds news that only the log itself can give. `waiting`: queued payloads."""
@@ -147,6 +181,16 @@ class Home:
         raise NotImplementedError
 
     # Secondmates
+
+    def mate_hold(self, mate: "Task", locked_at: float, settings: "Settings") -> "MateHold | None":
+        """Why not to relaunch a dead secondmate now. `locked_at`: when a session last took its lock."""
+        return None
+
+    def relaunch_turn(
+        self, mate: "Task", mate_home: "Home", settings: "Settings"
+    ) -> "contextlib.AbstractContextManager[Launching]":
+        """Held from before a relaunch until its outcome is known. Raises RelaunchWithdrawn."""
+        return contextlib.nullcontext(contextlib.nullcontext)
 
     def spawn_command(self, mate: "Task") -> list[str]:
         """The command that starts a secondmate of this home. Needs `can_spawn`."""

@@ -36,6 +36,9 @@ def holder(lock: str) -> Holder | None:
     identity = field(lock, "pid-identity")
     if identity.startswith("linux-starttime=") and identity.split()[0] != process.identity.split()[0]:
         return None
+    started = field(lock, "pid-start")
+    if started.startswith("proc-starttime=") and started != f"proc-starttime={process.start_ticks}":
+        return None
     return Holder(process, identity == process.identity)
 
 

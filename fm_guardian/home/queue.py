@@ -69,6 +69,7 @@ class _Checkpoint(NamedTuple):
     edges: int = 0  # `files.edge_checksum` at that offset
     rows: int = 0
     last: int = 0  # the highest sequence number
+    foreign: int = 0  # whole lines that are no rows, and that we leave in place
 
 
 def own_key(subject: str) -> str:
@@ -101,6 +102,12 @@ def count(home: Home) -> int:
     """How many rows wait, however many that is."""
     with _opened(home) as file:
         return _scan(home, file, _load_checkpoint(home, file))[0].rows if file else 0
+
+
+def count_foreign(home: Home) -> int:
+    """How many whole lines the home's own scripts wrote that we cannot read."""
+    with _opened(home) as file:
+        return _scan(home, file, _load_checkpoint(home, file))[0].foreign if file else 0
 
 
 def append(home: Home, rows: Iterable[Row], wait: float = _LOCK_WAIT) -> list[Wake]:
@@ -231,15 +238,17 @@ def _needs_mending(home: Home, line: _Line) -> bool:
 
 def _scan(home: Home, file: BinaryIO, known: _Checkpoint) -> tuple[_Checkpoint, bool]:
     """The checkpoint moved on to the end of the file, and whether anything past it needs mending."""
-    offset, rows, last, damaged = known.offset, known.rows, known.last, False
+    offset, rows, last, foreign, damaged = known.offset, known.rows, known.last, known.foreign, False
     for line in _lines(home, file, known.offset):
         offset = line.end
         if line.row:
             rows, last = rows + 1, max(last, int(line.row[2]))
         elif _needs_mending(home, line):
             damaged = True
+        elif line.damaged:
+            foreign += 1
     edges = files.edge_checksum(file.fileno(), offset)
-    return _Checkpoint(offset, os.fstat(file.fileno()).st_ino, edges, rows, last), damaged
+    return _Checkpoint(offset, os.fstat(file.fileno()).st_ino, edges, rows, last, foreign), damaged
 
 
 def _mend(home: Home, wait: float) -> int:

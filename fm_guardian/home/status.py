@@ -4,6 +4,7 @@ import itertools
 import os
 import re
 import zlib
+from collections.abc import Callable
 from typing import NamedTuple
 
 from fm_guardian.home.layout import Home
@@ -72,8 +73,8 @@ def is_relevant(line: str, settings: Settings) -> bool:
     return word in REPORTS or bool(re.search(_RELEVANT, _split_tags(line)[0], re.I))
 
 
-def last_line(home: Home, task_id: str) -> str:
-    """The last line that is not blank, finished or not. Empty if there is none, or it cannot be read."""
+def last_line(home: Home, task_id: str, wanted: Callable[[str], bool] = bool) -> str:
+    """The last wanted line, finished or not. Empty if there is none, or it cannot be read."""
     try:
         descriptor, info = files.open_regular(path_of(home, task_id))
         try:
@@ -82,7 +83,7 @@ def last_line(home: Home, task_id: str) -> str:
                 lines = os.pread(descriptor, size, start).splitlines()
                 if start:
                     del lines[:1]  # it began before what we read
-                if found := next(filter(None, map(_text, reversed(lines))), ""):
+                if found := next(filter(wanted, filter(None, map(_text, reversed(lines)))), ""):
                     return found
         finally:
             os.close(descriptor)

@@ -15,6 +15,7 @@ class Handling(StrEnum):
     LINE = "line"  # `text` is a line of the status log of `tasks[0]`
     READ = "read"  # the status logs of `tasks` have changed
     STALE = "stale"  # the window `text` is idle
+    WEDGE = "wedge"  # `text` is the item, unless the task in the window `tasks[0]` has declared a wait
 
 
 class Ruling(NamedTuple):

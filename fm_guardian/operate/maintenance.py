@@ -166,6 +166,8 @@ def relaunch_now(settings: Settings, flag: str | None, mate_id: str) -> attempts
         )
     if attempt.outcome == attempts.RelaunchOutcome.PENDING:
         raise GuardianError("the relaunch gave no result", "Read `journalctl --user -t fm-guardian`.")
+    if attempt.outcome == attempts.RelaunchOutcome.WITHDRAWN:
+        raise GuardianError(f"{mate_id} was not relaunched: {attempt.error}", "See `fm-guardian status`.")
     if attempt.outcome == attempts.RelaunchOutcome.FAILED:
         raise GuardianError(f"{mate_id} was not relaunched: {attempt.error}", "Fix that, then try again.")
     return attempt

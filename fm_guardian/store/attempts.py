@@ -20,6 +20,7 @@ class RelaunchOutcome(StrEnum):
     LAUNCHED = "launched"  # the command succeeded, and no session has been seen yet
     CONFIRMED = "confirmed"
     FAILED = "failed"
+    WITHDRAWN = "withdrawn"  # nothing was started, so it does not count
 
 
 class HoldReason(StrEnum):
@@ -49,7 +50,9 @@ class RelaunchHold(NamedTuple):
 
 def hold(history: Sequence[RelaunchAttempt], settings: Settings, now: Instant) -> RelaunchHold | None:
     """Why not to relaunch now, if there is a reason."""
-    history = [attempt for attempt in history if attempt.age(now) < EXPIRY]
+    history = [
+        each for each in history if each.age(now) < EXPIRY and each.outcome != RelaunchOutcome.WITHDRAWN
+    ]
     if not history:
         return None
     last = history[-1]

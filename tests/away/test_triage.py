@@ -54,7 +54,7 @@ class Desk:
         return wakes
 
     def scan(self):
-        source = LogFeed(self.home, self.context).source
+        source = LogFeed(self.home, self.context, self.timers.match_to_status).source
         source.run_if_due()
         assert source.error is None
 
@@ -84,8 +84,9 @@ class Desk:
         (
             "stale: s:w (idle 9s, possible wedge, escalation 1)",
             True,
-            ("escalate", "s:w (idle 9s, possible wedge, escalation 1)", ()),
+            ("wedge", "s:w (idle 9s, possible wedge, escalation 1)", ("s:w",)),
         ),
+        ("stale: s:w (unread: stuck-busy x)", True, ("escalate", "s:w (unread: stuck-busy x)", ())),
         ("stale: s:w (x: idle 240s)", False, ("escalate", "stale: s:w (x: idle 240s)", ())),
         ("check: /x.check.sh: merged", True, ("escalate", "check: /x.check.sh: merged", ())),
         ("check: rearm-resurface", True, ("once", "check: rearm-resurface", ())),
@@ -229,3 +230,49 @@ def test_a_stale_timer_outlasts_a_failed_look_at_its_pane(world):
     desk.run_timers()
     (item,) = desk.items()
     assert item.startswith("stale persisted 100") and item.endswith("fleet:fm-idle")
+
+
+@pytest.mark.parametrize(
+    ("line", "escalated"),
+    [
+        ("parked: need the key", True),
+        ("hand-off [at=1]:", True),
+        ("working corr=xyz: on it", True),
+        ("working corr=0123456789abcdef: on it", False),
+        ("note: for the record", False),
+        ("Reason: prose", False),
+        ("https://example.invalid/x", False),
+        ("10:30 is when it ran", False),
+    ],
+)
+def test_a_checkout_escalates_a_verb_that_we_do_not_know(world, line, escalated):
+    desk = Desk(world, checkout=True)
+    report(desk.path, "t", line)
+    desk.scan()
+    assert desk.items() == ([f"t.status: {line}"] if escalated else [])
+
+
+def paused_worker(world, line):
+    desk = Desk(world, checkout=True)
+    StandIn.in_tmux(world, window="fm-t")
+    world.task(desk.path, "t", window="fleet:fm-t", harness="claude")
+    report(desk.path, "t", line)
+    desk.scan()
+    return desk, desk.path / "state/.subsuper-paused-t"
+
+
+def test_a_pause_holds_through_the_prose_after_it(world):
+    desk, timer = paused_worker(world, "paused: for review\nIt may take a while.")
+    desk.timers.start_for_window("fleet:fm-t")
+    assert desk.timers.declares_wait("fleet:fm-t")
+    assert list(desk.path.glob("state/.subsuper-[sp]*")) == [timer]
+
+
+@pytest.mark.parametrize(("seconds_left", "rechecks"), [(600, 0), (-30, 1)])
+def test_a_pause_is_rechecked_once_at_the_time_that_it_names(world, seconds_left, rechecks):
+    until = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() + seconds_left))
+    desk, timer = paused_worker(world, f"paused: for the deploy until {until}")
+    timer.write_text(f"{int(time.time()) - 60}\n")
+    for _ in range(2):
+        desk.run_timers()
+    assert [item.split()[0] for item in desk.items()] == ["paused"] * rechecks

@@ -101,7 +101,7 @@ def test_off_goes_through_firstmates_return_and_its_gate(world, home):
     assert "firstmate-actionable blocker: api [key=default] no password" in shown
     assert "catch-up escalation: api.status: blocked: no password" in shown
     assert "catch-up composer-defer: target=" in shown
-    script(stay, "fm-afk-return.sh", "guard", code=3)
+    script(stay, "fm-afk-return.sh", "guard", code=4 if (home / "bin/fm-afk-contract.sh").exists() else 3)
     report(home, "api", "resolved: given")
     assert "catch-up clear" in stay.fm("off").stdout
     script(stay, "fm-afk-return.sh", "guard")

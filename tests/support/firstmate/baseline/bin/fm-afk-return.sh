@@ -56,6 +56,7 @@ blockers() {
 
 catch_up() {
   local obstacles='' shown
+  report_gap
   write_gate stopping-and-draining
   if [[ -e $state/.afk ]] && ! locked "$state/.afk-launch.lock" stop_daemon; then
     obstacles=$'catch-up lifecycle: the away daemon did not stop\n'
@@ -73,6 +74,9 @@ catch_up() {
 
 case ${1-begin} in
   begin | check) locked "$gate.lock" catch_up ;;
-  guard) [[ ! -e $state/.afk && ! -e $gate ]] || exit 3 ;;
+  guard)
+    [[ ! -e $state/.afk ]] || exit 3
+    [[ ! -e $gate ]] || exit "$gate_pending"
+    ;;
   *) exit 2 ;;
 esac

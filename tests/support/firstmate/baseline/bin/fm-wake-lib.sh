@@ -94,7 +94,7 @@ marker() {
 write_marker() {
   local now generation=$$.$EPOCHSECONDS.$RANDOM
   now=$(marker)
-  [[ $now != pending:* ]] || generation=${now##*:}
+  [[ $now != pending:* && $now != announced:* ]] || generation=${now##*:}
   (umask 077 && echo "$1:$generation" >"$state/.watcher-down.$$")
   mv "$state/.watcher-down.$$" "$state/.watcher-down"
 }
@@ -125,3 +125,21 @@ fm_wake_append() {
 field_of() {
   sed -n "s/^$2=//p" "$state/$1.meta" | tail -n 1
 }
+
+# The rest is what a later firstmate replaces.
+
+# A backlog that nobody has in hand is announced before any scan. That makes a plain re-arm blind.
+resurface() {
+  case $(marker) in
+    pending:downtime:*) wake "check: rearm-resurface" ;;
+    pending:handling:*) ;;
+    *) [[ ! -s $queue ]] || wake "check: rearm-resurface" ;;
+  esac
+}
+
+report_gap() { :; }
+revive_mates() { :; }
+export gate_pending=3 awaits_confirmation=1
+
+# shellcheck source=/dev/null
+[[ ! -e $bin/fm-secondmate-liveness-lib.sh ]] || . "$bin/fm-secondmate-liveness-lib.sh"

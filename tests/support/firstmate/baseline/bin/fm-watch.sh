@@ -25,15 +25,6 @@ wake() {
   exit 0
 }
 
-# A backlog that nobody has in hand is announced before any scan. That makes a plain re-arm blind.
-resurface() {
-  case $(marker) in
-    pending:downtime:*) wake "check: rearm-resurface" ;;
-    pending:handling:*) ;;
-    *) [[ ! -s $queue ]] || wake "check: rearm-resurface" ;;
-  esac
-}
-
 is_trusted() {
   local trust=${1%.check.sh}.check-trust hash
   hash=$(sha256sum <"$1")
@@ -117,13 +108,14 @@ echo "$bin/fm-watch.sh" >"$lock/watcher-path"
 identity_of $$ >"$lock/pid-identity"
 
 # In successor mode the caller has 30 s to say, through the arm, that it has the backlog in hand.
-if [[ ${FM_WATCH_PREDECESSOR_ARM_PID-} ]]; then
+if [[ ${FM_WATCH_PREDECESSOR_ARM_PID-} && $awaits_confirmation ]]; then
   while [[ $(marker) == pending:downtime:* ]] && ((SECONDS < 30)); do rest 0.1; done
 fi
 
 while [[ $(first_line "$lock/pid") == "$$" ]]; do
   touch "$state/.last-watcher-beat"
   resurface
+  revive_mates
   run_checks
   scan_signals
   scan_panes
