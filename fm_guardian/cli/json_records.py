@@ -103,6 +103,7 @@ def _home_status(planned: Plan, fleet: Status) -> Json:
         "beacon_age": None if facts.beacon is None else round(snapshot.now.wall - facts.beacon, 1),
         "waiting_wakes": facts.wakes.waiting,
         "away": away_state(planned),
+        "away_command": planned.case.member.home.away_command(session.harness),
         "pause": pause(planned.pause) if planned.pause else None,
         "incidents": [
             {"kind": each.kind, "cause": each.cause, "fix": each.fix, "began": each.began}

@@ -12,6 +12,7 @@ from fm_guardian.agents.registry import program_of
 from fm_guardian.alarms import channels, history, incidents, last_good, last_resort, ping, self_check
 from fm_guardian.errors import GuardianError, cause_of
 from fm_guardian.guardian import memory, monitor_check, survey
+from fm_guardian.guardian.classify import HomeClass
 from fm_guardian.home import meta
 from fm_guardian.host import notify, systemd, unit_files, units
 from fm_guardian.host.text import counted, format_duration
@@ -145,6 +146,12 @@ def _homes(settings: Settings) -> Iterator[DoctorFinding]:
         )
     if not bad:
         yield DoctorFinding("homes", CheckState.OK, counted(len(plans), "home"))
+    for plan in plans:
+        home, verdict = plan.case.member.home, plan.verdict
+        supervised = None if verdict.home_class == HomeClass.IDLE else verdict.is_well
+        for note in home.notes(supervised=supervised) if not plan.case.facts.unreadable else ():
+            state = CheckState.WARN if note.fix else CheckState.OK
+            yield DoctorFinding("firstmate", state, f"{home.name}: {note.detail}", note.fix)
 
 
 def _units(settings: Settings) -> Iterator[DoctorFinding]:

@@ -6,8 +6,9 @@ import time
 
 import pytest
 
+from fm_guardian import fleet
 from fm_guardian.firstmate import relauncher
-from fm_guardian.guardian import fleet, relaunch, survey
+from fm_guardian.guardian import relaunch, survey
 from fm_guardian.home import locks
 from fm_guardian.homes import open_home
 from fm_guardian.settings import load
