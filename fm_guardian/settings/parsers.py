@@ -45,6 +45,14 @@ def text(value: object) -> str:
     return value.strip()
 
 
+def message(value: object) -> str:
+    """A line that no agent takes for a command, a mention or the start of a longer text."""
+    line = text(value)
+    if not re.fullmatch(r"\w[^@\\]*", line) or not line.isprintable() or len(line.encode()) > 500:
+        raise ValueError("one line of at most 500 bytes that starts with a word, with no @ or backslash")
+    return line
+
+
 def pattern(value: object) -> str:
     try:
         return re.compile(text(value)).pattern

@@ -8,6 +8,7 @@ from fm_guardian.settings.parsers import (
     duration,
     flag,
     globs,
+    message,
     one_of,
     path,
     path_list,
@@ -92,6 +93,14 @@ class Settings(NamedTuple):
         "How long an agent may wait at a prompt, or after an error that a retry can help, before an alarm.")]
     notify_idle: Annotated[bool, Setting(
         "agents.notify_idle", "", flag, False, "Send a quiet message when an agent finishes its turn.")]
+    auto_continue: Annotated[bool, Setting(
+        "agents.auto_continue", "", flag, False,
+        "Continue an agent after a limit's reset, a passing error, or a restore that cut its turn.")]
+    continue_text: Annotated[str, Setting(
+        "agents.continue_text", "", message, "continue", "What is typed to continue an agent.")]
+    retry_after: Annotated[float, Setting(
+        "agents.retry_after", "", period, "30s",
+        "The wait before the first continuation after an error. It doubles with each try.")]
 
     channels: Annotated[tuple[str, ...], Setting(
         "alarms.channels", "", texts, [],

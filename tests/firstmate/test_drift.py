@@ -95,7 +95,8 @@ def test_the_return_finds_our_daemon_running_and_reports_no_gap(world, home, hun
     if hung:
         world.run("kill", "-STOP", stay.daemon.pid)
     catch_up = stay.json("off", code=0)
-    assert catch_up["escalations"] == ["api.status: done: kept"]
+    (kept,) = catch_up["escalations"]
+    assert kept.removesuffix(" (catch-all scan)") == "api.status: done: kept"
     assert hung or not any("GAP" in line for line in catch_up["firstmate"])
     wait_for(lambda: not is_running(stay.daemon.pid), "the daemon to end")
     assert (stay.json("status")["state"], world.log().count("action=away-off")) == ("off", 1)

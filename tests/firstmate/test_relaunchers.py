@@ -121,6 +121,7 @@ def test_raced_they_start_one_agent_and_raise_no_alarm(world, crew):
     dice, settings, winners = random.Random(5), load(), set()
     member = fleet.secondmate(open_home(crew.main), "docs")
     world.tmux("new-session", "-d", "-s", "firstmate")
+    os.makedirs(settings.state_dir, exist_ok=True)
     for number in range(1, ROUNDS + 1):
         # Every other round gives one side a head start, so that both win some.
         theirs = world.spawn(
