@@ -49,7 +49,9 @@ def requests(db: Database) -> dict[str, ContinuationRequest]:
 
 
 def drop_request(db: Database, old: ContinuationRequest) -> None:
-    db.execute("DELETE FROM continuation_requests WHERE conversation = ? AND at = ?", (old.conversation, old.at))
+    db.execute(
+        "DELETE FROM continuation_requests WHERE conversation = ? AND at = ?", (old.conversation, old.at)
+    )
 
 
 def by_subject(db: Database) -> dict[str, Continuation]:
