@@ -33,6 +33,7 @@ class ScreenRules(NamedTuple):
         None  # the limit or error above its composer
     )
     limit_menu: Callable[[ScreenView, ScreenDialog], AgentStatus | None] | None = None
+    closes_limit_menu: str = ""  # finds, in that menu, the key that closes it and chooses nothing
     dialogs: Mapping[StateCause, str] = {}  # a pattern in each kind of dialog; the first match wins
     disconnected: str = ""  # a busy row which says that no turn can run
     asking_title: str = ""

@@ -3,6 +3,8 @@
 from enum import StrEnum
 from typing import NamedTuple
 
+OWN_WAIT_FIRES_WITHIN = 300  # seconds after a reset in which an agent that waits by itself goes on
+
 
 class AgentState(StrEnum):
     WORKING = "working"

@@ -7,11 +7,11 @@ import zlib
 from collections.abc import Iterator
 from typing import BinaryIO
 
+from fm_guardian.home.away import BUFFER
 from fm_guardian.home.layout import Home
 from fm_guardian.host import files
 from fm_guardian.host.text import printable
 
-BUFFER = ".subsuper-escalations"
 SINCE = ".subsuper-escalations.since"
 DIGESTS = ".subsuper-digests"
 ITEM_LIMIT = 64 << 10

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from fm_guardian.agents import occupancy, submit, wording
 from fm_guardian.agents.look import look
 from fm_guardian.agents.observer import Observer
-from fm_guardian.agents.states import AgentState, AgentStatus
+from fm_guardian.agents.states import OWN_WAIT_FIRES_WITHIN, AgentState, AgentStatus
 from fm_guardian.away import buffer, digest, open_turn, retype_limit, target
 from fm_guardian.away.open_turn import OpenTurn, TurnOutcome
 from fm_guardian.away.retype_limit import DeliveryStep, TypedDigest
@@ -26,7 +26,6 @@ from fm_guardian.settings import Settings
 
 VANISHED = "not-in-the-composer"  # the cause when a typed digest is gone, and was not seen to be taken
 DOORBELL = "doorbell"
-_OWN_WAIT_FIRES_WITHIN = 300  # seconds after a reset in which an agent that waits by itself goes on
 _MOVED = (TypingCause.TARGET_LOST, TypingCause.NOT_THE_AGENT)
 
 
@@ -76,7 +75,7 @@ def must_wait(status: AgentStatus | None, now: float) -> bool:
         return False
     if status.state == AgentState.ERROR or status.until is None:
         return True
-    return now < status.until + (_OWN_WAIT_FIRES_WITHIN if status.waits_itself else 0)
+    return now < status.until + (OWN_WAIT_FIRES_WITHIN if status.waits_itself else 0)
 
 
 def check_turn(

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 
+from fm_guardian.cli import agent_plans
 from fm_guardian.cli.output import print_json, warn
 from fm_guardian.guardian import commands, monitor_check
 from fm_guardian.guardian.plan import Plan
@@ -27,11 +28,12 @@ def show(
     if monitor.problem:
         repair = f"A pass runs `{monitor_check.repair_command(monitor)}`."
         warn(monitor.problem, "" if only_homes else repair)
+    steps = agent_plans.steps(settings, agents) if dry_run else []
     if as_json:
         from fm_guardian.cli import json_records
 
         homes, listed = list(map(json_records.plan, plans)), list(map(json_records.agent, agents))
-        print_json({"dry_run": dry_run, "homes": homes, "agents": listed, "monitor": monitor})
+        print_json({"dry_run": dry_run, "homes": homes, "agents": listed, "agent_steps": [step._asdict() for step in steps], "monitor": monitor})
     elif sys.stdout.isatty():
         from fm_guardian.cli import screens
 
@@ -41,10 +43,13 @@ def show(
             print()
         if agents or not plans:
             screens.show(screens.agent_table(agents))
+        for step in steps:
+            print(printable(step.note, 10_000))
     else:
         lines = [line for plan in plans for line in _tab_lines(plan, dry_run)]
         if settings.watch == "all":
             lines += map(_agent_line, agents)
+        lines += (f"  {printable(step.note, 10_000)}" for step in steps)
         if lines:
             print("\n".join(lines))
 

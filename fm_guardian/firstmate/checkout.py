@@ -113,6 +113,11 @@ class Checkout(Home):
         head = f"{PREFIX}Supervisor escalate ({events} event(s)): "
         return DigestFrame(head, " (pre-read; re-arm not needed — watcher daemon-managed)")
 
+    def marked(self, text: str) -> str:
+        from fm_guardian.firstmate.doorbell import PREFIX
+
+        return PREFIX + text
+
     def needs_doorbell(self, harness: str) -> bool:
         return program_of(harness).strips_mark and features.DOORBELL.found_in(self)
 

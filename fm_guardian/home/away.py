@@ -10,6 +10,7 @@ from fm_guardian.host import files, proc, records
 from fm_guardian.panes.model import Endpoint
 
 STAY = ".fm-guardian-away"  # written by `away on`
+BUFFER = ".subsuper-escalations"  # what waits for the next digest
 RETURN_GATE = ".afk-return-catchup"
 LAUNCH_LOCK = ".afk-launch.lock"
 CONTRACT = ".afk-contract"  # a later firstmate's record of a stay, which may have no daemon
@@ -83,3 +84,10 @@ def read_away(home: Home) -> Away:
         os.path.exists(home.file(RETURN_GATE)) or locks.holder(home.file(LAUNCH_LOCK)) is not None,
         live_daemon(home),
     )
+
+
+def has_digest_waiting(home: Home) -> bool:
+    try:
+        return os.path.getsize(home.file(BUFFER)) > 0 and live_daemon(home) is not None
+    except OSError:
+        return False

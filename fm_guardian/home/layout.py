@@ -164,6 +164,10 @@ class Home:
         noun = "event" if events == 1 else "events"
         return DigestFrame(f"fm-guardian away digest ({events} {noun}): ", " (end of digest)")
 
+    def marked(self, text: str) -> str:
+        """The text as its session must get it, so as not to take it for its person's."""
+        return text
+
     def needs_doorbell(self, harness: str) -> bool:
         """Whether that agent must be told of a digest through `ring_doorbell`, and not be given it."""
         return False

@@ -2,7 +2,7 @@
 
 import functools
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from fm_guardian.agents.own_records import with_deadline
@@ -14,6 +14,7 @@ from fm_guardian.host import files
 from fm_guardian.host.text import printable
 from fm_guardian.monitor import hearing
 from fm_guardian.monitor.belonging import HomeView
+from fm_guardian.monitor.continuation import ContinuationPlan, StandBackReason
 from fm_guardian.monitor.hearing import Circumstances, Hearing, TellReason
 from fm_guardian.monitor.roster import Roster, is_ignored
 from fm_guardian.monitor.tracked import TrackedAgent
@@ -59,6 +60,8 @@ def find(
     settings: Settings,
     now: float,
     typed_at: float = 0,
+    *,
+    plans: Iterable[ContinuationPlan] = (),
 ) -> list[Concern]:
     """Pure. Those that nothing holds back are due."""
     failed = {
@@ -67,6 +70,7 @@ def find(
         if each.belonging.role is AgentRole.SESSION and each.status.failed
     }
     acting = {home for home, view in roster.homes.items() if view.session.present and home not in failed}
+    planned = {each.tracked.agent.fingerprint: each for each in plans}
     found: list[Concern] = []
     for each in roster.watched(settings):
         home, role = each.belonging.home, each.belonging.role
@@ -79,9 +83,14 @@ def find(
             typed_at=typed_at,
             had_turn=each.turn_began > 0,
         )
-        found += (
-            _of_state(each, one, settings, now) for one in hearing.decide(each.status, around, settings, now)
-        )
+        if plan := planned.get(each.agent.fingerprint):
+            around = around._replace(
+                continued_at=plan.hoped_for_at,
+                failed_tries=plan.record.tries,
+                gave_up=plan.reason is StandBackReason.GAVE_UP,
+            )
+        for heard in hearing.decide(each.status, around, settings, now):
+            found.append(_of_state(each, heard, around, settings, now))
     workers = {(each.belonging.home, each.belonging.task): each for each in roster.agents.values()}
     for report in reports:
         worker = workers.get((report.home, report.task))
@@ -116,7 +125,7 @@ def _is_retired(report: WorkerReport, worker: TrackedAgent | None) -> bool:
     return worker is not None and worker.turn_began > report.written_at + 1
 
 
-def _of_state(each: TrackedAgent, heard: Hearing, settings: Settings, now: float) -> Concern:
+def _of_state(each: TrackedAgent, heard: Hearing, around: Circumstances, settings: Settings, now: float) -> Concern:
     agent, status = each.agent, each.status
     words, began = describe(status, now), status.since
     if heard.reason is TellReason.LIMITED:  # as of the stop, so that its words do not change at the reset
@@ -127,6 +136,10 @@ def _of_state(each: TrackedAgent, heard: Hearing, settings: Settings, now: float
         words = "has finished its turn"
     elif heard.reason is TellReason.UNKNOWN_TOO_LONG and not status.ended:
         words = "its state cannot be told"
+    if around.gave_up:
+        words += f"; gave up after {around.failed_tries} continuations"
+    elif around.continued_at is not None and heard.reason is not TellReason.LIMITED:
+        words += "; it could not be continued"
     if status.turn_cut:
         words += ", in the middle of a turn"
     role = " session" if each.belonging.role is AgentRole.SESSION else ""

@@ -35,6 +35,7 @@ class HoldBackReason(Enum):
     SESSION_HEARS_FIRST = auto()
     PAUSED = auto()
     HOME_ALARM_TELLS = auto()
+    BEING_CONTINUED = auto()
 
 
 class Circumstances(NamedTuple):
@@ -46,6 +47,9 @@ class Circumstances(NamedTuple):
     paused: bool = False
     typed_at: float = 0  # the last key in any of this user's tmux servers
     had_turn: bool = False
+    continued_at: float | None = None  # when we continue it, or did
+    failed_tries: int = 0  # continuations in a row that led to this stop
+    gave_up: bool = False
 
 
 class Hearing(NamedTuple):
@@ -97,8 +101,13 @@ def _by_state(status: AgentStatus, around: Circumstances, settings: Settings) ->
         case AgentState.STALLED if in_home:  # elsewhere, Ctrl-Z is its person's own doing
             return [Hearing(TellReason.STALLED, kinds.AGENT_STOP, since + settings.ask_after)]
         case AgentState.LIMITED:
-            found = [Hearing(TellReason.LIMITED, kinds.AGENT_LIMIT, since)]
-            if status.until is not None:
+            is_repeat = around.failed_tries > 0 and (status.until or 0) <= since
+            found = [] if is_repeat else [Hearing(TellReason.LIMITED, kinds.AGENT_LIMIT, since)]
+            if around.gave_up:
+                found.append(Hearing(TellReason.NOT_MOVED_AFTER_RESET, kinds.AGENT_STOP, since))
+            elif status.until is None and around.continued_at is not None:
+                found.append(Hearing(TellReason.NOT_MOVED_AFTER_RESET, kinds.AGENT_STOP, around.continued_at))
+            elif status.until is not None:
                 overdue = max(status.until, since) + RESET_PATIENCE
                 found.append(Hearing(TellReason.NOT_MOVED_AFTER_RESET, kinds.AGENT_STOP, overdue))
             return found
@@ -121,6 +130,11 @@ def _hold_back(
         return hearing._replace(held_by=HoldBackReason.PAUSED)
     if status.ended and around.role is AgentRole.SESSION and around.home_is_guarded:
         return hearing._replace(held_by=HoldBackReason.HOME_ALARM_TELLS)
+    if around.continued_at is not None and hearing.reason is not TellReason.LIMITED and status.failed:
+        given = around.continued_at + settings.continue_after + settings.ask_after
+        if now < given:
+            return hearing._replace(due_at=given, held_by=HoldBackReason.BEING_CONTINUED)
+        hearing = hearing._replace(due_at=min(hearing.due_at, given))
     if around.role is AgentRole.WORKER and around.session_can_act:
         began = status.since + (settings.busy_max if status.cause is StateCause.NO_PROGRESS else 0)
         if now < (outlasts := max(hearing.due_at, began + settings.wedge_after)):

@@ -14,8 +14,9 @@ from fm_guardian.alarms import agent_incidents, incidents
 from fm_guardian.alarms.agent_incidents import IncidentEnding, StopKey
 from fm_guardian.alarms.incidents import Alarm
 from fm_guardian.host.files import short_hash
-from fm_guardian.monitor import concerns, roster, tracked
+from fm_guardian.monitor import concerns, continuation, continuer, roster, tracked
 from fm_guardian.monitor.concerns import Concern
+from fm_guardian.monitor.continuation import ContinuationPlan, ContinuationState
 from fm_guardian.monitor.roster import Departure, Roster
 from fm_guardian.monitor.tracked import TrackedAgent
 from fm_guardian.panes import tmux_clients
@@ -41,12 +42,14 @@ class RoundResult(NamedTuple):
     has_outbox: bool
     unstored: list[Alarm]  # due, but the store could not take them
     session_ended: bool
+    has_continuations: bool = False  # there is one to carry out, or a record of one to tidy
 
 
 class _StoreView(NamedTuple):
     paused: Mapping[str, pauses.Pause] = {}
     marks: Mapping[str, bool] = {}
     open_keys: Collection[StopKey] = ()
+    continuing: ContinuationState = ContinuationState()
 
 
 class Recorder:
@@ -64,20 +67,24 @@ class Recorder:
         """`sockets` are those of the tmux servers, in which somebody may be typing."""
         with contextlib.suppress(StoreError), open_store(settings, write=False) as db:
             self._view = _StoreView(
-                pauses.active(db, time.time()), agent_rows.marks(db), agent_incidents.open_by_key(db).keys()
+                pauses.active(db, time.time()), agent_rows.marks(db), agent_incidents.open_by_key(db).keys(),
+ continuer.read_state(db, self.roster.agents.values()),
             )
         before, forgotten = self.roster, [key for key, mark in self._view.marks.items() if mark]
         self.roster = roster.update(
             before, seen, settings, time.time(), forgotten=forgotten, manager=self._manager
         )
-        found = self._concerns(settings, sockets)
+        continuing = self._view.continuing
+        plans = continuation.plan(self.roster.watched(settings), continuing, settings)
+        has_continuations = bool(continuing.records or continuing.requests or (plans and settings.auto_continue))
+        found = self._concerns(settings, sockets, plans)
         self._unseen -= {each.agent.fingerprint for each in seen}
         unseen = set(map(short_hash, self._unseen))
         due = [each.alarm for each in found if each.hearing.held_by is None and each.key.agent not in unseen]
         now = time.time()
         coming = (each.hearing.due_at for each in found if each.hearing.held_by)
         next_due = min((at for at in coming if at > now - 1), default=None)
-        result = RoundResult(self.roster, next_due, False, False, [], self._session_ended(before))
+        result = RoundResult(self.roster, next_due, False, False, [], self._session_ended(before), has_continuations)
         try:
             with open_store(settings) as db:
                 with transaction(db):
@@ -98,14 +105,14 @@ class Recorder:
             for each in tracked.recall(db).values():
                 agent_rows.put(db, tracked.to_row(each._replace(unattended=True), time.time()))
 
-    def _concerns(self, settings: Settings, sockets: Collection[str]) -> list[Concern]:
+    def _concerns(self, settings: Settings, sockets: Collection[str], plans: list[ContinuationPlan]) -> list[Concern]:
         reports = concerns.read_reports(self.roster, settings)
-        found = concerns.find(self.roster, reports, self._view.paused, settings, time.time())
+        found = concerns.find(self.roster, reports, self._view.paused, settings, time.time(), plans=plans)
         new = (each for each in found if not each.hearing.held_by and each.key not in self._view.open_keys)
         if all(each.alarm.home for each in new):  # typing holds back only an agent in no home
             return found
         typed_at = max(map(tmux_clients.last_typed_at, sockets), default=0)
-        return concerns.find(self.roster, reports, self._view.paused, settings, time.time(), typed_at)
+        return concerns.find(self.roster, reports, self._view.paused, settings, time.time(), typed_at, plans=plans)
 
     def _store_agents(self, settings: Settings, db: Database, now: float) -> dict[str, TrackedAgent]:
         saved = {}

@@ -24,6 +24,7 @@ from fm_guardian.host.file_changes import FileChanges
 from fm_guardian.host.run import run as run_program
 from fm_guardian.host.service import NEVER, Job, Service, already_running, take_singleton
 from fm_guardian.monitor import signs, tracked
+from fm_guardian.monitor.continuer import Continuer
 from fm_guardian.monitor.recorder import Recorder, RoundResult
 from fm_guardian.monitor.roster import Roster
 from fm_guardian.monitor.server_watch import ServerWatch
@@ -123,6 +124,7 @@ class Monitor:
         self._rounds = service.add(self._run_round)
         self._homes = signs.FolderWatch(self._changes, self._home_changed)
         self._sending, self._passes = Errand(service, self._send), Errand(service, self._start_pass)
+        self._continuer = Continuer(service)
         self._sessions = signs.ExitWatch(service, self._session_exited)
 
     def close(self) -> None:
@@ -131,7 +133,8 @@ class Monitor:
         self._changes.close()
 
         def is_idle() -> bool:
-            return (self._round_job is None or self._round_job.done) and not self._sending.running
+            is_stored = self._round_job is None or self._round_job.done
+            return is_stored and not self._sending.running and not self._continuer.running
 
         is_settled = self._service.wait_for(is_idle, _CLOSE_TIMEOUT)
         if is_settled and self._service.stopping and not shutdown.is_under_way():
@@ -229,6 +232,8 @@ class Monitor:
             self._sending.request()
         if result.next_due is not None:
             self._round_soon(max(0.05, result.next_due - time.time()))
+        watched = result.roster.watched(self.settings)
+        self._continuer.offer(self.settings, watched, has_work=result.has_continuations)
         self._on_round(result.roster)
 
     def _reload_settings(self) -> None:

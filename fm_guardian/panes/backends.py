@@ -50,6 +50,9 @@ class PaneBackend(Protocol):
 
     def enter(self, endpoint: Endpoint, pane: str) -> None: ...
 
+    def press(self, endpoint: Endpoint, pane: str, key: str) -> None:
+        """Send `esc` or a digit. It is only for closing a limit menu."""
+
     def close(self, endpoint: Endpoint, pane: str) -> None: ...
 
     def servers(self) -> list[PaneServer]:

@@ -96,6 +96,10 @@ def enter(endpoint: Endpoint, pane: str) -> None:
     _call(endpoint, "send-keys", pane, "enter")
 
 
+def press(endpoint: Endpoint, pane: str, key: str) -> None:
+    _call(endpoint, "send-keys", pane, key)
+
+
 def close(endpoint: Endpoint, pane: str) -> None:
     raise PaneError("herdr does not say that a pane holds only a shell, so we close none")
 

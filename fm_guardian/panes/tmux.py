@@ -174,6 +174,11 @@ def enter(endpoint: Endpoint, pane: str) -> None:
     _check_sent(_call(endpoint.socket, *_guarded(pane, f"send-keys -t {pane} Enter")))
 
 
+def press(endpoint: Endpoint, pane: str, key: str) -> None:
+    name = "Escape" if key == "esc" else int(key)
+    _check_sent(_call(endpoint.socket, *_guarded(pane, f"send-keys -t {pane} {name}")))
+
+
 def close(endpoint: Endpoint, pane: str) -> None:
     _call(endpoint.socket, "kill-pane", "-t", pane)
 

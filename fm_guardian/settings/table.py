@@ -98,8 +98,8 @@ class Settings(NamedTuple):
         "Continue an agent after a limit's reset, a passing error, or a restore that cut its turn.")]
     continue_text: Annotated[str, Setting(
         "agents.continue_text", "", message, "continue", "What is typed to continue an agent.")]
-    retry_after: Annotated[float, Setting(
-        "agents.retry_after", "", period, "30s",
+    continue_after: Annotated[float, Setting(
+        "agents.continue_after", "", period, "30s",
         "The wait before the first continuation after an error. It doubles with each try.")]
 
     channels: Annotated[tuple[str, ...], Setting(

@@ -40,5 +40,6 @@ VERSION_2 = [
     " first REAL NOT NULL, last REAL)",
     "CREATE INDEX agent_spells_by_end ON agent_spells (last, fingerprint)",
     "CREATE TABLE continuations (subject TEXT PRIMARY KEY, body TEXT NOT NULL)",
-    "CREATE TABLE continuation_requests (conversation TEXT PRIMARY KEY, text TEXT NOT NULL, at REAL NOT NULL)",
+    "CREATE TABLE continuation_requests (conversation TEXT PRIMARY KEY,"
+    " text TEXT NOT NULL, at REAL NOT NULL)",
 ]

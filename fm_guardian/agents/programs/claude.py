@@ -262,6 +262,7 @@ PROGRAM = AgentProgram(
     screen=ScreenRules(
         last_stop=_last_stop,
         limit_menu=_limit_menu,
+        closes_limit_menu=r"\b([Ee]sc) to cancel",
         dialogs={
             StateCause.QUESTION: r"\d\. Type something|Submit answers",
             StateCause.STARTUP: r"trust this folder|Do you trust|use this API key",

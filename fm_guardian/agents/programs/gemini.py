@@ -124,6 +124,7 @@ PROGRAM = AgentProgram(
     screen=ScreenRules(
         last_stop=_last_stop,
         limit_menu=_limit_menu,
+        closes_limit_menu=r"(?m)\b(\d)\. Stop\W*$",
         dialogs={
             StateCause.QUESTION: r"Answer Questions|Enter a custom value",
             StateCause.PERMISSION: r"Allow execution of|Apply this change|\d\. Allow once",

@@ -1,0 +1,44 @@
+"""What the monitor will do for each agent, for `--list`."""
+
+import shlex
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from fm_guardian.settings import Settings
+from fm_guardian.store.agent_rows import AgentRow
+from fm_guardian.store.database import StoreError, open_store
+
+
+class AgentStep(NamedTuple):
+    agent: str
+    action: str
+    at: float
+    reason: str
+    command: str
+
+    @property
+    def note(self) -> str:
+        when = time.strftime(" at %b %d %H:%M:%S", time.localtime(self.at)) if self.at > time.time() else ""
+        return f"DRY-RUN {self.action} {self.agent}{when} ({self.reason}): {self.command}"
+
+
+def steps(settings: Settings, agents: Sequence[AgentRow]) -> list[AgentStep]:
+    if not agents or not settings.auto_continue:  # spares a fleet of homes the imports below
+        return []
+    from fm_guardian.monitor import continuation, continuer, tracked
+
+    try:
+        with open_store(settings, write=False) as db:
+            known = list(tracked.recall(db).values())
+            plans = continuation.plan(known, continuer.read_state(db, known), settings)
+    except StoreError:  # `--list` has warned of that
+        return []
+    shown, found = {row.fingerprint for row in agents}, []
+    for each in plans:
+        agent = each.tracked.agent
+        if each.due_at is not None and agent.fingerprint in shown:
+            menu = "close its limit menu, then " if each.tracked.status.menu_open else ""
+            keys = f"{menu}type {shlex.quote(continuer.text_of(each, settings))} into {agent.target or agent.pane}"
+            found.append(AgentStep(agent.name, "continue", each.due_at, each.reason, keys))
+    return found

@@ -1,0 +1,173 @@
+"""The monitor continues stand-in agents in real tmux. What each was sent is the judge."""
+
+import os
+import random
+import signal
+import time
+
+import pytest
+
+from fm_guardian.agents import submit
+from fm_guardian.settings import load
+from fm_guardian.store import continuations
+from fm_guardian.store.database import open_store, transaction
+from tests.support.away import Stay
+from tests.support.monitoring import configure, lines, named_agent, start_monitor, wait_line, wait_stored
+from tests.support.stand_in_agent import END, PASTE, StandIn
+from tests.support.world import wait_for
+
+ON = 'watch = "all"\nauto_continue = true\ncontinue_after = 0.2'
+TYPED = f"{PASTE}continue{END}\r".encode()
+
+
+def soon():
+    return int(time.time()) + 1
+
+
+def let_one_be_continued(world, name):
+    """Another agent's whole continuation proves that the monitor has had its chance."""
+    witness = named_agent(world, name, "codex")
+    witness.play("limit", until=soon())
+    wait_for(witness.submitted, "the witness's continuation")
+    wait_stored(**{name: "idle"})
+
+
+@pytest.mark.parametrize(("harness", "stop", "keys"), [("codex", "limit", b""), ("claude", "limit-menu", b"\x1b")])
+def test_after_the_reset_it_goes_on_once(world, phone, harness, stop, keys):
+    configure(world, phone, agents=ON, ask_after=60)
+    agent = named_agent(world, f"reset-{harness}", harness)
+    start_monitor(world)
+    agent.play(stop, until=(until := soon() + 2))
+    wait_for(agent.received, "the first key")
+    assert time.time() >= until
+    wait_stored(**{f"reset-{harness}": "idle"})
+    let_one_be_continued(world, f"reset-witness-{harness}")
+    assert agent.received() == keys + TYPED
+    assert "action=continued" in world.log()
+
+
+def test_list_shows_the_plan(world, phone):
+    configure(world, phone, agents=ON + '\ncontinue_text = "go on; it\'s $time"')
+    named_agent(world, "planned").play("limit-menu")
+    start_monitor(world)
+    wait_stored(planned="limited")
+    (step,) = world.fm_json("--list")["agent_steps"]
+    assert step["command"].startswith("close its limit menu, then type 'go on; it'\"'\"'s $time' into fleet:")
+    assert "DRY-RUN continue planned at " in world.fm("--list").stdout
+
+
+def test_no_key_goes_to_an_own_wait_a_dialog_a_login_a_pause_or_a_shell(world, phone):
+    configure(world, phone, agents=ON)
+    stops = {"armed": "limit-armed", "asks": "permission", "login": "401", "resting": "529", "gone": "limit"}
+    agents = {name: named_agent(world, f"no-{name}") for name in stops}
+    start_monitor(world)
+    wait_stored(**{f"no-{name}": "idle" for name in stops})
+    world.fm("pause", "no-resting")
+    agents["gone"].draft("x")
+    for name, stop in stops.items():
+        agents[name].play(stop, until=soon())
+    wait_stored(**{"no-gone": "limited"})
+    os.kill(agents["gone"].pid, signal.SIGKILL)
+    let_one_be_continued(world, "no-witness")
+    assert [each.received() for each in agents.values()] == [b""] * 5
+    assert "continue" not in world.tmux("capture-pane", "-p", "-t", agents["gone"].pane)
+    wait_line(phone, "no-login", "needs a login")
+
+
+def test_a_draft_is_left_alone_and_alarmed_and_the_work_goes_on_when_it_is_gone(world, phone):
+    configure(world, phone, agents=ON)
+    agent = named_agent(world, "drafting")
+    agent.draft("hold the mer")
+    agent.play("limit", until=soon())
+    start_monitor(world)
+    wait_line(phone, "drafting", "could not be continued")
+    assert agent.received() == b""
+    agent.draft("")
+    assert wait_for(agent.submitted, "the continuation") == ["continue"]
+
+
+def test_an_unconfirmed_text_is_never_typed_again(world, phone):
+    configure(world, phone, agents=ON)
+    agent = named_agent(world, "swallowing", mode="never-confirms")
+    agent.play("529")
+    start_monitor(world)
+    wait_for(lambda: "action=continue-failed" in world.log(), "the failure")
+    agent.draft("")
+    let_one_be_continued(world, "swallowing-witness")
+    assert agent.pastes() == ["continue"]
+    wait_line(phone, "swallowing", "could not be continued")
+
+
+def test_retries_end_in_one_alarm(world, phone):
+    configure(world, phone, agents=ON.replace("0.2", "0.05"), ask_after=8)
+    agent = named_agent(world, "overloaded")
+    agent.next_turns("529")
+    agent.play("529")
+    start_monitor(world)
+    wait_for(lambda: len(agent.submitted()) == 5, "five tries", 90)
+    wait_line(phone, "overloaded", "gave up after 5 continuations")
+    assert agent.submitted() == ["continue"] * 5
+    assert sum("gave up" in line for line in lines(phone)) == 1
+
+
+def test_a_request_is_typed_once_when_the_agent_is_idle(world, phone):
+    configure(world, phone, poll=1)
+    agent = named_agent(world, "requested")
+    agent.play("working")
+    with open_store(load()) as db, transaction(db):
+        continuations.request(db, agent.conversation, "take your lock")
+    start_monitor(world)
+    wait_stored(requested="working")
+    agent.play("finished")
+    wait_for(lambda: "action=continued" in world.log(), "the message")
+    with open_store(load()) as db:
+        assert (agent.submitted(), continuations.requests(db)) == (["take your lock"], {})
+
+
+def test_a_checkouts_session_in_away_mode_gets_a_marked_text(world, phone):
+    home = world.checkout()
+    configure(world, phone, homes=[home], agents=ON.replace("all", "homes"))
+    agent = StandIn.in_tmux(world, home=home, harness="codex")
+    Stay(world, home=home, agent=agent).on()
+    start_monitor(world)
+    agent.play("529")
+    (text,) = wait_for(agent.submitted, "the continuation")
+    assert text.startswith("\u2063FIRSTMATE_OP: v1 away-supervisor: continue (automatic message")
+
+
+def test_two_typists_never_type_for_one_agent_at_once(world):
+    agent, settings, second = StandIn.in_tmux(world), load(), []
+
+    def meanwhile():
+        second.append(submit.submit(agent.endpoint, "second", agent.pid, settings))
+
+    first = submit.submit(agent.endpoint, "first", agent.pid, settings, meanwhile)
+    assert (first.state, second[0].state, agent.submitted()) == ("delivered", "deferred", ["first"])
+
+
+def test_killed_at_any_moment_the_monitor_never_continues_twice(world, phone):
+    configure(world, phone, agents=ON)
+    dice, rounds = random.Random(3), int(os.environ.get("FM_TEST_KILL_ROUNDS", 4))
+    for number in range(rounds):
+        agent = named_agent(world, name := f"twice-{number}")
+        agent.play("529")
+        monitor = start_monitor(world)
+        if number % 2:
+            wait_for(agent.received, "the paste")
+        time.sleep(dice.uniform(0, 0.8))
+        monitor.kill()
+        monitor.wait()
+        monitor = start_monitor(world)
+
+        def is_settled(agent=agent):
+            with open_store(load(), write=False) as db:
+                record = continuations.by_subject(db).get(agent.conversation)
+            return agent.submitted() or (record and record.phase == "done")
+
+        wait_for(is_settled, "the continuation, or the end of the try")
+        if not agent.submitted():  # killed between the record and the paste
+            wait_line(phone, name, "could not be continued")
+        monitor.terminate()
+        monitor.wait()
+        assert agent.pastes() in ([], ["continue"])
+        agent.quit()
