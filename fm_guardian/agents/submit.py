@@ -43,7 +43,9 @@ def finish(endpoint: Endpoint, text: str, pid: int, settings: Settings) -> Submi
         return typist.finish() if is_ours else _taken(endpoint, pid, settings)
 
 
-def close_limit_menu(endpoint: Endpoint, pid: int, settings: Settings, before_key: Callable[[], object]) -> bool:
+def close_limit_menu(
+    endpoint: Endpoint, pid: int, settings: Settings, before_key: Callable[[], object]
+) -> bool:
     """Send one key, if the screen shows a limit menu that we know. True once the composer is back, empty."""
     seen = look(endpoint, settings, pid)
     if not (key := limit_menu_key(seen, settings)):
@@ -94,5 +96,7 @@ def _keyboard(pid: int) -> Iterator[bool]:
 
 
 def _taken(endpoint: Endpoint, pid: int, settings: Settings) -> Submission:
-    seen = look(endpoint, settings, pid)._replace(cause=TypingCause.BUSY, detail="another text is being typed")
+    seen = look(endpoint, settings, pid)._replace(
+        cause=TypingCause.BUSY, detail="another text is being typed"
+    )
     return Submission(SubmitState.DEFERRED, seen.cause, seen.detail, seen)

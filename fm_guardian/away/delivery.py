@@ -64,7 +64,7 @@ class DigestDelivery:
         self.source = service.add(self._step)
 
     def on_change(self, change: Change) -> None:
-        if change.name in (buffer.BUFFER, ""):
+        if change.name in (away.BUFFER, ""):
             self.source.wake(self._tried_at + _LEAST_GAP - time.monotonic())
 
     def close(self) -> None:
@@ -143,7 +143,9 @@ class DigestDelivery:
         self._try, self._tried_at = None, time.monotonic()
         try:
             result = job.result()
-        except StayEnded:  # whoever ends it stops the daemon, and may first want to see it running
+        except StayEnded:
+            if away.flag_stamp(self._home) is None:  # at a return's gate, firstmate wants to see us running
+                self._service.stop()
             return
         submission, typed = result.submission, result.typed
         if result.moved_to:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from fm_guardian.away import buffer
 from fm_guardian.home import away_log
+from fm_guardian.home.away import BUFFER
 from fm_guardian.home.layout import Home
 from fm_guardian.host import clock, files, records
 from fm_guardian.host.text import printable
@@ -121,7 +122,7 @@ def mark_wedged(settings: Settings, home: Home, holdup: Holdup, age: float, *, c
     lines = ["; ".join(notes), "The supervisor pane could not accept an escalation. Buffered items:"]
     lines += [printable(item) for item in itertools.islice(buffer.items(home), _MARKER_ITEMS)]
     if (more := buffer.count(home) - _MARKER_ITEMS) > 0:
-        lines.append(f"({more} more in {buffer.BUFFER})")
+        lines.append(f"({more} more in {BUFFER})")
     if holdup.record:
         lines += ["Recurring composer verdict diagnostic:", holdup.record.rstrip("\n")]
     files.write(home.file(WEDGED), "".join(f"{line}\n" for line in lines))

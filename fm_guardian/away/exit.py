@@ -127,7 +127,7 @@ def leave(settings: Settings, home: Home, show: Callable[[CatchUp], None]) -> bo
     if catch_up.clear:
         with launch_lock(home, even_on_a_full_disk=True):
             if away.flag_stamp(home) is None:  # or a new stay has taken the items over
-                for name in (buffer.BUFFER, buffer.SINCE, away.RETURN_GATE):
+                for name in (away.BUFFER, buffer.SINCE, away.RETURN_GATE):
                     files.remove(home.file(name))
                 retype_limit.clear(home)
                 diagnosis.clear(home)

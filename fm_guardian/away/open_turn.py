@@ -12,6 +12,7 @@ from typing import NamedTuple
 from fm_guardian.agents.states import AgentState, AgentStatus, EvidenceSource
 from fm_guardian.away import buffer, retype_limit
 from fm_guardian.away.retype_limit import TypedDigest
+from fm_guardian.home.away import BUFFER
 from fm_guardian.home.layout import Home
 from fm_guardian.host import files, records
 from fm_guardian.settings import Settings
@@ -71,7 +72,7 @@ def put_back(home: Home, turn: OpenTurn) -> None:
     if buffer.content_id(home, turn.typed.end) != turn.typed.content and files.mtime(home.file(ITEMS)):
         with open(files.open_regular(home.file(ITEMS))[0], "rb") as items:
             rest = buffer.chunks(home, 0, buffer.size(home))
-            files.write(home.file(buffer.BUFFER), itertools.chain(items, rest))
+            files.write(home.file(BUFFER), itertools.chain(items, rest))
     buffer.set_since(home, turn.oldest_since)
     failed = turn.typed._replace(entered=True, turn_failed=True)
     retype_limit.write(home, failed)

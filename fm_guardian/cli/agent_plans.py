@@ -39,6 +39,7 @@ def steps(settings: Settings, agents: Sequence[AgentRow]) -> list[AgentStep]:
         agent = each.tracked.agent
         if each.due_at is not None and agent.fingerprint in shown:
             menu = "close its limit menu, then " if each.tracked.status.menu_open else ""
-            keys = f"{menu}type {shlex.quote(continuer.text_of(each, settings))} into {agent.target or agent.pane}"
+            text = shlex.quote(continuer.text_of(each, settings))
+            keys = f"{menu}type {text} into {agent.target or agent.pane}"
             found.append(AgentStep(agent.name, "continue", each.due_at, each.reason, keys))
     return found

@@ -33,7 +33,15 @@ def show(
         from fm_guardian.cli import json_records
 
         homes, listed = list(map(json_records.plan, plans)), list(map(json_records.agent, agents))
-        print_json({"dry_run": dry_run, "homes": homes, "agents": listed, "agent_steps": [step._asdict() for step in steps], "monitor": monitor})
+        print_json(
+            {
+                "dry_run": dry_run,
+                "homes": homes,
+                "agents": listed,
+                "agent_steps": [step._asdict() for step in steps],
+                "monitor": monitor,
+            }
+        )
     elif sys.stdout.isatty():
         from fm_guardian.cli import screens
 

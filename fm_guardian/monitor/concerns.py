@@ -125,7 +125,9 @@ def _is_retired(report: WorkerReport, worker: TrackedAgent | None) -> bool:
     return worker is not None and worker.turn_began > report.written_at + 1
 
 
-def _of_state(each: TrackedAgent, heard: Hearing, around: Circumstances, settings: Settings, now: float) -> Concern:
+def _of_state(
+    each: TrackedAgent, heard: Hearing, around: Circumstances, settings: Settings, now: float
+) -> Concern:
     agent, status = each.agent, each.status
     words, began = describe(status, now), status.since
     if heard.reason is TellReason.LIMITED:  # as of the stop, so that its words do not change at the reset

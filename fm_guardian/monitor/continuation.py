@@ -73,12 +73,16 @@ def subject_of(each: TrackedAgent) -> str:
     return each.agent.conversation or each.agent.fingerprint
 
 
-def plan(agents: Iterable[TrackedAgent], state: ContinuationState, settings: Settings) -> list[ContinuationPlan]:
+def plan(
+    agents: Iterable[TrackedAgent], state: ContinuationState, settings: Settings
+) -> list[ContinuationPlan]:
     """One plan for each live agent that has failed, or that a restore has asked a message for."""
     live = [each for each in agents if not each.status.ended]
     plans = []
     for each in live:
-        found = _after_failure(each, state, settings) if each.status.failed else _requested(each, state, settings)
+        found = (
+            _after_failure(each, state, settings) if each.status.failed else _requested(each, state, settings)
+        )
         if found and pauses.covering(state.paused, each.belonging.home, each.agent.name):
             plans.append(found._replace(reason=StandBackReason.PAUSED, due_at=None))
         elif found:
@@ -86,7 +90,9 @@ def plan(agents: Iterable[TrackedAgent], state: ContinuationState, settings: Set
     return plans
 
 
-def is_spent(request: ContinuationRequest, agents: Iterable[TrackedAgent], settings: Settings, now: float) -> bool:
+def is_spent(
+    request: ContinuationRequest, agents: Iterable[TrackedAgent], settings: Settings, now: float
+) -> bool:
     """Whether a request has lost its point. A cut turn that runs on, or fails, needs nothing from it."""
     if now - request.at > REQUEST_LASTS:
         return True
@@ -119,7 +125,11 @@ def _after_failure(each: TrackedAgent, state: ContinuationState, settings: Setti
     if (reset := _reset_of(status, record)) is None:
         wait = backoff(_BLIND_FIRST, record.tries, _BLIND_LONGEST) * settings.continue_after
         return ContinuationPlan(each, ContinueReason.LIMIT_MAY_BE_OVER, record, status.since + wait)
-    if each.belonging.role is AgentRole.SESSION and each.belonging.home in state.digests and not status.menu_open:
+    if (
+        each.belonging.role is AgentRole.SESSION
+        and each.belonging.home in state.digests
+        and not status.menu_open
+    ):
         reset += _DIGEST_FIRST
     if status.waits_itself:
         return ContinuationPlan(each, ContinueReason.OWN_WAIT_FAILED, record, reset + OWN_WAIT_FIRES_WITHIN)
@@ -173,7 +183,9 @@ def _requested(each: TrackedAgent, state: ContinuationState, settings: Settings)
     return ContinuationPlan(each, reason, Continuation(subject_of(each)), request.at, request)
 
 
-def _in_turn(mine: ContinuationPlan, live: list[TrackedAgent], records: Mapping[str, Continuation]) -> ContinuationPlan:
+def _in_turn(
+    mine: ContinuationPlan, live: list[TrackedAgent], records: Mapping[str, Continuation]
+) -> ContinuationPlan:
     """Put it off while the agent that went before it, on the same account, runs or is limited again."""
     if mine.due_at is None or mine.reason in (ContinueReason.LEFTOVER, ContinueReason.RESTORED):
         return mine

@@ -145,7 +145,9 @@ def _carry_out(plan: ContinuationPlan, settings: Settings) -> None:
     if status.menu_open:
         record = record._replace(menu_keys=record.menu_keys + 1)
         counted = record
-        if not submit.close_limit_menu(agent.endpoint, agent.pid, settings, lambda: _store(counted, settings)):
+        if not submit.close_limit_menu(
+            agent.endpoint, agent.pid, settings, lambda: _store(counted, settings)
+        ):
             return
     elif seen.cause:
         return
@@ -200,6 +202,8 @@ def _conclude(plan: ContinuationPlan, record: Continuation, result: Submission, 
 
 
 def _log(plan: ContinuationPlan, event: events.Event, settings: Settings) -> None:
-    named = event._replace(home=plan.tracked.belonging.home, detail=f"{plan.tracked.agent.name}: {event.detail}")
+    named = event._replace(
+        home=plan.tracked.belonging.home, detail=f"{plan.tracked.agent.name}: {event.detail}"
+    )
     with contextlib.suppress(StoreError), open_store(settings) as db:
         events.record(settings, db, named)

@@ -67,8 +67,10 @@ class Recorder:
         """`sockets` are those of the tmux servers, in which somebody may be typing."""
         with contextlib.suppress(StoreError), open_store(settings, write=False) as db:
             self._view = _StoreView(
-                pauses.active(db, time.time()), agent_rows.marks(db), agent_incidents.open_by_key(db).keys(),
- continuer.read_state(db, self.roster.agents.values()),
+                pauses.active(db, time.time()),
+                agent_rows.marks(db),
+                agent_incidents.open_by_key(db).keys(),
+                continuer.read_state(db, self.roster.agents.values()),
             )
         before, forgotten = self.roster, [key for key, mark in self._view.marks.items() if mark]
         self.roster = roster.update(
@@ -76,7 +78,9 @@ class Recorder:
         )
         continuing = self._view.continuing
         plans = continuation.plan(self.roster.watched(settings), continuing, settings)
-        has_continuations = bool(continuing.records or continuing.requests or (plans and settings.auto_continue))
+        has_continuations = bool(
+            continuing.records or continuing.requests or (plans and settings.auto_continue)
+        )
         found = self._concerns(settings, sockets, plans)
         self._unseen -= {each.agent.fingerprint for each in seen}
         unseen = set(map(short_hash, self._unseen))
@@ -84,7 +88,9 @@ class Recorder:
         now = time.time()
         coming = (each.hearing.due_at for each in found if each.hearing.held_by)
         next_due = min((at for at in coming if at > now - 1), default=None)
-        result = RoundResult(self.roster, next_due, False, False, [], self._session_ended(before), has_continuations)
+        result = RoundResult(
+            self.roster, next_due, False, False, [], self._session_ended(before), has_continuations
+        )
         try:
             with open_store(settings) as db:
                 with transaction(db):
@@ -105,14 +111,18 @@ class Recorder:
             for each in tracked.recall(db).values():
                 agent_rows.put(db, tracked.to_row(each._replace(unattended=True), time.time()))
 
-    def _concerns(self, settings: Settings, sockets: Collection[str], plans: list[ContinuationPlan]) -> list[Concern]:
+    def _concerns(
+        self, settings: Settings, sockets: Collection[str], plans: list[ContinuationPlan]
+    ) -> list[Concern]:
         reports = concerns.read_reports(self.roster, settings)
         found = concerns.find(self.roster, reports, self._view.paused, settings, time.time(), plans=plans)
         new = (each for each in found if not each.hearing.held_by and each.key not in self._view.open_keys)
         if all(each.alarm.home for each in new):  # typing holds back only an agent in no home
             return found
         typed_at = max(map(tmux_clients.last_typed_at, sockets), default=0)
-        return concerns.find(self.roster, reports, self._view.paused, settings, time.time(), typed_at, plans=plans)
+        return concerns.find(
+            self.roster, reports, self._view.paused, settings, time.time(), typed_at, plans=plans
+        )
 
     def _store_agents(self, settings: Settings, db: Database, now: float) -> dict[str, TrackedAgent]:
         saved = {}

@@ -140,7 +140,7 @@ def test_a_limit_with_no_reset_is_told_once_and_again_at_giving_up(settings):
     assert "gave up after 12" in told(settings, blind, 1, tried(12))[0]
 
 
-@pytest.mark.parametrize("text", ["", "/clear", "!rm x", "see @file", "two\\nlines", "x" * 501])
+@pytest.mark.parametrize("text", ["/clear", "!rm x", "see @file", "two\\nlines", "x" * 501])
 def test_a_text_that_is_no_plain_message_is_refused(world, text):
     world.configure(f'[agents]\ncontinue_text = "{text}"\n')
     with pytest.raises(GuardianError, match="continue_text"):

@@ -32,7 +32,9 @@ def let_one_be_continued(world, name):
     wait_stored(**{name: "idle"})
 
 
-@pytest.mark.parametrize(("harness", "stop", "keys"), [("codex", "limit", b""), ("claude", "limit-menu", b"\x1b")])
+@pytest.mark.parametrize(
+    ("harness", "stop", "keys"), [("codex", "limit", b""), ("claude", "limit-menu", b"\x1b")]
+)
 def test_after_the_reset_it_goes_on_once(world, phone, harness, stop, keys):
     configure(world, phone, agents=ON, ask_after=60)
     agent = named_agent(world, f"reset-{harness}", harness)
@@ -124,11 +126,11 @@ def test_a_request_is_typed_once_when_the_agent_is_idle(world, phone):
         assert (agent.submitted(), continuations.requests(db)) == (["take your lock"], {})
 
 
-def test_a_checkouts_session_in_away_mode_gets_a_marked_text(world, phone):
-    home = world.checkout()
-    configure(world, phone, homes=[home], agents=ON.replace("all", "homes"))
+def test_a_checkouts_session_in_away_mode_gets_a_marked_text(world, phone, later_firstmate):
+    home = world.checkout(later_firstmate)
     agent = StandIn.in_tmux(world, home=home, harness="codex")
     Stay(world, home=home, agent=agent).on()
+    configure(world, phone, homes=[home], agents=ON.replace("all", "homes"))
     start_monitor(world)
     agent.play("529")
     (text,) = wait_for(agent.submitted, "the continuation")
