@@ -64,6 +64,19 @@ def time_to_know_and_tell():
         show(f"kill -9 to the phone, median of {len(took)}", f"{median:.1f} s", "5 s", median < 5)
 
 
+def time_to_continue():
+    with World() as world, Ntfy() as phone:
+        world.configure('[agents]\nwatch = "all"\nauto_continue = true\n')
+        install(world, phone)
+        took = []
+        for number in range(4):
+            agent = named_agent(world, f"agent{number}", HARNESSES[number % 2])
+            agent.play("limit", until=(reset := int(time.time()) + 12))
+            wait_for(agent.submitted, "the continuation", 90)
+            took.append(time.time() - reset)
+        show("a limit's reset to the next prompt, worst of 4", f"{max(took):.1f} s", "30 s", max(took) < 30)
+
+
 def private_megabytes(pid):
     """A child's own pages. Its program and libraries are shared with the tmux server."""
     rows = (row.split() for row in Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines())
@@ -119,6 +132,7 @@ def main(seconds=60, *counts):
         ratio = shares[300] / shares[30]
         show("CPU with 300 agents against 30", f"{ratio:.1f}x", "10x", ratio <= 10)
     time_to_know_and_tell()
+    time_to_continue()
 
 
 if __name__ == "__main__":

@@ -118,7 +118,7 @@ def leave(settings: Settings, home: Home, show: Callable[[CatchUp], None]) -> bo
         report = home.run_return()
         if left_running and not (_has_ended(left_running) or away.is_firstmates(left_running)):
             _end_daemon(settings, home, left_running)  # it hangs, and the script never kills
-            report = home.run_return()
+            left_running, report = None, home.run_return()
         catch_up = catch_up._replace(firstmate=report.lines, clear=report.clear)
     if stay.on and not (left_running and stay.ours):  # our daemon logs a return that stops it
         record(settings, None, Event("INFO", home.path, "away-off", f"undelivered={len(escalations)}"))

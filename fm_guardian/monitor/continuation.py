@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from enum import StrEnum
 from typing import NamedTuple
 
-from fm_guardian.agents.states import OWN_WAIT_FIRES_WITHIN, AgentState, AgentStatus
+from fm_guardian.agents.states import OWN_WAIT_FIRES_WITHIN, AgentState, AgentStatus, EvidenceSource
 from fm_guardian.host.waiting import backoff
 from fm_guardian.monitor.tracked import TrackedAgent
 from fm_guardian.settings import Settings
@@ -88,6 +88,15 @@ def plan(
         elif found:
             plans.append(_in_turn(found, live, state.records))
     return plans
+
+
+def is_as_planned(planned: ContinuationPlan, seen: AgentStatus, now: float) -> bool:
+    """Whether a last look, just before the keys, still shows the stop that the plan is for."""
+    old = planned.tracked.status
+    # Read again after the reset, a screen's words name the same time of the next day.
+    resets_later = seen.source is not EvidenceSource.SCREEN and (seen.until or 0) > now
+    is_same = (seen.state, seen.cause, seen.waits_itself) == (old.state, old.cause, old.waits_itself)
+    return is_same and not resets_later
 
 
 def is_spent(

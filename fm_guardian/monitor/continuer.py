@@ -1,6 +1,7 @@
 """Carrying out continuations, one at a time. Each is stored before its first key."""
 
 import contextlib
+import functools
 import time
 from collections.abc import Iterable
 
@@ -135,19 +136,12 @@ def _carry_out(plan: ContinuationPlan, settings: Settings) -> None:
         return
     seen = look(agent.endpoint, settings, agent.pid)
     status = occupancy.status_in(agent.endpoint, seen, settings)
-    expected = plan.tracked.status
-    if status is None or (status.state, status.cause, status.waits_itself) != (
-        expected.state,
-        expected.cause,
-        expected.waits_itself,
-    ):
+    if status is None or not continuation.is_as_planned(plan, status, time.time()):
         return  # the monitor will see that too, and plan anew
     if status.menu_open:
         record = record._replace(menu_keys=record.menu_keys + 1)
-        counted = record
-        if not submit.close_limit_menu(
-            agent.endpoint, agent.pid, settings, lambda: _store(counted, settings)
-        ):
+        count_key = functools.partial(_store, record, settings)
+        if not submit.close_limit_menu(agent.endpoint, agent.pid, settings, count_key):
             return
     elif seen.cause:
         return

@@ -100,11 +100,12 @@ def _anthropic_fault(mode, until):
         "429": (429, "rate_limit_error", "This request would exceed the rate limit for your organization."),
         "401": (401, "authentication_error", "OAuth token has expired."),
         "529": (529, "overloaded_error", "Overloaded"),
-    }[mode]
-    unified = {"status": "rejected", "reset": until, "representative-claim": "five_hour"}
+    }[mode.removeprefix("weekly-")]
+    claim = "seven_day" if mode == "weekly-limit" else "five_hour"
+    unified = {"status": "rejected", "reset": until, "representative-claim": claim}
     headers = {f"anthropic-ratelimit-unified-{name}": value for name, value in unified.items()}
     body = {"type": "error", "error": {"type": kind, "message": message}}
-    return status, body, headers if mode == "limit" else {}
+    return status, body, headers if "limit" in mode else {}
 
 
 def _openai_fault(mode, until):

@@ -151,9 +151,9 @@ class RealAgent:
     def look(self):
         return look(self.endpoint, settings.load(), self.pid)
 
-    def wait(self, condition, what):
+    def wait(self, condition, what, timeout=SLOW):
         try:
-            return wait_for(condition, what, SLOW)
+            return wait_for(condition, what, timeout)
         except AssertionError as error:
             error.add_note(self.screen())
             raise
