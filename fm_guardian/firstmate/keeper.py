@@ -33,7 +33,7 @@ _STARTED = re.compile(rb"watcher: started pid=(\d+) .*recovery-generation=([A-Za
 _NO_RELAUNCHES = {"FM_SECONDMATE_LIVENESS_SECS": "999999999"}
 
 
-class Departure(StrEnum):
+class KeeperExit(StrEnum):
     SESSION_PRESENT = "session-present"
     AWAY_DAEMON_RUNNING = "away-daemon-running"
     STOPPED = "stopped"
@@ -65,7 +65,7 @@ class Keeper:
         self._confirmation: Job[Result] | None = None
         # The pass that started us judged this writing of the lock, and knew more than we do of the pid in it.
         self._judged_lock = files.mtime(home.file(SESSION_LOCK)) if units.in_unit() else None
-        self.departure = Departure.STOPPED
+        self.departure = KeeperExit.STOPPED
         self._reporter = Reporter(service, settings, home.path, kinds.Owner.KEEPER)
         service.add(self._leave_if_relieved, every_round=True)  # before the runner, which may start an arm
         self._runner = watcher.WatcherRunner(service, home, self, grace=settings.grace, through_arm=True)
@@ -80,10 +80,10 @@ class Keeper:
         if session.state == SessionState.ALIVE or (
             session.process and session.locked_at != self._judged_lock
         ):
-            self.departure = Departure.SESSION_PRESENT
+            self.departure = KeeperExit.SESSION_PRESENT
             self._service.stop()
         elif live_daemon(self._home):
-            self.departure = Departure.AWAY_DAEMON_RUNNING
+            self.departure = KeeperExit.AWAY_DAEMON_RUNNING
             self._service.stop()
         return _LOOK_EVERY
 

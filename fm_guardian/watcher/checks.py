@@ -25,7 +25,7 @@ _FIRSTMATE_TIMEOUT = 30
 _RUN_SCRIPT = ("bash", "-c", "exec bash /dev/fd/3 3<&0 </dev/null")
 
 
-class CheckState(NamedTuple):
+class CheckRecord(NamedTuple):
     seen: str = ""  # the output that was last queued
     failures: int = 0  # runs in a row that told us nothing
     reported: str = ""  # the trouble that was last queued: "failing", or the hash of a refusal
@@ -33,7 +33,7 @@ class CheckState(NamedTuple):
 
 
 class _CheckTrouble(NamedTuple):
-    """The stored part of a CheckState, other than `seen`."""
+    """The stored part of a CheckRecord, other than `seen`."""
 
     failures: int = 0
     reported: str = ""
@@ -46,13 +46,13 @@ def answered(result: run.Result) -> bool:
 
 
 def judge(
-    before: CheckState, check: Check, result: run.Result | None, timeout: float
-) -> tuple[CheckState, list[str]]:
+    before: CheckRecord, check: Check, result: run.Result | None, timeout: float
+) -> tuple[CheckRecord, list[str]]:
     """The next state, and what must be said. `result` is None for a check that may not run."""
     if result is None:
         tag = files.short_hash(check.script + os.fsencode(check.refusal))
         text = f"not run, because {check.refusal}; register a check with `fm-guardian check add`"
-        return CheckState(before.seen, 0, tag, check.refusal), [] if before.reported == tag else [text]
+        return CheckRecord(before.seen, 0, tag, check.refusal), [] if before.reported == tag else [text]
 
     # Output counts whatever the exit status: a check that spoke may never say it again.
     output = "\n".join(line.rstrip() for line in result.text.strip().splitlines())
@@ -62,7 +62,7 @@ def judge(
     said = printable(output, _SHOWN) + (f" ({'; '.join(notes)})" if notes else "")
     news = [said] if output and output != before.seen else []
     if answered(result):
-        return CheckState(
+        return CheckRecord(
             output
         ), news  # silence clears the marker: an edge-triggered check may repeat itself
 
@@ -73,13 +73,13 @@ def judge(
         count = "" if result.timed_out else f"failed {failures} times in a row: it "
         news = [f"{count}{problem}, so its state is unknown; try `fm-guardian check run {check.name}`"]
     reported = "failing" if due or before.reported == "failing" else ""
-    return CheckState(output or before.seen, failures, reported, problem), news
+    return CheckRecord(output or before.seen, failures, reported, problem), news
 
 
-def read_state(home: Home, name: str) -> CheckState:
+def read_state(home: Home, name: str) -> CheckRecord:
     seen = files.read_text(home.file(checks.SEEN + name)).strip()
     trouble = records.load(_CheckTrouble, home.file(checks.TROUBLE + name)) or _CheckTrouble()
-    return CheckState(seen, trouble.failures, trouble.reported, trouble.problem)
+    return CheckRecord(seen, trouble.failures, trouble.reported, trouble.problem)
 
 
 def execute(home: Home, check: Check, timeout: float, stopping: Callable[[], bool]) -> run.Result:
@@ -171,7 +171,7 @@ def _within_firstmate(settings: Settings) -> float:
     return min(settings.check_timeout, max(theirs - 3, theirs / 2))
 
 
-def _write_state(home: Home, name: str, before: CheckState, after: CheckState) -> None:
+def _write_state(home: Home, name: str, before: CheckRecord, after: CheckRecord) -> None:
     if after.seen != before.seen:
         files.write(home.file(checks.SEEN + name), after.seen + "\n")
     if not after.problem:

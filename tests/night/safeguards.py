@@ -18,11 +18,11 @@ REMOVALS = {
     "lost": Removal("kill-watcher", "watcher/signals.py", "in news.lines:", "in news.lines[-1:]:"),
     # Raise no alarm for a dead home.
     "unanswered": Removal(
-        "kill-session", "guardian/plan.py", 'if verdict.action == "rearm+escalate":', "if False:"
+        "kill-session", "guardian/plan.py", "if verdict.action == Action.REARM_AND_ESCALATE:", "if False:"
     ),
     # Type whatever the composer holds.
     "mistyped": Removal(
-        "draft", "panes/look.py", '"" if reading.verdict == "empty" else reading.verdict', '""'
+        "draft", "panes/gate.py", "elif reading.verdict is ComposerVerdict.EMPTY:", "elif True:"
     ),
     # Judge a session by the wall clock.
     "false": Removal("kill-watcher", "home/session.py", "if is_harness and any(", "if False and any("),
