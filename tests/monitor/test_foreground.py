@@ -188,3 +188,23 @@ def test_a_message_waits_while_somebody_types(world, phone):
     world.tmux("detach-client", "-s", "fleet")
     wait_line(phone, "maple (claude): stopped: needs a login")
     terminal.stdin.close()
+
+
+def test_a_secondmate_is_the_session_of_its_own_home_and_a_teammate_takes_no_task(world, phone):
+    main, mate = world.home(), world.home("mate")
+    world.task(main, "purser", kind="secondmate", home=mate, window="fleet:fm-purser")
+    world.task(main, "oil-hinge", kind="ship", window="fleet:fm-oil-hinge")
+    configure(world, phone, homes=[main], agents="")
+    StandIn.in_tmux(world, harness="claude", home=mate, window="fm-purser")
+    worker, teammate = named_agent(world, "fm-oil-hinge"), named_agent(world, "teammate")
+    world.tmux("join-pane", "-s", teammate.pane, "-t", worker.pane)
+    start_monitor(world)
+    found = wait_stored(**{"purser": "idle", "oil-hinge": "idle"})
+    assert {name: (row.home, row.role) for name, row in found.items()} == {
+        "purser": (str(mate), "session"),
+        "oil-hinge": (str(main), "worker"),
+    }
+    assert found["oil-hinge"].pid == worker.pid
+    os.kill(worker.pid, signal.SIGKILL)
+    wait_line(phone, f"{main}: oil-hinge (claude): crashed")
+    assert stored()["oil-hinge"].pid == worker.pid

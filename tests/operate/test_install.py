@@ -220,3 +220,15 @@ def test_a_wheel_and_a_git_install_each_run_demo_and_install(world, manager, clo
     assert "wake 1:" in world.run(command, "demo", cwd="/").stdout
     world.run(command, "install", "--home", healthy_home(world)[0], cwd="/")
     wait_for(lambda: world.run(command, "status", code=None, cwd="/").returncode == 0, "a good status")
+
+
+def test_install_sh_alone_watches_every_agent(world, manager, clone):
+    assert "Monitor: watching all your agents" in world.run(clone / "install.sh", timeout=250).stdout
+    assert manager.active("fm-guardian-monitor.service")
+
+
+def test_only_the_flag_changes_which_agents_an_installed_guardian_watches(world, manager):
+    world.fm("install", "--home", world.home())
+    for flags, watch in (((), "homes"), (("--agents",), "all"), ((), "all")):
+        world.fm("install", *flags)
+        assert world.fm_json("config", "show")["settings"]["agents.watch"]["value"] == watch
