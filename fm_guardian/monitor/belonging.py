@@ -15,12 +15,10 @@ from fm_guardian.home import meta
 from fm_guardian.home.layout import canonical
 from fm_guardian.home.session import Session, SessionState, read_session
 from fm_guardian.host import proc
-from fm_guardian.monitor.tracked import Belonging, TrackedAgent
+from fm_guardian.monitor.tracked import START_SLACK, Belonging, TrackedAgent
 from fm_guardian.panes.model import Endpoint
 from fm_guardian.settings import Settings
 from fm_guardian.store.agent_rows import AgentRole
-
-_START_SLACK = 5  # seconds by which a start time, which is only a hint, may be off
 
 
 class HomeView(NamedTuple):
@@ -100,7 +98,7 @@ def _session_of(home: str, view: HomeView, agents: Collection[TrackedAgent]) -> 
         held_it = (was.home, was.role) == (home, AgentRole.SESSION) and same_lock
         # It may have taken the lock and ended between two looks.
         named = (
-            session.exited_pid == each.agent.pid and each.agent.started_at <= session.locked_at + _START_SLACK
+            session.exited_pid == each.agent.pid and each.agent.started_at <= session.locked_at + START_SLACK
         )
         if held_it or named:
             yield each
@@ -111,15 +109,13 @@ def _workers_of(task: meta.Task, worker: Belonging, free: list[TrackedAgent]) ->
     pinned = [each for each in free if each.belonging == worker]
     if any(not each.status.ended for each in pinned):
         return pinned
-    # A teammate that already ran in a split is no successor.
-    ended_at = max((each.status.since for each in pinned), default=0)
     endpoint, worktree = Endpoint(task.backend, task.endpoint), task.get("worktree")
     there = [
         each
         for each in free
         if not each.status.ended
         and lookup.is_at(each.agent, endpoint)
-        and each.agent.started_at >= ended_at - _START_SLACK
+        and all(map(each.came_after, pinned))  # a teammate in a split is no successor
     ]
 
     def rank(agent: Agent) -> tuple[bool, float, int]:  # two servers can have windows of one name

@@ -20,7 +20,6 @@ from fm_guardian.store.agent_rows import AgentRole
 from fm_guardian.store.database import StoreError, open_store
 
 KEEP_ENDED = 86400
-_START_SLACK = 5
 
 
 class Departure(Enum):
@@ -76,7 +75,7 @@ def update(
     """The roster after these observations, and after a fresh look at the homes."""
     agents = dict(before.agents)
     for each in seen:
-        agents[each.agent.fingerprint] = _follow(agents.get(each.agent.fingerprint), each, manager)
+        agents[each.agent.fingerprint] = _follow(agents.get(each.agent.fingerprint), each, manager, now)
     homes = belonging.view_homes(settings, agents.values(), before.homes)
     found = belonging.assign(agents.values(), homes)
     placed = {key: each._replace(belonging=found.get(key, Belonging())) for key, each in agents.items()}
@@ -120,7 +119,7 @@ def is_return_of(ended: TrackedAgent, successor: TrackedAgent) -> bool:
     was, now = ended.belonging, successor.belonging
     if was.role in (AgentRole.SESSION, AgentRole.WORKER):
         return (was.home, was.role, was.task) == (now.home, now.role, now.task)
-    started_since = new.started_at >= ended.status.since - _START_SLACK and new.started_at > old.started_at
+    started_since = successor.came_after(ended) and new.started_at > old.started_at
     return not old.conversation and started_since and (old.harness, old.cwd) == (new.harness, new.cwd)
 
 
@@ -129,17 +128,18 @@ def went_down(seen: Observation) -> AgentStatus:
     return judge_end(seen.agent, EndEvidence(rebooted=True, in_turn=seen.status.turn_cut), seen.status.since)
 
 
-def _follow(last: TrackedAgent | None, seen: Observation, manager: str) -> TrackedAgent:
+def _follow(last: TrackedAgent | None, seen: Observation, manager: str, now: float) -> TrackedAgent:
     agent, status = seen
     if last is None:
-        last = TrackedAgent(agent._replace(name=""), AgentStatus(AgentState.UNKNOWN))
+        last = TrackedAgent(agent._replace(name=""), AgentStatus(AgentState.UNKNOWN), first_seen=now)
     elif last.status.ended:
         return last
     agent = agent._replace(name=last.agent.name)  # a scanner's names are unique only among its own agents
     if status.ended:
         return last._replace(agent=agent, status=_end_of(last, seen))
     began = status.in_turn and not last.status.in_turn
-    return TrackedAgent(agent, status, last.belonging, status.since if began else last.turn_began, manager)
+    turn_began = status.since if began else last.turn_began
+    return last._replace(agent=agent, status=status, turn_began=turn_began, manager=manager, unattended=False)
 
 
 def _end_of(last: TrackedAgent, seen: Observation) -> AgentStatus:

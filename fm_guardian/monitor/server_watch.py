@@ -11,7 +11,7 @@ from fm_guardian.agents import own_records
 from fm_guardian.agents.agent import Agent, Observation
 from fm_guardian.agents.ending import ServerEnd
 from fm_guardian.agents.scanner import Scanner
-from fm_guardian.agents.states import AgentState
+from fm_guardian.agents.states import AgentState, AgentStatus, EvidenceSource
 from fm_guardian.host import proc, shutdown
 from fm_guardian.host.file_changes import FileChanges
 from fm_guardian.host.run import Child
@@ -24,7 +24,7 @@ from fm_guardian.settings import Settings
 
 _SETTLE = 0.3  # seconds after an exit or a write, for its pane and its other records to follow
 _SECOND_LOOK = 1.0  # after a record that announces a dialog, in case that is drawn late
-_START_UP = 20  # seconds in which a new agent that shows nothing yet is looked at each second
+_UNSETTLED = 20  # seconds after its start or a record, in which a screen may still have to catch up
 _SERVER_EXIT = 3.0  # that a server may take to go after it has let its clients go
 
 
@@ -55,6 +55,7 @@ class ServerWatch:
         self._records = FolderWatch(changes, self._record_changed)
         self._folders: dict[str, list[str]] = {}
         self._changed: set[str] = set()  # the agents whose records were written
+        self._written_at: dict[str, float] = {}
         self._scans_at, self._recheck_at = [0.0], NEVER
         self._job: Job[ServerReading] | None = None
         self._waiter: Child | None = None
@@ -132,12 +133,13 @@ class ServerWatch:
             last = self.live.pop(key, None)
             if status.ended:
                 self._folders.pop(key, None)
+                self._written_at.pop(key, None)
                 continue
             self.live[key] = each
             if not reading.was_scan and last and _screen_may_add(last, each):
                 self.scan_soon()
                 self.scan_soon(_SECOND_LOOK)
-            elif status.state is AgentState.UNKNOWN and time.time() - each.agent.started_at < _START_UP:
+            elif _only_screen_tells(status) and self._is_unsettled(each.agent):
                 self.scan_soon(_SECOND_LOOK)
         self._folders.update(reading.folders)
         self._exits.follow({key: each.agent.pid for key, each in self.live.items()})
@@ -148,6 +150,9 @@ class ServerWatch:
             if reading.server_runs and self.live and not self._waiter:
                 self._start_waiter()
         self._report(reading.seen)
+
+    def _is_unsettled(self, agent: Agent) -> bool:
+        return time.time() - max(agent.started_at, self._written_at.get(agent.fingerprint, 0)) < _UNSETTLED
 
     def _record_changed(self, folder: str, name: str) -> None:
         def may_concern(agent: Agent) -> bool:
@@ -160,6 +165,7 @@ class ServerWatch:
     def _recheck_soon(self, fingerprints: Collection[str]) -> None:
         if fingerprints:
             self._changed.update(fingerprints)
+            self._written_at.update(dict.fromkeys(fingerprints, time.time()))
             self._recheck_at = min(self._recheck_at, time.monotonic() + _SETTLE)
             self._source.wake(_SETTLE)
 
@@ -197,6 +203,12 @@ def _screen_may_add(last: Observation, new: Observation) -> bool:
         return True
     moved = last.status.progress != new.status.progress
     return moved and new.status.tool_pending and not new.agent.pid_file
+
+
+def _only_screen_tells(status: AgentStatus) -> bool:
+    """Whether it is in a passing state, of whose end no record will tell."""
+    recorded = status.source in (EvidenceSource.PID_FILE, EvidenceSource.TRANSCRIPT)
+    return status.state in (AgentState.WORKING, AgentState.UNKNOWN) and not recorded
 
 
 def _nearest_folder(path: str, config_dir: str) -> str:

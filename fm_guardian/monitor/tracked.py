@@ -14,6 +14,8 @@ from fm_guardian.store import agent_rows
 from fm_guardian.store.agent_rows import AgentRole, AgentRow
 from fm_guardian.store.database import Database
 
+START_SLACK = 5  # seconds by which a start time, which is only a hint, may be off
+
 
 class Belonging(NamedTuple):
     """The home of an agent, and what it is there."""
@@ -32,6 +34,7 @@ class TrackedAgent(NamedTuple):
     turn_began: float = 0  # its last turn, if we saw one
     manager: str = ""  # the fingerprint of the user manager under which the monitor last saw it
     unattended: bool = False  # the monitor was stopped, and the machine was not going down
+    first_seen: float = 0
 
     @property
     def observation(self) -> Observation:
@@ -41,6 +44,12 @@ class TrackedAgent(NamedTuple):
     def tag(self) -> str:
         """What its incidents know it by."""
         return short_hash(self.agent.fingerprint)
+
+    def came_after(self, ended: "TrackedAgent") -> bool:
+        """Whether it appeared only once that agent had ended, and so did not run beside it."""
+        if self.agent.server != ended.agent.server:  # each server is looked at in its own time
+            return self.agent.started_at >= ended.status.since - START_SLACK
+        return self.first_seen >= ended.status.since
 
     @property
     def attach(self) -> str:

@@ -25,7 +25,11 @@ def phone(world, manager, agent):
 
 
 def wait_state(agent, state):
-    agent.wait(lambda: [row.state for row in stored().values()] == [state], f"the store to say {state}")
+    try:
+        agent.wait(lambda: [row.state for row in stored().values()] == [state], f"the store to say {state}")
+    except AssertionError as error:
+        error.add_note(repr(stored()))
+        raise
 
 
 def provoke(agent, *modes, until=None):

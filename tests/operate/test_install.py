@@ -223,6 +223,7 @@ def test_a_wheel_and_a_git_install_each_run_demo_and_install(world, manager, clo
 
 
 def test_install_sh_alone_watches_every_agent(world, manager, clone):
+    world.script("pkg-config", "exit 1")  # building pystemd would take a minute
     assert "Monitor: watching all your agents" in world.run(clone / "install.sh", timeout=250).stdout
     assert manager.active("fm-guardian-monitor.service")
 
