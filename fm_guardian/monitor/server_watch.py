@@ -139,6 +139,8 @@ class ServerWatch:
             if not reading.was_scan and last and _screen_may_add(last, each):
                 self.scan_soon()
                 self.scan_soon(_SECOND_LOOK)
+            elif not (reading.was_scan or each.agent.conversation or self._scans_at):
+                self.scan_soon(_SECOND_LOOK)  # the record may be its own, which its title can prove
             elif _only_screen_tells(status) and self._is_unsettled(each.agent):
                 self.scan_soon(_SECOND_LOOK)
         self._folders.update(reading.folders)
