@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Usage: ./install.sh --home PATH...   install fm-guardian, and guard those homes
 #        ./install.sh [--agents]       install it, and watch all your agents in tmux; or upgrade in place
+#        ./install.sh --restore        also restore crashed agents, and continue stopped ones
 #        ./install.sh --demo           guard a throwaway fleet; installs no unit and no config
 #        ./install.sh --uninstall [--purge]
 #
@@ -31,7 +32,7 @@ check_arguments() {
   local home
   while (($#)); do
     case $1 in
-      --agents) shift && continue ;;
+      --agents | --restore) shift && continue ;;
       --home) home=${2-} && shift ;;
       --home=*) home=${1#*=} ;;
       *) die "unknown argument $1 (see --help)" 2 ;;
@@ -59,7 +60,7 @@ set_up() {
 
 case ${1-} in
   -h | --help)
-    sed -n '2,8s/^# \?//p' "${BASH_SOURCE[0]}"
+    sed -n '2,9s/^# \?//p' "${BASH_SOURCE[0]}"
     ;;
   --demo)
     (($# == 1)) || die "--demo takes no other argument" 2
@@ -78,7 +79,7 @@ case ${1-} in
     rm -rf "$venv" "${XDG_CACHE_HOME:-$HOME/.cache}/fm-guardian/demo"
     rmdir "${venv%/venv}" 2>/dev/null || true
     ;;
-  "" | --agents | --home | --home=*)
+  "" | --agents | --restore | --home | --home=*)
     check_arguments "$@"
     set_up "$venv"
     mkdir -p "${command%/*}"

@@ -34,7 +34,7 @@ class Launch(NamedTuple):
     private_variables: tuple[str, ...] = ()
     executable: str = ""  # the file that its first word stood for
     program: str = ""  # the agent's own binary or script; empty if only its sandbox can see that
-    version: str = ""  # that file's size and time
+    program_version: str = ""  # that file's size and time
     starter: str = ""  # the fingerprint of the `sh -c` around it, which may start it again by itself
     server_confined: bool = False  # its pane's server runs in a sandbox, so no other server will do
     transcript_seen: str = ""  # tells a transcript that is gone from one that was never written
@@ -108,7 +108,7 @@ def _read(agent: Agent, root: Process, rules: ResumeRules) -> tuple[Launch, Laun
         private_variables=tuple(sorted(private)),
         executable=_executable(top.pid),
         program=program,
-        version=version,
+        program_version=version,
         starter=starter.fingerprint if starter else "",
         server_confined=_confinement(server.pid).places != _confinement(os.getpid()).places,
     )

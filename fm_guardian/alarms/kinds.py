@@ -27,6 +27,7 @@ AGENT_STOP = "agent-stop"
 AGENT_END = "agent-end"  # of one in no home
 AGENT_LIMIT = "agent-limit"
 AGENT_IDLE = "agent-idle"
+AGENT_RESTORED = "agent-restored"
 UNIT = "unit"
 TEST = "test"
 
@@ -55,6 +56,7 @@ class IncidentKind(NamedTuple):
     inhibits: tuple[str, ...] = ()  # kinds that would only repeat it, for the same home
     is_family: bool = False
     reminds: bool = True
+    is_notice: bool = False  # it is over when it is stored, so one message says it all
 
 
 TABLE = (
@@ -77,6 +79,7 @@ TABLE = (
     IncidentKind(AGENT_END, Owner.MONITOR, is_family=True, reminds=False),
     IncidentKind(AGENT_LIMIT, Owner.MONITOR, Urgency.QUIET, is_family=True, reminds=False),
     IncidentKind(AGENT_IDLE, Owner.MONITOR, Urgency.QUIET, is_family=True, reminds=False),
+    IncidentKind(AGENT_RESTORED, Owner.MONITOR, Urgency.QUIET, is_family=True, is_notice=True),
     IncidentKind(UNIT, Owner.UNIT, inhibits=(LAPSED,), is_family=True),
     IncidentKind(TEST, Owner.TEST, Urgency.QUIET),
 )

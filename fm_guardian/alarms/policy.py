@@ -95,7 +95,7 @@ def decide(
         if last.state == DeliveryState.FAILED or (last.error and last.at - incident.closed > GIVE_UP_AFTER):
             return SendDecision(DoneReason.GAVE_UP)
         return _retry(latest, settings, now)
-    if last.message == MessageKind.RECOVERY:
+    if last.message == MessageKind.RECOVERY or kinds.look_up(incident.kind).is_notice:
         return SendDecision(DoneReason.TOLD)
     if incident.flaps and _is_waiting(incident.closed, settings.remind_after, now):
         return SendDecision(WaitReason.FLAPPING)

@@ -77,6 +77,8 @@ def _line(entry: OutboxEntry, now: float) -> str:
         who, head = agent, f"{incident.home}: " if incident.home else ""
     if message == MessageKind.RECOVERY:
         return f"Recovered after {lasted}: {who}. It was: {cause}"
+    if kinds.look_up(incident.kind).is_notice:
+        return f"{head}{cause}"
     if incident.closed is not None:
         return f"{head}{cause} It lasted {lasted} and ended {format_duration(now - incident.closed)} ago."
     flapping = ""

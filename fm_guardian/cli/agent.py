@@ -5,7 +5,8 @@ from typing import Annotated
 import typer
 
 from fm_guardian.cli.options import JsonOption, group
-from fm_guardian.cli.output import say
+from fm_guardian.cli.output import say, warn
+from fm_guardian.errors import UsageError
 from fm_guardian.settings import load
 
 app = group("Your agents in tmux, and what each is doing.")
@@ -17,6 +18,38 @@ def list_agents(as_json: JsonOption = False) -> None:
     from fm_guardian.cli import agent_list
 
     raise typer.Exit(agent_list.run(as_json=as_json))
+
+
+@app.command(epilog="Example: fm-guardian agent restore api --dry-run")
+def restore(
+    names: Annotated[
+        list[str] | None, typer.Argument(metavar="NAME...", help="As `agent list` shows them.")
+    ] = None,
+    every: Annotated[bool, typer.Option("--all", help="Every agent that has crashed.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show each command.")] = False,
+) -> None:
+    """Start an agent that has ended again, in its own conversation, whatever `agents.restore` says."""
+    from fm_guardian.operate import restoring
+
+    if bool(names) == every:
+        raise UsageError("name the agents to restore, or give --all", "`fm-guardian agent list` shows them.")
+    settings, failed = load(), False
+    chosen = restoring.choose(settings, names or ())
+    if not chosen:
+        say("No crashed agent is ours to restore.")
+    for ended, plan in chosen:
+        answer = restoring.foresee(ended, plan) if dry_run else restoring.restore(settings, ended, plan)
+        attach = f"Attach: {answer.attach}" if answer.attach else ""
+        if answer.problem:
+            failed = True
+            warn(f"{answer.name}: {answer.problem}", attach)
+        else:
+            say(
+                f"DRY-RUN restore {answer.name}: {answer.command}"
+                if dry_run
+                else f"Restored {answer.name}. {attach}"
+            )
+    raise typer.Exit(1 if failed else 0)
 
 
 @app.command(epilog="Example: fm-guardian agent forget api")

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fm_guardian.settings import Settings
+from fm_guardian.store import pauses
 from fm_guardian.store.agent_rows import AgentRow
 from fm_guardian.store.database import StoreError, open_store
 
@@ -24,6 +25,35 @@ class AgentStep(NamedTuple):
 
 
 def steps(settings: Settings, agents: Sequence[AgentRow]) -> list[AgentStep]:
+    return [*_restores(settings, agents), *_continuations(settings, agents)]
+
+
+def _restores(settings: Settings, agents: Sequence[AgentRow]) -> list[AgentStep]:
+    """Those that are due, and those that only wait."""
+    names = {row.fingerprint: row.name for row in agents if row.ended}
+    if not names or not (settings.restore or settings.restore_main):
+        return []
+    from fm_guardian.monitor import roster, tracked
+    from fm_guardian.monitor.restorer import Restorer
+
+    restorer, now = Restorer(), time.time()
+    try:
+        with open_store(settings, write=False) as db:
+            known, paused = tracked.recall(db), pauses.active(db, now)
+            restorer.recall(db)
+    except StoreError:  # `--list` has warned of that
+        return []
+    restorer.plan(
+        settings._replace(dry_run=False), roster.update(roster.Roster(known), (), settings, now), paused
+    )
+    return [
+        AgentStep(names[key], "restore", now, plan.reason, plan.command)
+        for key, plan in restorer.plans.items()
+        if key in names and plan.is_planned
+    ]
+
+
+def _continuations(settings: Settings, agents: Sequence[AgentRow]) -> list[AgentStep]:
     if not agents or not settings.auto_continue:  # spares a fleet of homes the imports below
         return []
     from fm_guardian.monitor import continuation, continuer, tracked

@@ -21,6 +21,12 @@ def install(
     agents: Annotated[
         bool, typer.Option("--agents", help="Watch every agent of yours, in a home or not.")
     ] = False,
+    restore: Annotated[
+        bool,
+        typer.Option(
+            "--restore", help="Restore crashed agents, and continue stopped ones. This spends tokens."
+        ),
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Write the config and the units, and start the timer. Run it again to upgrade."""
@@ -29,7 +35,9 @@ def install(
     from fm_guardian.operate import install as installer
 
     messages: list[str] = []
-    settings = installer.install(load(), homes or (), messages.append if as_json else say, agents=agents)
+    settings = installer.install(
+        load(), homes or (), messages.append if as_json else say, agents=agents, restore=restore
+    )
     past, _ = survey.recall_or_blank(settings)
     plans = survey.survey(settings, None, past)
     if as_json:

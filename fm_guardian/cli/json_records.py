@@ -129,6 +129,22 @@ def report(past: Report) -> Json:
             for home, segments in past.homes.items()
         ],
         "agents": [agent(row) for row in past.agents],
+        "restores": [
+            {
+                "agent": each.name,
+                "harness": each.harness,
+                "home": each.home or None,
+                "conversation": each.conversation,
+                "command": each.command,
+                "cause": each.cause or None,
+                "at": each.at,
+                "by_hand": each.by_hand,
+                "outcome": each.outcome,
+                "problem": each.problem or None,
+                "down_seconds": each.down_for,
+            }
+            for each in past.restores
+        ],
         "agent_history": [
             {
                 "name": each.name,

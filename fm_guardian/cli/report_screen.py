@@ -46,6 +46,8 @@ def draw(report: Report) -> None:
         parts.append(text("Unknown: no pass ran, or the machine was off or asleep.", "dim"))
     if report.agent_history:
         parts += [Text(), _agents(report)]
+    if report.restores:
+        parts += [Text(), _restores(report)]
     for story in report.stories:
         name = agent_name(story.incident.kind) or names[story.incident.home]
         parts += [Text(), *_story(story, name, report.end)]
@@ -63,6 +65,18 @@ def _agents(report: Report) -> Table:
             f"{state} {format_duration(seconds)}" for state, seconds in longest_first if state != "quit"
         )
         table.add_row(text(each.name, "bold"), text(last, STYLES.get(last, "")), text(spent))
+    return table
+
+
+def _restores(report: Report) -> Table:
+    table = grid("RESTORE", "AT", "RESULT")
+    for each in report.restores:
+        result = text(f"{each.outcome}: {each.problem}", "red") if each.problem else text("starting")
+        if each.down_for is not None:
+            result = text(
+                f"brought back after {format_duration(each.down_for)} down ({each.cause or 'ended'})"
+            )
+        table.add_row(text(each.name, "bold"), text(_day_and_time(each.at)), result)
     return table
 
 

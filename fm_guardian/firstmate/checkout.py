@@ -15,6 +15,7 @@ from fm_guardian.home.meta import Task
 from fm_guardian.home.relaunching import Launching, MateHold, MateHoldReason
 from fm_guardian.home.session import Session
 from fm_guardian.host import files
+from fm_guardian.host.proc import Process
 from fm_guardian.settings import Settings
 
 if TYPE_CHECKING:
@@ -63,6 +64,13 @@ class Checkout(Home):
         from fm_guardian.firstmate import diagnosis
 
         return list(diagnosis.notes(self, supervised=supervised))
+
+    def seat_session(self, process: Process) -> str:
+        """Only firstmate may write its lock, and it takes none on a resume."""
+        return (
+            "This session crashed, and fm-guardian has restored it. It no longer holds this home's lock."
+            " Run bin/fm-session-start.sh now, then carry on with what you were doing."
+        )
 
     def shared_check_key(self, script: str) -> str:
         # Its watcher queues what a check prints under the check's path, and its drain shows one row for each

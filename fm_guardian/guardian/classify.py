@@ -1,6 +1,6 @@
 """A home's class and the reason for it: a pure function, in which the first rule that fits wins."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from fm_guardian.host.text import counted, format_duration
 from fm_guardian.settings import Settings
 from fm_guardian.store import attempts
 from fm_guardian.store.agent_rows import AgentRole, AgentRow
+from fm_guardian.store.restores import RestorePlan
 
 
 class HomeClass(StrEnum):
@@ -64,6 +65,8 @@ class Case(NamedTuple):
     may_relaunch: bool = True  # false when an attempt could not be recorded
     agents: Sequence[AgentRow] = ()  # this home's, as the monitor has stored them
     monitor_problem: str = ""
+    restore_plans: Mapping[str, RestorePlan] = {}  # by the agent's fingerprint
+    restored_at: float = 0  # when its session was restored, if that was within `grace`
 
     @property
     def session_agent(self) -> AgentRow | None:
@@ -77,6 +80,11 @@ class Case(NamedTuple):
     def session_crashed(self) -> bool:
         agent = self.session_agent
         return agent is not None and agent.state == AgentState.CRASHED
+
+    @property
+    def session_restore(self) -> RestorePlan | None:
+        agent = self.session_agent
+        return self.restore_plans.get(agent.fingerprint) if agent else None
 
     @property
     def agent_without_lock(self) -> AgentRow | None:
@@ -151,6 +159,8 @@ def classify(case: Case) -> HomeVerdict:
     # A proven crash needs no `confirm` before its alarm. A relaunch waits: someone may be restarting it.
     if case.session_crashed and (dead := _dead(case)).action == Action.REARM_AND_ESCALATE:
         return dead
+    if not facts.session.present and (verdict := _being_restored(case)):
+        return verdict
     away, watcher = _away_lapse(case), _watcher_lapse(case)
     if not away and watcher and watcher.action == Action.RESTART_WATCHER:
         return watcher
@@ -177,6 +187,13 @@ def _dead(case: Case) -> HomeVerdict:
         gone = f"the session is gone ({agent.name}, {agent.harness}, {agent.words})"
     if agent := case.agent_without_lock:
         gone += f"; {agent.name} ({agent.harness}) runs there without the lock"
+    if verdict := _being_restored(case):
+        return verdict
+    if (restore := case.session_restore) and restore.obstacle:
+        gone += f"; {restore.obstacle}"
+        if task:  # its attempts are the monitor's, which has just said why there is no other
+            reason = f"{evidence}-session-dead-id-{task.id}-{restore.reason}"
+            return HomeVerdict(HomeClass.DEAD, Action.REARM_AND_ESCALATE, reason, gone)
     if task is None:
         return HomeVerdict(HomeClass.DEAD, Action.REARM_AND_ESCALATE, f"{evidence}-main-no-session", gone)
     reason = f"{evidence}-session-dead-id-{task.id}"
@@ -203,6 +220,17 @@ def _dead(case: Case) -> HomeVerdict:
             HomeClass.DEAD, Action.REARM_AND_ESCALATE, f"{reason}-no-relaunch-cmd", explanation
         )
     return HomeVerdict(HomeClass.DEAD, Action.RELAUNCH, reason, gone)
+
+
+def _being_restored(case: Case) -> HomeVerdict | None:
+    """The verdict while the monitor brings the session back, and until that has had `grace` for its lock."""
+    restore = case.session_restore
+    if restore and restore.is_under_way:
+        return HomeVerdict(HomeClass.LAPSED, Action.AWAIT_START, "restoring", "its session is being restored")
+    if restore is None and case.restored_at > case.facts.session.locked_at:
+        explanation = "its session was restored; it has no lock yet"
+        return HomeVerdict(HomeClass.LAPSED, Action.AWAIT_START, "restored", explanation)
+    return None
 
 
 def _held_by_main(case: Case, reason: str, gone: str) -> HomeVerdict | None:

@@ -121,6 +121,9 @@ def _dead_fix(case: Case) -> str:
     restart = "Start a session there"
     if member.main and member.task and (member.main_can_spawn or case.settings.relaunch_cmd):
         restart = f"Run `fm-guardian relaunch {shlex.join([member.task.id, '--home', member.main.path])}`"
+    restore, ended = case.session_restore, case.session_agent
+    if restore and ended and restore.can_be_asked_for:
+        restart = f"Run `fm-guardian agent restore {shlex.quote(ended.name)}`"
     if case.agent_without_lock:
         restart = member.home.how_to_take_lock
     fix = f"{restart}. If you quit on purpose: `fm-guardian pause {shlex.quote(member.home.path)}`."

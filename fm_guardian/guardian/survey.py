@@ -15,10 +15,11 @@ from fm_guardian.home.layout import Home, canonical
 from fm_guardian.home.meta import read_task
 from fm_guardian.host import clock
 from fm_guardian.settings import Settings
-from fm_guardian.store import agent_rows, attempts, pauses
+from fm_guardian.store import agent_rows, attempts, pauses, restores
 from fm_guardian.store.agent_rows import AgentRow
 from fm_guardian.store.database import Database, StoreError, open_store
 from fm_guardian.store.pauses import Pause
+from fm_guardian.store.restores import RestorePlan
 
 
 class StoredState(NamedTuple):
@@ -30,6 +31,8 @@ class StoredState(NamedTuple):
     may_relaunch: bool = False  # only with the real store, which counts the attempts
     agents: Sequence[AgentRow] = ()
     monitor: MonitorState = MonitorState.NOT_INSTALLED
+    restore_plans: Mapping[str, RestorePlan] = {}  # by the agent's fingerprint
+    restored_at: Mapping[str, float] = {}  # of a session, if that was within `grace`
 
 
 def recall(settings: Settings, db: Database) -> StoredState:
@@ -42,6 +45,8 @@ def recall(settings: Settings, db: Database) -> StoredState:
         may_relaunch=True,
         agents=[row for row in agent_rows.current(db) if row.ended or monitor is MonitorState.RUNNING],
         monitor=monitor,
+        restore_plans=restores.plans(db) if monitor is MonitorState.RUNNING else {},
+        restored_at=restores.sessions_back(db, clock.now().wall - settings.grace),
     )
 
 
@@ -97,6 +102,8 @@ def survey(settings: Settings, flag: str | None, stored: StoredState) -> list[Pl
             stored.may_relaunch,
             agents=[row for row in stored.agents if row.home == member.key],
             monitor_problem=stored.monitor.problem,
+            restore_plans=stored.restore_plans,
+            restored_at=stored.restored_at.get(member.key, 0),
         )
         plans.append(plan(case, pauses.covering(stored.pauses, member.key)))
     return plans

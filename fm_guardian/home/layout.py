@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from fm_guardian.home.meta import Task
     from fm_guardian.home.relaunching import Launching, MateHold
     from fm_guardian.home.session import Session
+    from fm_guardian.host.proc import Process
     from fm_guardian.settings import Settings
 
 BEACON = ".last-watcher-beat"
@@ -120,6 +121,13 @@ class Home:
     def notes(self, *, supervised: bool | None) -> list[HomeNote]:
         """What `doctor` says of this kind of home. `supervised` is our verdict; None for an idle home."""
         return []
+
+    def seat_session(self, process: "Process") -> str:
+        """Make a restored agent the session again. Returns what it must be told for that, if anything."""
+        from fm_guardian.home import session
+
+        session.claim(self, process)
+        return ""
 
     # Checks
 

@@ -70,3 +70,11 @@ def has_sources(home: Home, names: list[str]) -> bool:
         return True
     sources = home.file("procevent")
     return "procevent" in names and os.path.isdir(sources) and bool(ids_in(os.listdir(sources), ".source"))
+
+
+def set_endpoint(home: Home, task: Task, target: str) -> None:
+    """Point a plain home's record at another pane. Every other line stays as it is."""
+    path, key = home.file(f"{task.id}.meta"), "window" if task.get("window") else "terminal"
+    line = re.compile(rf"(?<![^\r\n])[ \t]*{key}[ \t]*=[^\r\n]*")
+    text = line.sub(lambda _: f"{key}={target}", files.read_text(path))
+    files.write(path, text, os.stat(path).st_mode & 0o777)

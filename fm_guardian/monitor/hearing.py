@@ -36,6 +36,7 @@ class HoldBackReason(Enum):
     PAUSED = auto()
     HOME_ALARM_TELLS = auto()
     BEING_CONTINUED = auto()
+    BEING_RESTORED = auto()
 
 
 class Circumstances(NamedTuple):

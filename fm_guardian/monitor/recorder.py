@@ -14,9 +14,11 @@ from fm_guardian.alarms import agent_incidents, incidents
 from fm_guardian.alarms.agent_incidents import IncidentEnding, StopKey
 from fm_guardian.alarms.incidents import Alarm
 from fm_guardian.host.files import short_hash
-from fm_guardian.monitor import concerns, continuation, continuer, roster, tracked
+from fm_guardian.monitor import concerns, continuation, continuer, restore_concerns, roster, tracked
 from fm_guardian.monitor.concerns import Concern
 from fm_guardian.monitor.continuation import ContinuationPlan, ContinuationState
+from fm_guardian.monitor.restore_start import RestoreJob
+from fm_guardian.monitor.restorer import Restorer
 from fm_guardian.monitor.roster import Departure, Roster
 from fm_guardian.monitor.tracked import TrackedAgent
 from fm_guardian.panes import tmux_clients
@@ -24,6 +26,7 @@ from fm_guardian.settings import Settings
 from fm_guardian.store import agent_rows, pauses
 from fm_guardian.store.agent_rows import AgentRole
 from fm_guardian.store.database import Database, StoreError, open_store, transaction
+from fm_guardian.store.restores import RestorePlan
 
 _PROGRESS_EVERY = 300  # seconds between writes for an agent of which nothing but its progress changes
 _ENDINGS = {
@@ -43,6 +46,7 @@ class RoundResult(NamedTuple):
     unstored: list[Alarm]  # due, but the store could not take them
     session_ended: bool
     has_continuations: bool = False  # there is one to carry out, or a record of one to tidy
+    restore: RestoreJob | None = None  # to be given to `Restorer.start`
 
 
 class _StoreView(NamedTuple):
@@ -57,6 +61,7 @@ class Recorder:
 
     def __init__(self, known: Mapping[str, TrackedAgent], manager: str) -> None:
         self.roster = Roster(known)
+        self.restorer = Restorer()
         self._manager = manager
         self._saved = dict(known)
         self._view = _StoreView()
@@ -72,16 +77,28 @@ class Recorder:
                 agent_incidents.open_by_key(db).keys(),
                 continuer.read_state(db, self.roster.agents.values()),
             )
+            self.restorer.recall(db)
+        seen = self.restorer.follow(settings, seen, self.roster)
         before, forgotten = self.roster, [key for key, mark in self._view.marks.items() if mark]
         self.roster = roster.update(
-            before, seen, settings, time.time(), forgotten=forgotten, manager=self._manager
+            before,
+            seen,
+            settings,
+            time.time(),
+            forgotten=forgotten,
+            manager=self._manager,
+            strangers=self.restorer.strangers,
         )
+        restore_plans = self.restorer.plans
+        self.restorer.plan(settings, self.roster, self._view.paused)
         continuing = self._view.continuing
         plans = continuation.plan(self.roster.watched(settings), continuing, settings)
         has_continuations = bool(
             continuing.records or continuing.requests or (plans and settings.auto_continue)
         )
-        found = self._concerns(settings, sockets, plans)
+        found = restore_concerns.amend(
+            self._concerns(settings, sockets, plans), self.restorer.plans, self.roster
+        )
         self._unseen -= {each.agent.fingerprint for each in seen}
         unseen = set(map(short_hash, self._unseen))
         due = [each.alarm for each in found if each.hearing.held_by is None and each.key.agent not in unseen]
@@ -89,7 +106,13 @@ class Recorder:
         coming = (each.hearing.due_at for each in found if each.hearing.held_by)
         next_due = min((at for at in coming if at > now - 1), default=None)
         result = RoundResult(
-            self.roster, next_due, False, False, [], self._session_ended(before), has_continuations
+            self.roster,
+            next_due,
+            False,
+            False,
+            [],
+            self._session_ended(before, restore_plans),
+            has_continuations,
         )
         try:
             with open_store(settings) as db:
@@ -98,12 +121,18 @@ class Recorder:
                     gone = {short_hash(key) for key, mark in agent_rows.marks(db).items() if mark}
                     due = [alarm for alarm in due if agent_incidents.key_of(alarm.kind).agent not in gone]
                     saved = self._store_agents(settings, db, now)
+                    self.restorer.save(settings, db, self.roster)
                     lasting, endings = self._lasting(found), self._endings(settings)
                     has_news = agent_incidents.update(settings, db, due, lasting, endings, now)
                 self._saved = saved
-                return result._replace(has_news=has_news, has_outbox=incidents.any_in_outbox(db))
-        except StoreError:  # the pass reports that
+                has_outbox = incidents.any_in_outbox(db)
+        except StoreError as error:  # the pass reports that
+            self.restorer.note_store_problem(error)
             return result._replace(unstored=due)
+        has_news = has_news or self.restorer.has_news
+        return result._replace(
+            has_news=has_news, has_outbox=has_outbox, restore=self.restorer.next_job(self.roster)
+        )
 
     def mark_unattended(self, settings: Settings) -> None:
         """Note that nobody watches from now on, so that a later reboot is not taken for the agents' end."""
@@ -161,11 +190,13 @@ class Recorder:
                 endings[each.tag] = IncidentEnding.REPLACED
         return endings
 
-    def _session_ended(self, before: Roster) -> bool:
+    def _session_ended(self, before: Roster, plans: Mapping[str, RestorePlan]) -> bool:
+        """Whether a pass has news of a session: its end, or what became of the `plans` to restore it."""
         ended = [each for each in self.roster.agents.values() if each.status.ended]
         for each in (*ended, *(each for each, _ in self.roster.departed)):
             last, view = before.agents.get(each.agent.fingerprint), self.roster.homes.get(each.belonging.home)
-            is_news = last is None or not last.status.ended
+            key = each.agent.fingerprint
+            is_news = last is None or not last.status.ended or plans.get(key) != self.restorer.plans.get(key)
             if is_news and each.belonging.role is AgentRole.SESSION and view and view.configured:
                 return True
         return False

@@ -71,15 +71,19 @@ def update(
     *,
     forgotten: Collection[str] = (),
     manager: str = "",
+    strangers: Collection[str] = (),
 ) -> Roster:
-    """The roster after these observations, and after a fresh look at the homes."""
+    """The roster after these observations, and after a fresh look at the homes.
+
+    `strangers` are the fingerprints of agents that take no ended agent's place.
+    """
     agents = dict(before.agents)
     for each in seen:
         agents[each.agent.fingerprint] = _follow(agents.get(each.agent.fingerprint), each, manager, now)
     homes = belonging.view_homes(settings, agents.values(), before.homes)
     found = belonging.assign(agents.values(), homes)
     placed = {key: each._replace(belonging=found.get(key, Belonging())) for key, each in agents.items()}
-    live = [each for each in placed.values() if not each.status.ended]
+    live = [each for key, each in placed.items() if not each.status.ended and key not in strangers]
     departed = []
     for key, old in agents.items():
         if old.status.ended:

@@ -26,12 +26,13 @@ from fm_guardian.host.service import NEVER, Job, Service, already_running, take_
 from fm_guardian.monitor import signs, tracked
 from fm_guardian.monitor.continuer import Continuer
 from fm_guardian.monitor.recorder import Recorder, RoundResult
+from fm_guardian.monitor.restore_start import RestoreJob
 from fm_guardian.monitor.roster import Roster
 from fm_guardian.monitor.server_watch import ServerWatch
 from fm_guardian.monitor.tracked import TrackedAgent
 from fm_guardian.panes.model import PaneServer
 from fm_guardian.settings import Settings
-from fm_guardian.store import events
+from fm_guardian.store import events, restores
 from fm_guardian.store.database import StoreError, open_store
 from fm_guardian.store.monitor_lock import MonitorLock
 
@@ -125,6 +126,9 @@ class Monitor:
         self._homes = signs.FolderWatch(self._changes, self._home_changed)
         self._sending, self._passes = Errand(service, self._send), Errand(service, self._start_pass)
         self._continuer = Continuer(service)
+        self._restore_job: RestoreJob | None = None
+        self._restoring = Errand(service, self._restore)
+        self._requests = signs.FolderWatch(self._changes, self._store_folder_changed)
         self._sessions = signs.ExitWatch(service, self._session_exited)
 
     def close(self) -> None:
@@ -134,7 +138,11 @@ class Monitor:
 
         def is_idle() -> bool:
             is_stored = self._round_job is None or self._round_job.done
-            return is_stored and not self._sending.running and not self._continuer.running
+            return (
+                is_stored
+                and not self._sending.running
+                and not (self._continuer.running or self._restoring.running)
+            )
 
         is_settled = self._service.wait_for(is_idle, _CLOSE_TIMEOUT)
         if is_settled and self._service.stopping and not shutdown.is_under_way():
@@ -193,6 +201,10 @@ class Monitor:
         if name in ("", SESSION_LOCK) or name.endswith((".meta", STATUS)):
             self._round_soon(_HOME_SETTLE)
 
+    def _store_folder_changed(self, folder: str, name: str) -> None:
+        if name == restores.REQUEST_FILE:
+            self._round_soon()
+
     def _session_exited(self) -> None:
         self._passes.request()
         self._round_soon()
@@ -234,7 +246,18 @@ class Monitor:
             self._round_soon(max(0.05, result.next_due - time.time()))
         watched = result.roster.watched(self.settings)
         self._continuer.offer(self.settings, watched, has_work=result.has_continuations)
+        self._follow_restores(result)
         self._on_round(result.roster)
+
+    def _follow_restores(self, result: RoundResult) -> None:
+        if self._requests.follow([self.settings.state_dir]):
+            self._round_soon()
+        if result.restore:
+            self._restore_job = result.restore
+            self._restoring.request()
+        if self._recorder.restorer.is_busy:  # each poll leads to another round
+            self._poll_at = min(self._poll_at, time.monotonic() + _HOME_SETTLE)
+            self._discovery.wake(_HOME_SETTLE)
 
     def _reload_settings(self) -> None:
         """Follow the config file: with an old list of channels, we would drop the messages of a new one."""
@@ -245,6 +268,10 @@ class Monitor:
             self._config = signature
 
     # Errands
+
+    def _restore(self) -> None:
+        assert self._restore_job
+        self._recorder.restorer.start(self.settings, self._restore_job)
 
     def _send(self) -> None:
         if self._unstored:

@@ -27,7 +27,9 @@ _START_WITHIN = 15
 _PASSES_WAIT = 60  # seconds; less than a pass waits for its lock before it fails
 
 
-def install(settings: Settings, spellings: Sequence[str], say: Say, *, agents: bool = False) -> Settings:
+def install(
+    settings: Settings, spellings: Sequence[str], say: Say, *, agents: bool = False, restore: bool = False
+) -> Settings:
     """Install or upgrade, and wait for the first pass. Returns the settings that the units run with."""
     spellings = spellings or (() if settings.homes else [name for name in (settings.home,) if name])
     homes = [existing_home(spelling).path for spelling in spellings]
@@ -43,6 +45,9 @@ def install(settings: Settings, spellings: Sequence[str], say: Say, *, agents: b
     config_file.add("homes", homes, same=lambda spelling: canonical(spelling))
     if agents:
         config_file.put("agents.watch", "all")
+    if restore:
+        config_file.put("agents.restore", True)
+        config_file.put("agents.auto_continue", True)
     os.chmod(config_path(), 0o600)
     settings = configuration.as_the_units_see_it(settings)
     machine.record_environment()
@@ -185,6 +190,8 @@ def _start_monitor(settings: Settings, say: Say) -> None:
         return
     poll_until(MonitorLock(settings).holder, _START_WITHIN)  # without pystemd it counts as started early
     say(f"Monitor: watching {'all your agents' if settings.watch == 'all' else 'the agents of your homes'}")
+    if settings.restore:
+        say("Restore: on; a crashed agent is started again in its conversation")
 
 
 def _closing_notes(settings: Settings, lingers: bool) -> list[str]:

@@ -8,9 +8,10 @@ from fm_guardian.alarms.incidents import Incident
 from fm_guardian.guardian.run_pass import longest_gap
 from fm_guardian.home.layout import canonical
 from fm_guardian.settings import Settings
-from fm_guardian.store import agent_rows, events, timeline
+from fm_guardian.store import agent_rows, events, restores, timeline
 from fm_guardian.store.database import open_store
 from fm_guardian.store.events import LoggedEvent
+from fm_guardian.store.restores import Restore, RestoreOutcome
 
 UNKNOWN = "unknown"
 # A cell of a strip shows the worst that happened in it.
@@ -48,6 +49,7 @@ class Report(NamedTuple):
     other: list[LoggedEvent]  # repairs and pauses that were part of no incident
     agents: Sequence[agent_rows.AgentRow] = ()  # as the monitor last stored them
     agent_history: Sequence[AgentHistory] = ()
+    restores: Sequence[Restore] = ()
 
 
 def report(settings: Settings, start: float, now: float) -> Report:
@@ -56,15 +58,20 @@ def report(settings: Settings, start: float, now: float) -> Report:
         told = [(found, history.deliveries(db, found.id)) for found in history.incidents_since(db, start)]
         logged = events.since(db, min([start, *(incident.began for incident, _ in told)]))
         agents, spells = agent_rows.current(db), agent_rows.spells_since(db, start)
+        tried = [each for each in restores.since(db, start) if each.outcome is not RestoreOutcome.REQUESTED]
     repairs = [entry for entry in logged if _is_repair(entry.event)]
     by_home: dict[str, list[timeline.Stretch]] = {canonical(home): [] for home in settings.homes}
     for stretch in stretches:
         by_home.setdefault(stretch.home, []).append(stretch)
     homes = {home: segments(found, start, now, longest_gap(settings)) for home, found in by_home.items()}
-    stories = [Story(incident, _during(repairs, incident, now), sent) for incident, sent in told]
+    restoring = [entry for entry in logged if entry.event.action.startswith("restore")]
+    stories = [
+        Story(incident, _during(repairs, incident, now) + _restores_during(restoring, incident, now), sent)
+        for incident, sent in told
+    ]
     used = {entry for story in stories for entry in story.done}
     other = [one for one in repairs if one.at >= start and one not in used]
-    return Report(start, now, homes, stories, other, agents, _agent_history(spells, start, now))
+    return Report(start, now, homes, stories, other, agents, _agent_history(spells, start, now), tried)
 
 
 def _agent_history(spells: Sequence[agent_rows.AgentSpell], start: float, end: float) -> list[AgentHistory]:
@@ -79,7 +86,7 @@ def _agent_history(spells: Sequence[agent_rows.AgentSpell], start: float, end: f
 
 
 def _is_repair(event: events.Event) -> bool:
-    return event.action not in _NOT_REPAIRS and not event.action.startswith(("alarm", "ping"))
+    return event.action not in _NOT_REPAIRS and not event.action.startswith(("alarm", "ping", "restore"))
 
 
 def _during(repairs: Sequence[LoggedEvent], incident: Incident, now: float) -> list[LoggedEvent]:
@@ -88,6 +95,12 @@ def _during(repairs: Sequence[LoggedEvent], incident: Incident, now: float) -> l
         return []
     first, last = incident.began - 5, incident.closed or now
     return [one for one in repairs if one.event.home == incident.home and first <= one.at <= last]
+
+
+def _restores_during(logged: Sequence[LoggedEvent], incident: Incident, now: float) -> list[LoggedEvent]:
+    name, first, last = kinds.agent_name(incident.kind), incident.began - 5, (incident.closed or now) + 5
+    about = (each for each in logged if each.event.home == incident.home and first <= each.at <= last)
+    return [each for each in about if not name or each.event.detail.startswith(f"agent={name} ")]
 
 
 def segments(stretches: Sequence[timeline.Stretch], start: float, end: float, gap: float) -> list[Segment]:

@@ -64,6 +64,9 @@ class Settings(NamedTuple):
     relaunch_cmd: Annotated[str, Setting(
         "guardian.relaunch_cmd", "FM_GUARDIAN_RELAUNCH_CMD", program, "",
         "A program that starts a secondmate, given its home, its id and the main home.", secret=True)]
+    restore_main: Annotated[bool, Setting(
+        "guardian.restore_main", "", flag, False,
+        "Restore a main home's crashed session, which `agents.restore` leaves alone.")]
     arm_launcher: Annotated[str, Setting(
         "guardian.arm_launcher", "FM_GUARDIAN_ARM_LAUNCHER", program, "",
         "A program that starts a watcher in place of systemd, given a unit name, the home and an arm script.",
@@ -93,6 +96,8 @@ class Settings(NamedTuple):
         "How long an agent may wait at a prompt, or after an error that a retry can help, before an alarm.")]
     notify_idle: Annotated[bool, Setting(
         "agents.notify_idle", "", flag, False, "Send a quiet message when an agent finishes its turn.")]
+    restore: Annotated[bool, Setting(
+        "agents.restore", "", flag, False, "Start a crashed agent again, in its own conversation.")]
     auto_continue: Annotated[bool, Setting(
         "agents.auto_continue", "", flag, False,
         "Continue an agent after a limit's reset, a passing error, or a restore that cut its turn.")]

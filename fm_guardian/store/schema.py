@@ -42,4 +42,9 @@ VERSION_2 = [
     "CREATE TABLE continuations (subject TEXT PRIMARY KEY, body TEXT NOT NULL)",
     "CREATE TABLE continuation_requests (conversation TEXT PRIMARY KEY,"
     " text TEXT NOT NULL, at REAL NOT NULL)",
+    # JSON records: how each agent was started, what becomes of each that has ended, and each try.
+    "CREATE TABLE launches (fingerprint TEXT PRIMARY KEY, body TEXT NOT NULL)",
+    "CREATE TABLE restore_plans (fingerprint TEXT PRIMARY KEY, body TEXT NOT NULL)",
+    "CREATE TABLE restores (id INTEGER PRIMARY KEY AUTOINCREMENT, at REAL NOT NULL, body TEXT NOT NULL)",
+    "CREATE INDEX restores_by_time ON restores (at)",
 ]

@@ -56,7 +56,11 @@ def wait_stored(**states):
         found = {name: row.state for name, row in stored().items()}
         return all(found.get(name) == state for name, state in states.items())
 
-    wait_for(holds, f"the store to say {states}")
+    try:
+        wait_for(holds, f"the store to say {states}")
+    except AssertionError as error:
+        error.add_note(str({name: (row.state, row.evidence) for name, row in stored().items()}))
+        raise
     return stored()
 
 

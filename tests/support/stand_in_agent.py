@@ -27,6 +27,9 @@ transcript, title and alternate screen. It honours CLAUDE_CONFIG_DIR, CODEX_HOME
     agent.next_turns("limit", until=epoch)     # what each submitted prompt comes to; at first "finished"
     agent.quit()
 
+A file in its `.folder` changes each later start: `dies` exits 1, `dialog` shows its text and waits for Enter,
+and `forgets` opens a new conversation whatever it is told.
+
 Stops: working, permission, question, 429, 401, 529, limit, finished. Claude also has limit-armed
 (its own wait) and limit-menu, both of which Esc ends.
 """
@@ -136,6 +139,10 @@ class StandIn:
     def pastes(self):
         return [part.partition(END)[0] for part in self.received().decode().split(PASTE)[1:]]
 
+    def starts(self):
+        """Each start's pid, time, arguments, folder, variables and umask."""
+        return [json.loads(line) for line in (self.folder / "starts").read_text().split("\n")[:-1]]
+
     def submitted(self):
         path = self.folder / "submitted"
         return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
@@ -178,7 +185,23 @@ class Program:
         with contextlib.suppress(OSError):  # its terminal has gone
             os.write(1, b"\x1b[?2004l\x1b[?1049l\x1b]0;\x07")
 
+    def note_start(self):
+        start = {"pid": os.getpid(), "at": time.time(), "argv": sys.argv[1:], "cwd": os.getcwd()}
+        start |= {"env": dict(os.environ), "umask": (umask := os.umask(0))}
+        os.umask(umask)
+        with open(self.folder / "starts", "a") as file:
+            file.write(json.dumps(start) + "\n")
+        if (self.folder / "dies").exists():
+            sys.exit("Error: the model is not available")
+        if (self.folder / "dialog").exists():
+            words = (self.folder / "dialog").read_text()
+            print(
+                f"{words}\n ❯ 1. Yes, trust this folder\n   2. No, exit\n\n Enter to confirm · Esc to cancel"
+            )
+            sys.stdin.readline()
+
     def run(self):
+        self.note_start()
         tty.setraw(0)
         if (self.folder / "stand_in_turns.py").exists():
             self.keep_records()

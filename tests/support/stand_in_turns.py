@@ -35,7 +35,10 @@ class Turns:
     def __init__(self):
         self.stop, self.until, self.history, self.name = "finished", 0, [], ""
         words = sys.argv[1:]
-        resumed = words[words.index(self.resume) + 1] if self.resume in words else None
+        named = [word for word in (self.resume, "--session-id") if word in words]
+        resumed = words[words.index(named[0]) + 1] if named else None
+        if (Path(sys.argv[0]).parent / "forgets").exists():
+            resumed = None
         self.conversation = resumed or str(uuid.uuid4())
         self.open()
 

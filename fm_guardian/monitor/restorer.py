@@ -1,0 +1,240 @@
+"""Restore's part in each of the monitor's rounds: follow what is starting, plan, and hand out one start."""
+
+import contextlib
+import time
+from collections.abc import Iterable, Mapping
+
+from fm_guardian.agents.agent import Observation
+from fm_guardian.agents.states import StateCause
+from fm_guardian.host import clock, proc, shutdown
+from fm_guardian.monitor import launch_book, restore_policy, restore_start
+from fm_guardian.monitor.launch_book import LaunchBook
+from fm_guardian.monitor.restore_follow import StartFollower
+from fm_guardian.monitor.restore_policy import RestoreCase, RestoreObstacle
+from fm_guardian.monitor.restore_start import RestoreJob
+from fm_guardian.monitor.roster import KEEP_ENDED, Roster
+from fm_guardian.monitor.tracked import TrackedAgent
+from fm_guardian.panes.foreground import is_prompt
+from fm_guardian.settings import Settings
+from fm_guardian.store import attempts, pauses, restores
+from fm_guardian.store.agent_rows import AgentRole
+from fm_guardian.store.attempts import HoldReason, RelaunchAttempt
+from fm_guardian.store.database import Database, StoreError, open_store
+from fm_guardian.store.restores import Restore, RestoreAction, RestoreOutcome, RestorePlan, RestoreReason
+
+_HISTORY = 7 * KEEP_ENDED  # seconds; a worker's end is kept for as long as its record
+_LOGIN_WINDOW = 600  # seconds after a restore in which a failed login is laid to the mass restart
+_RETRY_AFTER = 10  # seconds after a start that the store could not record, or that a shutdown put off
+
+
+class Restorer:
+    """`start` may run beside a round. Everything else is for the round's thread."""
+
+    def __init__(self) -> None:
+        self.book, self._follower = LaunchBook(), StartFollower()
+        self.plans: dict[str, RestorePlan] = {}  # by the fingerprint of each watched agent that has ended
+        self.has_news = False  # a try got a new outcome in this round, so there may be a message to send
+        self._tries: list[Restore] = []
+        self._attempts: Mapping[str, list[RelaunchAttempt]] = {}
+        self._job: RestoreJob | None = None  # handed out, and not yet carried out
+        self._was_idle = True  # no start was under way when this round read the store
+        self._store_problem, self._retry_at = "", 0.0
+
+    def recall(self, db: Database) -> None:
+        self._was_idle = self._job is None
+        self.book.recall(db)
+        self._tries, self._attempts = restores.since(db, time.time() - _HISTORY), attempts.by_home(db)
+
+    @property
+    def strangers(self) -> set[str]:
+        """Agents that came up in another conversation, and so are nobody's return."""
+        return {each.successor for each in self._tries if each.outcome is RestoreOutcome.REFUSED} - {""}
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether the panes should be looked at often."""
+        return self._follower.is_settling or any(plan.is_under_way for plan in self.plans.values())
+
+    def follow(self, settings: Settings, seen: Iterable[Observation], roster: Roster) -> list[Observation]:
+        """Bring each try up to date. Returns the observations that belong in the roster."""
+        admitted, before = list(self._follower.set_aside(self._tries, seen, roster)), self._tries
+        open_tries = [each for each in self._tries if each.runs or each.outcome is RestoreOutcome.PENDING]
+        if open_tries and self._was_idle:
+            with contextlib.suppress(StoreError), open_store(settings) as db:  # the next round tries again
+                for each in open_tries:
+                    if each.runs:
+                        admitted += self._follower.advance(settings, db, each, roster)
+                    else:  # whoever began it was ended before anything was started
+                        restores.drop(db, each)
+                self.recall(db)
+        self.has_news = self._tries != before
+        return admitted
+
+    def plan(self, settings: Settings, roster: Roster, paused: Mapping[str, pauses.Pause]) -> None:
+        watched = roster.watched(settings)
+        self.book.follow(watched)
+        now = time.time()
+        self.plans = {
+            each.agent.fingerprint: restore_policy.decide(
+                self.case(settings, each, roster, paused), settings, now
+            )
+            for each in sorted(watched, key=restore_policy.precedence)
+            if each.status.ended
+        }
+
+    def case(
+        self, settings: Settings, ended: TrackedAgent, roster: Roster, paused: Mapping[str, pauses.Pause]
+    ) -> RestoreCase:
+        agent, home = ended.agent, ended.belonging.home
+        known = self.book.launches.get(agent.fingerprint)
+        obstacle = launch_book.find_obstacle(agent, known)
+        if self._store_problem and time.monotonic() < self._retry_at:
+            detail = f"no attempt can be recorded: {self._store_problem}"
+            obstacle = obstacle or RestoreObstacle(RestoreReason.CANNOT_WRITE, detail)
+        own = [each for each in self._tries if each.fingerprint == agent.fingerprint]
+        tried = [each for each in own if each.outcome is not RestoreOutcome.REQUESTED]
+        has_command = known and not known.problem and agent.conversation
+        return RestoreCase(
+            ended,
+            home=roster.homes.get(home),
+            command=known.shown(launch_book.opening_words(agent, known)) if known and has_command else "",
+            obstacle=obstacle,
+            last=tried[-1] if tried else None,
+            requested=self._request_for(agent.fingerprint) is not None,
+            hold=self._hold(settings, ended),
+            paused=pauses.covering(paused, home, agent.name) is not None,
+            neighbour=_neighbour(roster, home),
+            starter_runs=bool(known and known.starter) and _starter_runs(known.starter if known else ""),
+            failed_login=self._failed_login(ended, roster),
+            memory=proc.available_memory(),
+        )
+
+    def save(self, settings: Settings, db: Database, roster: Roster) -> None:
+        """Store the launches and plans, and drop each request that cannot be met. After the agents' rows."""
+        restores.put_launches(db, dict(self.book.launches))
+        restores.put_plans(db, self.plans)
+        for each in restores.since(db, time.time() - _HISTORY):
+            if each.outcome is RestoreOutcome.REQUESTED and each in self._tries and self._was_idle:
+                plan = self.plans.get(each.fingerprint)
+                if plan is None or each.boot != clock.boot_id() or not plan.is_under_way:
+                    restores.drop(db, each)
+        self._clear_old_attempts(settings, db, roster)
+
+    def _clear_old_attempts(self, settings: Settings, db: Database, roster: Roster) -> None:
+        for each, _ in roster.departed:
+            if each.belonging.role is not AgentRole.SESSION and not self._is_conversation_kept(each, roster):
+                attempts.clear(db, _limiter_key(each))
+        for each in roster.agents.values():
+            if _limiter_key(each) in self._attempts and _has_lasted(each, self._attempts, settings):
+                attempts.clear(db, _limiter_key(each))
+
+    def next_job(self, roster: Roster) -> RestoreJob | None:
+        """The next start, if no other is under way. It must be given to `start`."""
+        is_starting = any(
+            each.outcome in (RestoreOutcome.PENDING, RestoreOutcome.STARTED) for each in self._tries
+        )
+        due = [key for key, plan in self.plans.items() if plan.action is RestoreAction.RESTORE]
+        if not due or is_starting or not self._was_idle or time.monotonic() < self._retry_at:
+            return None
+        ended, request = roster.agents[due[0]], self._request_for(due[0])
+        agent, role = ended.agent, ended.belonging.role
+        earlier = (each for each in self._tries if each.conversation == agent.conversation)
+        if role is AgentRole.WITHOUT_LOCK and any(each.role is AgentRole.SESSION for each in earlier):
+            role = AgentRole.SESSION  # it was restored, and ended before it took its lock
+        restore = Restore(
+            id=request.id if request else 0,
+            fingerprint=agent.fingerprint,
+            name=agent.name,
+            outcome=RestoreOutcome.PENDING,
+            at=time.time(),
+            boot=clock.boot_id(),
+            by_hand=request is not None,
+            harness=agent.harness,
+            config_dir=agent.config_dir,
+            conversation=agent.conversation,
+            command=self.plans[due[0]].command,
+            cause=ended.status.cause,
+            ended_at=ended.status.since,
+            home=ended.belonging.home,
+            role=role,
+        )
+        live = [each.observation for each in roster.agents.values() if not each.status.ended]
+        self._job = RestoreJob(
+            restore, ended, self.book.launches[due[0]], self.book.secrets.get(due[0]), live
+        )
+        return self._job
+
+    def start(self, settings: Settings, job: RestoreJob) -> None:
+        try:
+            self._store_problem = ""
+            if shutdown.is_under_way():
+                self._retry_at = time.monotonic() + _RETRY_AFTER
+            else:
+                restore_start.carry_out(settings, job)
+        except StoreError as error:
+            self.note_store_problem(error)
+        finally:
+            self._job = None
+
+    def note_store_problem(self, error: StoreError) -> None:
+        self._store_problem, self._retry_at = str(error), time.monotonic() + _RETRY_AFTER
+
+    def _request_for(self, fingerprint: str) -> Restore | None:
+        requests = (each for each in self._tries if each.outcome is RestoreOutcome.REQUESTED)
+        boot = clock.boot_id()
+        return next((each for each in requests if (each.fingerprint, each.boot) == (fingerprint, boot)), None)
+
+    def _hold(self, settings: Settings, ended: TrackedAgent) -> HoldReason | None:
+        if _has_lasted(ended, self._attempts, settings):
+            return None
+        hold = attempts.hold(self._attempts.get(_limiter_key(ended), ()), settings, clock.now())
+        return hold.reason if hold else None
+
+    def _failed_login(self, ended: TrackedAgent, roster: Roster) -> str:
+        for each in self._tries:
+            if (each.harness, each.config_dir) != (ended.agent.harness, ended.agent.config_dir):
+                continue
+            new = roster.agents.get(each.successor) if each.outcome is RestoreOutcome.RESTORED else None
+            if (
+                new
+                and new.status.cause is StateCause.LOGIN
+                and 0 <= new.status.since - each.at < _LOGIN_WINDOW
+            ):
+                return new.agent.name
+            if each.outcome is RestoreOutcome.STUCK and each.at_login:
+                return each.name
+        return ""
+
+    def _is_conversation_kept(self, departed: TrackedAgent, roster: Roster) -> bool:
+        return any(each.agent.conversation == departed.agent.conversation for each in roster.agents.values())
+
+
+def _limiter_key(each: TrackedAgent) -> str:
+    return restores.limiter_key(each.belonging.home, each.belonging.role, each.agent.conversation)
+
+
+def _has_lasted(each: TrackedAgent, history: Mapping[str, list[RelaunchAttempt]], settings: Settings) -> bool:
+    """Whether it ran for so long after the last attempt that the attempts no longer count."""
+    last = history.get(_limiter_key(each), [])[-1:]
+    until = each.status.since if each.status.ended else time.time()
+    ran_since = max([each.agent.started_at, *(attempt.at.wall for attempt in last)])
+    return until - ran_since >= attempts.stable_after(settings)
+
+
+def _neighbour(roster: Roster, home: str) -> str:
+    view = roster.homes.get(home)
+    if view is None:
+        return ""
+    for each in roster.agents.values():
+        is_there = each.agent.cwd == home and each.belonging.role is not AgentRole.WORKER
+        if is_there and not each.status.ended:
+            return f"{each.agent.name} (pid {each.agent.pid})"
+    return "another session" if view.session.present else ""
+
+
+def _starter_runs(fingerprint: str) -> bool:
+    try:
+        process = proc.read(int(fingerprint.split(":")[1]))
+    except OSError:
+        return True
+    return process is not None and process.fingerprint == fingerprint and not is_prompt(process)

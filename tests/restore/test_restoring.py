@@ -1,0 +1,213 @@
+"""Agents that come back: real tmux, a foreground monitor, and stand-in agents."""
+
+import os
+import random
+import shlex
+import signal
+import time
+
+import pytest
+
+from tests.support.monitoring import lines, named_agent, start_monitor, stored, wait_line, wait_stored
+from tests.support.restoring import (
+    configure_restore,
+    crash,
+    store_text,
+    talking_agent,
+    tries,
+    wait_back,
+    wait_recorded,
+)
+from tests.support.stand_in_agent import StandIn
+from tests.support.world import is_running, wait_for
+
+AWKWARD = ["two words", 'it\'s "quoted"', "line\nbreak", "$HOME `id`", "#{pane_id} # %h", "ends;", "", "é"]
+
+
+def test_one_of_two_agents_in_a_folder_comes_back_in_its_own_conversation(world, phone):
+    configure_restore(world, phone)
+    options = {"harness": "claude", "cwd": world.root, "shell": True}
+    launch = "{} 'the first prompt' --disallowedTools Bash Edit --model opus"
+    cut = StandIn.in_tmux(world, window="keel", launch=launch, **options)
+    other = StandIn.in_tmux(world, window="mast", **options)
+    cut.play("working")
+    other.play("finished")  # so "the latest" in the folder is the other's
+    start_monitor(world)
+    wait_recorded(cut, other)
+    crash(cut)
+    start = wait_back(cut, "keel")
+    assert start["argv"] == [
+        "--resume",
+        cut.conversation,
+        "--disallowedTools",
+        "Bash",
+        "Edit",
+        "--model",
+        "opus",
+    ]
+    wait_for(cut.submitted, "the continuation")
+    wait_line(phone, "keel (claude): crashed, and was restored in its conversation after")
+    assert (cut.submitted(), other.submitted(), other.received()) == (["continue"], [], b"")
+    assert "the first prompt" not in store_text()
+    (restore,) = world.fm_json("report")["restores"]
+    assert (restore["agent"], restore["outcome"], restore["down_seconds"] > 0) == ("keel", "restored", True)
+    assert "brought back after" in world.fm("report").stdout
+    assert len(lines(phone)) == 1
+
+    cut.quit()
+    wait_stored(keel=None)
+    assert world.tmux("display-message", "-p", "-t", cut.pane, "#{pane_current_command}") == "bash"
+    assert len(cut.starts()) == 2
+
+
+def test_idle_agents_come_back_in_their_panes_with_no_prompt_and_a_quit_one_stays_quit(world, phone):
+    configure_restore(world, phone)
+    idle, fresh = talking_agent(world, "bilge", "codex"), named_agent(world, "galley")
+    leaving, pane = talking_agent(world, "hatch"), idle.pane
+    start_monitor(world)
+    wait_recorded(idle, fresh, leaving)
+    world.tmux("set-option", "-p", "-t", pane, "remain-on-exit", "on")
+    leaving.quit()
+    crash(fresh)
+    assert wait_back(fresh, "galley")["argv"] == ["--session-id", fresh.conversation]
+    crash(idle)
+    assert wait_back(idle, "bilge")["argv"] == ["resume", idle.conversation]
+    assert (idle.received(), fresh.received(), len(leaving.starts())) == (b"", b"", 1)
+
+
+def test_a_dead_pane_is_used_again_and_one_that_was_typed_in_is_not(world, phone):
+    configure_restore(world, phone)
+    used, dead = talking_agent(world, "cleat"), talking_agent(world, "davit", shell=False)
+    world.tmux("set-option", "-w", "-t", dead.pane, "remain-on-exit", "on")
+    start_monitor(world)
+    wait_recorded(used, dead)
+    dead_pane, used_pane = dead.pane, used.pane
+    crash(dead)
+    wait_back(dead, "davit")
+    assert dead.pane == dead_pane
+
+    world.fm("pause", "cleat")
+    crash(used)
+    ended_at = wait_stored(cleat="crashed")["cleat"].since
+    wait_for(lambda: time.time() > ended_at + 2)
+    world.tmux("send-keys", "-t", used_pane, "git commit")
+    world.fm("resume", "cleat")
+    wait_back(used, "cleat")
+    assert used.pane != used_pane
+    assert "git commit" in world.tmux("capture-pane", "-p", "-t", used_pane)
+
+
+def test_after_a_killed_server_awkward_words_arrive_whole_and_a_strangers_pane_is_spared(world, phone):
+    configure_restore(world, phone)
+    folder = world.root / "a b #{x} $y;"
+    folder.mkdir()
+    variables = {f"ODD_{number}": value for number, value in enumerate(AWKWARD)}
+    script = world.script("start", "")
+    agent = StandIn(world, harness="claude")
+    words = [*(f"{name}={value}" for name, value in variables.items()), agent.program, "--tools", *AWKWARD]
+    script.write_text(
+        f"#!/bin/bash\numask 027; cd {shlex.quote(str(folder))}; exec env {shlex.join(map(str, words))}"
+    )
+    world.tmux("-u", "new-session", "-d", "-s", "odd ##1 $x", "-n", "spar", script)
+    agent.wait_ready()
+    agent.play("finished")
+    names = world.tmux("list-windows", "-a", "-F", "#{session_name}:#{window_name}")
+    start_monitor(world)
+    wait_recorded(agent)
+    world.fm("pause", "--all")
+    os.kill(int(world.tmux("display-message", "-p", "#{pid}")), signal.SIGKILL)
+    wait_stored(spar="crashed")
+    stranger = int(
+        world.tmux("new-session", "-dP", "-F", "#{pane_pid}", "-s", "new", "-n", "mine", "bash --norc")
+    )
+    world.fm("resume", "--all")
+    start = wait_back(agent, "spar")
+    assert start["argv"] == ["--resume", agent.conversation, "--tools", *AWKWARD]
+    assert (start["cwd"], start["umask"]) == (str(folder), 0o27)
+    assert {name: start["env"].get(name) for name in variables} == variables
+    assert start["env"]["TMUX_PANE"] == agent.pane != "%0"
+    assert is_running(stranger)
+    assert names in world.tmux("list-windows", "-a", "-F", "#{session_name}:#{window_name}").splitlines()
+
+
+def test_with_restore_off_the_alarm_gives_the_command_and_that_has_the_secrets(world, phone):
+    configure_restore(world, phone, agents='watch = "all"')
+    agent = talking_agent(
+        world, "tiller", "codex", launch="OPENAI_API_KEY=sk-tiller {} -c token=sk-flag -m big"
+    )
+    start_monitor(world)
+    wait_recorded(agent)
+    assert "still runs" in world.fm("agent", "restore", "tiller", code=1).stderr
+    crash(agent)
+    wait_line(phone, "tiller (codex): crashed", "Run `fm-guardian agent restore tiller`")
+    world.fm("agent", "restore", code=2)
+    assert "no agent called" in world.fm("agent", "restore", "nobody", code=1).stderr
+    shown = world.fm("agent", "restore", "--all", "--dry-run").stdout
+    assert shown.endswith(f"{agent.program} resume {agent.conversation} -c '***' -m big\n")
+    assert len(agent.starts()) == 1
+    assert "Restored tiller. Attach:" in world.fm("agent", "restore", "tiller").stdout
+    start = wait_back(agent, "tiller")
+    assert (start["env"]["OPENAI_API_KEY"], start["argv"][2:4]) == ("sk-tiller", ["-c", "token=sk-flag"])
+    wait_line(phone, "Recovered", "tiller")
+    assert "sk-" not in store_text() + world.log() + "".join(lines(phone))
+
+
+def test_with_no_monitor_list_shows_the_plan_and_lost_values_come_from_the_login_shell(world, phone):
+    configure_restore(world, phone, agents='watch = "all"')
+    found = talking_agent(world, "winch", launch="ANTHROPIC_API_KEY=old {} --verbose")
+    lost = talking_agent(world, "yard", launch="ANTHROPIC_BASE_URL=http://127.0.0.1:9 {}")
+    (world.user / ".bash_profile").write_text("echo Welcome; export ANTHROPIC_API_KEY='from login'\n")
+    monitor = start_monitor(world)
+    wait_recorded(found, lost)
+    crash(found)
+    crash(lost)
+    wait_stored(winch="crashed", yard="crashed")
+    monitor.terminate()
+    monitor.wait()
+    assert "DRY-RUN" not in world.fm("--list").stdout
+    configure_restore(world, phone)
+    assert f"claude --resume {found.conversation} --verbose\n" in world.fm("--list").stdout
+    done = world.fm("agent", "restore", "--all", code=1)
+    assert "yard: it had ANTHROPIC_BASE_URL, which your login shell does not set" in done.stderr
+    assert "Restored winch" in done.stdout
+    assert found.starts()[-1]["env"]["ANTHROPIC_API_KEY"] == "from login"
+    assert (len(lost.starts()), stored()["yard"].conversation) == (1, lost.conversation)
+
+
+def test_an_agent_comes_back_under_its_wrapper_or_not_at_all(world, phone):
+    configure_restore(world, phone)
+    world.script("guard", '"$@"; echo over')
+    wrapped = talking_agent(world, "boom", launch="guard {} --verbose")
+    hidden = talking_agent(world, "gaff", launch="setpriv --no-new-privs {}")
+    inside = talking_agent(world, "luff", launch='script -qc "{} --verbose" /dev/null')
+    start_monitor(world)
+    wait_recorded(wrapped, hidden, inside)
+    for each in (wrapped, hidden, inside):
+        crash(each)
+    assert wait_back(wrapped, "boom")["argv"] == ["--resume", wrapped.conversation, "--verbose"]
+    assert "guard" in world.run("sh", "-c", f"ps -o args= $(ps -o ppid= {wrapped.pid})").stdout
+    wait_line(phone, "gaff", "it ran in a sandbox")
+    wait_line(phone, "luff", "it ran under script")
+    assert len(hidden.starts()) == len(inside.starts()) == 1
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_killing_the_monitor_at_any_moment_never_starts_two(world, phone, seed):
+    configure_restore(world, phone)
+    name, moments = f"plank-{seed}", random.Random(seed)
+    agent = talking_agent(world, name, stop="working")
+    monitor = start_monitor(world)
+    wait_recorded(agent)
+    crash(agent)
+    for phase in (["pending"], ["started"], ["restored"]):
+        later = ["pending", "started", "restored"]
+        wanted = later[later.index(phase[0]) :]
+        wait_for(lambda wanted=wanted: any(each.outcome in wanted for each in tries()), phase[0])
+        time.sleep(moments.uniform(0, 0.1))
+        monitor.kill()
+        monitor.wait()
+        monitor = start_monitor(world)
+    wait_back(agent, name)
+    wait_for(agent.submitted, "the continuation")
+    wait_stored(**{name: "idle"})
+    assert (len(agent.starts()), agent.submitted()) == (2, ["continue"])
