@@ -48,6 +48,7 @@ class ServerWatch:
         report: Callable[[list[Observation]], None],
     ) -> None:
         self._service, self._report, self.server = service, report, server
+        self._settings = settings
         self._scanner = Scanner(settings, known, self._running_server)
         self.live = {each.agent.fingerprint: each for each in known}
         self.has_scanned = self.finished = False
@@ -101,8 +102,13 @@ class ServerWatch:
         return NEVER
 
     def _scan(self) -> ServerReading:
+        awaits_verdict = self._waiter is not None
         ends = {each.agent.server: self._end for each in self.live.values()}
         seen = self._scanner.scan(server_ends=ends)
+        if awaits_verdict and not self._running_server():
+            # It ended during this scan, which took its agents for quit. The waiter is about to say how.
+            self._scanner = Scanner(self._settings, self.live.values(), self._running_server)
+            return ServerReading([], {}, False, True)
         ended = [each.agent for each in seen if each.status.ended]
         for agent in ended:
             self._scanner.forget(agent)
