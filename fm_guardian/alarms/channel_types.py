@@ -35,6 +35,7 @@ class Message(NamedTuple):
     title: str
     body: str  # a line for each incident
     home: str  # that of the first incident
+    urgent: bool = True  # for services that have priorities
 
     @property
     def summary(self) -> str:

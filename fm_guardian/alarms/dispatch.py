@@ -85,7 +85,7 @@ def update_outbox(settings: Settings, db: Database) -> list["OutboxEntry"]:
 
 
 def is_due(entries: Iterable["OutboxEntry"]) -> bool:
-    return any(entry.decision.due for entry in entries)
+    return any(entry.decision.due_soon for entry in entries)
 
 
 def send_directly(settings: Settings, alarms: Sequence[Alarm]) -> None:

@@ -22,6 +22,7 @@ class Alarm(NamedTuple):
     fix: str
     lasted: float = 0
     home_class: str = "-"
+    origin: str = ""  # a cause that others may share, in words; see `grouping`
 
 
 class Incident(NamedTuple):
@@ -35,6 +36,8 @@ class Incident(NamedTuple):
     began: float  # `opened`, less how long it had lasted by then
     flaps: int  # how often it came back within `remind_after` of ending
     home_class: str
+    origin: str = ""
+    snoozed_until: float = 0
 
     def lasted(self, now: float) -> float:
         return max(0, (now if self.closed is None else self.closed) - self.began)
@@ -105,11 +108,15 @@ def close_incident(settings: Settings, db: Database, home: str, kind: str, now: 
     return True
 
 
+def snooze(db: Database, incident_id: int, until: float) -> None:
+    db.execute("UPDATE incidents SET snoozed_until = ? WHERE id = ?", (until, incident_id))
+
+
 def insert(db: Database, alarm: Alarm, now: float, *, closed: float | None = None, flaps: int = 0) -> int:
     """Store a new incident and return its id. The oldest closed ones are deleted."""
     row = db.execute(
-        "INSERT INTO incidents (home, kind, cause, fix, opened, closed, began, flaps, class)"
-        " VALUES (:home, :kind, :cause, :fix, :now, :closed, :now - :lasted, :flaps, :home_class)",
+        "INSERT INTO incidents (home, kind, cause, fix, opened, closed, began, flaps, class, origin)"
+        " VALUES (:home, :kind, :cause, :fix, :now, :closed, :now - :lasted, :flaps, :home_class, :origin)",
         alarm._asdict() | {"now": now, "closed": closed, "flaps": flaps},
     )
     old = (

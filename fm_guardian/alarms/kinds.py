@@ -31,6 +31,9 @@ AGENT_RESTORED = "agent-restored"
 UNIT = "unit"
 TEST = "test"
 
+# The origin of an incident, by the cause of an agent's crash that takes other agents with it.
+SHARED_ENDS = {"tmux": "the tmux server died", "reboot": "the machine went down"}
+
 
 class Owner(StrEnum):
     """The part that raises an incident."""
@@ -57,10 +60,11 @@ class IncidentKind(NamedTuple):
     is_family: bool = False
     reminds: bool = True
     is_notice: bool = False  # it is over when it is stored, so one message says it all
+    symptoms: tuple[str, ...] = ()  # kinds that it explains, which are sent only if they outlast it
 
 
 TABLE = (
-    IncidentKind(DEAD, Owner.PASS),
+    IncidentKind(DEAD, Owner.PASS, symptoms=(AWAY_UNDELIVERED, AWAY_WATCHER)),
     IncidentKind(LAPSED, Owner.PASS),
     IncidentKind(UNREADABLE, Owner.PASS),
     IncidentKind(FILES, Owner.PASS),

@@ -48,6 +48,13 @@ _LOOK_ALIKES = str.maketrans("<>@[]", "‹›＠［］")
 # The `@` in the name of one of our units stays, so that a command can be pasted, unless it calls a crowd.
 _UNIT_NAME = re.compile(r"(fm-guardian-[a-z-]+@(?!(?i:everyone|here|channel|all))[A-Za-z0-9-]+\.service)")
 
+# The urgent and the quiet priority, as Apprise names them for each scheme.
+_PRIORITIES = {
+    **dict.fromkeys(("ntfy", "ntfys"), ("max", "low")),
+    **dict.fromkeys(("gotify", "gotifys"), ("high", "low")),
+    **dict.fromkeys(("pover", "prowl"), ("high", "moderate")),
+}
+
 
 class NetworkJob(NamedTuple):
     url: str
@@ -148,10 +155,19 @@ def _without_markup(text: str) -> str:
     return "".join(part if _UNIT_NAME.fullmatch(part) else part.translate(_LOOK_ALIKES) for part in parts)
 
 
+def with_priority(url: str, message: Message) -> str:
+    """A URL's own priority wins."""
+    scheme = "ntfy" if ntfy.parse(url) else url.partition(":")[0].lower()
+    if scheme not in _PRIORITIES or re.search(r"(?i)[?&]priority=", url):
+        return url
+    urgent, quiet = _PRIORITIES[scheme]
+    return f"{url}{'&' if '?' in url else '?'}priority={urgent if message.urgent else quiet}"
+
+
 def _send_with_apprise(url: str, message: Message, timeout: float) -> SendResult:
     import apprise
 
-    plugin = apprise_plugin(url)
+    plugin = apprise_plugin(with_priority(url, message))
     if plugin is None:
         return SendResult(why_refused(url), retry=False)
     # Apprise gives up after 4 s unless the URL says otherwise.

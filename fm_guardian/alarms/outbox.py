@@ -3,8 +3,9 @@
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
-from fm_guardian.alarms import channels, history, incidents, kinds, policy
+from fm_guardian.alarms import channels, grouping, history, incidents, kinds, policy
 from fm_guardian.alarms.channel_types import Channel, SendResult
+from fm_guardian.alarms.grouping import GroupMember
 from fm_guardian.alarms.history import DeliveryState, ReachState
 from fm_guardian.alarms.incidents import Incident
 from fm_guardian.alarms.policy import LatestMessage, SendDecision
@@ -37,9 +38,11 @@ def update(settings: Settings, db: Database, now: float) -> list[OutboxEntry]:
     is_fallback = db.folder != settings.state_dir
     paused = pauses.from_copy(settings, now) if is_fallback else pauses.active(db, now)
     routes: dict[str, dict[str, Channel]] = {}
-    entries = []
+    groups: dict[tuple[str, str], list[tuple[Channel, GroupMember]]] = {}  # by channel and group
     with transaction(db):
-        for incident in incidents.in_outbox(db):
+        found = incidents.in_outbox(db)
+        group_of = grouping.group_keys(found)
+        for incident in found:
             if incident.home not in routes:
                 routes[incident.home] = {c.key: c for c in channels.route(settings, incident.home).channels}
             route, latest = routes[incident.home], _latest_messages(db, incident.id)
@@ -50,8 +53,20 @@ def update(settings: Settings, db: Database, now: float) -> list[OutboxEntry]:
                     _drop_pending(db, incident.id, key, below=message.number + 1)
             if incident.closed is not None and not owed:
                 incidents.archive(db, incident.id)
-            entries += owed
-    return entries
+            for entry in owed:
+                key = entry.channel.key
+                member = GroupMember(incident, entry.decision, key in latest and _was_told(latest[key]))
+                groups.setdefault((key, group_of[incident.id]), []).append((entry.channel, member))
+    entries = []
+    for group in groups.values():
+        decisions = grouping.decide([member for _, member in group], settings, now)
+        for (channel, member), decision in zip(group, decisions, strict=True):
+            entries.append(OutboxEntry(member.incident, channel, decision))
+    return sorted(entries, key=lambda entry: entry.incident.id)
+
+
+def _was_told(latest: LatestMessage) -> bool:
+    return latest.number > 0 or latest.delivery.state == DeliveryState.SENT
 
 
 def _latest_messages(db: Database, incident_id: int) -> dict[str, LatestMessage]:
@@ -73,7 +88,7 @@ def _owed(
     *,
     paused: bool,
 ) -> list[OutboxEntry]:
-    announced = any(one.number or one.delivery.state == DeliveryState.SENT for one in latest.values())
+    announced = any(map(_was_told, latest.values()))
     owed = []
     for key, channel in route.items():
         decision = policy.decide(incident, latest.get(key), settings, now, paused=paused, announced=announced)

@@ -32,6 +32,10 @@ class WaitReason(Enum):
     PAUSED = auto()
     NO_REMINDERS = auto()
     FLAPPING = auto()
+    # From `grouping`.
+    GATHERING = auto()
+    INHIBITED = auto()
+    OTHERS_STILL_OPEN = auto()
 
 
 class DoneReason(Enum):
@@ -59,6 +63,11 @@ class SendDecision(NamedTuple):
         return isinstance(self.reason, SendReason)
 
     @property
+    def due_soon(self) -> bool:
+        """Whether a sender should run: now, or after waiting for the rest of its group."""
+        return self.due or self.reason is WaitReason.GATHERING
+
+    @property
     def finished(self) -> bool:
         return isinstance(self.reason, DoneReason)
 
@@ -82,14 +91,15 @@ def decide(
         untried = last.state == DeliveryState.PENDING and not last.error
         return SendDecision(SendReason.RETRY if untried else DoneReason.TOLD)
     if incident.closed is None:
-        if paused and (last.state == DeliveryState.SENT or last.message == MessageKind.REMINDER):
+        is_quieted = paused or now < incident.snoozed_until
+        if is_quieted and (last.state == DeliveryState.SENT or last.message == MessageKind.REMINDER):
             return SendDecision(WaitReason.PAUSED)
         if last.state != DeliveryState.SENT:
             return _retry(latest, settings, now)
         if not kinds.look_up(incident.kind).reminds:
             return SendDecision(WaitReason.NO_REMINDERS)
-        if _is_waiting(last.at, _doubled(settings.remind_after, number, LONGEST_REMINDER_WAIT), now):
-            return SendDecision(WaitReason.REMINDER_NOT_DUE)
+        if is_waiting(last.at, _doubled(settings.remind_after, number, LONGEST_REMINDER_WAIT), now):
+            return SendDecision(WaitReason.REMINDER_NOT_DUE, MessageKind.REMINDER, number + 1)
         return SendDecision(SendReason.REMINDER, MessageKind.REMINDER, number + 1)
     if last.state != DeliveryState.SENT and last.message != MessageKind.REMINDER:
         if last.state == DeliveryState.FAILED or (last.error and last.at - incident.closed > GIVE_UP_AFTER):
@@ -97,7 +107,7 @@ def decide(
         return _retry(latest, settings, now)
     if last.message == MessageKind.RECOVERY or kinds.look_up(incident.kind).is_notice:
         return SendDecision(DoneReason.TOLD)
-    if incident.flaps and _is_waiting(incident.closed, settings.remind_after, now):
+    if incident.flaps and is_waiting(incident.closed, settings.remind_after, now):
         return SendDecision(WaitReason.FLAPPING)
     return SendDecision(SendReason.RECOVERED, MessageKind.RECOVERY, number + 1)
 
@@ -108,7 +118,7 @@ def _retry(latest: LatestMessage, settings: Settings, now: float) -> SendDecisio
     if last.state == DeliveryState.FAILED:  # only a person can mend it, so try as seldom as a reminder
         first, longest = max(settings.remind_after, settings.retry_after), LONGEST_REMINDER_WAIT
     # With no error on record, the sender died before it knew the result: try again at once.
-    if last.error and _is_waiting(last.at, _doubled(first, last.attempts - 1, longest), now):
+    if last.error and is_waiting(last.at, _doubled(first, last.attempts - 1, longest), now):
         return SendDecision(WaitReason.BACKING_OFF, last.message, latest.number)
     return SendDecision(SendReason.RETRY, last.message, latest.number)
 
@@ -118,6 +128,6 @@ def _doubled(first: float, doublings: int, longest: float) -> float:
     return max(first, backoff(first, doublings, longest))
 
 
-def _is_waiting(since: float, wait: float, now: float) -> bool:
+def is_waiting(since: float, wait: float, now: float) -> bool:
     """Whether the wait still runs. One that starts in the future is over: the clock has stepped back."""
     return wait > 0 and since - _CLOCK_SLACK <= now < since + wait

@@ -79,7 +79,7 @@ def _send_until_done(
             busy_channels.add(batch[0].channel.key)
             tried.update(map(_tried_key, batch))
             threading.Thread(target=_deliver, args=(settings, batch, finished)).start()
-        if not busy_channels:
+        if not busy_channels and not any(entry.decision.reason is WaitReason.GATHERING for entry in owed):
             return attempts
         with contextlib.suppress(queue.Empty):
             attempt = finished.get(timeout=_RECHECK_EVERY)

@@ -38,7 +38,15 @@ def _readable_alarms(settings: Settings) -> list[Alarm]:
         now = time.time()
         paused = pauses.active(db, now)
         return [
-            Alarm(found.home, found.kind, found.cause, found.fix, found.lasted(now), found.home_class)
+            Alarm(
+                found.home,
+                found.kind,
+                found.cause,
+                found.fix,
+                found.lasted(now),
+                found.home_class,
+                found.origin,
+            )
             for found in incidents.open_incidents(db)
             if not pauses.covering(paused, found.home, kinds.agent_name(found.kind))
         ]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from fm_guardian.cli import json_records
-from fm_guardian.cli.options import FromUnitOption, HomeOption, JsonOption, group
+from fm_guardian.cli.options import FromUnitOption, HomeOption, JsonOption, group, seconds
 from fm_guardian.cli.output import print_json, say, warn
 from fm_guardian.errors import GuardianError, UsageError
 from fm_guardian.host import units
@@ -66,6 +66,56 @@ def add(
     if added and channels.labels(before) == ["desktop"] and "desktop" not in channels.labels(settings):
         say("The desktop was only the default. To keep it too: fm-guardian alarm add desktop")
     say("Prove it: fm-guardian alarm test")
+
+
+@app.command(epilog="Example: fm-guardian alarm remove 2")
+def remove(
+    number: Annotated[str, typer.Argument(metavar="NUMBER", help="As `alarm list` shows it.")],
+    as_json: JsonOption = False,
+) -> None:
+    """Take a channel out of the config."""
+    from fm_guardian.alarms import channels, last_good
+    from fm_guardian.host import config_file
+
+    before = load()
+    known = {str(at): each for at, each in enumerate(channels.configured(before)[: channels.LIMIT], 1)}
+    if number not in known:  # it is not repeated, since it may be a URL with a token
+        accepted = "; ".join(
+            each.label if each.secret else f"channel {at} ({each.label})" for at, each in known.items()
+        )
+        raise UsageError("no channel has that number", f"The config has: {accepted or 'none'}.")
+    config_file.remove("alarms.channels", before.channels[int(number) - 1])
+    settings = load()
+    last_good.remember(settings)
+    if as_json:
+        print_json({"channel": known[number].label, "removed": True, "config": config_path()})
+        return
+    say(f"Removed {known[number].label} from {config_path()}.")
+    if not channels.reaches_absent_person(settings):
+        warn(_NO_REMOTE_CHANNEL, _ADD_CHANNEL_HINT)
+
+
+@app.command(epilog="Example: fm-guardian alarm snooze billing --for 2h")
+def snooze(
+    name: Annotated[
+        str | None, typer.Argument(metavar="[NAME]", help="An agent or a home. Default: all.")
+    ] = None,
+    length: Annotated[str, typer.Option("--for", metavar="DURATION", help="0 ends a snooze.")] = "2h",
+    as_json: JsonOption = False,
+) -> None:
+    """Stop the reminders of the alarms that are open now. Repairs and new alarms go on."""
+    from fm_guardian.alarms import snoozing
+
+    duration = 0 if length.strip() == "0" else seconds("--for", length)
+    names = snoozing.snooze(load(), name, until := time.time() + duration)
+    if as_json:
+        print_json({"snoozed": names, "until": until})
+    elif not names:
+        say("No alarm is open.")
+    elif duration:
+        say(f"No reminders for {format_duration(duration)} about: {', '.join(names)}.")
+    else:
+        say(f"Reminders are back on for: {', '.join(names)}.")
 
 
 @app.command(epilog="Example: fm-guardian alarm test --home ~/firstmate")

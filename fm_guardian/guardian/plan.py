@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from fm_guardian.alarms import kinds
 from fm_guardian.alarms.incidents import Alarm
-from fm_guardian.alarms.kinds import DEAD, FILES, LAPSED, UNREADABLE, Owner
+from fm_guardian.alarms.kinds import DEAD, FILES, LAPSED, SHARED_ENDS, UNREADABLE, Owner
 from fm_guardian.guardian.classify import Action, Case, HomeClass, HomeVerdict, classify
 from fm_guardian.guardian.memory import HomeMemory, elapsed, keep_running
 from fm_guardian.home.session import SessionState
@@ -91,7 +91,9 @@ def _state_alarm(case: Case, verdict: HomeVerdict) -> list[Alarm]:
             not case.memory.lock and not case.beacon_is_fresh and case.facts.beacon
         ):  # it died before we first looked
             lasted = max(lasted, case.now.wall - case.facts.beacon)
-        return [Alarm(home, DEAD, _dead_cause(case, verdict), _dead_fix(case), lasted, verdict.home_class)]
+        origin = SHARED_ENDS.get(case.session_agent.cause, "") if case.session_agent else ""
+        cause, fix = _dead_cause(case, verdict), _dead_fix(case)
+        return [Alarm(home, DEAD, cause, fix, lasted, verdict.home_class, origin)]
     # The pass that first sees a lapse never alarms.
     if lapse is None or lapse.name != case.memory.lapse or case.in_fresh_grace:
         return []

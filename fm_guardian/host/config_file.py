@@ -21,6 +21,11 @@ def add(key: str, items: list[str], *, same: Callable[[str], str] = str) -> bool
     return _change(key, extended)
 
 
+def remove(key: str, item: str) -> bool:
+    """Take an item out of the list at `key`. False if it was not there."""
+    return _change(key, lambda present: present and [each for each in present if each.strip() != item])
+
+
 def put(key: str, value: object) -> bool:
     """False if it had that value."""
     return _change(key, lambda _: value)

@@ -6,7 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from fm_guardian.agents.own_records import with_deadline
+from fm_guardian.agents.states import AgentState, StateCause
 from fm_guardian.agents.wording import describe
+from fm_guardian.alarms import kinds
 from fm_guardian.alarms.agent_incidents import StopKey, kind_for
 from fm_guardian.alarms.incidents import Alarm
 from fm_guardian.home import status as status_log
@@ -151,9 +153,26 @@ def _of_state(
         fix = f"Start it again, or run `fm-guardian agent forget {shlex.quote(agent.name)}`. {fix}"
     key = StopKey(each.tag, f"{heard.reason.name.lower()}-{status.stop_id or int(status.since)}")
     alarm = Alarm(
-        each.belonging.home, kind_for(heard.family, agent.name, key), cause, fix, max(0, now - began)
+        each.belonging.home,
+        kind_for(heard.family, agent.name, key),
+        cause,
+        fix,
+        max(0, now - began),
+        origin=_origin(each, heard),
     )
     return Concern(agent.name, key, heard, alarm)
+
+
+def _origin(each: TrackedAgent, heard: Hearing) -> str:
+    """The cause that it may share with other agents, so that they get one message."""
+    status, harness = each.status, each.agent.harness
+    if heard.reason is TellReason.LIMITED:
+        return f"{harness} is {describe(status, status.since)}"
+    if heard.reason is TellReason.NOT_MOVED_AFTER_RESET:
+        return f"{harness} has not gone on after its usage limit"
+    if status.state is AgentState.ERROR and status.cause not in (StateCause.CONTEXT, StateCause.OTHER):
+        return f"{harness} {describe(status, status.since)}"
+    return kinds.SHARED_ENDS.get(status.cause, "")
 
 
 def _of_report(

@@ -26,6 +26,14 @@ def period(value: object) -> float:
     return seconds
 
 
+def short_duration(value: object) -> float:
+    """One that a process may wait out."""
+    seconds = duration(value)
+    if seconds > 10:
+        raise ValueError("a duration of at most 10s")
+    return seconds
+
+
 def count(value: object) -> int:
     if not re.fullmatch(r"[0-9]{1,9}", str(value).strip()):
         raise ValueError("a whole number, zero or more")

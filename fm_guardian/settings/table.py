@@ -16,6 +16,7 @@ from fm_guardian.settings.parsers import (
     pattern,
     period,
     program,
+    short_duration,
     text,
     texts,
 )
@@ -114,6 +115,12 @@ class Settings(NamedTuple):
     remind_after: Annotated[float, Setting(
         "alarms.remind_after", "FM_GUARDIAN_ESCALATE_MIN_INTERVAL", duration, "30m",
         "The wait before the first reminder. It doubles, up to 8 h.")]
+    group_wait: Annotated[float, Setting(
+        "alarms.group_wait", "", short_duration, "2s",
+        "How long the first message about a shared cause, such as a dead tmux server, waits for the rest.")]
+    group_interval: Annotated[float, Setting(
+        "alarms.group_interval", "", duration, "1m",
+        "How long a recovery notice waits for the others with the same cause.")]
     retry_after: Annotated[float, Setting(
         "alarms.retry_after", "FM_GUARDIAN_RETRY_SECS", period, "30s",
         "The wait before a failed channel is tried again. It doubles.")]

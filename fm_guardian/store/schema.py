@@ -39,6 +39,8 @@ VERSION_2 = [
     " harness TEXT NOT NULL, home TEXT NOT NULL, state TEXT NOT NULL, cause TEXT NOT NULL,"
     " first REAL NOT NULL, last REAL)",
     "CREATE INDEX agent_spells_by_end ON agent_spells (last, fingerprint)",
+    "ALTER TABLE incidents ADD COLUMN origin TEXT NOT NULL DEFAULT ''",
+    "ALTER TABLE incidents ADD COLUMN snoozed_until REAL NOT NULL DEFAULT 0",
     "CREATE TABLE continuations (subject TEXT PRIMARY KEY, body TEXT NOT NULL)",
     "CREATE TABLE continuation_requests (conversation TEXT PRIMARY KEY,"
     " text TEXT NOT NULL, at REAL NOT NULL)",

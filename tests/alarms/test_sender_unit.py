@@ -32,7 +32,7 @@ def test_the_unit_delivers_through_apprise_and_runs_only_when_something_is_due(w
     runs = count_sender_runs(manager)
     in_unit(dispatch.raise_alarm, load(), dead())
     (message,) = phone.wait()
-    assert message.title.endswith("main needs attention") and "the session is gone" in message.message
+    assert message.title.startswith("main: ") and "the session is gone" in message.message
     wait_until_quiet(manager)
     sent = wait_for(lambda: [row for row in manager.journal() if row.get("FM_ACTION") == "alarm-sent"])
     assert len(sent) == 1

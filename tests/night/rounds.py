@@ -54,7 +54,11 @@ class Night:
 
     def alarmed(self):
         """Whom this round's alarms are about. Ten homes may not fit one message, which then lists names."""
-        fresh = [one for one in self.stage.phone.messages[self.heard :] if one.title.endswith("attention")]
+        fresh = [
+            one
+            for one in self.stage.phone.messages[self.heard :]
+            if not one.title.endswith(("recovered", "test alarm"))
+        ]
         lines = [line.removeprefix("Still: ") for one in fresh for line in one.message.split("\n")]
         named = {line.partition(": ")[0].rpartition("/")[2] for line in lines if not line.startswith("And ")}
         listed = " ".join(line for line in lines if line.startswith("And "))

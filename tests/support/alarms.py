@@ -46,7 +46,8 @@ def let_pass(seconds):
     with open_store(load()) as db:
         db.execute("UPDATE deliveries SET at = at - ?", (seconds,))
         db.execute(
-            "UPDATE incidents SET opened = opened - :s, began = began - :s, closed = closed - :s",
+            "UPDATE incidents SET opened = opened - :s, began = began - :s, closed = closed - :s,"
+            " snoozed_until = snoozed_until - :s",
             {"s": seconds},
         )
 

@@ -22,6 +22,7 @@ class Request(NamedTuple):
     path: str
     body: str
     authorization: str
+    priority: str = ""
 
 
 class Ntfy:
@@ -87,7 +88,8 @@ class _Handler(BaseHTTPRequestHandler):
         owner = self.server.owner
         body = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
         hung = not owner._answering.is_set()
-        owner.requests.append(Request(self.command, self.path, body, self.headers.get("Authorization", "")))
+        headers = (self.headers.get(name, "") for name in ("Authorization", "X-Priority"))
+        owner.requests.append(Request(self.command, self.path, body, *headers))
         if hung:
             owner._answering.wait(300)
             return
