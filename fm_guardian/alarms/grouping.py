@@ -56,6 +56,8 @@ def decide(group: Sequence[GroupMember], settings: Settings, now: float) -> list
     is_settling = (
         bool(ends) and any(map(_is_open, group)) and is_waiting(max(ends), settings.group_interval, now)
     )
+    if is_settling:  # its reminder can wait too, or each new leader's would fall due
+        leader = None
     return [_after_first(each, leader, is_settling=is_settling) for each in group]
 
 

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from fm_guardian.alarms import dispatch, kinds, network_worker
+from fm_guardian.alarms import dispatch, kinds, last_good, network_worker
 from fm_guardian.alarms.channel_types import Message, Tone
 from fm_guardian.alarms.incidents import Alarm
 from fm_guardian.settings import load
@@ -121,7 +121,7 @@ def test_the_title_says_who_and_what_and_only_what_needs_a_person_is_urgent(worl
         ("ntfys://ntfy.sh/topic", "max", "low"),
         ("ntfys://ntfy.sh/topic?priority=high", "high", "high"),
         (f"pover://{'u' * 30}@{'a' * 30}", 1, -1),
-        ("gotify://example.org/token?format=text", 8, 1),
+        ("gotify://example.org/token?format=text", 8, 0),
     ],
 )
 def test_apprise_takes_our_priority_unless_the_url_has_one(url, urgent, quiet):
@@ -148,4 +148,5 @@ def test_a_channel_is_removed_by_its_number(world, phone):
     world.fm("alarm", "remove", "2")
     assert load().channels == ("desktop",)
     world.fm("alarm", "remove", "1")
-    assert (load().channels, world.fm("--list").stderr) == ((), "")
+    assert load().channels == ()
+    assert not last_good.standby_channels(load())

@@ -144,12 +144,12 @@ def test_a_flapping_home_pages_twice_and_recovers_once_it_holds(world):
         close(dead())
         after(30)
     assert [line.startswith("Recovered") for line in got()] == [False, True, False]
-    assert "keeps coming back" in got()[2]
+    assert "has happened before" in got()[2]
     after(1800)
     assert len(got()) == 4 and got()[3].startswith("Recovered")
     record(dead())
     send()
-    assert len(got()) == 5 and "keeps coming back" not in got()[4]
+    assert len(got()) == 5 and "has happened before" not in got()[4]
 
 
 def test_a_late_recovery_notice_never_follows_a_new_alarm(world):
