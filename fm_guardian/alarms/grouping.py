@@ -16,7 +16,8 @@ from fm_guardian.alarms.policy import SendDecision, SendReason, WaitReason, is_w
 from fm_guardian.settings import Settings
 
 _DISK_FULL = "the disk is full"
-_LONGEST_GATHERING = 5  # times `group_wait`, while newcomers keep coming
+_ONE_EVENT = 180  # seconds in which the passes have reported all that one crash took with it
+_LONGEST_GATHERING = 5  # times the wait, while newcomers keep coming
 
 
 class GroupMember(NamedTuple):
@@ -35,6 +36,12 @@ def origin_of(incident: Incident) -> str:
 def group_keys(found: Sequence[Incident]) -> dict[int, str]:
     """The group of each incident, by id. A symptom joins the earlier incident that explains it."""
     keys = {each.id: origin_of(each) or str(each.id) for each in found}
+    first_of: dict[str, Incident] = {}
+    for each in found:
+        if each.origin in kinds.SHARED_ENDS.values():  # an event, which may happen again
+            first = first_of.get(each.origin, each)
+            first_of[each.origin] = first = first if abs(each.opened - first.opened) < _ONE_EVENT else each
+            keys[each.id] = str(first.id)
     causes = [each for each in found if kinds.look_up(each.kind).symptoms]
     for symptom in found:
         for cause in causes:
@@ -49,16 +56,27 @@ def decide(group: Sequence[GroupMember], settings: Settings, now: float) -> list
     told = [each for each in group if each.was_told]
     if not told:
         return _first_message(group, settings, now)
-    leader = next(
-        (each for each in told if _is_open(each) and each.decision.reason is not WaitReason.PAUSED), None
-    )
+    leaders = [each for each in told if _is_open(each) and each.decision.reason is not WaitReason.PAUSED]
+    leader = next((each for each in leaders if _reminds(each)), None)
     ends = [each.incident.closed for each in group if each.incident.closed is not None]
     is_settling = (
         bool(ends) and any(map(_is_open, group)) and is_waiting(max(ends), settings.group_interval, now)
     )
-    if is_settling:  # its reminder can wait too, or each new leader's would fall due
-        leader = None
-    return [_after_first(each, leader, is_settling=is_settling) for each in group]
+    reminds_now = leader is not None and leader.decision.reason is SendReason.REMINDER and not is_settling
+    decisions = []
+    for each in group:
+        # With no reminder to go with, one that should have reminders waits only as long as for its first.
+        may_wait = not _reminds(each) or is_waiting(each.incident.opened, settings.remind_after, now)
+        is_covered = leader is not None or is_settling or (bool(leaders) and may_wait)
+        if _is_open(each):
+            decisions.append(_while_open(each.decision, is_covered=is_covered, reminds_now=reminds_now))
+        else:
+            decisions.append(_once_closed(each.decision, is_settling=is_settling))
+    return decisions
+
+
+def _reminds(member: GroupMember) -> bool:
+    return kinds.look_up(member.incident.kind).reminds
 
 
 def _is_open(member: GroupMember) -> bool:
@@ -66,34 +84,32 @@ def _is_open(member: GroupMember) -> bool:
 
 
 def _first_message(group: Sequence[GroupMember], settings: Settings, now: float) -> list[SendDecision]:
-    opened = [each.incident.opened for each in group]
-    is_gathering = (
-        bool(origin_of(group[0].incident))
-        and is_waiting(max(opened), settings.group_wait, now)
-        and is_waiting(min(opened), settings.group_wait * _LONGEST_GATHERING, now)
+    first, opened = group[0].incident, [each.incident.opened for each in group]
+    wait, reason = settings.group_wait, WaitReason.GATHERING
+    if kinds.look_up(first.kind).is_notice:  # restores go one at a time, and their notice is in no hurry
+        wait, reason = settings.group_interval, WaitReason.OTHERS_STILL_OPEN
+    is_gathering = is_waiting(max(opened), wait, now) and is_waiting(
+        min(opened), wait * _LONGEST_GATHERING, now
     )
-    return [
-        each.decision._replace(reason=WaitReason.GATHERING)
-        if is_gathering and each.decision.reason is SendReason.NEW
-        else each.decision
-        for each in group
-    ]
+    decisions = [each.decision for each in group]
+    if is_gathering and origin_of(first):
+        return [own._replace(reason=reason) if own.reason is SendReason.NEW else own for own in decisions]
+    return decisions
 
 
-def _after_first(member: GroupMember, leader: GroupMember | None, *, is_settling: bool) -> SendDecision:
-    """`leader` is the oldest member that is open and was told of. Its reminders are the group's."""
-    own = member.decision
-    reminds_now = leader is not None and leader.decision.reason is SendReason.REMINDER
-    if not _is_open(member):
-        if own.reason not in (SendReason.NEW, SendReason.RECOVERED):
-            return own
-        if is_settling:
-            return own._replace(reason=WaitReason.OTHERS_STILL_OPEN)
-        return SendDecision(SendReason.RECOVERED, MessageKind.RECOVERY, max(own.number, 1))
-    if own.reason is SendReason.NEW and (leader or is_settling) and not reminds_now:
+def _while_open(own: SendDecision, *, is_covered: bool, reminds_now: bool) -> SendDecision:
+    """The reminders of the oldest member are those of the group, and the others go with them."""
+    if reminds_now:
+        return own._replace(reason=SendReason.REMINDER) if own.reason is WaitReason.REMINDER_NOT_DUE else own
+    if is_covered and own.reason in (SendReason.NEW, SendReason.REMINDER):
         return own._replace(reason=WaitReason.INHIBITED)
-    if own.reason is SendReason.REMINDER and not reminds_now:
-        return own._replace(reason=WaitReason.INHIBITED)
-    if own.reason is WaitReason.REMINDER_NOT_DUE and reminds_now:
-        return own._replace(reason=SendReason.REMINDER)
     return own
+
+
+def _once_closed(own: SendDecision, *, is_settling: bool) -> SendDecision:
+    """One that was inhibited all along is named in the recovery notice, and has no alarm of its own."""
+    if own.reason not in (SendReason.NEW, SendReason.RECOVERED):
+        return own
+    if is_settling:
+        return own._replace(reason=WaitReason.OTHERS_STILL_OPEN)
+    return SendDecision(SendReason.RECOVERED, MessageKind.RECOVERY, max(own.number, 1))

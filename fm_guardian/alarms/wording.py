@@ -108,6 +108,8 @@ def _cause_line(group: Sequence[OutboxEntry], where: str, now: float) -> str:
     lasted = format_duration(max(each.lasted(now) for each in about))
     if group[0].decision.message == MessageKind.RECOVERY:
         return f"Recovered after {lasted}: {who}. It was: {origin}."
+    if kinds.look_up(about[0].kind).is_notice:
+        return f"{who}: {origin}."
     still = "Still: " if any(entry.decision.message == MessageKind.REMINDER for entry in group) else ""
     return f"{still}{who}: {origin}. It has lasted {lasted}{where}. See `fm-guardian status`."
 

@@ -165,6 +165,8 @@ def _welcome(
                 kinds.AGENT_RESTORED, restore.name, StopKey(ended.tag, "restored")
             )
             notice = Alarm(restore.home, kind, printable(cause), "", restore.down_for or 0)
+            if shared := kinds.SHARED_ENDS.get(ended.status.cause):
+                notice = notice._replace(origin=f"restored after {shared}")
             incidents.insert(db, notice, restore.back_at, closed=restore.back_at)
 
 

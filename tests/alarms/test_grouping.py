@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from fm_guardian.alarms import dispatch, kinds, last_good, network_worker
+from fm_guardian.alarms import dispatch, incidents, kinds, last_good, network_worker
 from fm_guardian.alarms.channel_types import Message, Tone
 from fm_guardian.alarms.incidents import Alarm
 from fm_guardian.settings import load
@@ -88,6 +88,33 @@ def test_a_dead_session_explains_an_undelivered_digest_until_it_is_back(got):
     close(dead())
     after(61)
     assert got()[2].startswith("/homes/main: 2 updates wait")
+
+
+def lost(number, origin="the tmux server died"):
+    return Alarm("", f"agent-end-a{number}/tag{number}/s", f"a{number} (pi): crashed", "", origin=origin)
+
+
+def test_a_second_crash_of_tmux_is_news_and_a_dead_home_is_never_inhibited_for_good(got):
+    for alarm in (lost(0), lost(1), dead()._replace(origin=lost(0).origin)):
+        record(alarm)
+        after(30)
+    after(600)
+    assert len(got()) == 1
+    record(lost(2))
+    after()
+    after(1800)
+    assert [line.partition(":")[0] for line in got()] == ["a0 (pi)", "a2 (pi)", "/homes/main"]
+
+
+def test_restores_after_one_crash_share_a_notice(got):
+    for number in range(5):
+        notice = lost(number, "restored after the tmux server died")
+        with open_store(load()) as db:
+            kind = notice.kind.replace(kinds.AGENT_END, kinds.AGENT_RESTORED)
+            incidents.insert(db, notice._replace(kind=kind), time.time(), closed=time.time())
+        after(20)
+    after(60)
+    assert got() == ["5 agents (a0, a1, a2, a3, a4): restored after the tmux server died."]
 
 
 def test_a_full_disk_is_one_alarm(got):

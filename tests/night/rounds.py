@@ -60,8 +60,10 @@ class Night:
             if not one.title.endswith(("recovered", "test alarm"))
         ]
         lines = [line.removeprefix("Still: ") for one in fresh for line in one.message.split("\n")]
-        named = {line.partition(": ")[0].rpartition("/")[2] for line in lines if not line.startswith("And ")}
-        listed = " ".join(line for line in lines if line.startswith("And "))
+        heads = [line if line.startswith("And ") else line.partition(": ")[0] for line in lines]
+        lists = [head for head in heads if head.startswith("And ") or head[0].isdigit()]
+        named = {head.rpartition("/")[2] for head in heads if head not in lists}
+        listed = " ".join(lists)
         return named | {name for name in NAMES if name in listed}
 
     def check_answered(self, owed, faults, since):

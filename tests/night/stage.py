@@ -77,7 +77,7 @@ class Stage:
         self.hushed = set()  # homes whose workers say nothing for now
         self.last_round_of_work = 0
 
-        agent = f"echo \\$\\$ >state/.lock; exec {world.agent_program()} 86400"
+        agent = f"echo \\$\\$ >state/.lock; exec {StandIn(world).command}"
         self.start_mate = world.script("start-mate", f'exec tmux -u new-session -d -c "$1" "{agent}"')
         for name in MATES:
             add_mate(world, self.homes[AWAY[0]], self.homes[name])
