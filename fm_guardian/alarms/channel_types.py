@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from fm_guardian.alarms.url_checks import ChannelFlaw
 
 _LENGTH_LIMIT = 8192
-_OUTPUT_LIMIT = 64 << 10
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9]{0,19})://")
 
 
@@ -140,14 +139,38 @@ class DesktopChannel(Channel):
 
 
 class HerdrChannel(Channel):
+    """`herdr`, or `herdr:SESSION`. It says `shown` with nobody attached, so it reaches no absent person."""
+
     kind = "herdr"
+    _BODY_LIMIT = 240  # herdr cuts a longer one without a sign
+
+    @classmethod
+    def parse(cls, text: str, label: str) -> Channel | None:
+        if not text.startswith("herdr:"):
+            return super().parse(text, label)
+        from fm_guardian.panes.herdr_servers import SESSION_NAME
+
+        session = text.removeprefix("herdr:")
+        if not re.fullmatch(SESSION_NAME, session):
+            return MalformedChannel(label, text, "needs a session's name straight after `herdr:`")
+        return cls(text, session)
 
     def send(self, message: Message, timeout: float) -> SendResult:
-        from fm_guardian.host.run import run
+        import textwrap
+
+        from fm_guardian.panes import herdr_servers
+        from fm_guardian.panes.model import PaneError
 
         sound = "done" if message.tone == Tone.SUCCESS else "request"
-        argv = ["herdr", "notification", "show", message.title, "--body", message.summary, "--sound", sound]
-        result = run(argv, timeout=timeout, limit=_OUTPUT_LIMIT)
+        body = textwrap.shorten(message.summary, self._BODY_LIMIT, placeholder=" ... (fm-guardian status)")
+        words = ["notification", "show", message.title, "--body", body, "--sound", sound]
+        socket = ""
+        if self.secret or not os.environ.keys() & {"HERDR_SOCKET_PATH", "HERDR_SESSION"}:
+            try:
+                socket = herdr_servers.socket_of(self.secret or herdr_servers.DEFAULT_SESSION)
+            except PaneError as error:
+                return SendResult(str(error))
+        result = herdr_servers.run_command(words, self.secret, socket, timeout)
         if not result.ok:
             code = self._safe_word(self._find_object(result.stderr, "error").get("code", ""))
             return SendResult(f"{result.outcome} ({code})" if code else result.outcome)

@@ -149,7 +149,10 @@ class StaleTimers:
 
     def _look_at(self, timers: list[StaleTimer]) -> list[tuple[StaleTimer, Activity]]:
         socket = self._context.tmux_socket()
-        panes = [Endpoint(timer.task.backend, timer.task.endpoint, socket) for timer in timers]
+        tasks = [timer.task for timer in timers]
+        panes = [
+            Endpoint(task.backend, task.endpoint, socket if task.backend == "tmux" else "") for task in tasks
+        ]
         harnesses = {pane: timer.task.get("harness") for pane, timer in zip(panes, timers, strict=True)}
         seen = occupancy.survey(harnesses, self._settings)
         return [

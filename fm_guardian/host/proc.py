@@ -130,6 +130,19 @@ def open_files(pid: int) -> Iterator[str]:
             yield os.readlink(f"/proc/{pid}/fd/{descriptor}")
 
 
+def listening_sockets(pid: int) -> Iterator[str]:
+    """The path of each Unix socket that it listens on, even if that file is gone."""
+    listening = "00010000"  # the flags of such a socket
+    held = set(open_files(pid))
+    with open(f"/proc/{pid}/net/unix", "rb") as table:
+        for row in table:
+            match os.fsdecode(row).removesuffix("\n").split(None, 7):
+                case [_, _, _, flags, _, _, inode, path] if (
+                    flags == listening and f"socket:[{inode}]" in held
+                ):
+                    yield os.path.normpath(os.path.join(cwd(pid), path))
+
+
 def inner_pid(pid: int) -> int:
     """The pid by which the process knows itself. It differs in a pid namespace."""
     for row in _read(pid, "status").splitlines():

@@ -186,6 +186,8 @@ def _open_pane(job: RestoreJob, handover: Handover) -> tuple[PaneServer, PaneInf
 def _is_free(pane: PaneInfo, job: RestoreJob) -> bool:
     """Whether it is the agent's own pane, and dead or a bare shell that nobody has typed in since."""
     agent, ended_at = job.ended.agent, job.ended.status.since
+    if agent.backend != "tmux":  # no other backend can execute a command in a pane that exists
+        return False
     if pane.id != agent.pane or pane.dead:
         return pane.id == agent.pane
     first = proc.read(pane.pid)

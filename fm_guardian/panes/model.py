@@ -18,7 +18,7 @@ Recognizer = Callable[[Process], str | None]
 class Endpoint(NamedTuple):
     backend: str
     target: str
-    socket: str = ""  # empty for the environment's server, and for a backend without sockets
+    socket: str = ""  # empty for the environment's tmux server, or the herdr session that the target names
 
 
 class OccupantKind(StrEnum):
@@ -32,7 +32,7 @@ class OccupantKind(StrEnum):
 class Occupant(NamedTuple):
     state: OccupantKind
     harness: str = ""  # also set for `other` when an agent is stopped or in the background
-    pids: tuple[int, ...] = ()  # of that agent, else of the foreground; herdr gives none
+    pids: tuple[int, ...] = ()  # of that agent, else of the foreground
     pane: str = ""  # the exact pane id
     detail: str = ""
     terminal: int = 0  # the device number of the pane's terminal, where the backend gives it
@@ -93,11 +93,11 @@ class PaneInfo(NamedTuple):
     session: str
     window: str  # the index
     window_name: str
-    number: str  # the pane's index in its window
+    number: str  # the pane's index in its window, where the backend has one
     active: bool = False
     name_chosen: bool = False  # somebody named the window, so its name does not follow the program
     title: str = ""
-    cursor: tuple[int, int] = (0, 0)
+    cursor: tuple[int, int] | None = None
     size: str = ""
     output_at: int = 0  # when its window last had output, in whole seconds
     alternate_screen: bool = False
@@ -108,7 +108,8 @@ class PaneInfo(NamedTuple):
 
     @property
     def address(self) -> str:
-        return f"{self.session}:{self.window}.{self.number}"
+        window = f"{self.session}:{self.window}"
+        return f"{window}.{self.number}" if self.number else window
 
 
 class PaneServer(NamedTuple):

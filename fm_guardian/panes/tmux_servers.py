@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from fm_guardian.host import proc
 from fm_guardian.panes.model import PaneServer
 
-_LISTENING = "00010000"  # the flags of a listening socket in /proc/net/unix
 _sockets: dict[str, str] = {}  # by the server's fingerprint; a server never changes its socket's path
 
 
@@ -19,7 +18,7 @@ def find() -> list[PaneServer]:
         with contextlib.suppress(OSError):  # it has just ended, or is a client that forbids the look
             process = proc.read(pid)
             if process and process.running:
-                socket = _sockets.get(process.fingerprint) or _listening_socket(pid)
+                socket = _sockets.get(process.fingerprint) or next(proc.listening_sockets(pid), "")
                 if socket:
                     found.append(PaneServer("tmux", process, socket))
     _sockets.clear()
@@ -40,15 +39,3 @@ def bound_to(socket: str) -> list[int]:
     """The pids of the servers that were started on this socket."""
     wanted = os.path.realpath(socket or socket_of(os.environ))
     return [server.process.pid for server in find() if os.path.realpath(server.socket) == wanted]
-
-
-def _listening_socket(pid: int) -> str:
-    held = set(proc.open_files(pid))
-    with open(f"/proc/{pid}/net/unix", "rb") as table:
-        for row in table:
-            match os.fsdecode(row).removesuffix("\n").split(None, 7):
-                case [_, _, _, flags, _, _, inode, path] if (
-                    flags == _LISTENING and f"socket:[{inode}]" in held
-                ):
-                    return os.path.normpath(os.path.join(proc.cwd(pid), path))
-    return ""

@@ -208,8 +208,13 @@ def test_herdr_gates(world):
     assert send(agent).cause == "blocked"
     herdr.update("w1:p1", agent_status="idle", refuses=["send-text"])
     assert "pane_send_failed" in send(agent).detail
-    herdr.update("w1:p1", agent=None)
-    assert send(agent).cause == "not-the-agent"
+    herdr.update("w1:p1", refuses=[], scrolled=3)
+    assert send(agent).cause == "copy-mode"
+    herdr.run("w1:p3", ["cat"], agent="claude", status="idle")
+    assert (
+        submit(agent.endpoint._replace(target="default:w1:p3"), TEXT, agent.pid, settings.load()).cause
+        == "not-the-agent"
+    )
     assert received(agent) == b""
 
 
