@@ -19,7 +19,7 @@ from fm_guardian.panes import foreground
 
 MASK = "***"
 _NAMESPACES = ("mnt", "net", "user", "pid", "ipc", "uts")
-_RESTRICTIONS = ("NoNewPrivs", "Seccomp", "Seccomp_filters", "CapBnd")
+_RESTRICTIONS = ("Seccomp", "Seccomp_filters", "CapBnd")
 
 
 class Launch(NamedTuple):
@@ -88,7 +88,10 @@ def find_program(word: str, cwd: str, env: Mapping[str, str]) -> str:
 def _read(agent: Agent, root: Process, rules: ResumeRules) -> tuple[Launch, LaunchSecrets]:
     line = _line_of_descent(root, agent.server)
     server, starter, top = line.server, line.starter, line.top
-    if _confinement(top.pid) != _confinement(server.pid):
+    inner, outer = _confinement(top.pid), _confinement(server.pid)
+    if top is not root:  # bwrap gives up new privileges for itself too
+        inner = inner._replace(no_new_privileges=outer.no_new_privileges)
+    if inner != outer:
         raise UnclearLaunchError("it ran in a sandbox whose command is no longer to be seen")
     own_head, arguments = _split(root)
     flags = kept_flags(arguments, rules)
@@ -110,7 +113,7 @@ def _read(agent: Agent, root: Process, rules: ResumeRules) -> tuple[Launch, Laun
         program=program,
         program_version=version,
         starter=starter.fingerprint if starter else "",
-        server_confined=_confinement(server.pid).places != _confinement(os.getpid()).places,
+        server_confined=outer.places != _confinement(os.getpid()).places,
     )
     return launch, LaunchSecrets(tuple(word.text for word in (*head, *flags) if word.private), private)
 
@@ -212,6 +215,7 @@ class Confinement(NamedTuple):
 
     places: list[str]
     restrictions: list[str]
+    no_new_privileges: bool
 
 
 def _confinement(pid: int) -> Confinement:
@@ -220,4 +224,5 @@ def _confinement(pid: int) -> Confinement:
         with contextlib.suppress(FileNotFoundError):  # a kernel without that namespace
             places.append(os.readlink(f"/proc/{pid}/{name}"))
     status = _status(pid)
-    return Confinement(places, [status.get(name, "") for name in _RESTRICTIONS])
+    restrictions = [status.get(name, "") for name in _RESTRICTIONS]
+    return Confinement(places, restrictions, status.get("NoNewPrivs") == "1")

@@ -121,11 +121,13 @@ class Restorer:
         self._clear_old_attempts(settings, db, roster)
 
     def _clear_old_attempts(self, settings: Settings, db: Database, roster: Roster) -> None:
+        """A session's are its home's, which the pass clears."""
         for each, _ in roster.departed:
             if each.belonging.role is not AgentRole.SESSION and not self._is_conversation_kept(each, roster):
                 attempts.clear(db, _limiter_key(each))
         for each in roster.agents.values():
-            if _limiter_key(each) in self._attempts and _has_lasted(each, self._attempts, settings):
+            is_counted = each.belonging.role is not AgentRole.SESSION and _limiter_key(each) in self._attempts
+            if is_counted and _has_lasted(each, self._attempts, settings):
                 attempts.clear(db, _limiter_key(each))
 
     def next_job(self, roster: Roster) -> RestoreJob | None:

@@ -109,11 +109,12 @@ def _look_at_agents(
     settings: Settings, stored: survey.StoredState
 ) -> tuple[list[AgentStanding], list[Alarm]]:
     """Judge the agents now, as the monitor would."""
-    from fm_guardian.monitor import concerns, roster, tracked
+    from fm_guardian.monitor import concerns, restore_concerns, roster, tracked
     from fm_guardian.monitor.hearing import TellReason
 
     found, now = roster.look(settings), time.time()
     every = concerns.find(found, concerns.read_reports(found, settings), stored.pauses, settings, now)
+    every = restore_concerns.amend(every, stored.restore_plans, found)
     pressing = [each for each in every if each.hearing.needs_person]
     in_need = {each.key.agent for each in pressing}
     agents = [

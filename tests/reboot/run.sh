@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
 # Usage: sudo tests/reboot/run.sh
 #
-# Boots a Debian 13 container three times, to see linger work for real: install as an ordinary user; reboot,
-# and be repaired with nobody logged in; turn linger off, reboot, and see nothing run. The image is kept in .rig/.
+# Boots a Debian 13 container four times, to see linger work for real: install as an ordinary user; reboot, and
+# be repaired and restored with nobody logged in; the same after a power cut; turn linger off, reboot, and see
+# nothing run. The image is kept in .rig/.
 set -euo pipefail
 project=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 # shellcheck source=scripts/setup-lib.sh
@@ -45,7 +46,7 @@ StandardOutput=append:/opt/results
 UNIT
 ln -s ../reboot-test.service "$root/etc/systemd/system/multi-user.target.wants/"
 
-for boot in install repair control; do
+for boot in install repair power_cut control; do
   echo "$boot" >"$root/opt/boot"
   timeout 600 "$project/tests/bin/with-user-manager" systemd-run -q --user --scope -p Delegate=yes \
     systemd-nspawn -q -b -D "$root" --register=no --keep-unit --private-network --link-journal=no \

@@ -60,19 +60,31 @@ def test_one_of_two_agents_in_a_folder_comes_back_in_its_own_conversation(world,
     assert len(cut.starts()) == 2
 
 
-def test_idle_agents_come_back_in_their_panes_with_no_prompt_and_a_quit_one_stays_quit(world, phone):
+def test_idle_agents_come_back_with_no_prompt_and_a_quit_one_stays_quit(world, phone):
     configure_restore(world, phone)
     idle, fresh = talking_agent(world, "bilge", "codex"), named_agent(world, "galley")
-    leaving, pane = talking_agent(world, "hatch"), idle.pane
+    leaving = talking_agent(world, "hatch")
     start_monitor(world)
     wait_recorded(idle, fresh, leaving)
-    world.tmux("set-option", "-p", "-t", pane, "remain-on-exit", "on")
     leaving.quit()
     crash(fresh)
     assert wait_back(fresh, "galley")["argv"] == ["--session-id", fresh.conversation]
     crash(idle)
     assert wait_back(idle, "bilge")["argv"] == ["resume", idle.conversation]
     assert (idle.received(), fresh.received(), len(leaving.starts())) == (b"", b"", 1)
+
+
+def test_a_bare_shell_is_replaced_by_its_agent(world, phone):
+    configure_restore(world, phone, agents='watch = "all"')
+    agent = talking_agent(world, "prow", shell=False, launch="bash --norc -c '{}; exec bash --norc -i'")
+    pane = agent.pane
+    start_monitor(world)
+    wait_recorded(agent)
+    crash(agent)
+    wait_stored(prow="crashed")
+    world.fm("agent", "restore", "prow")
+    wait_back(agent, "prow")
+    assert world.tmux("list-panes", "-a", "-F", "#{pane_id}") == agent.pane == pane
 
 
 def test_a_dead_pane_is_used_again_and_one_that_was_typed_in_is_not(world, phone):
@@ -191,6 +203,21 @@ def test_an_agent_comes_back_under_its_wrapper_or_not_at_all(world, phone):
     assert len(hidden.starts()) == len(inside.starts()) == 1
 
 
+def test_an_agent_comes_back_in_its_sandbox(world, phone):
+    sandbox = "bwrap --dev-bind / / --unshare-net --setenv TOKEN s3cret {} --verbose"
+    if world.run("sh", "-c", sandbox.format("true"), code=None).returncode:
+        pytest.skip("bwrap cannot run here")
+    configure_restore(world, phone)
+    agent = talking_agent(world, "brig", launch=sandbox)
+    start_monitor(world)
+    wait_recorded(agent)
+    crash(agent)
+    start = wait_back(agent, "brig")
+    assert (start["argv"], start["env"]["TOKEN"]) == (["--resume", agent.conversation, "--verbose"], "s3cret")
+    assert os.readlink(f"/proc/{agent.pid}/ns/net") != os.readlink("/proc/self/ns/net")
+    assert "s3cret" not in store_text() + world.log()
+
+
 @pytest.mark.parametrize("seed", [1, 2])
 def test_killing_the_monitor_at_any_moment_never_starts_two(world, phone, seed):
     configure_restore(world, phone)
@@ -199,10 +226,9 @@ def test_killing_the_monitor_at_any_moment_never_starts_two(world, phone, seed):
     monitor = start_monitor(world)
     wait_recorded(agent)
     crash(agent)
-    for phase in (["pending"], ["started"], ["restored"]):
-        later = ["pending", "started", "restored"]
-        wanted = later[later.index(phase[0]) :]
-        wait_for(lambda wanted=wanted: any(each.outcome in wanted for each in tries()), phase[0])
+    phases = ["pending", "started", "restored"]
+    for at, phase in enumerate(phases):
+        wait_for(lambda at=at: any(each.outcome in phases[at:] for each in tries()), phase)
         time.sleep(moments.uniform(0, 0.1))
         monitor.kill()
         monitor.wait()

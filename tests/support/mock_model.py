@@ -192,6 +192,7 @@ class MockModel(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.turns = []  # for each request, every text of the user's in the conversation so far
+        self.tools = []  # for each request, the names of the tools that it offers
         self.answering = threading.Event()  # clear it to keep the agent busy
         self.answering.set()
         self.play()
@@ -227,6 +228,7 @@ class _Handler(BaseHTTPRequestHandler):
         mode = ""
         if request.get("tools"):  # the others are side calls, such as for a title
             self.server.turns.append(list(_user_texts(request)))
+            self.server.tools.append([tool.get("name") for tool in request["tools"]])
             self.server.answering.wait(600)
             mode = self.server.next_mode()
         with contextlib.suppress(ConnectionError):

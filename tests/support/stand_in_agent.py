@@ -30,7 +30,7 @@ transcript, title and alternate screen. It honours CLAUDE_CONFIG_DIR, CODEX_HOME
 A file in its `.folder` changes each later start: `dies` exits 1, `dialog` shows its text and waits for Enter,
 and `forgets` opens a new conversation whatever it is told.
 
-Stops: working, permission, question, 429, 401, 529, limit, finished. Claude also has limit-armed
+Stops: working, permission, question, 429, 401, 529, limit, finished. Claude also has interrupted, limit-armed
 (its own wait) and limit-menu, both of which Esc ends.
 """
 

@@ -107,6 +107,9 @@ class ClaudeTurns(Turns):
             self.publish("waiting", waitingFor=waiting)
         elif self.stop in FAILURES:
             self.fail()
+        elif self.stop == "interrupted":
+            self.record("user", message={"role": "user", "content": "[Request interrupted by user]"})
+            self.publish("idle")
         else:
             self.answer({"type": "text", "text": REPLY}, "end_turn")
             self.record("system", subtype="turn_duration")

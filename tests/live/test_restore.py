@@ -1,0 +1,192 @@
+"""The real agents come back after a crash. The mock model's requests are the judge."""
+
+import copy
+import os
+import signal
+
+import pytest
+
+from fm_guardian.agents.occupancy import occupant
+from fm_guardian.host import proc
+from fm_guardian.panes.model import Endpoint
+from tests.support import mock_model
+from tests.support.monitoring import configure, lines, start_monitor, stored, wait_line
+from tests.support.ntfy import Ntfy
+from tests.support.real_agent import KEY, SETUPS
+from tests.support.restoring import store_text, tries
+from tests.support.world import is_running, report
+
+TEXT = "carry on with the harbour"
+ON = f'watch = "all"\nrestore = true\nauto_continue = true\ncontinue_text = "{TEXT}"'
+FLAGS = {"claude": ["--disallowedTools", "AskUserQuestion"], "codex": ["-c", "model_reasoning_effort=low"]}
+
+
+def only(*harnesses):
+    return pytest.mark.parametrize("agent", harnesses, indirect=True)
+
+
+@pytest.fixture
+def phone():
+    with Ntfy() as server:
+        yield server
+
+
+def watch(world, phone, guardian=""):
+    configure(world, phone, agents=ON, ask_after=60, poll=2, guardian=guardian)
+    start_monitor(world)
+
+
+def row_of(agent):
+    return next((row for row in stored().values() if row.pid == agent.pid), None)
+
+
+def wait_known(agent, state):
+    """Until the monitor has it in that state, and has seen its transcript. Returns its conversation."""
+
+    def conversation():
+        row = row_of(agent)
+        is_known = row and row.state == state and f'"transcript_seen": "{row.conversation}"' in store_text()
+        return is_known and row.conversation
+
+    return agent.wait(conversation, f"the store to say {state}")
+
+
+def wait_back(agent, conversation):
+    def row():
+        failed = [each for each in tries() if each.problem]
+        assert not failed, failed
+        same = (row for row in stored().values() if row.conversation == conversation)
+        return next((row for row in same if not row.ended and row.pid != agent.pid), None)
+
+    found = agent.wait(row, "its return")
+    agent.pid, agent.pane, agent.endpoint = found.pid, found.pane, Endpoint("tmux", found.pane)
+
+
+def begin_turn(agent, prompt):
+    agent.model.answering.clear()
+    agent.draft(prompt)
+    agent.keys("Enter")
+    agent.wait(lambda: agent.model.heard(prompt), "the prompt")
+
+
+def crash(agent):
+    """Its own processes: a shared daemon and its tools go on."""
+    for pid in occupant(agent.endpoint).pids:
+        process = proc.read(pid)
+        if process and "app-server" not in process.argv:
+            os.kill(pid, signal.SIGKILL)
+
+
+@pytest.mark.parametrize(
+    ("agent", "more"),
+    [("claude", []), ("codex", ["--no-daemon"])],
+    indirect=["agent"],
+    ids=["claude", "codex"],
+)
+def test_of_two_in_a_folder_the_killed_one_goes_on_and_the_other_is_untouched(world, phone, agent, more):
+    other = copy.copy(agent)
+    watch(world, phone)
+    agent.start("Mend the jetty", *FLAGS[agent.harness], *more).wait_answered("Mend the jetty")
+    other.start(*more).say("Paint the buoy")
+    begin_turn(agent, "Now the slipway")
+    conversation, asked = wait_known(agent, "working"), len(agent.model.turns)
+    crash(agent)
+    agent.model.answering.set()
+    wait_back(agent, conversation)
+    agent.wait_answered(TEXT)
+    wait_line(phone, "was restored in its conversation")
+
+    heard = "\n".join(agent.say("And now"))
+    counts = [heard.count(words) for words in ("Mend the jetty", "Now the slipway", TEXT, "Paint the buoy")]
+    assert (counts, len(agent.model.turns)) == ([1, 1, 1, 0], asked + 2)
+    assert proc.read(agent.pid).argv[-2 - len(more) :] == [*FLAGS[agent.harness], *more]
+    assert "AskUserQuestion" not in agent.model.tools[-1]
+    assert is_running(other.pid) and other.say("And you") == ["Paint the buoy", "And you"]
+    assert agent.harness != "claude" or "AskUserQuestion" in agent.model.tools[-1]
+    assert KEY not in store_text() + world.log() and len(lines(phone)) == 1
+
+
+@only("codex")
+def test_a_turn_that_runs_on_in_codexs_daemon_gets_no_continuation(world, phone, agent):
+    watch(world, phone)
+    agent.start().say("Mend the jetty")
+    begin_turn(agent, "Now the slipway")
+    conversation = wait_known(agent, "working")
+    crash(agent)
+    wait_back(agent, conversation)
+    agent.model.answering.set()
+    wait_known(agent, "idle")
+    assert agent.say("And now") == ["Mend the jetty", "Now the slipway", "And now"]
+    assert len(agent.model.turns) == 3
+
+
+@only("claude", "codex", "gemini")
+def test_an_idle_one_comes_back_with_no_prompt_and_a_quit_one_stays_quit(world, phone, agent):
+    watch(world, phone)
+    agent.start().say("Mend the jetty")
+    conversation = wait_known(agent, "idle")
+    crash(agent)
+    wait_back(agent, conversation)
+    assert agent.say("And now")[-2:] == ["Mend the jetty", "And now"]
+    assert len(agent.model.turns) == 2
+    agent.draft("/exit" if agent.harness == "claude" else "/quit")
+    agent.wait(lambda: agent.keys("Enter") or not is_running(agent.pid), "it to quit")
+    agent.wait(lambda: not stored(), "its record to go")
+    assert (len(tries()), occupant(agent.endpoint).state) == (1, "shell")
+
+
+@only("claude")
+def test_after_clear_it_comes_back_in_the_new_conversation_though_that_is_empty(world, phone, agent):
+    watch(world, phone)
+    agent.start().say("Mend the jetty")
+    first = wait_known(agent, "idle")
+    agent.draft("/clear")
+    agent.keys("Enter")
+    second = agent.wait(lambda: (now := row_of(agent).conversation) != first and now, "the new conversation")
+    crash(agent)
+    wait_back(agent, second)
+    assert "Mend the jetty" not in "".join(agent.say("And now"))
+
+
+@only("claude")
+def test_one_that_dies_at_each_start_ends_in_one_alarm(world, phone, agent):
+    agent.write("extra.json", {})
+    watch(world, phone, guardian="relaunch_interval = 1")
+    agent.start("--settings", str(world.user / "extra.json")).say("Mend the jetty")
+    conversation = wait_known(agent, "idle")
+    (world.user / "extra.json").unlink()  # it exits at once without this
+    crash(agent)
+    agent.wait(lambda: "gave up after 3" in str(world.fm_json("report")["incidents"]), "the last try")
+    assert "exited with status 1 as it started" in wait_line(phone, "crashed")
+    assert (len(lines(phone)), len(agent.model.turns), row_of(agent).conversation) == (1, 1, conversation)
+
+
+@only("claude")
+def test_a_checkouts_main_session_takes_its_lock_and_gets_the_waiting_digest(
+    world, manager, phone, agent, real_firstmate, monkeypatch
+):
+    agent.home = home = world.checkout(real_firstmate, "firstmate")
+    agent.write(".claude.json", SETUPS["claude"]("", str(home))[1][".claude.json"])
+    world.task(home, "dig", kind="ship")
+    configure(world, phone, homes=[home], agents="", ask_after=60, poll=2, guardian="restore_main = true")
+    world.configure(f'{world.config.read_text()}[away]\nbatch = "0"\ntick = "1s"\n')
+    world.fm("install")
+    agent.start("--permission-mode", "acceptEdits", "--allowedTools", "Bash")
+    world.fm("away", "on")
+    agent.say("I am going to bed")
+    conversation = wait_known(agent, "idle")
+
+    # The mock does as it is told, which a model would.
+    start = ("Bash", {"command": "bin/fm-session-start.sh", "description": "Take the lock"})
+    monkeypatch.setattr(mock_model.APIS["/v1/messages"], "permission", start)
+    agent.model.play("permission")
+    asked = len(agent.model.turns)
+    crash(agent)
+    report(home, "dig", "done: the trench is ready")
+    wait_back(agent, conversation)
+    agent.wait(lambda: (home / "state/.lock").read_text().strip() == str(agent.pid), "its lock")
+    assert "Run bin/fm-session-start.sh now" in agent.model.turns[asked][-1]
+    agent.wait(lambda: agent.model.heard("the trench is ready"), "the digest")
+    assert len(agent.model.heard("fm-guardian has restored it")) == 1
+    assert world.fm_json("away", "status", code=None)["on"]
+    assert not [line for line in lines(phone) if "the session is gone" in line]
