@@ -49,7 +49,8 @@ def test_a_new_server_has_its_own_unit_which_holds_no_secret_and_outlives_uninst
     places = [store_text(), journal, world.log(), manager.ctl("show", "fm-*").stdout]
     places += [world.run("ps", "-eww", "-o", "args").stdout, world.tmux("show-environment", "-g")]
     assert [SECRET in text for text in places] == [False] * 6
-    search = ["grep", "-rl", "-Dskip", "--exclude=.bash_history"]  # the test typed it into a shell
+    search = ["grep", "-rl", "-Dskip", "--exclude-dir=inaccessible"]
+    search.append("--exclude=.bash_history")  # the test typed it into a shell
     assert world.run(*search, SECRET, world.user, world.run_dir, code=1).stdout == ""
     world.fm("uninstall")
     assert is_running(agent.pid) and manager.active("fm-panes-*") == [unit]

@@ -87,6 +87,19 @@ def test_a_bare_shell_is_replaced_by_its_agent(world, phone):
     assert world.tmux("list-panes", "-a", "-F", "#{pane_id}") == agent.pane == pane
 
 
+def test_a_server_that_ended_with_its_only_agent_is_started_again(world, phone):
+    configure_restore(world, phone)
+    agent = talking_agent(world, "skiff", shell=False, server="alone")
+    monitor = start_monitor(world)
+    wait_recorded(agent)
+    crash(agent)
+    wait_back(agent, "skiff")
+    monitor.kill()
+    monitor.wait()
+    agent.play("finished")
+    assert world.tmux("-L", "alone", "list-windows", "-F", "#S:#W") == "fleet:skiff"
+
+
 def test_a_dead_pane_is_used_again_and_one_that_was_typed_in_is_not(world, phone):
     configure_restore(world, phone)
     used, dead = talking_agent(world, "cleat"), talking_agent(world, "davit", shell=False)
