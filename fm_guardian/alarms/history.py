@@ -52,6 +52,12 @@ def reach(db: Database) -> Reach:
     return found[0] if found else Reach(ReachState.UNTESTED, None, "no alarm has been sent yet")
 
 
+def last_sent(db: Database, channel_key: str) -> float:
+    """When a message last arrived on that channel; 0 if none is on record."""
+    query = "SELECT max(at) FROM deliveries WHERE key = ? AND state = ? AND typeof(at) = 'real'"
+    return float(db.execute(query, (channel_key, DeliveryState.SENT)).fetchone()[0] or 0)
+
+
 def incidents_since(db: Database, start: float) -> list[Incident]:
     """Those that are open, or closed after `start`. Test alarms are left out."""
     return incidents.select(db, "kind != ? AND (closed IS NULL OR closed > ?)", kinds.TEST, start)

@@ -181,6 +181,11 @@ def update_reach(settings: Settings, db: Database, incident_ids: Collection[int]
             return
 
 
+def record_reached(db: Database, channel: str, now: float) -> None:
+    """For a message that was sent outside the outbox."""
+    _set_reach(db, ReachState.REACHED, now, channel)
+
+
 def record_reached_nobody(settings: Settings, db: Database, detail: str, now: float) -> None:
     with transaction(db):
         before = history.reach(db)

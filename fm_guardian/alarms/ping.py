@@ -75,6 +75,11 @@ def try_now(settings: Settings) -> str:
     return _send(settings, PingResult.GOOD)
 
 
+def last_good_at() -> float | None:
+    """When a good pass last asked for a ping; None if none has since the boot."""
+    return files.mtime(runtime_file(f"ping-{PingResult.GOOD}"))
+
+
 def last_error() -> str:
     """Why the latest ping failed; empty if it worked, or none was made since the boot."""
     return files.read_text(runtime_file("ping-error"))

@@ -113,7 +113,7 @@ def _home_status(planned: Plan, fleet: Status) -> Json:
 
 
 def report(past: Report) -> Json:
-    from fm_guardian.operate.report import totals
+    from fm_guardian.operate.agent_history import totals
 
     return {
         "start": past.start,
@@ -152,10 +152,16 @@ def report(past: Report) -> Json:
                 "home": each.home or None,
                 "seconds": totals(each.segments),
                 "timeline": [
-                    {"state": one.state, "start": one.start, "end": one.end} for one in each.segments
+                    {"state": one.state, "cause": one.cause or None, "start": one.start, "end": one.end}
+                    for one in each.segments
                 ],
+                "continuations": [_event(entry) for entry in each.continuations],
             }
             for each in past.agent_history
+        ],
+        "waiting": [
+            {"name": each.name, "cause": each.words, "since": each.since, "fix": each.fix}
+            for each in past.waiting
         ],
         "incidents": [_story(story, past.end) for story in past.stories],
         "other": [_event(entry) for entry in past.other],

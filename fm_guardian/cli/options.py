@@ -1,5 +1,6 @@
 """Options that many commands take."""
 
+import datetime
 from typing import Annotated
 
 import typer
@@ -32,3 +33,16 @@ def seconds(option: str, value: str) -> float:
         return parsers.period(value)
     except ValueError as error:
         raise UsageError(f"{option} must be {error}, not {value!r}", f"For example: {option} 2h") from None
+
+
+def past_time(option: str, value: str, now: float) -> float:
+    """The time that an option names: a duration ago, or when the clock last showed that time of day."""
+    try:
+        if ":" not in value:
+            return now - parsers.period(value)
+        clock = datetime.time.fromisoformat(parsers.time_of_day(value))
+    except ValueError as error:
+        hint = f"Give a duration or a time of day: {option} 2h, or {option} 23:00"
+        raise UsageError(f"{option} must be {error}, not {value!r}", hint) from None
+    today = datetime.datetime.combine(datetime.date.fromtimestamp(now), clock)
+    return (today if today.timestamp() < now else today - datetime.timedelta(days=1)).timestamp()

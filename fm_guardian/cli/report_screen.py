@@ -1,21 +1,58 @@
-"""`report`, as a screen."""
+"""`report`, as a screen. The work comes first, and the guardian's own doings after it."""
 
+import re
 import time
+from collections.abc import Iterator
 
 from rich.table import Table
 from rich.text import Text
 
 from fm_guardian.alarms.history import ChannelDelivery
 from fm_guardian.alarms.kinds import agent_name
-from fm_guardian.cli.screens import STYLES, grid, lines, short_names, show, text
+from fm_guardian.cli.screens import grid, lines, short_names, show, text
+from fm_guardian.cli.strips import Strips
 from fm_guardian.host.text import counted, format_duration
-from fm_guardian.operate.report import WORST_FIRST, Report, Story, cells, totals
-from fm_guardian.store.events import LoggedEvent
+from fm_guardian.operate import agent_history
+from fm_guardian.operate.agent_history import AgentHistory, Segment, totals
+from fm_guardian.operate.report import UNKNOWN, Report, Story
+from fm_guardian.store.events import Event, LoggedEvent
 
-_CELLS = 48
 _MOST_ENTRIES = 12
-# One character for each state, so that a timeline can be read without colour.
-_MARKS = dict(zip(WORST_FIRST, "X!~?p=.r", strict=True))
+_MOST_NOTES = 6
+_SHORTEST_PERIOD = 120  # seconds
+_ALARM = "alarm"  # a home can have one while its class is healthy
+_HOME_MARKS = {
+    "dead": "X",
+    "skip": "!",
+    _ALARM: "A",
+    "lapsed": "~",
+    UNKNOWN: "?",
+    "paused": "p",
+    "healthy": "=",
+    "idle": ".",
+    "remote-skip": "r",
+}
+_AGENT_MARKS = {
+    "crashed": "X",
+    "error": "E",
+    "asking": "A",
+    "stalled": "S",
+    "limited": "L",
+    "working": "#",
+    UNKNOWN: "?",
+    "idle": ".",
+    "quit": "q",
+}
+_ACTIONS = {
+    "rearm": "starting a watcher",
+    "relaunch": "began a relaunch",
+    "relaunch-failed": "a relaunch failed",
+    "restart-hung": "restarted a service that hung",
+    "restart-monitor": "restarted the monitor",
+    "restore": "began a restore",
+    "away-on": "away mode began",
+    "away-off": "away mode ended",
+}
 
 
 def _day_and_time(at: float) -> str:
@@ -25,29 +62,20 @@ def _day_and_time(at: float) -> str:
 def draw(report: Report) -> None:
     homes = [*report.homes, *(story.incident.home for story in report.stories)]
     names = short_names(filter(None, [*homes, *(event.home for _, event in report.other)])) | {"": "guardian"}
-    timelines, used = grid("", "", ""), set()
-    timelines.columns[1].no_wrap = True
-    for home, segments in report.homes.items():
-        states = cells(segments, report.start, report.end, _CELLS)
-        used.update(states)
-        seconds = totals(segments)
-        worst = min(seconds, key=WORST_FIRST.index)
-        timeline = Text.assemble(*((_MARKS[state], STYLES[state]) for state in states))
-        timelines.add_row(
-            text(names[home], "bold"), timeline, text(f"{worst} {format_duration(seconds[worst])}")
-        )
-    legend = "  ".join(f"{_MARKS[state]} {state}" for state in WORST_FIRST if state in used)
-    period = f"{_day_and_time(report.start)} to {_day_and_time(report.end)}"
-    title = f"{period}: {counted(len(report.stories), 'incident')}"
+    start = _first_record(report)
+    title = (
+        f"{_day_and_time(start)} to {_day_and_time(report.end)}: {counted(len(report.stories), 'incident')}"
+    )
     parts: list[Table | Text] = [text(title, "bold")]
-    if report.homes:
-        parts += [Text(), timelines, text(legend, "dim")]
-    if "unknown" in used:
-        parts.append(text("Unknown: no pass ran, or the machine was off or asleep.", "dim"))
     if report.agent_history:
-        parts += [Text(), _agents(report)]
-    if report.restores:
-        parts += [Text(), _restores(report)]
+        parts.append(text(agent_history.overview(report.agent_history)))
+    if report.monitor_is_down:
+        parts.append(text("The monitor is not running, so the agents' last states may be old.", "red"))
+    parts += [Text(), *_waiting(report)]
+    if report.agent_history:
+        parts += [Text(), *_agents(report, Strips(start, report.end, _AGENT_MARKS))]
+    if report.homes:
+        parts += [Text(), *_homes(report, names, start)]
     for story in report.stories:
         name = agent_name(story.incident.kind) or names[story.incident.home]
         parts += [Text(), *_story(story, name, report.end)]
@@ -56,33 +84,93 @@ def draw(report: Report) -> None:
     show(*parts)
 
 
-def _agents(report: Report) -> Table:
-    table = grid("AGENT", "LAST", "TIME SPENT")
-    for each in report.agent_history:
-        last = max(reversed(each.segments), key=lambda segment: segment.start).state
-        longest_first = sorted(totals(each.segments).items(), key=lambda pair: -pair[1])
-        spent = ", ".join(
-            f"{state} {format_duration(seconds)}" for state, seconds in longest_first if state != "quit"
+def _first_record(report: Report) -> float:
+    """Where the strips begin. Nothing can be said of the time before the install."""
+    firsts = [
+        *report.first_seen.values(),
+        *(one.start for each in report.agent_history for one in each.segments),
+    ]
+    return max(report.start, min(min(firsts, default=report.start), report.end - _SHORTEST_PERIOD))
+
+
+def _waiting(report: Report) -> Iterator[Text]:
+    yield text("Waiting for you", "bold red") if report.waiting else text("Nothing waits for you.")
+    for each in report.waiting:
+        yield Text.assemble(
+            "  ",
+            text(each.name, "bold"),
+            text(f", for {format_duration(report.end - each.since)}: {each.words}"),
         )
-        table.add_row(text(each.name, "bold"), text(last, STYLES.get(last, "")), text(spent))
-    return table
+        if each.fix:
+            yield text(f"    {each.fix}", "dim")
 
 
-def _restores(report: Report) -> Table:
-    table = grid("RESTORE", "AT", "RESULT")
-    for each in report.restores:
-        result = text(f"{each.outcome}: {each.problem}", "red") if each.problem else text("starting")
-        if each.down_for is not None:
-            result = text(
-                f"brought back after {format_duration(each.down_for)} down ({each.cause or 'ended'})"
+def _agents(report: Report, strips: Strips) -> Iterator[Text]:
+    yield strips.axis()
+    for each in report.agent_history:
+        yield strips.row(each.name, each.segments, f"worked {agent_history.worked_words(each.worked)}")
+        notes = sorted(_notes(each), key=lambda note: note[0])
+        if len(notes) > _MOST_NOTES:
+            yield text(f"  ({len(notes) - _MOST_NOTES} earlier; --json has them all)", "dim")
+        yield from (text(f"  {_day_and_time(at)} {words}") for at, words in notes[-_MOST_NOTES:])
+    yield strips.legend()
+
+
+def _notes(agent: AgentHistory) -> Iterator[tuple[float, str]]:
+    for stop in agent.stops:
+        yield stop.start, f"{agent_history.stop_words(stop)} ({format_duration(stop.end - stop.start)})"
+    for restore in agent.restores:
+        if restore.down_for is not None:
+            yield restore.back_at, f"brought back after {format_duration(restore.down_for)} down"
+        else:
+            yield (
+                restore.at,
+                f"not brought back: {restore.problem}" if restore.problem else "being brought back",
             )
-        table.add_row(text(each.name, "bold"), text(_day_and_time(each.at)), result)
-    return table
+    for at, event in agent.continuations:
+        done = "continued" if event.action == agent_history.CONTINUED else "could not be continued"
+        yield at, f"{done}: {event.detail.partition(': ')[2]}"
+
+
+def _homes(report: Report, names: dict[str, str], start: float) -> Iterator[Text]:
+    strips = Strips(start, report.end, _HOME_MARKS)
+    yield strips.axis()
+    for home, states in report.homes.items():
+        guarded_from = max(start, report.first_seen.get(home, start))
+        segments = [
+            each._replace(start=max(each.start, guarded_from)) for each in states if each.end > guarded_from
+        ]
+        segments += _alarms(report, home, start)
+        seconds = totals(segments) or {UNKNOWN: 0}
+        worst = min(seconds, key=list(_HOME_MARKS).index)
+        yield strips.row(names[home], segments, f"{worst} {format_duration(seconds[worst])}")
+    yield strips.legend()
+    if UNKNOWN in strips.used:
+        yield text("Unknown: no pass ran, or the machine was off or asleep.", "dim")
+
+
+def _alarms(report: Report, home: str, start: float) -> Iterator[Segment]:
+    """When the home had an alarm of its own. Time under two at once counts once."""
+    reached = start
+    for incident in sorted((story.incident for story in report.stories), key=lambda each: each.began):
+        last = incident.closed or report.end
+        if incident.home == home and not agent_name(incident.kind) and last > reached:
+            yield Segment(_ALARM, max(incident.began, reached), last)
+            reached = last
+
+
+def event_words(event: Event) -> str:
+    """The log's line without its codes, which --json keeps."""
+    detail = re.sub(r"(^| )reason=[a-z-]+(?= |$)", "", event.detail)
+    detail = re.sub(r"(^| )(?:detail|note)=", r"\1", detail)
+    detail = re.sub(r"(^| )([a-z]+)=", r"\1\2 ", detail).strip()
+    action = _ACTIONS.get(event.action, event.action.replace("-", " "))
+    return f"{action}: {detail}" if detail else action
 
 
 def _entries(entries: list[LoggedEvent], names: dict[str, str] | None = None) -> Text:
     rows = [
-        text(f"{_day_and_time(at)} {f'{names[event.home]}: ' if names else ''}{event.action}: {event.detail}")
+        text(f"{_day_and_time(at)} {f'{names[event.home]}: ' if names else ''}{event_words(event)}")
         for at, event in entries[-_MOST_ENTRIES:]
     ]
     if earlier := len(entries) - len(rows):

@@ -24,7 +24,7 @@ STYLES = {
     "paused": "cyan",
     "working": "green",
     "limited": "yellow",
-    **dict.fromkeys(("asking", "error", "stalled"), "red"),
+    **dict.fromkeys(("asking", "error", "stalled", "alarm"), "red"),
     "crashed": "bold red",
     **dict.fromkeys(("idle", "remote-skip", "unknown", "quit"), "dim"),
 }

@@ -76,6 +76,7 @@ def _guard(db: Database, plans: list[Plan], stored: survey.StoredState, settings
     """Carry out the plans, and save what the next pass must know."""
     # The timeline is written first, so that a store that cannot be written fails before any repair.
     states = {plan.case.member.key: "paused" if plan.pause else plan.verdict.home_class for plan in plans}
+    states[timeline.EVERY_PASS] = "healthy"
     with transaction(db):
         timeline.extend(db, states, clock.now().wall, longest_gap(settings))
     done = [act(db, plan) for plan in plans]

@@ -34,6 +34,7 @@ def render(name: str, settings: Settings) -> str:
         "@LAST_RESORT@": units.quote(units.last_resort_script()),
         "@PYTHON@": units.quote(sys.executable),
         "@INTERVAL@": f"{settings.interval:g}",
+        "@SUMMARY_AT@": settings.summary_at or "07:00",  # unset, the timer is not enabled but must verify
         "@WATCHDOG@": watchdog,
     }
     text = files.read_text(f"{_TEMPLATES}/{name}")

@@ -51,7 +51,7 @@ def decide(case: RestoreCase, settings: Settings, now: float) -> RestorePlan:
         return RestorePlan(action, reason, detail, case.command)
 
     last = case.last
-    if repairer := _other_repairer(case, settings):
+    if repairer := other_repairer(case, settings):
         return RestorePlan(RestoreAction.NONE, RestoreReason.OTHER_REPAIRER, repairer)
     if last and last.outcome is RestoreOutcome.STUCK:
         stuck = plan(RestoreAction.ESCALATE, RestoreReason.STUCK, f"it was started again, but {last.problem}")
@@ -86,7 +86,7 @@ def _is_starting(last: Restore, now: float) -> bool:
     return last.outcome in (RestoreOutcome.PENDING, RestoreOutcome.STARTED)
 
 
-def _other_repairer(case: RestoreCase, settings: Settings) -> str:
+def other_repairer(case: RestoreCase, settings: Settings) -> str:
     """Who else starts this agent. Two repairers would start two."""
     if case.home is None:
         return ""
@@ -117,9 +117,14 @@ def _obstacle(case: RestoreCase) -> RestoreObstacle | None:
     return None if accepts_upgrade else case.obstacle
 
 
-def _left_to_a_person(case: RestoreCase, settings: Settings) -> RestoreReason | None:
+def is_on(case: RestoreCase, settings: Settings) -> bool:
+    """Whether the settings let us restore this agent unasked."""
     is_main = _is_session(case) and case.home is not None and case.home.member.task is None
-    if settings.dry_run or not (settings.restore_main if is_main else settings.restore):
+    return not settings.dry_run and (settings.restore_main if is_main else settings.restore)
+
+
+def _left_to_a_person(case: RestoreCase, settings: Settings) -> RestoreReason | None:
+    if not is_on(case, settings):
         return RestoreReason.OFF
     if case.ended.status.state is not AgentState.CRASHED:
         return RestoreReason.END_UNKNOWN

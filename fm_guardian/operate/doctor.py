@@ -161,7 +161,8 @@ def _units(settings: Settings) -> Iterator[DoctorFinding]:
         return
     found = []
     # Until `install` has run, the units of a release without a monitor are all that there is.
-    names = [name for name in unit_files.names() if name != units.MONITOR or units.is_installed(name)]
+    later = (units.MONITOR, units.SUMMARY, units.SUMMARY_TIMER)
+    names = [name for name in unit_files.names() if name not in later or units.is_installed(name)]
     if outdated := [name for name in names if not unit_files.is_current(name, settings)]:
         found.append(DoctorFinding("units", CheckState.FAIL, f"out of date: {', '.join(outdated)}", _INSTALL))
     watchers = [units.instance(units.WATCHER, home.path) for home in install.plain_homes(settings)]

@@ -61,6 +61,8 @@ def install(
         _restart_services(watchers, say)
         _start_monitor(settings, say)
     say(f"Timer: started; a pass runs every {settings.interval:g}s")
+    if settings.summary_at:
+        say(f"Summary: sent each day at {settings.summary_at}")
     _run_first_pass(say)
     for line in _closing_notes(settings, lingers):
         say(line)
@@ -160,6 +162,11 @@ def _enable_units(settings: Settings, folder: str) -> dict[str, Home]:
         systemd.enable(unit)
     systemd.reset_failed(units.PASS)
     systemd.restart(units.TIMER)  # one job, which systemd finishes without us
+    if settings.summary_at:
+        systemd.enable(units.SUMMARY_TIMER)
+        systemd.restart(units.SUMMARY_TIMER)
+    else:
+        systemd.remove(units.SUMMARY_TIMER)
     return wanted
 
 
@@ -220,7 +227,11 @@ def _instances_glob(template: str) -> str:
 def uninstall(settings: Settings, *, purge: bool, say: Say) -> None:
     if machine.manager_problem() is None:
         machine.manager_properties()
-        for unit in (units.TIMER, units.PASS):  # first, or a pass would start the rest again
+        for unit in (
+            units.TIMER,
+            units.SUMMARY_TIMER,
+            units.PASS,
+        ):  # first, or a pass would start the rest again
             systemd.remove(unit)
         if any(state == "active" for state in systemd.list_units(_instances_glob(units.DAEMON)).values()):
             say("Warning: a home is in away mode, and its daemon stops now. Run `fm-guardian away off`.")

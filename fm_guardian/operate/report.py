@@ -1,29 +1,39 @@
-"""`report`: each home's states over a period, and each incident with its repairs and messages."""
+"""`report`: the agents' work, what waits for a person, each home's states, and each incident."""
 
-from collections.abc import Sequence
+import itertools
+import os
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
+from fm_guardian.agents.states import AgentState
 from fm_guardian.alarms import history, kinds
 from fm_guardian.alarms.incidents import Incident
 from fm_guardian.guardian.run_pass import longest_gap
 from fm_guardian.home.layout import canonical
+from fm_guardian.operate.agent_history import CONTINUE_FAILED, CONTINUED, STOPPED, AgentHistory, histories
+from fm_guardian.operate.agent_history import Segment as Segment
 from fm_guardian.settings import Settings
-from fm_guardian.store import agent_rows, events, restores, timeline
+from fm_guardian.store import agent_rows, events, pauses, restores, timeline
 from fm_guardian.store.database import open_store
 from fm_guardian.store.events import LoggedEvent
+from fm_guardian.store.monitor_lock import MonitorLock
 from fm_guardian.store.restores import Restore, RestoreOutcome
 
 UNKNOWN = "unknown"
+SUMMARY_SENT, SUMMARY_FAILED = "summary-sent", "summary-failed"  # events
 # A cell of a strip shows the worst that happened in it.
 WORST_FIRST = ("dead", "skip", "lapsed", UNKNOWN, "paused", "healthy", "idle", "remote-skip")
 # Events that are no repair. The report shows them as incidents, states or messages.
-_NOT_REPAIRS = ("escalate", "recovered", "observe", "none")
+_NOT_REPAIRS = ("escalate", "recovered", "observe", "none", CONTINUED, CONTINUE_FAILED, SUMMARY_SENT)
 
 
-class Segment(NamedTuple):
-    state: str
-    start: float
-    end: float
+class WaitingItem(NamedTuple):
+    """Something that only a person can move on."""
+
+    name: str
+    words: str
+    since: float
+    fix: str
 
 
 class Story(NamedTuple):
@@ -32,13 +42,6 @@ class Story(NamedTuple):
     incident: Incident
     done: list[LoggedEvent]
     told: list[history.ChannelDelivery]
-
-
-class AgentHistory(NamedTuple):
-    name: str
-    harness: str
-    home: str
-    segments: list[Segment]
 
 
 class Report(NamedTuple):
@@ -50,6 +53,9 @@ class Report(NamedTuple):
     agents: Sequence[agent_rows.AgentRow] = ()  # as the monitor last stored them
     agent_history: Sequence[AgentHistory] = ()
     restores: Sequence[Restore] = ()
+    waiting: Sequence[WaitingItem] = ()
+    first_seen: Mapping[str, float] = {}  # each home's earliest record; it was not guarded before
+    monitor_is_down: bool = False  # while it has agents on record
 
 
 def report(settings: Settings, start: float, now: float) -> Report:
@@ -59,10 +65,13 @@ def report(settings: Settings, start: float, now: float) -> Report:
         logged = events.since(db, min([start, *(incident.began for incident, _ in told)]))
         agents, spells = agent_rows.current(db), agent_rows.spells_since(db, start)
         tried = [each for each in restores.since(db, start) if each.outcome is not RestoreOutcome.REQUESTED]
+        first_seen, paused = timeline.beginnings(db), pauses.active(db, now)
+        coming_back = {key for key, plan in restores.plans(db).items() if plan.is_under_way}
     repairs = [entry for entry in logged if _is_repair(entry.event)]
     by_home: dict[str, list[timeline.Stretch]] = {canonical(home): [] for home in settings.homes}
     for stretch in stretches:
         by_home.setdefault(stretch.home, []).append(stretch)
+    passes = sorted(by_home.pop(timeline.EVERY_PASS, []), key=lambda stretch: stretch.first)
     homes = {home: segments(found, start, now, longest_gap(settings)) for home, found in by_home.items()}
     restoring = [entry for entry in logged if entry.event.action.startswith("restore")]
     stories = [
@@ -71,18 +80,55 @@ def report(settings: Settings, start: float, now: float) -> Report:
     ]
     used = {entry for story in stories for entry in story.done}
     other = [one for one in repairs if one.at >= start and one not in used]
-    return Report(start, now, homes, stories, other, agents, _agent_history(spells, start, now), tried)
+    left_alone = coming_back | {
+        row.fingerprint for row in agents if pauses.covering(paused, row.home, row.name)
+    }
+    return Report(
+        start,
+        now,
+        homes,
+        stories,
+        other,
+        agents,
+        histories(spells, Segment(UNKNOWN, start, now), _gaps(passes, first_seen, start), tried, logged),
+        tried,
+        _waiting(agents, left_alone, [story.incident for story in stories]),
+        first_seen,
+        monitor_is_down=bool(agents) and not MonitorLock(settings).holder(),
+    )
 
 
-def _agent_history(spells: Sequence[agent_rows.AgentSpell], start: float, end: float) -> list[AgentHistory]:
-    """One for each name, so that an agent that came back continues its own line."""
-    found: dict[tuple[str, str, str], list[Segment]] = {}
-    latest = {spell.fingerprint: (spell.name, spell.harness, spell.home) for spell in spells}
-    for spell in spells:
-        first = min(max(spell.first, start), end)
-        last = end if spell.last is None else min(max(spell.last, first), end)
-        found.setdefault(latest[spell.fingerprint], []).append(Segment(spell.state, first, last))
-    return [AgentHistory(name, harness, home, each) for (name, harness, home), each in sorted(found.items())]
+def _gaps(passes: Sequence[timeline.Stretch], first_seen: Mapping[str, float], start: float) -> list[Segment]:
+    """The times between two passes in which none ran."""
+    gaps = [Segment(UNKNOWN, before.last, after.first) for before, after in itertools.pairwise(passes)]
+    if passes and first_seen[timeline.EVERY_PASS] < start < passes[0].first:
+        gaps.insert(0, Segment(UNKNOWN, start, passes[0].first))
+    return gaps
+
+
+def _waiting(
+    agents: Sequence[agent_rows.AgentRow], left_alone: Collection[str], found: Sequence[Incident]
+) -> list[WaitingItem]:
+    """The open alarms that are urgent, and the agents that stand still; the longest wait first."""
+    stopped = {
+        row.name: WaitingItem(
+            row.name, row.words, row.since, "fm-guardian status" if row.ended else row.attach
+        )
+        for row in agents
+        if (row.ended or row.state in STOPPED)
+        and row.state != AgentState.LIMITED
+        and row.fingerprint not in left_alone
+    }
+    others = []
+    for incident in found:
+        if incident.closed is None and kinds.look_up(incident.kind).urgency is kinds.Urgency.URGENT:
+            name = kinds.agent_name(incident.kind)
+            if name in stopped:
+                stopped[name] = stopped[name]._replace(fix=incident.fix)
+            else:
+                name = name or os.path.basename(incident.home) or "guardian"
+                others.append(WaitingItem(name, incident.cause, incident.began, incident.fix))
+    return sorted([*stopped.values(), *others], key=lambda each: each.since)
 
 
 def _is_repair(event: events.Event) -> bool:
@@ -120,20 +166,18 @@ def segments(stretches: Sequence[timeline.Stretch], start: float, end: float, ga
     return [*found, Segment(UNKNOWN, reached, end)] if reached < end else found
 
 
-def cells(found: Sequence[Segment], start: float, end: float, count: int) -> list[str]:
-    """The period cut into `count` equal cells, each with the worst state in it."""
+def cells(
+    found: Sequence[Segment], start: float, end: float, count: int, worst_first: Sequence[str] = WORST_FIRST
+) -> list[str]:
+    """The period cut into `count` equal cells, each with the worst state in it. One with none is empty."""
     width, last = (end - start) / count, count - 1
-    ranks = [len(WORST_FIRST) - 1] * count
+    ranks = [len(worst_first)] * count
     for segment in found:
-        first = min(int((segment.start - start) / width), last)
+        if segment.end < start:
+            continue
+        rank = worst_first.index(segment.state if segment.state in worst_first else UNKNOWN)
+        first = min(max(0, int((segment.start - start) / width)), last)
         final = min(max(first, int((segment.end - start) / width - 1e-9)), last)
         for index in range(first, final + 1):
-            ranks[index] = min(ranks[index], WORST_FIRST.index(segment.state))
-    return [WORST_FIRST[rank] for rank in ranks]
-
-
-def totals(found: Sequence[Segment]) -> dict[str, float]:
-    seconds: dict[str, float] = {}
-    for segment in found:
-        seconds[segment.state] = seconds.get(segment.state, 0) + segment.end - segment.start
-    return seconds
+            ranks[index] = min(ranks[index], rank)
+    return [[*worst_first, ""][rank] for rank in ranks]

@@ -34,6 +34,16 @@ def short_duration(value: object) -> float:
     return seconds
 
 
+def time_of_day(value: object) -> str:
+    """As HH:MM. Empty stays empty."""
+    if value == "":
+        return ""
+    found = re.fullmatch(r"([01]?[0-9]|2[0-3]):([0-5][0-9])(?::00)?", str(value).strip())
+    if not found:
+        raise ValueError("a time of day from 00:00 to 23:59")
+    return f"{found[1]:0>2}:{found[2]}"
+
+
 def count(value: object) -> int:
     if not re.fullmatch(r"[0-9]{1,9}", str(value).strip()):
         raise ValueError("a whole number, zero or more")

@@ -19,6 +19,7 @@ from fm_guardian.settings.parsers import (
     short_duration,
     text,
     texts,
+    time_of_day,
 )
 
 
@@ -128,6 +129,9 @@ class Settings(NamedTuple):
         "alarms.timeout", "FM_WEDGE_ALARM_TIMEOUT_SECS", period, "10s", "How long one channel may take.")]
     quote: Annotated[bool, Setting(
         "alarms.quote", "", flag, False, "Put the agent's question, command or status line in the message.")]
+    summary_at: Annotated[str, Setting(
+        "alarms.summary_at", "", time_of_day, "",
+        "When to send a summary of the last 12 hours, such as `07:00`. Run `install` after a change.")]
     escalate_cmd: Annotated[str, Setting(
         "alarms.escalate_cmd", "FM_GUARDIAN_ESCALATE_CMD", program, "",
         "A program called for each home in an alarm, given the home and a summary.", secret=True)]

@@ -7,6 +7,7 @@ from fm_guardian.store.database import Database
 
 KEEP_SECONDS = 35 * 86400
 KEEP_ROWS = 50_000
+EVERY_PASS = ""  # in place of a home: its stretches say when passes ran, even with no home to guard
 
 
 class Stretch(NamedTuple):
@@ -50,3 +51,9 @@ def since(db: Database, start: float) -> list[Stretch]:
         (start,),
     )
     return [Stretch(home, state, first, last) for home, state, first, last in rows]
+
+
+def beginnings(db: Database) -> dict[str, float]:
+    """The time of each home's earliest stretch."""
+    rows = db.execute("SELECT home, min(first) FROM stretches WHERE typeof(first) = 'real' GROUP BY home")
+    return {home: first for home, first in rows if isinstance(home, str)}
