@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Iterator
 
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
@@ -19,6 +20,7 @@ from fm_guardian.store.events import Event, LoggedEvent
 
 _MOST_ENTRIES = 12
 _MOST_NOTES = 6
+_ADVICE_WIDTH = 70
 _SHORTEST_PERIOD = 120  # seconds
 _ALARM = "alarm"  # a home can have one while its class is healthy
 _HOME_MARKS = {
@@ -66,7 +68,7 @@ def draw(report: Report) -> None:
     title = (
         f"{_day_and_time(start)} to {_day_and_time(report.end)}: {counted(len(report.stories), 'incident')}"
     )
-    parts: list[Table | Text] = [text(title, "bold")]
+    parts: list[Table | Padding | Text] = [text(title, "bold")]
     if report.agent_history:
         parts.append(text(agent_history.overview(report.agent_history)))
     if report.monitor_is_down:
@@ -88,21 +90,25 @@ def _first_record(report: Report) -> float:
     """Where the strips begin. Nothing can be said of the time before the install."""
     firsts = [
         *report.first_seen.values(),
+        *(story.incident.began for story in report.stories),
         *(one.start for each in report.agent_history for one in each.segments),
     ]
     return max(report.start, min(min(firsts, default=report.start), report.end - _SHORTEST_PERIOD))
 
 
-def _waiting(report: Report) -> Iterator[Text]:
+def _waiting(report: Report) -> Iterator[Padding | Text]:
     yield text("Waiting for you", "bold red") if report.waiting else text("Nothing waits for you.")
     for each in report.waiting:
-        yield Text.assemble(
-            "  ",
-            text(each.name, "bold"),
-            text(f", for {format_duration(report.end - each.since)}: {each.words}"),
-        )
+        words = text(f", for {format_duration(report.end - each.since)}: {each.words}")
+        yield Padding.indent(Text.assemble(text(each.name, "bold"), words), 2)
         if each.fix:
-            yield text(f"    {each.fix}", "dim")
+            yield Padding.indent(_advice(each.fix), 4)
+
+
+def _advice(fix: str) -> Text:
+    """In a long one each command starts a line, so that it is not split."""
+    parts = re.split(r" (?=`\S)", fix) if len(fix) > _ADVICE_WIDTH else [fix]
+    return lines(*map(text, parts))
 
 
 def _agents(report: Report, strips: Strips) -> Iterator[Text]:
@@ -142,7 +148,7 @@ def _homes(report: Report, names: dict[str, str], start: float) -> Iterator[Text
         ]
         segments += _alarms(report, home, start)
         seconds = totals(segments) or {UNKNOWN: 0}
-        worst = min(seconds, key=list(_HOME_MARKS).index)
+        worst = _ALARM if _ALARM in seconds else min(seconds, key=list(_HOME_MARKS).index)
         yield strips.row(names[home], segments, f"{worst} {format_duration(seconds[worst])}")
     yield strips.legend()
     if UNKNOWN in strips.used:
@@ -187,7 +193,7 @@ def _story(story: Story, name: str, now: float) -> tuple[Text, Table]:
     table.add_row("  Done", _entries(story.done) if story.done else text("no repair was made"))
     table.add_row("  Told", lines(*map(_delivery, story.told)) if story.told else text("nobody", "red"))
     if incident.closed is None:
-        table.add_row("  To do", text(incident.fix))
+        table.add_row("  To do", _advice(incident.fix))
     return text(
         f"{_day_and_time(incident.began)} {name}: {ending}", "bold" if incident.closed else "bold red"
     ), table

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from rich.console import Console
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
@@ -34,7 +35,7 @@ def text(words: str, style: str = "") -> Text:
     return Text(printable(words), style)
 
 
-def show(*things: Table | Text) -> None:
+def show(*things: Table | Padding | Text) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     with console.capture() as captured:
         for thing in things:
