@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from fm_guardian.errors import GuardianError, UsageError, cause_of
@@ -10,6 +10,7 @@ from fm_guardian.firstmate import registry
 from fm_guardian.home import meta
 from fm_guardian.home.layout import Home
 from fm_guardian.homes import open_home
+from fm_guardian.host import deadline
 from fm_guardian.settings import Settings
 
 
@@ -19,6 +20,10 @@ class Member(NamedTuple):
     task: meta.Task | None = None  # its record in the main home
     remote_host: str = ""
     problem: str = ""  # why the record names no home
+    spelling: str = ""  # how the config, the command or the record names it
+    hung: bool = False  # its path does not answer, so `home` may have links in it
+    unrecorded: bool = False  # a secondmate that only the registry knows
+    main_hangs: bool = False  # so this secondmate is known only from an earlier pass
 
     @property
     def main_can_spawn(self) -> bool:
@@ -48,41 +53,100 @@ def from_config(flag: str | None, settings: Settings) -> bool:
 
 
 def discover(named: Iterable[str], other_mains: Iterable[str] = ()) -> list[Member]:
-    """The named homes and their secondmates. A secondmate of any main home we know of keeps that role."""
-    wanted = [open_home(spelling) for spelling in named]
+    """The named homes and their secondmates. A secondmate of any main home we know of keeps that role.
+
+    Every read has a deadline, and a home that fails or hangs is still returned.
+    """
+    named = list(named)
+    spellings = dict.fromkeys([*other_mains, *named])
+    opened = {main.spelling: main for main in open_all([_unopened(each) for each in spellings])}
+    mains = list(dict.fromkeys(main.home for main in opened.values() if not (main.hung or main.problem)))
     mates: dict[str, Member] = {}
     mates_of: dict[Home, list[Member]] = {}
-    for main in dict.fromkeys([*map(open_home, other_mains), *wanted]):
+    for main, found in zip(mains, _secondmates_of(mains), strict=True):
         if main.path not in mates:
-            found = (mate for mate in secondmates(main) if mate.key != main.path)
-            mates_of[main] = [mates.setdefault(mate.key, mate) for mate in found]
+            mates_of[main] = [mates.setdefault(mate.key, mate) for mate in found if mate.key != main.path]
     members: dict[str, Member] = {}
-    for home in wanted:
-        for member in [mates[home.path]] if home.path in mates else [Member(home), *mates_of[home]]:
+    for one in (opened[spelling] for spelling in named):
+        for member in [mates[one.key]] if one.key in mates else [one, *mates_of.get(one.home, ())]:
             members.setdefault(member.key, member)
     return list(members.values())
 
 
-def secondmates(main: Home) -> Iterator[Member]:
-    try:
-        tasks = meta.read_tasks(main)
-    except OSError:
-        return  # observing the main home meets the same error, and reports it
-    yield from (_resolve(main, task) for task in tasks if task.is_secondmate)
+def open_all(members: Sequence[Member]) -> list[Member]:
+    """The members, with each local home's links resolved and its kind known."""
+    local = [member for member in members if member.spelling]
+    homes = iter(deadline.read_each(lambda one: open_home(one.spelling), local, lambda one: one.home.path))
+    return [_storable(_opened(member, next(homes)) if member.spelling else member) for member in members]
+
+
+def resolved(spellings: Iterable[str]) -> list[str]:
+    """The key of each home, even of one whose path does not answer."""
+    return [member.key for member in open_all([_unopened(spelling) for spelling in spellings])]
+
+
+def _unopened(spelling: str) -> Member:
+    with contextlib.suppress(ValueError):  # a NUL in a user's name; opening the home reports it
+        return Member(Home(os.path.abspath(os.path.expanduser(spelling))), spelling=spelling)
+    return Member(Home(spelling), spelling=spelling)
+
+
+def _opened(member: Member, home: Home | Exception) -> Member:
+    if isinstance(home, deadline.HungError):
+        return member._replace(hung=True)
+    if isinstance(home, Exception):
+        return member._replace(problem=f"its path cannot be followed: {cause_of(home)}")
+    return member._replace(home=home)
+
+
+def _storable(member: Member) -> Member:
+    """The store holds only UTF-8, so a path that is not gets a readable name, and a problem."""
+    if member.home.path.isascii():
+        return member
+    readable = member.home.path.encode(errors="backslashreplace").decode()
+    if readable == member.home.path:
+        return member
+    return member._replace(home=Home(readable), problem=member.problem or "its path is not UTF-8")
+
+
+def secondmates(main: Home) -> list[Member]:
+    return _secondmates_of([main])[0]
+
+
+def _secondmates_of(mains: Sequence[Home]) -> list[list[Member]]:
+    """Each home's secondmates. One that cannot be read has none: observing it meets and reports the error."""
+    listings = deadline.read_each(_listed_by, mains, lambda main: main.path)
+    listed = open_all([mate for found in listings if not isinstance(found, Exception) for mate in found])
+    unrecorded = [mate for mate in listed if mate.unrecorded]
+    work = deadline.read_each(_has_records, unrecorded, lambda mate: mate.home.path)
+    busy = {
+        mate.key
+        for mate, found in zip(unrecorded, work, strict=True)
+        if found is True or isinstance(found, deadline.HungError)
+    }
+    by_main: dict[Home | None, list[Member]] = {main: [] for main in mains}
+    for mate in listed:
+        if not mate.unrecorded or mate.key in busy:
+            by_main[mate.main].append(mate)
+    return [by_main[main] for main in mains]
+
+
+def _listed_by(main: Home) -> list[Member]:
+    """The secondmates in its records, then the local ones that only its registry knows. It reads no other."""
+    tasks = meta.read_tasks(main)
+    found = [_locate(main, task) for task in tasks if task.is_secondmate]
+    recorded = {task.id for task in tasks}
     with contextlib.suppress(OSError):
-        yield from _without_a_record(main, {task.id for task in tasks})
+        for mate_id in registry.listed_ids(main):
+            if mate_id not in recorded:
+                mate = _locate(main, meta.Task(mate_id, {"kind": "secondmate"}))
+                if mate.spelling:
+                    found.append(mate._replace(unrecorded=True))
+    return found
 
 
-def _without_a_record(main: Home, recorded: set[str]) -> Iterator[Member]:
-    """The local secondmates that only the registry knows, as long as they have work."""
-    for mate_id in registry.listed_ids(main):
-        if mate_id not in recorded:
-            mate = _resolve(main, meta.Task(mate_id, {"kind": "secondmate"}))
-            with contextlib.suppress(OSError):
-                if not (mate.problem or mate.remote_host) and meta.ids_in(
-                    os.listdir(mate.home.state), ".meta"
-                ):
-                    yield mate
+def _has_records(mate: Member) -> bool:
+    return bool(meta.ids_in(os.listdir(mate.home.state), ".meta"))
 
 
 def secondmate(main: Home, mate_id: str) -> Member:
@@ -99,7 +163,7 @@ def secondmate(main: Home, mate_id: str) -> Member:
     return mates[mate_id]
 
 
-def _resolve(main: Home, task: meta.Task) -> Member:
+def _locate(main: Home, task: meta.Task) -> Member:
     place, host = task.get("home"), task.get("remote_host")
     record = Home(main.file(f"{task.id}.meta"))
     if not place:
@@ -111,6 +175,6 @@ def _resolve(main: Home, task: meta.Task) -> Member:
             return Member(record, main, task, host, problem)
     if host:
         return Member(Home(place), main, task, host)
-    if not os.path.isabs(os.path.expanduser(place)):
+    if "\0" in place or not os.path.isabs(os.path.expanduser(place)):
         return Member(record, main, task, "", f"the home of {task.id} is not an absolute path: {place}")
-    return Member(open_home(place), main, task)
+    return _unopened(place)._replace(main=main, task=task)

@@ -5,6 +5,7 @@ import os
 from fm_guardian.errors import GuardianError, UsageError
 from fm_guardian.firstmate import is_checkout
 from fm_guardian.home.layout import Home, canonical
+from fm_guardian.host import deadline
 from fm_guardian.settings import Settings
 
 
@@ -19,6 +20,14 @@ def open_home(spelling: str) -> Home:
 
 
 def existing_home(spelling: str) -> Home:
+    try:
+        return deadline.read_in(os.path.abspath(spelling), lambda: _existing_home(spelling))
+    except deadline.HungError as error:
+        hint = "Repair or unmount the file system that holds it."
+        raise GuardianError(f"{spelling} hangs: {error.strerror}", hint) from None
+
+
+def _existing_home(spelling: str) -> Home:
     home = open_home(spelling)
     if not os.path.isdir(home.state):
         problem = "has no state/ folder" if os.path.isdir(home.path) else "does not exist"

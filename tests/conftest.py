@@ -12,6 +12,7 @@ STAND_INS = PROJECT / "tests/support/firstmate"
 FIRSTMATES = {tree.name: tree for tree in sorted(STAND_INS.iterdir()) if tree.is_dir()}
 if checkout := os.environ.get("FIRSTMATE_CHECKOUT"):  # read now, since a world replaces the environment
     FIRSTMATES["real"] = Path(checkout)
+HUNG_MOUNT = os.environ.get("FM_TEST_HUNG_MOUNT")
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -31,6 +32,15 @@ def world():
 def manager(world):
     """A real systemd user manager for `world` alone."""
     return world.start_manager()
+
+
+@pytest.fixture
+def hung_mount():
+    """A FUSE mount that never answers. Link to it, and never look at it from the test's own process."""
+    if not HUNG_MOUNT:
+        pytest.skip("only root's tests/bin/with-manager can mount it")
+    assert f" {HUNG_MOUNT} " in Path("/proc/self/mounts").read_text(), "this machine has no usable /dev/fuse"
+    return HUNG_MOUNT
 
 
 @pytest.fixture(scope="session")

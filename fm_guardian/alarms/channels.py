@@ -2,17 +2,19 @@
 
 import os
 import re
+from collections.abc import Collection
 from typing import NamedTuple
 
 from fm_guardian.alarms import last_good
 from fm_guardian.alarms.channel_types import Channel, DesktopChannel, EscalateChannel, MalformedChannel
 from fm_guardian.alarms.channel_types import parse as parse
 from fm_guardian.errors import ConfigError
-from fm_guardian.host import files
+from fm_guardian.host import deadline, files
 from fm_guardian.settings import Settings, config_path
 
 LIMIT = 32  # channels in the config, and in one home's file
 _FILE_LIMIT = 64 << 10
+_READ_TIMEOUT = 2  # seconds. A home that hangs must not hold up the alarm that says so.
 HINT = "A channel is `desktop`, `herdr`, `command:CMD` or an Apprise URL such as ntfys://HOST/TOPIC."
 
 
@@ -39,19 +41,25 @@ def _home_channels(settings: Settings, home: str) -> tuple[list[Channel], str]:
     folder = (overridden and os.environ.get("FM_CONFIG_OVERRIDE")) or f"{home}/config"
     path = f"{folder}/wedge-alarm"
     try:
-        lines = re.split(r"\r\n?|\n", files.read_text(path, _FILE_LIMIT))
-    except NotADirectoryError:
+        text = deadline.read_in(home, lambda: files.read_text(path, _FILE_LIMIT), _READ_TIMEOUT)
+    except (NotADirectoryError, ValueError, deadline.HungError):
         return [], path
     except OSError as error:
         return [MalformedChannel("wedge-alarm", path, f"cannot be read ({error.strerror})")], path
     found = [
         parse(line, f"wedge-alarm line {at}")
-        for at, line in enumerate(lines, 1)
+        for at, line in enumerate(re.split(r"\r\n?|\n", text), 1)
         if line.strip() and not line.strip().startswith("#")
     ]
     if len(found) > LIMIT and not any(channel.silences_others for channel in found):
         found[LIMIT:] = [MalformedChannel("wedge-alarm", path, f"has more than {LIMIT} channels")]
     return found, path
+
+
+def note_hung_homes(homes: Collection[str]) -> None:
+    """Wait for all that hang at once, so that `route` then waits for none of them."""
+    named = [home for home in homes if home]
+    deadline.read_each(lambda home: os.stat(f"{home}/config"), named, str, _READ_TIMEOUT)
 
 
 def route(settings: Settings, home: str = "") -> Route:

@@ -11,6 +11,7 @@ from fm_guardian.store.database import Database, transaction
 KEPT = 1000  # how many closed incidents the store keeps
 CAUSE_LIMIT = 1000
 FIX_LIMIT = 500
+UNGUARDED = "it was not repaired, but has left the fleet"  # ends the cause of such an incident
 
 
 class Alarm(NamedTuple):
@@ -38,6 +39,11 @@ class Incident(NamedTuple):
     home_class: str
     origin: str = ""
     snoozed_until: float = 0
+
+    @property
+    def left_unguarded(self) -> bool:
+        """Whether it ended because its home is no longer guarded, which is no recovery."""
+        return self.cause.endswith(UNGUARDED)
 
     def lasted(self, now: float) -> float:
         return max(0, (now if self.closed is None else self.closed) - self.began)
@@ -104,7 +110,8 @@ def close_incident(settings: Settings, db: Database, home: str, kind: str, now: 
             return False
         db.execute("UPDATE incidents SET closed = ? WHERE id = ?", (now, incident.id))
         detail = f"detail=ended after {format_duration(incident.lasted(now))}: {incident.cause}"
-        events.record(settings, db, events.Event("INFO", home, "recovered", detail))
+        action = "unguarded" if incident.left_unguarded else "recovered"
+        events.record(settings, db, events.Event("INFO", home, action, detail))
     return True
 
 

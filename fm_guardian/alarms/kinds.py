@@ -28,6 +28,7 @@ AGENT_END = "agent-end"  # of one in no home
 AGENT_LIMIT = "agent-limit"
 AGENT_IDLE = "agent-idle"
 AGENT_RESTORED = "agent-restored"
+RESTART_LOOP = "restart-loop"
 UNIT = "unit"
 TEST = "test"
 
@@ -74,6 +75,7 @@ TABLE = (
     IncidentKind(PACKAGE_MISSING, Owner.PASS),
     IncidentKind(CHANNEL_BROKEN, Owner.PASS),
     IncidentKind(MONITOR_DOWN, Owner.PASS),
+    IncidentKind(RESTART_LOOP, Owner.PASS, is_family=True),
     IncidentKind(WATCHER_CANNOT_WRITE, Owner.WATCHER, inhibits=(FILES,)),
     IncidentKind(KEEPER_FAILING, Owner.KEEPER),
     IncidentKind(AWAY_UNDELIVERED, Owner.AWAY_DAEMON),

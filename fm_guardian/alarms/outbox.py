@@ -39,6 +39,7 @@ def update(settings: Settings, db: Database, now: float) -> list[OutboxEntry]:
     paused = pauses.from_copy(settings, now) if is_fallback else pauses.active(db, now)
     routes: dict[str, dict[str, Channel]] = {}
     groups: dict[tuple[str, str], list[tuple[Channel, GroupMember]]] = {}  # by channel and group
+    channels.note_hung_homes({incident.home for incident in incidents.in_outbox(db)})
     with transaction(db):
         found = incidents.in_outbox(db)
         group_of = grouping.group_keys(found)

@@ -32,6 +32,9 @@ def _title(entries: Sequence[OutboxEntry], tone: Tone) -> str:
     about = [entry.incident for entry in entries]
     subject, origins = _subject(about), {grouping.origin_of(each) for each in about}
     if entries[0].decision.message == MessageKind.RECOVERY:
+        unguarded = [each.left_unguarded for each in about]
+        if any(unguarded):
+            return f"{subject} no longer guarded" if all(unguarded) else f"{subject}: news"
         return f"{subject} recovered"
     if len(about) == 1:
         what = _headline(about[0])
@@ -89,7 +92,8 @@ def _by_cause(entries: Sequence[OutboxEntry]) -> Iterator[list[OutboxEntry]]:
     """The entries of each line: a few with one cause keep a line each, and many share one."""
     groups: dict[str, list[OutboxEntry]] = {}
     for at, entry in enumerate(entries):
-        groups.setdefault(grouping.origin_of(entry.incident) or str(at), []).append(entry)
+        origin = "" if entry.incident.left_unguarded else grouping.origin_of(entry.incident)
+        groups.setdefault(origin or str(at), []).append(entry)
     for group in groups.values():
         yield from [group] if len(group) > _MOST_LINES_FOR_A_CAUSE else ([entry] for entry in group)
 
@@ -124,6 +128,8 @@ def _line(entry: OutboxEntry, where: str, now: float) -> str:
     if agent := kinds.agent_name(incident.kind):  # its cause begins with its name
         who, head = agent, f"{incident.home}: " if incident.home else ""
     if message == MessageKind.RECOVERY:
+        if incident.left_unguarded:
+            return f"No longer guarded: {who}. It was: {cause}"
         return f"Recovered after {lasted}: {who}. It was: {cause}"
     if kinds.look_up(incident.kind).is_notice:
         return f"{head}{cause}"

@@ -42,6 +42,9 @@ def add(
     from fm_guardian.alarms import channels, last_good
     from fm_guardian.host import config_file, files
 
+    if any(word.partition("=")[0] == "--home" for word in words):
+        hint = "For a channel of one home only, add a line to its config/wedge-alarm."
+        raise UsageError("`alarm add` takes no --home: its channel is for every home", hint)
     if len(words) > 1:  # Typer's own error would print them, and they may hold a token
         raise UsageError("add one channel at a time", "Put quotes around a channel that has spaces in it.")
     text = (files.decode(sys.stdin.buffer.read(1 << 16)) if words == ["-"] else words[0]).strip()
@@ -265,9 +268,9 @@ def unit_failed(unit: str) -> None:
 
 
 def _configured_homes(settings: Settings) -> list[str]:
-    from fm_guardian.home.layout import canonical
+    from fm_guardian import fleet
 
-    return [canonical(name) for name in (settings.home, *settings.homes) if name]
+    return fleet.resolved(name for name in (settings.home, *settings.homes) if name)
 
 
 def _route(settings: Settings, home: str) -> dict[str, Any]:

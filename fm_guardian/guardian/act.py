@@ -1,24 +1,33 @@
-"""Carrying out one home's plan."""
+"""Carrying out the plans: first what they write to the store, then their repairs."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from fm_guardian.alarms.incidents import Alarm
 from fm_guardian.alarms.kinds import REPAIR
-from fm_guardian.errors import GuardianError, cause_of
+from fm_guardian.errors import cause_of
 from fm_guardian.guardian.classify import Action, Case, HomeClass
 from fm_guardian.guardian.memory import elapsed
-from fm_guardian.guardian.plan import Plan, Step, plan
-from fm_guardian.host import clock, units
+from fm_guardian.guardian.plan import Plan, Step
+from fm_guardian.host import deadline, units
 from fm_guardian.store import attempts
 from fm_guardian.store.attempts import RelaunchOutcome
 from fm_guardian.store.database import Database
 from fm_guardian.store.events import Event, record
 
+_REPAIR_TIMEOUT = 45  # seconds for all repairs together: above a launcher's own, and well within the pass's
+_SLOW_AFTER = 2
 _FAILURE_CAUSES = {
+    Step.ADD_WATCHER: "the watcher's unit could not be set up",
+    Step.REMOVE_WATCHER: "the watcher's unit could not be removed",
     Step.ARM: "no watcher could be started",
     Step.START_WATCHER: "the watcher's unit could not be started",
     Step.STOP_WATCHER: "the transient watcher could not be stopped",
     Step.START_DAEMON: "the away daemon could not be started",
 }
 _LOGGED_AS = {
+    Step.ADD_WATCHER: "add-watcher",
+    Step.REMOVE_WATCHER: "remove-watcher",
     Step.ARM: "rearm",
     Step.START_WATCHER: "restart-watcher",
     Step.STOP_WATCHER: "stop-watcher",
@@ -26,22 +35,33 @@ _LOGGED_AS = {
 }
 
 
-def act(db: Database, planned: Plan) -> Plan:
-    """Take the plan's steps, and return it as it turned out: a repair that failed adds an alarm."""
+class RepairResult(NamedTuple):
+    done: tuple[Step, ...] = ()  # without those that turned out needless
+    failure: str = ""
+
+
+def note(db: Database, planned: Plan) -> Plan:
+    """Store what the plan says about the home, before anything is repaired."""
     _update_attempts(db, planned.case)
-    planned = _log_change(db, planned)
-    if Step.RELAUNCH in planned.steps:
-        planned = _relaunch(db, planned)
-    for step in planned.steps:
-        if step == Step.RELAUNCH:
-            continue
-        try:
-            planned = _repair(db, planned, step)
-        except (GuardianError, OSError) as error:
-            cause = f"{_FAILURE_CAUSES[step]}: {cause_of(error)}"
-            alarm = Alarm(planned.case.member.key, REPAIR, cause, "Run `fm-guardian doctor`.")
-            return planned._replace(alarms=(*planned.alarms, alarm))
-    return planned if planned.pause else planned._replace(over=(*planned.over, REPAIR))
+    return _log_change(db, planned)
+
+
+def repair(db: Database, plans: Sequence[Plan], when_slow: Callable[[], None]) -> list[Plan]:
+    """Take every step but a relaunch, and return the plans as they turned out: a failure adds an alarm.
+
+    Repairs that hang wait side by side. `when_slow` is called once, so that no alarm waits for them.
+    """
+    needy = [planned for planned in plans if set(planned.steps) - {Step.RELAUNCH}]
+    results: dict[str, RepairResult | Exception] = {}
+    if needy:
+        batch = deadline.BackgroundCall(lambda: deadline.call_each(_take_steps, needy, _REPAIR_TIMEOUT))
+        if not batch.wait(_SLOW_AFTER):
+            when_slow()
+            batch.wait(2 * _REPAIR_TIMEOUT)
+        results = {one.case.member.key: result for one, result in zip(needy, batch.result(), strict=True)}
+    return [
+        _with_outcome(db, planned, results.get(planned.case.member.key, RepairResult())) for planned in plans
+    ]
 
 
 def _update_attempts(db: Database, case: Case) -> None:
@@ -72,32 +92,50 @@ def _log_change(db: Database, planned: Plan) -> Plan:
     return planned._replace(memory=planned.memory._replace(logged=state))
 
 
-def _relaunch(db: Database, planned: Plan) -> Plan:
-    from fm_guardian.guardian import relaunch
+def _take_steps(planned: Plan) -> RepairResult:
+    """It runs in a thread, so it leaves the store alone."""
+    done: list[Step] = []
+    for step in planned.steps:
+        try:
+            if step != Step.RELAUNCH and _take_step(planned.case, step):
+                done.append(step)
+        except Exception as error:  # one bad repair stops no other home's
+            return RepairResult(tuple(done), f"{_FAILURE_CAUSES[step]}: {cause_of(error)}")
+    return RepairResult(tuple(done))
 
-    case = planned.case
-    relaunch.request(case.settings, db, case.member)
-    history = attempts.by_home(db)[case.member.key]
-    if history[-1].outcome != RelaunchOutcome.FAILED:
-        return planned
-    # It failed at once. Plan again, so that the watcher and the alarm do not wait for the next pass.
-    held = case._replace(history=history, now=clock.now(), memory=planned.memory, may_relaunch=False)
-    return plan(held)
 
-
-def _repair(db: Database, planned: Plan, step: Step) -> Plan:
+def _take_step(case: Case, step: Step) -> bool:
+    """False if there was nothing to do."""
     from fm_guardian.guardian import repairs
 
-    settings, home, verdict = planned.case.settings, planned.case.member.home, planned.verdict
-    done = _LOGGED_AS[step]
-    if step == Step.ARM:
-        if not repairs.arm(settings, home):
-            return planned
+    home = case.member.home
+    match step:
+        case Step.ARM:
+            return repairs.arm(case.settings, home)
+        case Step.STOP_WATCHER:
+            repairs.stop_transient(home)
+        case Step.ADD_WATCHER:
+            repairs.add_watcher(home)
+        case Step.REMOVE_WATCHER:
+            repairs.remove_watcher(home)
+        case _:
+            repairs.start(units.WATCHER if step == Step.START_WATCHER else units.DAEMON, home)
+    return True
+
+
+def _with_outcome(db: Database, planned: Plan, result: RepairResult | Exception) -> Plan:
+    """Log the repairs that were made, and add their outcome to the plan."""
+    if isinstance(result, Exception):
+        result = RepairResult(failure=f"its repair hangs: {cause_of(result)}")
+    settings, key, verdict = planned.case.settings, planned.case.member.key, planned.verdict
+    for action in (_LOGGED_AS[step] for step in result.done):
+        if action != verdict.action:  # otherwise `_log_change` has logged it
+            record(settings, db, Event("INFO", key, action, f"reason={verdict.reason}", verdict.home_class))
+    if Step.ARM in result.done:
         planned = planned._replace(memory=planned.memory._replace(launcher_armed=bool(settings.arm_launcher)))
-    elif step == Step.STOP_WATCHER:
-        repairs.stop_transient(home)
-    else:
-        repairs.start(units.WATCHER if step == Step.START_WATCHER else units.DAEMON, home)
-    if done != verdict.action:  # otherwise `_log_change` has logged it
-        record(settings, db, Event("INFO", home.path, done, f"reason={verdict.reason}", verdict.home_class))
-    return planned
+    if result.failure:
+        alarm = Alarm(key, REPAIR, result.failure, "Run `fm-guardian doctor`.")
+        return planned._replace(alarms=(*planned.alarms, alarm))
+    if planned.pause or verdict.home_class == HomeClass.SKIP:  # nothing was tried, so nothing is proven
+        return planned
+    return planned._replace(over=(*planned.over, REPAIR))

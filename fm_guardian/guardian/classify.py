@@ -7,7 +7,7 @@ from typing import NamedTuple
 from fm_guardian.agents.states import AgentState
 from fm_guardian.fleet import Member
 from fm_guardian.guardian.memory import CLOCK_SLACK, HomeMemory, beacon_is_fresh, elapsed
-from fm_guardian.guardian.observe import Facts
+from fm_guardian.guardian.observe import HUNG, Facts
 from fm_guardian.home.relaunching import MateHold, MateHoldReason
 from fm_guardian.home.session import SessionState
 from fm_guardian.host.clock import Instant
@@ -16,6 +16,8 @@ from fm_guardian.settings import Settings
 from fm_guardian.store import attempts
 from fm_guardian.store.agent_rows import AgentRole, AgentRow
 from fm_guardian.store.restores import RestorePlan
+
+_HUNG_ALARM_AFTER = 20  # seconds, so that the second pass to see a hang alarms
 
 
 class HomeClass(StrEnum):
@@ -67,6 +69,7 @@ class Case(NamedTuple):
     monitor_problem: str = ""
     restore_plans: Mapping[str, RestorePlan] = {}  # by the agent's fingerprint
     restored_at: float = 0  # when its session was restored, if that was within `grace`
+    keeps_watchers: bool = False  # the units are installed, and this is the fleet that they guard
 
     @property
     def session_agent(self) -> AgentRow | None:
@@ -142,6 +145,9 @@ def classify(case: Case) -> HomeVerdict:
             case.settings.grace,
             "Repair it, or take it out of the config or the records.",
         )
+        if facts.unreadable == HUNG:
+            patience = min(case.settings.grace, _HUNG_ALARM_AFTER)
+            lapse = Lapse(LapseName.UNREADABLE, patience, "Repair or unmount the file system that holds it.")
         return HomeVerdict(
             HomeClass.SKIP, Action.NONE, facts.unreadable, f"cannot be guarded: {facts.problems[0]}", lapse
         )

@@ -26,6 +26,10 @@ def describe(plan: Plan, step: Step) -> str:
             return f"systemctl --user stop {fleet_unit}"
         case Step.START_WATCHER:
             return f"systemctl --user start {units.instance(units.WATCHER, home)}"
+        case Step.ADD_WATCHER:
+            return f"systemctl --user enable --now {units.instance(units.WATCHER, home)}"
+        case Step.REMOVE_WATCHER:
+            return f"systemctl --user disable --now {units.instance(units.WATCHER, home)}"
         case Step.START_DAEMON:
             return f"systemctl --user start {units.instance(units.DAEMON, home)}"
         case Step.RELAUNCH:

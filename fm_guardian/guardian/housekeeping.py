@@ -1,6 +1,7 @@
 """What a pass does besides guarding: homes that left the fleet, and incidents about the guardian itself."""
 
 import contextlib
+import os
 import time
 from collections.abc import Mapping, Sequence
 
@@ -8,8 +9,11 @@ from fm_guardian.alarms import incidents, kinds
 from fm_guardian.alarms.incidents import Alarm
 from fm_guardian.errors import GuardianError
 from fm_guardian.guardian import memory
+from fm_guardian.guardian.observe import HUNG
 from fm_guardian.guardian.plan import Plan
-from fm_guardian.host import units
+from fm_guardian.home.layout import Home
+from fm_guardian.home.session import SessionState, read_session
+from fm_guardian.host import clock, deadline, units
 from fm_guardian.settings import Settings
 from fm_guardian.store import attempts
 from fm_guardian.store.database import Database, corrupt_files
@@ -32,11 +36,47 @@ def forget_departed_homes(
     """
     present = {plan.case.member.key for plan in plans}
     mains = {plan.case.member.key: plan.case.facts for plan in plans if plan.case.member.main is None}
+    # A path that hangs may be a link to any of them.
+    all_known = whole_fleet and not any(facts.unreadable == HUNG for facts in mains.values())
+    by_hand = []
     for key, remembered in known.items():
+        if key in present:
+            continue
         main = mains.get(remembered.main)
-        left = not main.unreadable if main else whole_fleet and remembered.configured
-        if left and key not in present:
+        if main is None and not remembered.configured:
+            by_hand.append(key)
+        elif (not main.unreadable if main else all_known) and _stays_away(settings, db, key, remembered):
             _forget(settings, db, key, may_have_watcher=remembered.gone)
+    if by_hand:
+        _review_homes_named_by_hand(settings, db, {key: known[key] for key in by_hand})
+
+
+def _stays_away(settings: Settings, db: Database, key: str, remembered: memory.HomeMemory) -> bool:
+    """The registry is rewritten in place, so a secondmate that only it knows must be missing for a grace."""
+    if not remembered.unrecorded:
+        return True
+    now = clock.now()
+    since = memory.keep_running(remembered.missing_since, now)
+    if remembered.missing_since is None:
+        memory.save(db, {key: remembered._replace(missing_since=since)})
+    return not 0 <= memory.elapsed(since, now) < settings.grace
+
+
+def _review_homes_named_by_hand(
+    settings: Settings, db: Database, known: Mapping[str, memory.HomeMemory]
+) -> None:
+    """No later pass may cover such a home, so its incidents end here, once it is deleted or has a session."""
+
+    def session_state(key: str) -> SessionState:
+        os.stat(Home(key).state)
+        return read_session(Home(key), known[key].sighting).state
+
+    troubled = sorted(known.keys() & {incident.home for incident in incidents.open_incidents(db)})
+    for key, state in zip(troubled, deadline.read_each(session_state, troubled, str), strict=True):
+        if isinstance(state, FileNotFoundError | NotADirectoryError):
+            _forget(settings, db, key, may_have_watcher=known[key].gone)
+        elif state is SessionState.ALIVE:
+            incidents.close_incident(settings, db, key, kinds.DEAD, time.time())
 
 
 def _forget(settings: Settings, db: Database, home: str, *, may_have_watcher: bool) -> None:
@@ -45,7 +85,7 @@ def _forget(settings: Settings, db: Database, home: str, *, may_have_watcher: bo
     attempts.clear(db, home)
     for incident in incidents.open_incidents(db):
         if incident.home == home:
-            cause = f"{incident.cause}; it was not repaired, but has left the fleet"
+            cause = f"{incident.cause[: incidents.CAUSE_LIMIT - 100]}; {incidents.UNGUARDED}"
             incidents.open_incident(settings, db, Alarm(home, incident.kind, cause, ""), time.time())
             incidents.close_incident(settings, db, home, incident.kind, time.time())
     always_on = units.instance(units.WATCHER, home)

@@ -36,6 +36,9 @@ class HomeMemory(NamedTuple):
     main: str = ""  # a secondmate's main home
     mate_id: str = ""  # its id in that home
     configured: bool = False  # found through the config file
+    spelling: str = ""  # how it was named, which finds this row while its links cannot be followed
+    unrecorded: bool = False  # a secondmate that only the registry knows
+    missing_since: float | None = None  # how long the registry has not listed it
 
     @property
     def sighting(self) -> Sighting | None:
@@ -61,7 +64,8 @@ def advance(memory: HomeMemory, facts: Facts, settings: Settings, now: Instant) 
     if facts.unreadable:
         return memory
     memory = _follow_wakes(_follow_session(memory, facts, settings, now), facts, now)
-    troubled = facts.problems or (facts.unwritable and facts.has_work)
+    still_full = facts.nearly_full and memory.problem_since is not None
+    troubled = facts.problems or ((facts.unwritable or still_full) and facts.has_work)
     return memory._replace(problem_since=keep_running(memory.problem_since, now) if troubled else None)
 
 
@@ -80,6 +84,7 @@ def _follow_clock(memory: HomeMemory, now: Instant) -> HomeMemory:
             gone=memory.gone,
             logged=memory.logged,
             configured=memory.configured,
+            problem_since=None if memory.problem_since is None else now.awake,
         )
     if abs(offset - memory.offset) > CLOCK_SLACK:
         return memory._replace(offset=offset, disturbed=now.awake)

@@ -1,6 +1,7 @@
 """All the reading a pass does about one home. It writes nothing and starts no process."""
 
 import os
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from fm_guardian.errors import cause_of
@@ -10,10 +11,13 @@ from fm_guardian.home.away import Away, read_away
 from fm_guardian.home.layout import AUTOARM, AWAY_FLAG, BEACON, DAEMON_LOCK, KEEPER_LOCK, WATCH_LOCK, Home
 from fm_guardian.home.relaunching import MateHold, MateHoldReason
 from fm_guardian.home.session import Session, SessionState, Sighting, read_session
-from fm_guardian.host import files, proc, units
+from fm_guardian.host import deadline, files, proc, units
 from fm_guardian.settings import Settings
 
+HUNG = "state-dir-hangs"
 _TASKS_NAMED = 8
+# What a wake needs, with room to spare: a lock's folder and files, the counter, the row and a cursor.
+_ROOM_BLOCKS, _ROOM_FILES = 16, 16
 
 
 class WatcherFacts(NamedTuple):
@@ -22,6 +26,7 @@ class WatcherFacts(NamedTuple):
     keeper: bool = False
     transient: bool = False  # one that a pass started
     always_on: bool = False  # our unit is enabled for this home
+    set_up: bool = False  # that unit has been told its home; someone may have disabled it since
 
 
 class WaitingWakes(NamedTuple):
@@ -35,6 +40,7 @@ class Facts(NamedTuple):
     unreadable: str = ""  # a reason, when nothing else here is known
     problems: tuple[str, ...] = ()  # why; or files that could not be read
     unwritable: str = ""
+    nearly_full: bool = False  # its disk has too little room to be sure of a wake
     has_work: bool = False
     tasks: int = 0
     waiting_tasks: tuple[str, ...] = ()  # "id (verb)"; read only when there is no session
@@ -48,7 +54,26 @@ class Facts(NamedTuple):
     mate_hold: MateHold | None = None  # for a secondmate with no session
 
 
+def observe_all(
+    members: Sequence[Member], settings: Settings, known: Mapping[str, Sighting | None]
+) -> list[Facts]:
+    """The facts of each home. One that hangs holds the others up for one deadline at most."""
+    results = deadline.read_each(
+        lambda member: observe(member, settings, known.get(member.key)), members, lambda member: member.key
+    )
+    return [
+        _hung(member) if isinstance(facts, Exception) else facts
+        for member, facts in zip(members, results, strict=True)
+    ]
+
+
+def _hung(member: Member) -> Facts:
+    return Facts(HUNG, (f"{member.home.state} hangs: no answer within {deadline.READ_TIMEOUT:g} s",))
+
+
 def observe(member: Member, settings: Settings, known: Sighting | None) -> Facts:
+    if member.hung:
+        return _hung(member)
     if member.remote_host:
         return Facts()
     if member.problem:
@@ -83,13 +108,15 @@ def _read(member: Member, settings: Settings, known: Sighting | None) -> Facts:
     except OSError as error:
         problems.append(cause_of(error))
     mate_hold = None if session.present else _mate_hold(member, session, settings)
-    if mate_hold and mate_hold.reason == MateHoldReason.UNREADABLE:
+    if mate_hold and mate_hold.reason == MateHoldReason.UNREADABLE and not member.main_hangs:
         problems.append(mate_hold.detail)
+    space = os.statvfs(home.state)
     return Facts(
         problems=(*problems, *unparsed),
         unparsed=bool(unparsed),
         mate_hold=mate_hold,
-        unwritable=_why_unwritable(home.state),
+        unwritable=_why_unwritable(home.state, space),
+        nearly_full=_has_less_room(space, _ROOM_BLOCKS, _ROOM_FILES),
         has_work=bool(tasks) or meta.has_sources(home, names),
         tasks=len(tasks),
         waiting_tasks=()
@@ -107,6 +134,8 @@ def _read(member: Member, settings: Settings, known: Sighting | None) -> Facts:
 def _mate_hold(member: Member, session: Session, settings: Settings) -> MateHold | None:
     if member.main is None or member.task is None:
         return None
+    if member.main_hangs:
+        return MateHold(MateHoldReason.UNREADABLE, f"its main home {member.main.path} hangs")
     try:
         unparsed = member.main.unparsed_files(os.listdir(member.main.state))
     except OSError as error:
@@ -127,12 +156,15 @@ def _watcher(home: Home, names: list[str], model: str, session: Session) -> Watc
     holder = locks.holder(home.file(WATCH_LOCK)) if WATCH_LOCK in names else None
     keeper = locks.holder(home.file(KEEPER_LOCK)) if KEEPER_LOCK in names else None
     ours = keeper or holder
+    unit = units.instance(units.WATCHER, home.path)
+    enabled = units.is_enabled(unit)
     return WatcherFacts(
         pid=holder.process.pid if holder else 0,
         proven=home.watcher_is_proven(model, holder, session),
         keeper=keeper is not None,
         transient=ours is not None and proc.unit_of(ours.process.pid) == units.fleet_unit(home.path),
-        always_on=not home.has_own_watcher and units.is_enabled(units.instance(units.WATCHER, home.path)),
+        always_on=not home.has_own_watcher and enabled,
+        set_up=enabled or (not home.has_own_watcher and units.has_instance(unit)),
     )
 
 
@@ -142,10 +174,12 @@ def _wakes(home: Home) -> WaitingWakes:
     return WaitingWakes(queue.count(home), rows[0].seq, rows[0].epoch, queue.last_ack(home) or 0)
 
 
-def _why_unwritable(folder: str) -> str:
+def _why_unwritable(folder: str, space: os.statvfs_result) -> str:
     if not os.access(folder, os.W_OK):
         return f"{folder} is not writable"
-    space = os.statvfs(folder)
-    if (space.f_blocks and not space.f_bavail) or (space.f_files and not space.f_favail):
-        return f"the disk that holds {folder} is full"
-    return ""
+    return f"the disk that holds {folder} is full" if _has_less_room(space, 1, 1) else ""
+
+
+def _has_less_room(space: os.statvfs_result, blocks: int, inodes: int) -> bool:
+    """A file system that gives a total of 0 does not count that."""
+    return bool((space.f_blocks and space.f_bavail < blocks) or (space.f_files and space.f_favail < inodes))

@@ -19,6 +19,8 @@ class Step(StrEnum):
     ARM = "arm"  # start a transient watcher
     START_WATCHER = "start-watcher"  # start the always-on one
     STOP_WATCHER = "stop-watcher"  # stop the transient one
+    ADD_WATCHER = "add-watcher"  # set up the always-on one, as `install` does
+    REMOVE_WATCHER = "remove-watcher"  # of a plain home that has become a checkout
     START_DAEMON = "start-daemon"
     RELAUNCH = "relaunch"
 
@@ -60,6 +62,7 @@ def _steps(case: Case, verdict: HomeVerdict) -> tuple[Step, ...]:
         steps.append(Step.STOP_WATCHER)
     if facts.unparsed and verdict.action != Action.RESTART_DAEMON:
         return tuple(steps)  # what we know of this home may be wrong, so we only alarm
+    steps += _watcher_unit_steps(case, verdict)
     if verdict.action == Action.RELAUNCH:
         steps.append(Step.RELAUNCH)
     elif verdict.action == Action.RESTART_DAEMON:
@@ -67,8 +70,20 @@ def _steps(case: Case, verdict: HomeVerdict) -> tuple[Step, ...]:
     elif verdict.action == Action.RESTART_WATCHER:
         steps.append(Step.START_WATCHER)
     elif verdict.action == Action.REARM_AND_ESCALATE and facts.has_work and not _has_watcher(case):
-        steps.append(Step.START_WATCHER if facts.watcher.always_on else Step.ARM)
+        if facts.watcher.always_on:
+            steps.append(Step.START_WATCHER)
+        elif Step.ADD_WATCHER not in steps:
+            steps.append(Step.ARM)
     return tuple(steps)
+
+
+def _watcher_unit_steps(case: Case, verdict: HomeVerdict) -> list[Step]:
+    """Every plain home of the installed fleet has an always-on watcher, and no checkout has."""
+    if not case.keeps_watchers or verdict.home_class in (HomeClass.SKIP, HomeClass.REMOTE_SKIP):
+        return []
+    if case.member.home.has_own_watcher:
+        return [Step.REMOVE_WATCHER] if case.facts.watcher.set_up else []
+    return [] if case.facts.watcher.set_up else [Step.ADD_WATCHER]
 
 
 def _has_watcher(case: Case) -> bool:
@@ -170,9 +185,8 @@ def _stopped_services(case: Case, verdict: HomeVerdict) -> tuple[Owner, ...]:
     stopped: list[Owner] = []
     well = verdict.is_well
     watcher, away = case.facts.watcher, case.facts.away
-    if well and not (
-        watcher.keeper or (watcher.pid and not case.member.home.has_own_watcher) or case.facts.unwritable
-    ):
+    has_no_room = case.facts.unwritable or case.facts.nearly_full
+    if well and not (watcher.keeper or (watcher.pid and not case.member.home.has_own_watcher) or has_no_room):
         stopped += [Owner.WATCHER, Owner.KEEPER]
     if not (away.on or away.daemon):
         stopped.append(Owner.AWAY_DAEMON)

@@ -55,10 +55,24 @@ def start(template: str, home: Home) -> None:
     from fm_guardian.host import systemd
 
     unit = units.instance(template, home.path)
-    if unit not in units.instances(template):  # as after `uninstall` and `install` during a stay
+    if not units.has_instance(unit):  # as after `uninstall` and `install` during a stay
         units.write_instance(template, home.path)
         systemd.reload()
     systemd.start(unit, wait=False)
+
+
+def add_watcher(home: Home) -> None:
+    from fm_guardian.host import systemd
+
+    # Enabled first: wherever this is cut short, the next pass then finds a watcher that is down.
+    systemd.enable(units.instance(units.WATCHER, home.path))
+    start(units.WATCHER, home)
+
+
+def remove_watcher(home: Home) -> None:
+    from fm_guardian.host import systemd
+
+    systemd.remove(units.instance(units.WATCHER, home.path))
 
 
 def stop_transient(home: Home) -> None:

@@ -1,18 +1,19 @@
 """One pass: survey the fleet, act on each home, and hand over the alarms."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from fm_guardian import fleet
 from fm_guardian.alarms import dispatch, incidents, kinds, ping, self_check
 from fm_guardian.alarms.incidents import Alarm
-from fm_guardian.guardian import housekeeping, memory, monitor_check, survey
-from fm_guardian.guardian.act import act
+from fm_guardian.errors import GuardianError
+from fm_guardian.guardian import act, housekeeping, memory, monitor_check, restart_loops, survey
 from fm_guardian.guardian.hung_services import replace_hung_services
-from fm_guardian.guardian.plan import Plan, already_told
+from fm_guardian.guardian.plan import Plan, Step, already_told
 from fm_guardian.host import clock, units
 from fm_guardian.settings import Settings
-from fm_guardian.store import fallback_store, pauses, timeline
+from fm_guardian.store import attempts, fallback_store, pauses, timeline
 from fm_guardian.store.database import (
     DamagedStoreError,
     Database,
@@ -20,6 +21,9 @@ from fm_guardian.store.database import (
     open_store,
     transaction,
 )
+
+if TYPE_CHECKING:
+    from fm_guardian.guardian.relaunch import Relaunch
 
 _LOCK_WAIT = 100  # seconds; less than the unit's timeout
 
@@ -31,8 +35,10 @@ def run_pass(settings: Settings, flag: str | None) -> list[Plan]:
             plans = _with_store(settings, flag)
         except DamagedStoreError:  # the damaged file was set aside, so this opens a new one
             plans = _with_store(settings, flag)
-    except StoreError as error:
-        plans = _without_store(settings, flag, error)
+    except Exception as error:
+        if isinstance(error, GuardianError | OSError | ImportError) and not isinstance(error, StoreError):
+            raise  # the store is not at fault
+        plans = _without_store(settings, flag, survey.as_store_error(error))
         ping.after_pass(settings, good=False)
     else:
         ping.after_pass(settings, good=True)
@@ -50,21 +56,24 @@ def one_at_a_time(db: Database) -> contextlib.AbstractContextManager[None]:
 
 
 def _with_store(settings: Settings, flag: str | None) -> list[Plan]:
+    whole_fleet = fleet.from_config(flag, settings)
     with open_store(settings) as db:
         with one_at_a_time(db):
             fallback_store.take_back_memory(settings, db)
             stored = survey.recall(settings, db)
-            plans = _guard(db, survey.survey(settings, flag, stored), stored, settings)
-            now = clock.now()
-            _update_incidents(settings, db, plans, now.wall)
-            housekeeping.forget_departed_homes(
-                settings, db, plans, stored.memories, whole_fleet=fleet.from_config(flag, settings)
-            )
-            if fleet.from_config(flag, settings):
+            plans = _guard(settings, db, survey.survey(settings, flag, stored), stored)
+            housekeeping.forget_departed_homes(settings, db, plans, stored.memories, whole_fleet=whole_fleet)
+            if whole_fleet:
                 monitor_check.keep_running(settings, db, stored.monitor)
+            if whole_fleet and units.in_unit():
+                restart_loops.review(settings, db, plans, stored.monitor)
             housekeeping.review_own_incidents(settings, db)
-            memory.save_last_pass(db, now)
+            counted = _count_relaunches(settings, db, plans)
+            memory.save_last_pass(db, clock.now())
             pauses.save_copy(db)
+        if counted:
+            dispatch.send_due(settings, db)
+            plans = _relaunch(settings, flag, db, plans, counted)
         if units.in_unit():
             self_check.run(settings, db)
             replace_hung_services(settings, db)
@@ -72,22 +81,69 @@ def _with_store(settings: Settings, flag: str | None) -> list[Plan]:
     return plans
 
 
-def _guard(db: Database, plans: list[Plan], stored: survey.StoredState, settings: Settings) -> list[Plan]:
-    """Carry out the plans, and save what the next pass must know."""
-    # The timeline is written first, so that a store that cannot be written fails before any repair.
+def _guard(settings: Settings, db: Database, plans: list[Plan], stored: survey.StoredState) -> list[Plan]:
+    """Record the plans' alarms, then repair, then record how that went."""
+    plans = _note(settings, db, plans, stored)
+    _update_incidents(settings, db, plans)
+    plans = _repair(db, plans, when_slow=lambda: dispatch.send_due(settings, db))
+    _update_incidents(settings, db, plans)
+    return plans
+
+
+def _note(settings: Settings, db: Database, plans: list[Plan], stored: survey.StoredState) -> list[Plan]:
+    """Save what the next pass must know. A store that cannot be written so fails before any repair."""
     states = {plan.case.member.key: "paused" if plan.pause else plan.verdict.home_class for plan in plans}
     states[timeline.EVERY_PASS] = "healthy"
     with transaction(db):
         timeline.extend(db, states, clock.now().wall, longest_gap(settings))
-    done = [act(db, plan) for plan in plans]
-    memories = {plan.case.member.key: plan.memory for plan in done}
-    with transaction(db):
-        memory.save(db, {key: new for key, new in memories.items() if new != stored.memories.get(key)})
+    plans = [act.note(db, plan) for plan in plans]
+    _save_memories(db, plans, stored.memories)
+    return plans
+
+
+def _repair(db: Database, plans: list[Plan], when_slow: Callable[[], None]) -> list[Plan]:
+    done = act.repair(db, plans, when_slow)
+    _save_memories(db, done, {plan.case.member.key: plan.memory for plan in plans})
     return done
 
 
-def _update_incidents(settings: Settings, db: Database, plans: Sequence[Plan], now: float) -> None:
+def _save_memories(db: Database, plans: list[Plan], saved: Mapping[str, memory.HomeMemory]) -> None:
+    memories = {plan.case.member.key: plan.memory for plan in plans}
+    if changed := {key: new for key, new in memories.items() if new != saved.get(key)}:
+        with transaction(db):
+            memory.save(db, changed)
+
+
+def _count_relaunches(settings: Settings, db: Database, plans: list[Plan]) -> list["Relaunch"]:
+    dead = [plan.case.member for plan in plans if Step.RELAUNCH in plan.steps]
+    if not dead:
+        return []
+    from fm_guardian.guardian import relaunch
+
+    return [relaunch.count(settings, db, member) for member in dead]
+
+
+def _relaunch(
+    settings: Settings, flag: str | None, db: Database, plans: list[Plan], counted: list["Relaunch"]
+) -> list[Plan]:
+    """Set the relaunches going. Other passes go on meanwhile, since one by hand waits for its command."""
+    from fm_guardian.guardian import relaunch
+
+    outcomes = {each.member.key: relaunch.start(settings, db, each) for each in counted}
+    failed = {key for key, outcome in outcomes.items() if outcome == attempts.RelaunchOutcome.FAILED}
+    if not failed:
+        return plans
+    # Plan those again, so that the watcher and the alarm do not wait for the next pass.
+    with one_at_a_time(db):
+        stored = survey.recall(settings, db)._replace(may_relaunch=False)
+        again = [plan for plan in survey.survey(settings, flag, stored) if plan.case.member.key in failed]
+        by_key = {plan.case.member.key: plan for plan in _guard(settings, db, again, stored)}
+    return [by_key.get(plan.case.member.key, plan) for plan in plans]
+
+
+def _update_incidents(settings: Settings, db: Database, plans: Sequence[Plan]) -> None:
     """Open and close the plans' incidents. One transaction, so that a sender puts them in one message."""
+    now = clock.now().wall
     with transaction(db):
         known: dict[str, list[str]] = {}
         for incident in incidents.open_incidents(db):
@@ -106,6 +162,12 @@ def _without_store(settings: Settings, flag: str | None, error: StoreError) -> l
     """Guard the fleet from the fallback store. Nothing is relaunched, since no attempt can be counted."""
     readable, _ = survey.recall_or_blank(settings)
 
+    cause = f"the store cannot be used, so nothing is relaunched: {error}"
+    own = Alarm("", kinds.STORE_UNUSABLE, cause, error.hint)
+
+    def send(plans: list[Plan]) -> None:
+        dispatch.send_directly(settings, [own, *(alarm for plan in plans for alarm in plan.alarms)])
+
     def guard(db: Database) -> list[Plan]:
         # A repair may write a script beside the store, so it gets the folder that works.
         working = settings._replace(state_dir=db.folder or settings.state_dir)
@@ -114,10 +176,9 @@ def _without_store(settings: Settings, flag: str | None, error: StoreError) -> l
             stored = survey.StoredState(
                 memories={**readable.memories, **memory.recall(db)}, pauses=readable.pauses
             )
-            return _guard(db, survey.survey(working, flag, stored), stored, working)
+            plans = _note(working, db, survey.survey(working, flag, stored), stored)
+            return _repair(db, plans, when_slow=lambda: send(plans))
 
     plans = fallback_store.run(settings, guard)
-    cause = f"the store cannot be used, so nothing is relaunched: {error}"
-    own = Alarm("", kinds.STORE_UNUSABLE, cause, error.hint)
-    dispatch.send_directly(settings, [own, *(alarm for plan in plans for alarm in plan.alarms)])
+    send(plans)
     return plans

@@ -2,18 +2,20 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from fm_guardian import fleet
+from fm_guardian.errors import cause_of
 from fm_guardian.guardian import memory, monitor_check
 from fm_guardian.guardian.classify import Case
 from fm_guardian.guardian.memory import HomeMemory
 from fm_guardian.guardian.monitor_check import MonitorState
-from fm_guardian.guardian.observe import observe
+from fm_guardian.guardian.observe import Facts, observe_all
 from fm_guardian.guardian.plan import Plan, plan
-from fm_guardian.home.layout import Home, canonical
-from fm_guardian.home.meta import read_task
-from fm_guardian.host import clock
+from fm_guardian.home.layout import Home
+from fm_guardian.home.meta import Task, read_task
+from fm_guardian.host import clock, deadline, units
 from fm_guardian.settings import Settings
 from fm_guardian.store import agent_rows, attempts, pauses, restores
 from fm_guardian.store.agent_rows import AgentRow
@@ -55,55 +57,109 @@ def recall_or_blank(settings: Settings) -> tuple[StoredState, StoreError | None]
     try:
         with open_store(settings, write=False) as db:
             return recall(settings, db), None
-    except StoreError as error:
-        return StoredState(pauses=pauses.from_copy(settings, clock.now().wall)), error
+    except Exception as error:
+        return StoredState(pauses=pauses.from_copy(settings, clock.now().wall)), as_store_error(error)
+
+
+def as_store_error(error: Exception) -> StoreError:
+    """Damage that SQLite does not notice, such as a changed column name, can raise anything."""
+    if isinstance(error, StoreError):
+        return error
+    hint = "Run `fm-guardian doctor`. If this lasts, move the database away to start afresh."
+    return StoreError(f"what it holds makes no sense ({cause_of(error)})", hint)
 
 
 def members(settings: Settings, flag: str | None, stored: StoredState) -> list[fleet.Member]:
     named = fleet.named_homes(flag, settings)
-    remembered = (stored.memories.get(canonical(spelling), HomeMemory()).main for spelling in named)
-    others = (*settings.homes, settings.main_home, settings.home, *remembered)
-    found = fleet.discover(named, filter(None, others))
-    return [*found, *_with_blank_records(found, stored)]
+    others = [*settings.homes, settings.main_home, settings.home]
+    others += (stored.memories.get(key, HomeMemory()).main for key in fleet.resolved(named))
+    found = [_as_remembered(one, stored) for one in fleet.discover(named, filter(None, others))]
+    found = list({member.key: member for member in found}.values())
+    return [*found, *_remembered_mates(found, stored)]
 
 
-def _with_blank_records(found: list[fleet.Member], stored: StoredState) -> Iterator[fleet.Member]:
-    """Known secondmates whose record is empty. A spawn that crashed leaves one so; it is not a teardown."""
-    keys = {member.key for member in found}
+def _as_remembered(member: fleet.Member, stored: StoredState) -> fleet.Member:
+    """A home whose place cannot be told now keeps its last key, and so its incidents, pause and back-off."""
+    if member.remote_host or not (member.hung or member.problem):
+        return member
     for key, known in stored.memories.items():
-        if key not in keys and known.main in keys:
-            main = Home(known.main)
-            task = read_task(main, known.mate_id) if os.access(main.state, os.X_OK) else None
-            if task and not task.get("kind"):
-                yield fleet.Member(
-                    Home(key), main, task, problem=task.problem or f"{task.id}.meta is incomplete"
-                )
+        if member.main and member.task:
+            same = (known.main, known.mate_id) == (member.main.path, member.task.id)
+        else:
+            same = known.spelling == member.spelling
+        if same and _is_local_home(key):
+            return member._replace(home=Home(key))
+    return member
+
+
+def _is_local_home(key: str) -> bool:
+    return os.path.isabs(key) and not key.endswith(".meta")
+
+
+def _remembered_mates(found: list[fleet.Member], stored: StoredState) -> Iterator[fleet.Member]:
+    """Known secondmates that were not found, though nothing says that they were torn down.
+
+    Their main home hangs, or their record is empty, as a spawn that crashed leaves it.
+    """
+    by_key = {member.key: member for member in found}
+    for key, known in stored.memories.items():
+        if key in by_key or known.main not in by_key:
+            continue
+        main = by_key[known.main]
+        try:
+            task = None if main.hung else deadline.read_in(main.key, partial(_record_of, main.home, known))
+        except (OSError, ValueError):
+            task = None
+        if task and not task.get("kind"):
+            problem = task.problem or f"{task.id}.meta is incomplete"
+            yield fleet.Member(Home(key), main.home, task, problem=problem)
+        elif (main.hung or deadline.is_hung(main.key)) and _is_local_home(key):
+            mate = fleet.Member(Home(key), main.home, Task(known.mate_id, {}), spelling=key, main_hangs=True)
+            yield from fleet.open_all([mate._replace(unrecorded=known.unrecorded)])
+
+
+def _record_of(main: Home, mate: HomeMemory) -> Task | None:
+    return read_task(main, mate.mate_id) if os.access(main.state, os.X_OK) else None
 
 
 def survey(settings: Settings, flag: str | None, stored: StoredState) -> list[Plan]:
     configured = fleet.from_config(flag, settings)
-    plans = []
-    for member in members(settings, flag, stored):
-        before = stored.memories.get(member.key, HomeMemory())
-        facts = observe(member, settings, before.sighting)
-        now = clock.now()
+    keeps_watchers = configured and units.is_installed_for(units.WATCHER, settings)
+    found = members(settings, flag, stored)
+    observed = observe_all(found, settings, {key: known.sighting for key, known in stored.memories.items()})
+    now = clock.now()
+
+    def plan_for(member: fleet.Member, facts: Facts, past: StoredState) -> Plan:
+        before = past.memories.get(member.key, HomeMemory())
         known = memory.advance(before, facts, settings, now)._replace(
             main=member.main.path if member.main else "",
             mate_id=member.task.id if member.task else "",
             configured=configured or before.configured,
+            spelling=member.spelling if configured or not before.configured else before.spelling,
+            unrecorded=member.unrecorded,
+            missing_since=None,
         )
         case = Case(
             member,
             facts,
             known,
-            stored.history.get(member.key, ()),
+            past.history.get(member.key, ()),
             settings,
             now,
-            stored.may_relaunch,
-            agents=[row for row in stored.agents if row.home == member.key],
+            past.may_relaunch,
+            agents=[row for row in past.agents if row.home == member.key],
             monitor_problem=stored.monitor.problem,
             restore_plans=stored.restore_plans,
             restored_at=stored.restored_at.get(member.key, 0),
+            keeps_watchers=keeps_watchers,
         )
-        plans.append(plan(case, pauses.covering(stored.pauses, member.key)))
+        return plan(case, pauses.covering(stored.pauses, member.key))
+
+    plans = []
+    for member, facts in zip(found, observed, strict=True):
+        try:
+            plans.append(plan_for(member, facts, stored))
+        except Exception as error:  # one bad home never stops the pass
+            unjudged = Facts("unreadable-state-dir", (cause_of(error),))
+            plans.append(plan_for(member, unjudged, stored._replace(history={}, agents=())))
     return plans

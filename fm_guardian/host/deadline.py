@@ -1,10 +1,18 @@
 """Calls that may never return, such as a read from a hung mount. Each runs in a thread that we can leave."""
 
+import collections
+import errno
+import functools
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
+Item = TypeVar("Item")
+
+READ_TIMEOUT = 4.0  # seconds for one home
+_STALL = 0.1  # seconds on one item, after which the others go on without it
 
 
 class BackgroundCall(Generic[T]):
@@ -65,3 +73,89 @@ def _held_lock() -> "threading.Lock":
 
 
 _idle: list[_CallerThread] = []
+
+
+class HungError(TimeoutError):
+    """The call has not returned. It may yet: `has_returned` tells."""
+
+    def __init__(self, timeout: float, has_returned: Callable[[], bool]) -> None:
+        super().__init__(errno.ETIMEDOUT, f"no answer within {timeout:g} s")
+        self.has_returned = has_returned
+
+
+def call_each(work: Callable[[Item], T], items: Sequence[Item], timeout: float) -> list[T | Exception]:
+    """What `work` returns or raises for each item; a HungError if it takes over `timeout`.
+
+    One thread takes the items in turn, so a healthy batch costs almost nothing. When that thread stalls,
+    another takes the rest, so items that hang wait out their deadlines together.
+    """
+    waiting = collections.deque(enumerate(items))
+    results: dict[int, T | Exception] = {}
+
+    def take_in_turn() -> None:
+        while True:
+            try:
+                at, item = waiting.popleft()
+            except IndexError:
+                return
+            try:
+                results[at] = work(item)
+            except Exception as error:
+                results[at] = error
+
+    threads: list[threading.Thread] = []
+    left = len(waiting)
+    while waiting:
+        if len(waiting) == left:
+            threads.append(threading.Thread(target=take_in_turn, daemon=True))
+            threads[-1].start()
+        left = len(waiting)
+        threads[-1].join(_STALL)
+    end = time.monotonic() + timeout
+    for thread in threads:
+        thread.join(max(0, end - time.monotonic()))
+    return [
+        results[at] if at in results else HungError(timeout, functools.partial(results.__contains__, at))
+        for at in range(len(items))
+    ]
+
+
+def read_each(
+    work: Callable[[Item], T],
+    items: Sequence[Item],
+    folder_of: Callable[[Item], str],
+    timeout: float = READ_TIMEOUT,
+) -> list[T | Exception]:
+    """`call_each` for reads. A folder in which an earlier read still hangs is not waited for again."""
+
+    def read(item: Item) -> T:
+        if error := _still_hung(folder_of(item)):
+            raise error
+        return work(item)
+
+    results = call_each(read, items, timeout)
+    for item, result in zip(items, results, strict=True):
+        if isinstance(result, HungError):
+            _hung_folders[folder_of(item)] = result
+    return results
+
+
+def read_in(folder: str, work: Callable[[], T], timeout: float = READ_TIMEOUT) -> T:
+    """One read. Raises what it raises, or a HungError."""
+    (result,) = read_each(lambda _: work(), [folder], str, timeout)
+    if isinstance(result, Exception):
+        raise result
+    return result
+
+
+def is_hung(folder: str) -> bool:
+    """Whether a read in that folder has passed its deadline, and has still not returned."""
+    return _still_hung(folder) is not None
+
+
+def _still_hung(folder: str) -> HungError | None:
+    error = _hung_folders.get(folder)
+    return error if error and not error.has_returned() else None
+
+
+_hung_folders: dict[str, HungError] = {}

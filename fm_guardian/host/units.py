@@ -130,11 +130,22 @@ def write_instance(template: str, home: str, env: Mapping[str, str] | None = Non
     """Tell a template's instance its home, through FM_HOME. Returns its name; the manager needs a reload."""
     unit = instance(template, home)
     os.makedirs(f"{unit_dir()}/{unit}.d", exist_ok=True)
-    # A home that was torn down is no crash loop. If it should be there, the pass says that it is missing.
-    condition = f"[Unit]\nConditionPathIsDirectory={home.replace('%', '%%')}/state\n" * home.isprintable()
     lines = environment_lines({**(env or {}), "FM_HOME": home})
-    files.write(f"{unit_dir()}/{unit}.d/home.conf", f"{condition}[Service]\n{lines}")
+    files.write(f"{unit_dir()}/{unit}.d/home.conf", f"[Service]\n{lines}")
     return unit
+
+
+def has_instance(unit: str) -> bool:
+    return os.path.exists(f"{unit_dir()}/{unit}.d/home.conf")
+
+
+def drop_path_conditions() -> None:
+    """Remove the condition that the first release gave each instance. On a hung mount it froze systemd."""
+    for unit in (*instances(WATCHER), *instances(DAEMON)):
+        path = f"{unit_dir()}/{unit}.d/home.conf"
+        text, found = re.subn(r"\A\[Unit\]\nConditionPathIsDirectory=.*\n", "", files.read_text(path))
+        if found:
+            files.write(path, text)
 
 
 def instances(template: str) -> list[str]:
@@ -142,7 +153,7 @@ def instances(template: str) -> list[str]:
     prefix = template.removesuffix(".service")
     names = os.listdir(unit_dir()) if os.path.isdir(unit_dir()) else []
     found = (name.removesuffix(".d") for name in names if name.startswith(prefix))
-    return sorted(unit for unit in found if os.path.exists(f"{unit_dir()}/{unit}.d/home.conf"))
+    return sorted(unit for unit in found if has_instance(unit))
 
 
 def remove_instance(unit: str) -> None:

@@ -21,6 +21,7 @@ from fm_guardian.operate import configuration, install, machine, status
 from fm_guardian.panes import tmux
 from fm_guardian.panes.backends import BACKENDS
 from fm_guardian.settings import Settings, config_path
+from fm_guardian.store import events, timeline
 from fm_guardian.store.database import DAMAGED_ROWS_FILE, Database, corrupt_files, open_store
 
 _INSTALL = "Run `fm-guardian install`."
@@ -68,6 +69,8 @@ def examine() -> list[DoctorFinding]:
             findings.append(DoctorFinding(name, CheckState.FAIL, cause_of(error), fix))
         except ImportError as error:
             findings.append(DoctorFinding(name, CheckState.FAIL, cause_of(error), self_check.REINSTALL_HINT))
+        except Exception as error:  # one check that breaks hides no other
+            findings.append(DoctorFinding(name, CheckState.FAIL, cause_of(error), "Repair what it names."))
     return findings
 
 
@@ -187,7 +190,7 @@ def _timer(settings: Settings) -> Iterator[DoctorFinding]:
 
 
 def _tools(settings: Settings) -> Iterator[DoctorFinding]:
-    search, needed = ":".join(machine.recorded_path()), set()
+    search, needed, agents = ":".join(machine.recorded_path()), set(), set()
     if not search:
         yield DoctorFinding("tools", CheckState.FAIL, "no PATH is recorded for the units", _INSTALL)
         return
@@ -199,13 +202,19 @@ def _tools(settings: Settings) -> Iterator[DoctorFinding]:
         used = {task.backend for task in meta.read_tasks(member.home) if task.endpoint}
         needed |= {backend.PROGRAM for name, backend in BACKENDS.items() if name in used}
         if member.task and member.main_can_spawn and (harness := member.task.get("harness")):
-            needed.add(program_of(harness).executable)
+            agents.add(program_of(harness).executable)
+    needed |= agents
     if missing := sorted(name for name in needed if not shutil.which(name, path=search)):
         fix = "Install them, then run `fm-guardian install` from a shell that finds them."
         yield DoctorFinding("tools", CheckState.FAIL, f"not on the units' PATH: {', '.join(missing)}", fix)
     else:
         yield DoctorFinding(
             "tools", CheckState.OK, f"on the units' PATH: {', '.join(sorted(needed)) or 'none needed'}"
+        )
+    if lost := [name for name in sorted(agents - set(missing)) if machine.login_shell_lacks(name, search)]:
+        detail = f"not on your login shell's PATH, which a relaunched secondmate gets: {', '.join(lost)}"
+        yield DoctorFinding(
+            "tools", CheckState.WARN, detail, "Add its folder to PATH in your shell's profile."
         )
 
 
@@ -230,6 +239,7 @@ def _store(settings: Settings) -> Iterator[DoctorFinding]:
     with open_store(settings, write=False) as db:
         integrity = db.execute("PRAGMA quick_check(1)").fetchone()[0]
         damaged_rows = _damaged_rows(settings, db) if integrity == "ok" else ()
+        lost = events.count_damaged(db) + timeline.count_damaged(db) if integrity == "ok" else 0
     folder = settings.state_dir
     if integrity != "ok":
         yield DoctorFinding(
@@ -244,6 +254,11 @@ def _store(settings: Settings) -> Iterator[DoctorFinding]:
         yield DoctorFinding("store", CheckState.WARN, detail, "The next pass sets each aside.")
     else:
         yield DoctorFinding("store", CheckState.OK, folder)
+    if lost:
+        detail = f"{counted(lost, 'damaged row')} of history, which `report` leaves out"
+        yield DoctorFinding(
+            "store", CheckState.WARN, detail, "Guarding is not affected; newer rows push them out."
+        )
     if os.path.exists(path := f"{folder}/{DAMAGED_ROWS_FILE}"):
         fix = f"Read them, then run `rm {shlex.quote(path)}`."
         yield DoctorFinding("store", CheckState.WARN, "damaged rows were set aside", fix)

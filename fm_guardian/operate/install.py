@@ -14,7 +14,7 @@ from fm_guardian.alarms import channels, last_good, sender_unit
 from fm_guardian.errors import GuardianError, UsageError
 from fm_guardian.home.layout import BEACON, WATCH_LOCK, Home, canonical
 from fm_guardian.homes import existing_home
-from fm_guardian.host import config_file, files, notify, systemd, unit_files, units
+from fm_guardian.host import config_file, deadline, files, notify, systemd, unit_files, units
 from fm_guardian.host.run import run
 from fm_guardian.host.waiting import poll_until
 from fm_guardian.operate import configuration, machine, maintenance
@@ -80,7 +80,9 @@ def _run_first_pass(say: Say) -> None:
 def plain_homes(settings: Settings) -> list[Home]:
     """The homes that get our always-on watcher."""
     local = (member.home for member in fleet.discover(settings.homes) if not member.remote_host)
-    return [home for home in local if os.path.isdir(home.state) and not home.has_own_watcher]
+    plain = [home for home in local if not home.has_own_watcher]
+    found = deadline.read_each(lambda home: os.path.isdir(home.state), plain, lambda home: home.path)
+    return [home for home, exists in zip(plain, found, strict=True) if exists is True]
 
 
 def _start_manager() -> bool:
@@ -156,6 +158,7 @@ def _signals_deferred() -> Iterator[None]:
 def _enable_units(settings: Settings, folder: str) -> dict[str, Home]:
     """Write and enable the units, and start the timer. Returns the watchers, which a pass would start."""
     unit_files.write_all(settings, folder)
+    units.drop_path_conditions()
     wanted = {units.write_instance(units.WATCHER, home.path): home for home in plain_homes(settings)}
     systemd.reload()
     for unit in (units.TIMER, units.MONITOR, *wanted):

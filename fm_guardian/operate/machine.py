@@ -11,6 +11,7 @@ from fm_guardian.host import files, units
 from fm_guardian.host.run import run
 
 OLDEST_SYSTEMD = 250  # for ExitType=cgroup
+_NOT_FOUND = 93  # an exit code that no shell gives of its own
 
 
 class NoBusError(GuardianError):
@@ -123,6 +124,15 @@ def recorded_path() -> list[str]:
     """The PATH that units run with."""
     found = re.search(r'(?m)^PATH="(.*)"', files.read_text(units.environment_file()))
     return re.sub(r"\\(.)", r"\1", found[1]).split(":") if found else []
+
+
+def login_shell_lacks(program: str, search: str) -> bool:
+    """Whether a new pane would not find it. A login shell may replace the PATH that it is started with."""
+    shell = os.environ.get("SHELL") or "/bin/sh"
+    ask = f"command -v {shlex.quote(program)} || exit {_NOT_FOUND}"
+    return (
+        run([shell, "-l", "-i", "-c", ask], timeout=5, env=os.environ | {"PATH": search}).code == _NOT_FOUND
+    )
 
 
 def record_environment() -> None:

@@ -11,7 +11,6 @@ from fm_guardian.alarms.agent_incidents import IncidentEnding
 from fm_guardian.errors import GuardianError, UsageError
 from fm_guardian.guardian import memory, relaunch, survey
 from fm_guardian.guardian.run_pass import one_at_a_time
-from fm_guardian.home.layout import canonical
 from fm_guardian.home.session import read_session
 from fm_guardian.homes import existing_home, one_home
 from fm_guardian.host import clock, unit_files
@@ -42,7 +41,7 @@ class PauseTarget(NamedTuple):
 def _resolve(settings: Settings, db: Database, name: str) -> PauseTarget:
     """What the name means: a home's path, id or folder name as `status` shows it; else an agent."""
     try:
-        known = survey.members(settings, None, survey.StoredState())
+        known = survey.members(settings, None, survey.StoredState(memories=memory.recall(db)))
     except UsageError:
         known = []
     named = {one.key for one in known if name in (one.home.name, one.task.id if one.task else None)}
@@ -50,9 +49,9 @@ def _resolve(settings: Settings, db: Database, name: str) -> PauseTarget:
         raise UsageError(f"{name} could be any of {', '.join(sorted(named))}", "Give its path.")
     if named:
         return PauseTarget(named.pop())
-    path, paused = canonical(name), pauses.active(db, time.time())
+    path, paused = fleet.resolved([name])[0], pauses.active(db, time.time())
     # A known home need not exist: one that has gone missing may well need a pause.
-    if path in (one.key for one in known) or path in paused:
+    if path in (one.key for one in known) or path in paused or path in memory.recall(db):
         return PauseTarget(path)
     if "/" not in name:
         running = (each.agent.name for each in roster.look(settings).agents.values())
@@ -157,12 +156,18 @@ def relaunch_now(settings: Settings, flag: str | None, mate_id: str) -> attempts
             hold = attempts.hold(attempts.by_home(db).get(member.key, ()), settings, clock.now())
             if hold and hold.reason == attempts.HoldReason.STARTING:
                 raise GuardianError(f"{mate_id} was {hold.detail}", "Give it time to start.")
-            relaunch.request(settings, db, member)
+            counted = relaunch.count(settings, db, member)
+        is_paused = pauses.covering(pauses.active(db, time.time()), member.key) is not None
+        relaunch.start(settings, db, counted._replace(despite_pause=is_paused))
+        patience = 2 * (settings.grace + relaunch.LAUNCH_TIMEOUT)
+        # An attempt that waits in line stays young, and the line has a limit of its own.
         attempt = poll_until(
             lambda: attempts.by_home(db)[member.key][-1],
-            2 * (settings.grace + relaunch.LAUNCH_TIMEOUT),
+            attempts.EXPIRY,
             interval=0.25,
-            done=lambda latest: latest.outcome != attempts.RelaunchOutcome.PENDING,
+            done=lambda latest: (
+                latest.outcome != attempts.RelaunchOutcome.PENDING or latest.age(clock.now()) > patience
+            ),
         )
     if attempt.outcome == attempts.RelaunchOutcome.PENDING:
         raise GuardianError("the relaunch gave no result", "Read `journalctl --user -t fm-guardian`.")

@@ -5,11 +5,11 @@ import os
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
+from fm_guardian import fleet
 from fm_guardian.agents.states import AgentState
 from fm_guardian.alarms import history, kinds
 from fm_guardian.alarms.incidents import Incident
 from fm_guardian.guardian.run_pass import longest_gap
-from fm_guardian.home.layout import canonical
 from fm_guardian.operate.agent_history import CONTINUE_FAILED, CONTINUED, STOPPED, AgentHistory, histories
 from fm_guardian.operate.agent_history import Segment as Segment
 from fm_guardian.settings import Settings
@@ -68,7 +68,7 @@ def report(settings: Settings, start: float, now: float) -> Report:
         first_seen, paused = timeline.beginnings(db), pauses.active(db, now)
         coming_back = {key for key, plan in restores.plans(db).items() if plan.is_under_way}
     repairs = [entry for entry in logged if _is_repair(entry.event)]
-    by_home: dict[str, list[timeline.Stretch]] = {canonical(home): [] for home in settings.homes}
+    by_home: dict[str, list[timeline.Stretch]] = {home: [] for home in fleet.resolved(settings.homes)}
     for stretch in stretches:
         by_home.setdefault(stretch.home, []).append(stretch)
     passes = sorted(by_home.pop(timeline.EVERY_PASS, []), key=lambda stretch: stretch.first)

@@ -53,6 +53,8 @@ def hold(history: Sequence[RelaunchAttempt], settings: Settings, now: Instant) -
     history = [
         each for each in history if each.age(now) < EXPIRY and each.outcome != RelaunchOutcome.WITHDRAWN
     ]
+    # What a reboot ended, or cut short, has not failed.
+    history = [each for each in history if each.at.boot == now.boot or each.outcome == RelaunchOutcome.FAILED]
     if not history:
         return None
     last = history[-1]
@@ -105,6 +107,11 @@ def begin(db: Database, home: str, now: Instant) -> int:
         (home, now.wall, now.awake, now.boot, RelaunchOutcome.PENDING),
     )
     return row.lastrowid or 0
+
+
+def redate(db: Database, attempt: int, now: Instant) -> None:
+    """For an attempt that has only waited so far."""
+    db.execute("UPDATE relaunches SET at = ?, awake = ? WHERE id = ?", (now.wall, now.awake, attempt))
 
 
 def record_outcome(db: Database, attempt: int, outcome: RelaunchOutcome, error: str = "") -> None:

@@ -165,6 +165,7 @@ def _connect(name: str, *, uri: bool = False) -> contextlib.closing[Database]:
     # We keep SQLite's default rollback journal: under WAL even a reader creates files.
     db = sqlite3.connect(name, uri=uri, timeout=_BUSY_TIMEOUT, isolation_level=None, factory=Database)
     db.row_factory = sqlite3.Row
+    db.text_factory = lambda data: data.decode(errors="replace")  # one damaged byte must not fail a query
     return contextlib.closing(db)
 
 

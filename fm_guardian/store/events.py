@@ -15,6 +15,7 @@ from fm_guardian.store.database import Database
 LOG_LIMIT = 5 << 20  # bytes; a larger log is renamed to `.1`
 HISTORY_ROWS = 20_000
 _DETAIL_LIMIT = 600
+_SOUND = "typeof(at) = 'real' AND 'blob' NOT IN (typeof(home), typeof(action), typeof(detail))"
 # Syslog priorities. INFO is sent as a notice, because the pass's unit drops anything lower.
 _PRIORITY = {"INFO": "5", "WARN": "4", "ERROR": "3"}
 
@@ -59,11 +60,15 @@ def record(settings: Settings, db: Database | None, event: Event) -> None:
             db.execute("DELETE FROM events WHERE id <= ?", ((row.lastrowid or 0) - HISTORY_ROWS,))
 
 
+def count_damaged(db: Database) -> int:
+    """How many rows `since` leaves out."""
+    return int(db.execute(f"SELECT count(*) FROM events WHERE NOT ({_SOUND})").fetchone()[0])
+
+
 def since(db: Database, start: float) -> list[LoggedEvent]:
     """The history from `start` on. SQLite leaves out damaged rows, since there may be thousands to check."""
     rows = db.execute(
-        "SELECT at, level, home, action, detail, class FROM events WHERE at >= ? AND typeof(at) = 'real'"
-        " AND 'blob' NOT IN (typeof(home), typeof(action), typeof(detail)) ORDER BY id",
+        f"SELECT at, level, home, action, detail, class FROM events WHERE at >= ? AND {_SOUND} ORDER BY id",
         (start,),
     )
     return [
