@@ -1,18 +1,25 @@
 """`--list`, `status` and a pass, beside a bare interpreter and the bash guardian of FIRSTMATE_CHECKOUT."""
 
+import os
 import statistics
+import subprocess
 import sys
 import time
+from unittest import mock
 
 from benchmarks.measure import FIRSTMATE, cost, show
 from fm_guardian.alarms import incidents
+from fm_guardian.guardian import survey
 from fm_guardian.guardian.run_pass import longest_gap
+from fm_guardian.host import deadline
 from fm_guardian.settings import load
 from fm_guardian.store import events, timeline
 from fm_guardian.store.database import FILE_NAME, open_store, transaction
-from tests.support.fleet import add_mate, beat, configure, rows
-from tests.support.world import COMMAND, World
+from tests.support.fleet import Seams, add_mate, beat, configure, dead_home, rows
+from tests.support.world import COMMAND, World, wait_for
 
+HUNG_MOUNT = os.environ.get("FM_TEST_HUNG_MOUNT")  # from tests/bin/with-manager
+_IMPORTS = ("fm_guardian.settings", "fm_guardian.settings, fm_guardian.host.deadline")
 LIST_GOALS = {10: 2, 100: 15, 1000: 75}
 BASH = FIRSTMATE and FIRSTMATE / "bin/fm-liveness-guardian.sh"
 
@@ -80,7 +87,56 @@ def month():
         show("  a pass then", f"{ratio:.2f}x the CPU with a new store", "no slower, within 5%", ratio < 1.05)
 
 
+def deadlines():
+    """The same reads of 100 healthy homes with their deadlines and without, as a share of a whole pass."""
+    with World() as world:
+        fleet(world, 100)
+        world.fm()
+        settings, whole = load(), cost([COMMAND]).cpu
+
+        def survey_cost():
+            began = time.process_time()
+            survey.survey(settings, None, survey.StoredState())
+            return time.process_time() - began
+
+        def extra_cost():
+            with mock.patch.object(deadline, "read_each", lambda work, items, *_: list(map(work, items))):
+                plain = survey_cost()
+            return survey_cost() - plain
+
+        extra = statistics.median(extra_cost() for _ in range(40))
+        imports = [cost([sys.executable, "-c", f"import {names}"], repeats=20).cpu for names in _IMPORTS]
+        share = (extra + imports[1] - imports[0]) / whole
+        show("deadlines, 100 homes", f"{share:.1%} of a pass's CPU", "at most 10%", share <= 0.1)
+
+
+def seconds_to_alarm(*, with_a_hung_home):
+    """From the start of the pass that finds a home dead to its alarm."""
+    with World() as world:
+        other, seams = world.home("other"), Seams(world)
+        configure(world, [other, dead_home(world)])
+        if with_a_hung_home:
+            (other / "state").rmdir()
+            other.rmdir()
+            other.symlink_to(HUNG_MOUNT)
+        began = time.monotonic()
+        world.spawn(COMMAND, stdout=subprocess.DEVNULL)
+        wait_for(seams.alarms)
+        seconds = time.monotonic() - began
+        if with_a_hung_home:
+            other.unlink()
+        return seconds
+
+
+def hung_home():
+    delay = seconds_to_alarm(with_a_hung_home=True) - seconds_to_alarm(with_a_hung_home=False)
+    show("an alarm beside a hung home", f"{delay:.1f} s later", "at most 10 s", delay <= 10)
+
+
 if __name__ == "__main__":
     for size, goal in LIST_GOALS.items():
         listing(size, goal)
+    deadlines()
+    if HUNG_MOUNT:
+        hung_home()
     month()

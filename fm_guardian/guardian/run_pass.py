@@ -30,15 +30,17 @@ _LOCK_WAIT = 100  # seconds; less than the unit's timeout
 
 def run_pass(settings: Settings, flag: str | None) -> list[Plan]:
     fleet.named_homes(flag, settings)  # raises on bad usage, before anything is created
+    # If the store fails halfway, these are kept: a watcher that we started meanwhile would hide the death.
+    found_dead: dict[str, memory.HomeMemory] = {}
     try:
         try:
-            plans = _with_store(settings, flag)
+            plans = _with_store(settings, flag, found_dead)
         except DamagedStoreError:  # the damaged file was set aside, so this opens a new one
-            plans = _with_store(settings, flag)
+            plans = _with_store(settings, flag, found_dead)
     except Exception as error:
         if isinstance(error, GuardianError | OSError | ImportError) and not isinstance(error, StoreError):
             raise  # the store is not at fault
-        plans = _without_store(settings, flag, survey.as_store_error(error))
+        plans = _without_store(settings, flag, survey.as_store_error(error), found_dead)
         ping.after_pass(settings, good=False)
     else:
         ping.after_pass(settings, good=True)
@@ -55,13 +57,16 @@ def one_at_a_time(db: Database) -> contextlib.AbstractContextManager[None]:
     return db.lock(".", _LOCK_WAIT)
 
 
-def _with_store(settings: Settings, flag: str | None) -> list[Plan]:
+def _with_store(settings: Settings, flag: str | None, found_dead: dict[str, memory.HomeMemory]) -> list[Plan]:
     whole_fleet = fleet.from_config(flag, settings)
     with open_store(settings) as db:
         with one_at_a_time(db):
             fallback_store.take_back_memory(settings, db)
+            memory.save(db, found_dead)
             stored = survey.recall(settings, db)
-            plans = _guard(settings, db, survey.survey(settings, flag, stored), stored)
+            plans = survey.survey(settings, flag, stored)
+            found_dead.update((plan.case.member.key, plan.memory) for plan in plans if plan.memory.gone)
+            plans = _guard(settings, db, plans, stored)
             housekeeping.forget_departed_homes(settings, db, plans, stored.memories, whole_fleet=whole_fleet)
             if whole_fleet:
                 monitor_check.keep_running(settings, db, stored.monitor)
@@ -158,7 +163,9 @@ def _update_incidents(settings: Settings, db: Database, plans: Sequence[Plan]) -
                     incidents.close_incident(settings, db, home, kind, now)
 
 
-def _without_store(settings: Settings, flag: str | None, error: StoreError) -> list[Plan]:
+def _without_store(
+    settings: Settings, flag: str | None, error: StoreError, found_dead: Mapping[str, memory.HomeMemory]
+) -> list[Plan]:
     """Guard the fleet from the fallback store. Nothing is relaunched, since no attempt can be counted."""
     readable, _ = survey.recall_or_blank(settings)
 
@@ -173,6 +180,7 @@ def _without_store(settings: Settings, flag: str | None, error: StoreError) -> l
         working = settings._replace(state_dir=db.folder or settings.state_dir)
         with one_at_a_time(db):
             fallback_store.take_back_memory(settings, db)
+            memory.save(db, found_dead)
             stored = survey.StoredState(
                 memories={**readable.memories, **memory.recall(db)}, pauses=readable.pauses
             )

@@ -55,3 +55,7 @@ def test_an_option_that_the_command_would_ignore_is_refused(world, words, compla
 
 def test_a_command_without_a_home_option_refuses_a_leading_one(world):
     assert "No such option" in world.fm("--home", world.home(), "report", code=2).stderr
+
+
+def test_alarm_add_says_that_it_takes_no_home(world):
+    assert "takes no --home" in world.fm("--home", world.home(), "alarm", "add", "desktop", code=2).stderr

@@ -3,13 +3,16 @@
 import subprocess
 
 from fm_guardian.guardian import relaunch
+from fm_guardian.guardian.run_pass import run_pass
 from fm_guardian.host import clock, files
 from fm_guardian.host.clock import Instant
+from fm_guardian.operate import doctor, machine
 from fm_guardian.settings import load
 from fm_guardian.store import attempts
 from fm_guardian.store.attempts import RelaunchAttempt, RelaunchOutcome
 from fm_guardian.store.database import open_store
 from tests.support.fleet import Seams, add_mate, configure, dead_home, healthy_home, rows
+from tests.support.screens import SAMPLES
 from tests.support.world import COMMAND, wait_for
 
 
@@ -42,8 +45,6 @@ def test_mates_wait_past_their_grace_while_passes_go_on_and_a_paused_one_is_not_
 
 
 def test_a_turn_that_never_ends_is_passed_over(world, monkeypatch):
-    from fm_guardian.guardian.run_pass import run_pass
-
     main, _ = healthy_home(world)
     add_mate(world, main, dead_home(world, "mate"))
     configure(world, [main], guardian={"grace": "1s"})
@@ -62,3 +63,30 @@ def test_after_a_reboot_only_a_relaunch_that_failed_counts(world):
         if attempts.hold([RelaunchAttempt(1, before, outcome, "")], load(), now)
     }
     assert held == {RelaunchOutcome.FAILED}
+
+
+def checkout_whose_spawn_runs(world, command):
+    main, _ = healthy_home(world)
+    mate = add_mate(world, main, dead_home(world, "mate"), window="firstmate:fm-mate", harness="claude")
+    (main / "bin").mkdir()
+    (main / "bin/fm-watch-arm.sh").touch()
+    spawn = world.script("spawn", f"tmux new-window -d -t firstmate: -n fm-mate -c {mate} 'exec {command}'")
+    spawn.rename(main / "bin/fm-spawn.sh")
+    configure(world, [main])
+
+
+def test_an_agent_that_stands_at_a_dialog_is_named_without_waiting_for_the_grace(world, manager):
+    sample = next(one for one in SAMPLES.values() if one.harness == "claude" and "trust" in one.name)
+    shown = world.script("shown", f"cat {sample.path}; exec {world.agent_program()} 600")
+    checkout_whose_spawn_runs(world, shown)
+    world.tmux("new-session", "-d", "-s", "firstmate", "-x", 200, "-y", 60)
+    assert "stands at a dialog (startup)" in world.fm("relaunch", "mate", code=1).stderr
+
+
+def test_doctor_names_an_agent_that_only_the_units_would_find(world):
+    checkout_whose_spawn_runs(world, "claude")
+    world.script("claude", "")
+    machine.record_environment()
+    for path, named in (("/nowhere", True), (world.bin, False)):
+        (world.user / ".bash_profile").write_text(f"PATH={path}\n")
+        assert any("login shell" in finding.detail for finding in doctor.examine()) == named

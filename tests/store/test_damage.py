@@ -84,6 +84,8 @@ def test_report_and_status_survive_damaged_history_and_an_unknown_kind(world):
     execute("UPDATE stretches SET state = 'later-state'")
     execute("INSERT INTO stretches VALUES (9, 'h', 'dead', 'x', 'x')")
     execute("UPDATE reach SET state = 'x'")
+    (warning,) = (one for one in store_warnings(world) if "of history" in one)
+    assert warning.startswith(f"{len(execute('SELECT * FROM events')) + 1} damaged rows")
     assert "still open" in world.fm("report").stdout
     status = world.fm_json("status", code=1)
     assert (status["alarms"]["state"], status["homes"][0]["incidents"][0]["kind"]) == (
