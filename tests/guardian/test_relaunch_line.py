@@ -76,8 +76,8 @@ def checkout_whose_spawn_runs(world, command):
 
 
 def test_an_agent_that_stands_at_a_dialog_is_named_without_waiting_for_the_grace(world, manager):
-    sample = next(one for one in SAMPLES.values() if one.harness == "claude" and "trust" in one.name)
-    shown = world.script("shown", f"cat {sample.path}; exec {world.agent_program()} 600")
+    sample = SAMPLES["codex-dialog_trust"]
+    shown = world.script("shown", f"cat {sample.path}; exec {world.agent_program('codex')} 600")
     checkout_whose_spawn_runs(world, shown)
     world.tmux("new-session", "-d", "-s", "firstmate", "-x", 200, "-y", 60)
     assert "stands at a dialog (startup)" in world.fm("relaunch", "mate", code=1).stderr
