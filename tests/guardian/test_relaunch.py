@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from tests.support.fake_herdr import FakeHerdr
 from tests.support.fleet import add_mate, configure, dead_home, healthy_home, ledger
 from tests.support.world import is_running, wait_for
 
@@ -43,6 +44,17 @@ def test_a_mate_is_relaunched_as_recorded_where_no_agent_runs(world, fleet, pane
     assert "FM_" not in world.tmux("show-environment", "-g")
     assert pane != "window gone" or is_running(neighbour)
     assert "is not dead" in world.fm("relaunch", "mate", code=1).stderr
+
+
+def test_a_mate_that_left_its_shell_in_herdr_is_relaunched(world, fleet):
+    (mate, calls), herdr = fleet, FakeHerdr(world)
+    shell = herdr.run("w1:p1", ["bash", "--norc", "-i"], agent="codex", status="working")
+    record = {"window": "default:w1:p1", "backend": "herdr", "harness": "codex"}
+    world.task(world.root / "main", "mate", kind="secondmate", home=mate, **record)
+    window(world, "other", ["bash", "--norc"])  # for the spawn script, which knows only tmux
+    assert "its agent is running" in world.fm("relaunch", "mate").stdout
+    assert calls() == [["mate", "--secondmate", "--harness", "codex", "--backend", "herdr"]]
+    assert not is_running(shell)
 
 
 @pytest.mark.parametrize("program", ["claude", "vim"])
