@@ -1,6 +1,7 @@
 """Rounds of faults, and the four checks. They look at processes, files and the phone, not at the store."""
 
 import json
+import shutil
 import time
 from collections import Counter
 
@@ -84,6 +85,8 @@ class Night:
         last = {}
 
         def quiet():
+            # Kills in separate rounds stand for separate nights, and must not add up to a restart loop.
+            shutil.rmtree(world.run_dir / "fm-guardian/restarts", ignore_errors=True)
             status = world.fm("status", "--json", code=None).stdout
             last.update(json.loads(status or "{}"))
             for home in last.get("homes", ()):
