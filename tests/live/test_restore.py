@@ -3,6 +3,7 @@
 import copy
 import os
 import signal
+import uuid
 
 import pytest
 
@@ -123,7 +124,10 @@ def test_a_turn_that_runs_on_in_codexs_daemon_gets_no_continuation(world, phone,
 @only("claude", "codex", "gemini")
 def test_an_idle_one_comes_back_with_no_prompt_and_a_quit_one_stays_quit(world, phone, agent):
     watch(world, phone)
-    agent.start().say("Mend the jetty")
+    # On a loaded machine Gemini starts too slowly for the time of its start to prove its conversation.
+    agent.start(*(["--session-id", str(uuid.uuid4())] if agent.harness == "gemini" else [])).say(
+        "Mend the jetty"
+    )
     conversation = wait_known(agent, "idle")
     crash(agent)
     wait_back(agent, conversation)
@@ -188,5 +192,5 @@ def test_a_checkouts_main_session_takes_its_lock_and_gets_the_waiting_digest(
     assert "Run bin/fm-session-start.sh now" in agent.model.turns[asked][-1]
     agent.wait(lambda: agent.model.heard("the trench is ready"), "the digest")
     assert len(agent.model.heard("fm-guardian has restored it")) == 1
-    assert world.fm_json("away", "status", code=None)["on"]
+    assert (home / "state/.afk").exists()
     assert not [line for line in lines(phone) if "the session is gone" in line]

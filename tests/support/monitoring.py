@@ -73,4 +73,8 @@ def wait_line(phone, *parts):
     def find():
         return next((line for line in lines(phone) if all(part in line for part in parts)), None)
 
-    return wait_for(find, f"a line with {parts}")
+    try:
+        return wait_for(find, f"a line with {parts}")
+    except AssertionError as error:
+        error.add_note("\n".join(lines(phone)))
+        raise

@@ -119,7 +119,7 @@ PROGRAM = AgentProgram(
         helper_commands=("mcp", "extensions", "skills", "hooks"),
         helper_flags=("-p", "--prompt", "--acp", "--experimental-acp", "--version", "--help"),
         value_flags=("-m", "--model", "-i", "--prompt-interactive", "-r", "--resume"),
-        resume_words=("--resume", "-r"),
+        resume_words=("--resume", "-r", "--session-id"),
     ),
     screen=ScreenRules(
         last_stop=_last_stop,
