@@ -82,10 +82,15 @@ def put(db: Database, row: AgentRow) -> None:
     ended = db.execute(
         f"UPDATE agent_spells SET last = max(first, :since) WHERE {lasting} RETURNING last", values
     ).fetchall()
+    # A restored agent's state is dated by its transcript, and so before the end of the one that it replaces.
+    namesake = (
+        "SELECT max(first) FROM agent_spells WHERE last IS NULL AND name = :name AND harness = :harness"
+    )
+    first = ended[0]["last"] if ended else max(row.since, db.execute(namesake, values).fetchone()[0] or 0)
     added = db.execute(
         "INSERT INTO agent_spells (fingerprint, name, harness, home, state, cause, first)"
         " VALUES (:fingerprint, :name, :harness, :home, :state, :cause, :first)",
-        values | {"first": ended[0]["last"] if ended else row.since},
+        values | {"first": first},
     )
     db.execute(
         "DELETE FROM agent_spells WHERE last < ? OR (id <= ? AND last IS NOT NULL)",

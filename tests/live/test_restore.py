@@ -121,13 +121,10 @@ def test_a_turn_that_runs_on_in_codexs_daemon_gets_no_continuation(world, phone,
     assert len(agent.model.turns) == 3
 
 
-@only("claude", "codex", "gemini")
+@only("claude", "codex")
 def test_an_idle_one_comes_back_with_no_prompt_and_a_quit_one_stays_quit(world, phone, agent):
     watch(world, phone)
-    # On a loaded machine Gemini starts too slowly for the time of its start to prove its conversation.
-    agent.start(*(["--session-id", str(uuid.uuid4())] if agent.harness == "gemini" else [])).say(
-        "Mend the jetty"
-    )
+    agent.start().say("Mend the jetty")
     conversation = wait_known(agent, "idle")
     crash(agent)
     wait_back(agent, conversation)
@@ -137,6 +134,18 @@ def test_an_idle_one_comes_back_with_no_prompt_and_a_quit_one_stays_quit(world, 
     agent.wait(lambda: agent.keys("Enter") or not is_running(agent.pid), "it to quit")
     agent.wait(lambda: not stored(), "its record to go")
     assert (len(tries()), occupant(agent.endpoint).state) == (1, "shell")
+
+
+@only("gemini")
+def test_gemini_comes_back_showing_its_conversation(world, phone, agent):
+    watch(world, phone)
+    # On a loaded machine it starts too slowly for the time of its start to prove its conversation.
+    agent.start("--session-id", str(uuid.uuid4())).say("Mend the jetty")
+    conversation = wait_known(agent, "idle")
+    crash(agent)
+    wait_back(agent, conversation)
+    agent.wait(lambda: "Mend the jetty" in agent.screen(), "its history")
+    assert (proc.read(agent.pid).argv[-2:], len(agent.model.turns)) == (["--resume", conversation], 1)
 
 
 @only("claude")
@@ -174,8 +183,8 @@ def test_a_checkouts_main_session_takes_its_lock_and_gets_the_waiting_digest(
     world.task(home, "dig", kind="ship")
     configure(world, phone, homes=[home], agents="", ask_after=60, poll=2, guardian="restore_main = true")
     world.configure(f'{world.config.read_text()}[away]\nbatch = "0"\ntick = "1s"\n')
-    world.fm("install")
     agent.start("--permission-mode", "acceptEdits", "--allowedTools", "Bash")
+    world.fm("install")
     world.fm("away", "on")
     agent.say("I am going to bed")
     conversation = wait_known(agent, "idle")

@@ -32,7 +32,8 @@ def holds_lock(home, agent):
 
 
 def test_a_new_server_has_its_own_unit_which_holds_no_secret_and_outlives_uninstall(world, manager, phone):
-    configure_restore(world, phone, agents='watch = "all"')
+    soon = {"alarms": "group_interval = 1", "guardian": "interval = 3"}
+    configure_restore(world, phone, agents='watch = "all"', **soon)
     agent = talking_agent(world, "beacon", launch=f"ANTHROPIC_API_KEY={SECRET} {{}}", stop="working")
     world.fm("install", "--restore")
     assert load().restore and load().auto_continue and not load().restore_main

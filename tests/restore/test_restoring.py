@@ -71,6 +71,8 @@ def test_idle_agents_come_back_with_no_prompt_and_a_quit_one_stays_quit(world, p
     assert wait_back(fresh, "galley")["argv"] == ["--session-id", fresh.conversation]
     crash(idle)
     assert wait_back(idle, "bilge")["argv"] == ["resume", idle.conversation]
+    (history,) = (each for each in world.fm_json("report")["agent_history"] if each["name"] == "bilge")
+    assert sorted(history["timeline"], key=lambda each: each["start"])[-1]["state"] == "idle"
     assert (idle.received(), fresh.received(), len(leaving.starts())) == (b"", b"", 1)
 
 
