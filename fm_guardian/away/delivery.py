@@ -1,6 +1,7 @@
 """Delivering the buffer: typed at most twice, and with the cause on record when it does not arrive."""
 
 import contextlib
+import shlex
 import time
 from collections.abc import Callable
 
@@ -20,6 +21,7 @@ from fm_guardian.host.service import NEVER, Job, Service
 from fm_guardian.host.text import counted
 from fm_guardian.host.waiting import backoff
 from fm_guardian.panes import gate
+from fm_guardian.panes.backends import backend_of
 from fm_guardian.panes.gate import TypingCheck
 from fm_guardian.panes.model import Endpoint, Occupant, OccupantKind, TypingCause
 from fm_guardian.panes.submit import Submission, SubmitState
@@ -247,10 +249,12 @@ class DigestDelivery:
         with contextlib.suppress(OSError):  # the alarm matters more
             diagnosis.publish(settings, self._home, holdup)
             diagnosis.mark_wedged(settings, self._home, holdup, age, capped=capped)
-        cause = f"away-mode escalations WEDGED {age:.0f}s undelivered {diagnosis.summary(holdup, settings)}"
+        cause = f"{counted(buffer.count(self._home), 'update')} cannot be delivered: {holdup.meaning}"
         if capped:
             cause += "; it will not be typed again"
-        fix = f"Look at the agent's pane, and see {self._home.file(diagnosis.WEDGED)}."
+        endpoint = self._endpoint()
+        attach = shlex.join(backend_of(endpoint.backend).attach_command(endpoint.socket, endpoint.target))
+        fix = f"Attach: {attach}"
         self._reporter.report(kinds.AWAY_UNDELIVERED, cause, fix, age)
 
 

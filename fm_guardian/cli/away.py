@@ -56,13 +56,24 @@ def on(
 
 
 @app.command(epilog="Example: fm-guardian away off --home ~/fleet")
-def off(home: HomeOption = None, as_json: JsonOption = False) -> None:
+def off(
+    home: HomeOption = None,
+    diagnostic: Annotated[
+        bool, typer.Option("--diagnostic", help="Also show the screen's bytes, after a wedge.")
+    ] = False,
+    as_json: JsonOption = False,
+) -> None:
     """Leave away mode and show the catch-up. While a blocker is open it is kept, and the exit code is 1."""
     from fm_guardian.away import exit as away_exit
 
     settings = load()
     found = one_home(home, settings)
-    clear = away_exit.leave(settings, found, lambda catch_up: _print_catch_up(found, catch_up, as_json))
+    in_full = diagnostic or as_json or not sys.stdout.isatty()
+
+    def show(catch_up: "CatchUp") -> None:
+        _print_catch_up(found, catch_up if in_full else _without_bytes(catch_up), as_json)
+
+    clear = away_exit.leave(settings, found, show)
     raise typer.Exit(0 if clear else 1)
 
 
@@ -100,6 +111,13 @@ def _print_entry(home: Home, entered: "Entered", as_json: bool) -> None:
     sys.stdout.flush()
 
 
+def _without_bytes(catch_up: "CatchUp") -> "CatchUp":
+    """The away log keeps them."""
+    cut = "; rows_evaluated="
+    firstmate = [line.partition(cut)[0] if "wedge" in line[:20] else line for line in catch_up.firstmate]
+    return catch_up._replace(diagnostic=[], wedge=catch_up.wedge.partition(cut)[0], firstmate=firstmate)
+
+
 def _print_catch_up(home: Home, catch_up: "CatchUp", as_json: bool) -> None:
     if as_json:
         print_json(json_records.away_off(home.path, catch_up))
@@ -117,10 +135,11 @@ def _print_catch_up(home: Home, catch_up: "CatchUp", as_json: bool) -> None:
 
 def _catch_up_lines(catch_up: "CatchUp") -> list[str]:
     lines = [f"catch-up wake: {wake}" for wake in catch_up.wakes]
+    lines += [f"catch-up escalation: {item}" for item in catch_up.escalations]
+    lines += [f"open blocker: {each.task} [key={each.key}] {each.text}" for each in catch_up.blockers]
     if catch_up.wedge:
         lines.append(f"catch-up wedge: {catch_up.wedge}")
-    lines += [f"catch-up escalation: {item}" for item in catch_up.escalations]
-    return lines + [f"open blocker: {each.task} [key={each.key}] {each.text}" for each in catch_up.blockers]
+    return lines
 
 
 def _print_status(stay: "Overview") -> None:

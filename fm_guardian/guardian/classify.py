@@ -116,6 +116,7 @@ class Lapse(NamedTuple):
     name: LapseName
     alarm_after: float
     fix: str
+    lasted: float = 0  # where it began before it counted as a lapse
 
 
 class HomeVerdict(NamedTuple):
@@ -328,8 +329,8 @@ def _queue_lapse(case: Case) -> HomeVerdict | None:
     if not case.facts.wakes.waiting or waited < case.settings.wedge_after:
         return None
     wakes = counted(case.facts.wakes.waiting, "wake")
-    explanation = f"{wakes} waiting, none acknowledged for {format_duration(waited)}"
-    lapse = Lapse(LapseName.WAKES, 0, "Look at the session's pane: it is not handling its wakes.")
+    explanation = f"{wakes} waiting, and the session acknowledges none"
+    lapse = Lapse(LapseName.WAKES, 0, "Look at the session's pane: it is not handling its wakes.", waited)
     return HomeVerdict(HomeClass.LAPSED, Action.ESCALATE, "wakes-not-acknowledged", explanation, lapse)
 
 

@@ -116,14 +116,14 @@ def _state_alarm(case: Case, verdict: HomeVerdict) -> list[Alarm]:
     if lasted < lapse.alarm_after:
         return []
     kind = UNREADABLE if verdict.home_class == HomeClass.SKIP else LAPSED
-    return [Alarm(home, kind, verdict.explanation, lapse.fix, lasted, verdict.home_class)]
+    return [Alarm(home, kind, verdict.explanation, lapse.fix, max(lasted, lapse.lasted), verdict.home_class)]
 
 
 def _dead_cause(case: Case, verdict: HomeVerdict) -> str:
     facts, parts = case.facts, [verdict.explanation]
     if facts.waiting_tasks:
         more = facts.tasks - len(facts.waiting_tasks)
-        parts.append("waiting: " + ", ".join(facts.waiting_tasks) + (f" and {more} more" if more else ""))
+        parts.append("unattended: " + ", ".join(facts.waiting_tasks) + (f" and {more} more" if more else ""))
     if facts.watcher.pid and not case.beacon_is_fresh:
         parts.append(f"the watcher (pid {facts.watcher.pid}) is alive but not beating")
     if case.monitor_problem:

@@ -77,7 +77,7 @@ def hold(history: Sequence[RelaunchAttempt], settings: Settings, now: Instant) -
     wait = backoff(settings.relaunch_interval, len(history) - 1) - last.age(now)
     if wait <= 0:
         return None
-    detail = f"relaunching did not help: {result}; next try in {format_duration(wait)}"
+    detail = f"relaunching did not help: {result}; it will be tried again"
     return RelaunchHold(HoldReason.BACKING_OFF, detail)
 
 

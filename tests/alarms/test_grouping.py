@@ -127,7 +127,7 @@ def test_a_full_disk_is_one_alarm(got):
 def test_the_title_says_who_and_what_and_only_what_needs_a_person_is_urgent(world, phone):
     configure(world, phone.url, group_wait=0)
     limit = Alarm("", "agent-limit-api/t/s", "api (codex): at its usage limit until 04:00", "")
-    for step in (lambda: record(dead(cause="the session is gone; waiting: a")), lambda: close(dead())):
+    for step in (lambda: record(dead(cause="the session is gone; unattended: a")), lambda: close(dead())):
         step()
         after()
     record(limit)

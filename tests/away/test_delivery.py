@@ -41,8 +41,9 @@ def test_a_draft_gets_zero_bytes_then_a_diagnostic_and_an_alarm(world):
     report(stay.home, "api", "blocked: the secret plan")
     (alarm,) = wait_for(stay.alarms, "the alarm")
     assert stay.agent.received() == b""
-    assert "verdict=pending reader=ruled streak=" in alarm
-    assert "the composer holds text" in alarm
+    assert "verdict=pending reader=ruled streak=" in stay.read(".subsuper-inject-wedged")
+    assert ": 1 update cannot be delivered: the composer holds text" in alarm
+    assert alarm.endswith(f"attach -t {stay.agent.pane}")
     assert not any(word in alarm for word in ("merge", "secret", "_hex"))
     for name in (".subsuper-composer-defer-diag", ".supervise-daemon.log", ".subsuper-inject-wedged"):
         assert b"hold\xc2\xa0the".hex(" ") in stay.read(name)
@@ -74,7 +75,7 @@ def test_each_obstacle_is_named_and_gets_no_key(world, obstacle, verdict, words)
         world.tmux(obstacle, "-t", stay.agent.pane)
     stay.wake("check: first")
     (alarm,) = wait_for(stay.alarms, "the alarm")
-    assert f"verdict={verdict}" in alarm
+    assert f"verdict={verdict}" in stay.read(".subsuper-inject-wedged")
     assert words in alarm
     assert f"verdict={verdict}" in stay.read(".subsuper-composer-defer-diag")
     stay.wake("check: second")
@@ -103,7 +104,7 @@ def test_a_count_of_zero_keeps_screen_bytes_off_the_disk_but_still_names_the_cau
     stay = Stay(world, FM_COMPOSER_DEFER_DIAG_COUNT=0, FM_MAX_DEFER_SECS=1).on()
     stay.agent.draft("private")
     stay.wake("check: one")
-    assert "verdict=pending" in wait_for(stay.alarms)[0]
+    assert "the composer holds text" in wait_for(stay.alarms)[0]
     stay.stop()
     assert not any("private" in path.read_text() for path in stay.state.iterdir() if path.is_file())
 
@@ -141,7 +142,7 @@ def test_an_agent_that_never_confirms_gets_two_typings_and_one_alarm(world):
     stay.run()
     stay.idle_for(2)
     assert (len(stay.agent.pastes()), len(stay.alarms())) == (2, 1)
-    assert "verdict=unconfirmed" in stay.alarms()[0]
+    assert "was not seen to take it" in stay.alarms()[0]
     assert stay.buffered() == ["check: the same"] * 2
     assert stay.json("status")["capped"]
 

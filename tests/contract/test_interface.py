@@ -8,6 +8,8 @@ import pytest
 from tests.contract.probes import PROBES, RELEASED
 from tests.support.world import COMMAND
 
+pytestmark = pytest.mark.timeout(900)  # a tour runs the command about a hundred times
+
 
 @pytest.mark.parametrize("name", PROBES)
 def test_every_released_fact_still_holds(world, name):

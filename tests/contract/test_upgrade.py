@@ -9,6 +9,7 @@ from tests.contract import snapshot
 from tests.contract.fleet import Fleet
 from tests.support.world import queued, report, wait_for
 
+pytestmark = pytest.mark.timeout(900)  # a tour runs the command about a hundred times
 RELEASED_TREE = os.environ.get("FM_TEST_RELEASED")  # read now, since a world replaces the environment
 TIMERS = {
     ".subsuper-stale-idle": "(possible wedge): fleet:fm-idle",
