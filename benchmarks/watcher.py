@@ -1,6 +1,6 @@
 """The watcher: from a `done:` line to its row, and what it costs to watch idle tmux windows.
 
-Usage: python -m benchmarks.watcher [latency] [idle]
+Usage: python -m benchmarks.watcher [latency] [long_queue] [idle]
 Firstmate's watcher is measured beside it, at its defaults, when FIRSTMATE_CHECKOUT is set.
 """
 
@@ -49,6 +49,25 @@ def time_to_row(home, task, note, pause):
         assert time.perf_counter() - started < 600, "no row came"
         time.sleep(pause)
     return time.perf_counter() - started
+
+
+def long_queue():
+    """The watcher's CPU for 200 wakes, with an empty queue and with a long one."""
+    spent = {}
+    for waiting in (0, 50_000):
+        with World() as world:
+            home = world.home(tasks=["api"])
+            now = int(time.time())
+            rows = (f"{now}\t{seq}\tcheck\tc{seq}\tcheck: {seq}\n" for seq in range(1, waiting + 1))
+            (home / "state/.wake-queue").write_text("".join(rows))
+            pid = watch(world, home, COMMAND, "watch").pid
+            time_to_row(home, "api", "the first", 0.02)
+            before = cpu_of(pid)
+            for number in range(200):
+                time_to_row(home, "api", number, 0.02)
+            spent[waiting] = cpu_of(pid) - before
+    ratio = spent[50_000] / spent[0]
+    show("a wake with 50,000 rows waiting, against none", f"{ratio:.2f}x", "1.25x", ratio < 1.25)
 
 
 def latency():
@@ -132,6 +151,6 @@ def idle():
 
 
 if __name__ == "__main__":
-    for part in (latency, idle):
+    for part in (latency, long_queue, idle):
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             part()
