@@ -69,13 +69,15 @@ class Reporter:
 
     def _update_store(self, kind: str, trouble: tuple[str, str, float] | None) -> bool:
         """True if the incident is now known to be closed."""
-        from fm_guardian.alarms import dispatch, incidents
+        from fm_guardian.alarms import dispatch, incidents, last_good
 
+        # With the channels that we started with, we would drop the messages of one that was added since.
+        settings = self._settings._replace(channels=last_good.load_anyway()[0].channels)
         if trouble is None:
-            return dispatch.clear_alarm(self._settings, self._home, kind)
+            return dispatch.clear_alarm(settings, self._home, kind)
         cause, fix, began = trouble
         alarm = incidents.Alarm(self._home, kind, cause, fix, time.monotonic() - began)
-        dispatch.raise_alarm(self._settings, alarm)
+        dispatch.raise_alarm(settings, alarm)
         return False
 
 

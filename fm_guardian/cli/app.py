@@ -22,7 +22,11 @@ from fm_guardian.cli import (
 from fm_guardian.cli.options import FleetOption, FromUnitOption, JsonOption
 from fm_guardian.errors import UsageError
 
-app = typer.Typer(rich_markup_mode=None, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]})
+app = typer.Typer(
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 _INSIDE_A_HOME = "Inside a home"
 
 app.add_typer(diagnostics.app)

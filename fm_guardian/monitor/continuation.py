@@ -103,11 +103,11 @@ def is_spent(
     request: ContinuationRequest, agents: Iterable[TrackedAgent], settings: Settings, now: float
 ) -> bool:
     """Whether a request has lost its point. A cut turn that runs on, or fails, needs nothing from it."""
-    if now - request.at > REQUEST_LASTS:
+    theirs = [each.status for each in agents if each.agent.conversation == request.conversation]
+    if not theirs or now - request.at > REQUEST_LASTS:  # whoever opens that conversation later did not ask
         return True
     if request.text:
         return False
-    theirs = (each.status for each in agents if each.agent.conversation == request.conversation)
     return not settings.auto_continue or any(not it.ended and (it.in_turn or it.failed) for it in theirs)
 
 

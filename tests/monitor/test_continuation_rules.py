@@ -110,6 +110,7 @@ def test_a_cut_turn_is_continued_only_if_it_does_not_run_on(settings):
     assert decide(settings, agent(IDLE), requests={"a": cut}) == [(ContinueReason.TURN_CUT, 1)]
     assert not continuation.is_spent(cut, [agent(IDLE)], settings, T)
     assert continuation.is_spent(cut, [working], settings, T)
+    assert continuation.is_spent(cut, [], settings, T)
     off, told = settings._replace(auto_continue=False), cut._replace(text="take your lock")
     assert decide(off, agent(IDLE), requests={"a": cut}) == []
     assert decide(off, agent(IDLE), requests={"a": told}) == [(ContinueReason.RESTORED, 1)]

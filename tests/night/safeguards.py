@@ -26,6 +26,19 @@ REMOVALS = {
     ),
     # Judge a session by the wall clock.
     "false": Removal("kill-watcher", "home/session.py", "if is_harness and any(", "if False and any("),
+    # Continue every agent that was restored, also one that was idle.
+    "doubled": Removal(
+        "crash-idle", "monitor/restore_follow.py", "if message or restore.turn_cut:", "if True:"
+    ),
+    # Take a quit for a crash.
+    "revived": Removal("quit", "agents/ending.py", "AgentState.QUIT", "AgentState.CRASHED"),
+    # Forget that a channel has been told.
+    "noisy": Removal(
+        "prompt",
+        "alarms/policy.py",
+        "SendDecision(WaitReason.REMINDER_NOT_DUE, MessageKind.REMINDER,",
+        "SendDecision(SendReason.NEW, MessageKind.ALARM,",
+    ),
 }
 
 
