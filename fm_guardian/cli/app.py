@@ -27,19 +27,18 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-_INSIDE_A_HOME = "Inside a home"
 
 app.add_typer(diagnostics.app)
-app.add_typer(agent.app, name="agent", rich_help_panel=diagnostics.PANEL)
+app.add_typer(agent.app, name="agent")
 app.add_typer(maintenance.app)
 app.add_typer(installation.app)
-app.add_typer(away.app, name="away", rich_help_panel=maintenance.PANEL)
-app.add_typer(config.app, name="config", rich_help_panel=installation.PANEL)
-app.add_typer(alarm.app, name="alarm", rich_help_panel=installation.PANEL)
-app.add_typer(check.app, name="check", rich_help_panel=_INSIDE_A_HOME)
-app.add_typer(wake.app, name="wake", rich_help_panel=_INSIDE_A_HOME)
-app.add_typer(session.app, name="session", rich_help_panel=_INSIDE_A_HOME)
-app.add_typer(pane.app, name="pane", rich_help_panel=_INSIDE_A_HOME)
+app.add_typer(away.app, name="away")
+app.add_typer(config.app, name="config")
+app.add_typer(alarm.app, name="alarm")
+app.add_typer(check.app, name="check")
+app.add_typer(wake.app, name="wake")
+app.add_typer(session.app, name="session")
+app.add_typer(pane.app, name="pane")
 
 
 @app.callback(

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from fm_guardian.away.exit import CatchUp
     from fm_guardian.away.overview import Overview
 
-app = group("Away mode: batch what needs the supervising agent, and type it into its pane.")
+app = group("Away mode. Batch what needs the supervising agent, and type it into its pane.")
 
 
 @app.command(epilog="Example: fm-guardian away on --home ~/fleet")

@@ -15,10 +15,9 @@ if TYPE_CHECKING:
     from fm_guardian.operate.report import Report
 
 app = typer.Typer()
-PANEL = "Look"
 
 
-@app.command(rich_help_panel=PANEL, epilog="Example: fm-guardian status || echo 'look at the fleet'")
+@app.command(epilog="Example: fm-guardian status || echo 'look at the fleet'")
 def status(
     home: FleetOption = None,
     as_json: JsonOption = False,
@@ -42,7 +41,7 @@ def status(
     raise typer.Exit(1 if found.needs_person else 0)
 
 
-@app.command(rich_help_panel=PANEL, epilog="Example: fm-guardian report --since 23:00")
+@app.command(epilog="Example: fm-guardian report --since 23:00")
 def report(
     since: Annotated[
         str, typer.Option(metavar="WHEN", help="How far back to look: 2h, 3d or 23:00.")
@@ -80,7 +79,7 @@ def _send_summary(settings: Settings, found: "Report", *, as_json: bool) -> None
         raise typer.Exit(1)
 
 
-@app.command(rich_help_panel=PANEL, epilog="Example: fm-guardian doctor")
+@app.command(epilog="Example: fm-guardian doctor")
 def doctor(as_json: JsonOption = False) -> None:
     """Check the set-up, and whether you can go to bed. Exits 1 on a failure."""
     from fm_guardian.cli.screens import STYLES, grid, lines, show, text

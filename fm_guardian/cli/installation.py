@@ -10,10 +10,9 @@ from fm_guardian.cli.output import print_json, say
 from fm_guardian.settings import load
 
 app = typer.Typer()
-PANEL = "Set up"
 
 
-@app.command(rich_help_panel=PANEL, epilog="Example: fm-guardian install --home ~/firstmate")
+@app.command(epilog="Example: fm-guardian install --home ~/firstmate")
 def install(
     homes: Annotated[
         list[str] | None, typer.Option("--home", metavar="PATH", help="A main home to add. May be repeated.")
@@ -47,7 +46,7 @@ def install(
         plan_output.show(settings, plans, past, dry_run=True, as_json=False)
 
 
-@app.command(rich_help_panel=PANEL, epilog="Example: fm-guardian uninstall --purge")
+@app.command(epilog="Example: fm-guardian uninstall --purge")
 def uninstall(
     purge: Annotated[bool, typer.Option("--purge", help="Also remove the config, store and log.")] = False,
 ) -> None:
@@ -59,9 +58,9 @@ def uninstall(
     installer.uninstall(settings, purge=purge, say=say)
 
 
-@app.command(rich_help_panel=PANEL, epilog="Example: fm-guardian demo")
+@app.command(epilog="Example: fm-guardian demo")
 def demo() -> None:
-    """Watch stand-in agents and guard a throwaway fleet for real, then clean up."""
+    """Guard a throwaway fleet of stand-in agents, then clean up."""
     from fm_guardian.cli import screens
     from fm_guardian.operate.demo import Demo
 

@@ -12,7 +12,6 @@ from fm_guardian.host.text import format_duration
 from fm_guardian.settings import load
 
 app = typer.Typer()
-PANEL = "Maintain"
 NameArgument = Annotated[
     str | None, typer.Argument(metavar="NAME", help="A home's path, or a home or agent as `status` names it.")
 ]
@@ -24,7 +23,7 @@ def _require_one(name: str | None, everything: bool) -> None:
         raise UsageError("give a name or --all, and not both", "`fm-guardian status` shows the names.")
 
 
-@app.command(rich_help_panel=PANEL, epilog="Example: fm-guardian pause ~/firstmate --for 2h --reason upgrade")
+@app.command(epilog="Example: fm-guardian pause ~/firstmate --for 2h --reason upgrade")
 def pause(
     name: NameArgument = None,
     everything: AllOption = False,
@@ -48,7 +47,7 @@ def pause(
         say(f"Paused {target.label} until `fm-guardian resume`.")
 
 
-@app.command(rich_help_panel=PANEL, epilog="Example: fm-guardian resume ~/firstmate")
+@app.command(epilog="Example: fm-guardian resume ~/firstmate")
 def resume(name: NameArgument = None, everything: AllOption = False, as_json: JsonOption = False) -> None:
     """End a pause."""
     from fm_guardian.operate import maintenance
@@ -63,7 +62,7 @@ def resume(name: NameArgument = None, everything: AllOption = False, as_json: Js
         say("Nothing was paused." if everything else f"{target.label} was not paused.")
 
 
-@app.command(rich_help_panel=PANEL, epilog="Example: fm-guardian relaunch docs --home ~/firstmate")
+@app.command(epilog="Example: fm-guardian relaunch docs --home ~/firstmate")
 def relaunch(
     mate: Annotated[str, typer.Argument(metavar="ID", help="The secondmate's id in its main home.")],
     home: HomeOption = None,
@@ -81,13 +80,13 @@ def relaunch(
         say(f"Relaunched {mate}: relaunch_cmd ran.")
 
 
-@app.command(rich_help_panel=PANEL, epilog="Example: fm-guardian watch --home ~/fleet")
+@app.command(epilog="Example: fm-guardian watch --home ~/fleet")
 def watch(home: HomeOption = None, from_unit: FromUnitOption = False) -> None:
-    """Run a home's watcher in the foreground; in a checkout, the keeper."""
+    """Run a home's watcher in the foreground. In a checkout, that is the keeper."""
     raise typer.Exit(fast_commands.watch(home))
 
 
-@app.command(rich_help_panel=PANEL, epilog="Example: fm-guardian monitor")
+@app.command(epilog="Example: fm-guardian monitor")
 def monitor(from_unit: FromUnitOption = False) -> None:
     """Watch the agents in the foreground, with or without systemd."""
     raise typer.Exit(fast_commands.monitor())
