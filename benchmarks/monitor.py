@@ -13,7 +13,8 @@ from pathlib import Path
 
 from benchmarks.measure import cost, cpu_of, megabytes_of, show
 from fm_guardian.host import proc, units
-from tests.support.monitoring import named_agent, stored, wait_line, wait_stored
+from tests.support.fleet import configure
+from tests.support.monitoring import named_agent, start_monitor, stored, wait_line, wait_stored
 from tests.support.ntfy import Ntfy
 from tests.support.real_agent import RealAgent
 from tests.support.world import COMMAND, World, wait_for
@@ -126,11 +127,26 @@ def cost_of_agent_list(world):
     show("its memory against that", f"{memory:.2f}x", "under 0.5x", memory < 0.5)
 
 
+def cost_of_status():
+    """100 homes, each with an agent in tmux for its session."""
+    with World() as world:
+        homes = [world.home(f"home{number}", ["work"]) for number in range(100)]
+        for number, home in enumerate(homes):
+            named_agent(world, home.name, HARNESSES[number % 2], shell=False, home=home).play("finished")
+        configure(world, homes, agents={"watch": "all"})
+        start_monitor(world)
+        wait_for(lambda: len(stored()) == len(homes), "every agent", 300)
+        assert len(world.fm_json("status", code=None)["agents"]) == len(homes)
+        cpu = cost(["sh", "-c", '"$0" status || [ $? = 1 ]', COMMAND]).cpu
+        show("`status` over 100 homes and 100 agents", f"{cpu:.2f} s of CPU", "0.5 s", cpu < 0.5)
+
+
 def main(seconds=60, *counts):
     shares = {count: idle_cost(count, seconds) for count in counts or (30, 300)}
     if {30, 300} <= shares.keys():
         ratio = shares[300] / shares[30]
         show("CPU with 300 agents against 30", f"{ratio:.1f}x", "10x", ratio <= 10)
+    cost_of_status()
     time_to_know_and_tell()
     time_to_continue()
 
