@@ -26,6 +26,7 @@ _MARKER_ITEMS = 200
 # Fixed words, since an alarm never quotes a pane. Other causes are explained by the classifier's reason.
 _MEANINGS = {
     "busy": "the agent is in a turn",
+    "pending": "an unsent draft is in the way",
     "target-lost": "the agent's pane is gone",
     "not-the-agent": "this home's agent is not running in its pane",
     "unreadable": "the pane could not be read",

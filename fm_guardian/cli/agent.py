@@ -28,7 +28,7 @@ def restore(
     every: Annotated[bool, typer.Option("--all", help="Every agent that has crashed.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show each command.")] = False,
 ) -> None:
-    """Start an agent that has ended again, in its own conversation, whatever `agents.restore` says."""
+    """Start an ended agent again in its own conversation. `agents.restore` need not be on."""
     from fm_guardian.operate import restoring
 
     if bool(names) == every:

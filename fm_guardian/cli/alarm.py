@@ -171,7 +171,7 @@ def test(home: HomeOption = None, as_json: JsonOption = False) -> None:
 
 @app.command("list", epilog="Example: fm-guardian alarm list --json")
 def list_alarms(as_json: JsonOption = False) -> None:
-    """The channels, whether they reach anybody, and the last day's alarms."""
+    """Show the channels and the last day's alarms. Says whether each channel reaches anybody."""
     from fm_guardian.alarms import channels, history
     from fm_guardian.store.database import open_store
 

@@ -33,7 +33,7 @@ def read(
     socket: Annotated[str, typer.Option(metavar="PATH", help="The socket of another tmux server.")] = "",
     as_json: JsonOption = False,
 ) -> None:
-    """Read a live pane, and say whether a message could be typed into it. Types nothing."""
+    """Say whether a message could be typed into a live pane. Types nothing."""
     from fm_guardian.agents.look import look
     from fm_guardian.agents.occupancy import status_in
     from fm_guardian.panes.backends import BACKENDS, DEFAULT_BACKEND

@@ -21,7 +21,7 @@ def claim(
     home: HomeOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Record the supervising agent, so that the guardian notices when it dies."""
+    """Record the supervising agent. The guardian then notices when it dies."""
     from fm_guardian.watcher import claims
 
     settings = load()

@@ -42,7 +42,7 @@ def test_a_draft_gets_zero_bytes_then_a_diagnostic_and_an_alarm(world):
     (alarm,) = wait_for(stay.alarms, "the alarm")
     assert stay.agent.received() == b""
     assert "verdict=pending reader=ruled streak=" in stay.read(".subsuper-inject-wedged")
-    assert ": 1 update cannot be delivered: the composer holds text" in alarm
+    assert ": 1 update cannot be delivered: an unsent draft is in the way" in alarm
     assert alarm.endswith(f"attach -t {stay.agent.pane}")
     assert not any(word in alarm for word in ("merge", "secret", "_hex"))
     for name in (".subsuper-composer-defer-diag", ".supervise-daemon.log", ".subsuper-inject-wedged"):
@@ -50,7 +50,7 @@ def test_a_draft_gets_zero_bytes_then_a_diagnostic_and_an_alarm(world):
     assert not stay.read(".subsuper-inject-failed")  # a deferral does not count
     status = stay.json("status", code=1)
     assert (status["buffered"], status["cause"]["verdict"], status["tries"]) == (1, "pending", 0)
-    assert "Held up: the composer holds text" in stay.fm("status", code=1).stdout
+    assert "Held up: an unsent draft is in the way" in stay.fm("status", code=1).stdout
 
     stay.agent.draft("")
     stay.delivered("the secret plan")
@@ -104,7 +104,7 @@ def test_a_count_of_zero_keeps_screen_bytes_off_the_disk_but_still_names_the_cau
     stay = Stay(world, FM_COMPOSER_DEFER_DIAG_COUNT=0, FM_MAX_DEFER_SECS=1).on()
     stay.agent.draft("private")
     stay.wake("check: one")
-    assert "the composer holds text" in wait_for(stay.alarms)[0]
+    assert "an unsent draft is in the way" in wait_for(stay.alarms)[0]
     stay.stop()
     assert not any("private" in path.read_text() for path in stay.state.iterdir() if path.is_file())
 
