@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from fm_guardian.home.layout import DAEMON_LOCK, WATCH_LOCK
 from fm_guardian.host import proc, units
-from tests.night.stage import AWAY, MATES, SOLO
+from tests.night.stage import AWAY, CHECKOUTS, MATES, SOLO
 from tests.support.world import COMMAND, report
 
 GUARDIAN = "fm-guardian"  # what an alarm calls the guardian itself
@@ -131,10 +131,10 @@ class Fault(NamedTuple):
 # rule out what happens in the instant after it.
 FAULTS = {
     "draft": Fault(draft, AWAY, 2),
-    "kill-session": Fault(kill_session, (*AWAY, *MATES, *SOLO), 6),
+    "kill-session": Fault(kill_session, (*AWAY, *MATES, *SOLO, *CHECKOUTS), 7),
     "break-channel": Fault(break_channel, weight=3),
-    "stop-session": Fault(stop_session, SOLO, 2),  # tmux would wake a stopped agent at once
-    "kill-watcher": Fault(strike_holder(WATCH_LOCK, signal.SIGKILL), (*AWAY, *MATES, *SOLO), 4),
+    "stop-session": Fault(stop_session, (*SOLO, *CHECKOUTS), 2),  # tmux would wake a stopped agent at once
+    "kill-watcher": Fault(strike_holder(WATCH_LOCK, signal.SIGKILL), (*AWAY, *MATES, *SOLO, *CHECKOUTS), 4),
     "stop-watcher": Fault(strike_holder(WATCH_LOCK, signal.SIGSTOP), (*AWAY, *MATES, *SOLO), 3),
     "kill-daemon": Fault(strike_holder(DAEMON_LOCK, signal.SIGKILL), AWAY, 3),
     "stop-daemon": Fault(strike_holder(DAEMON_LOCK, signal.SIGSTOP), AWAY, 2),

@@ -54,7 +54,7 @@ class Night:
         return any(self.violations.values())
 
     def alarmed(self):
-        """Whom this round's alarms are about. Ten homes may not fit one message, which then lists names."""
+        """Whom this round's alarms are about. Many homes may not fit one message, which then lists names."""
         fresh = [
             one
             for one in self.stage.phone.messages[self.heard :]

@@ -1,4 +1,4 @@
-"""Ten homes under the installed guardian, with stand-ins for their workers, sessions and operator."""
+"""Twelve homes under the installed guardian, with stand-ins for their workers, sessions and operator."""
 
 import contextlib
 import ctypes
@@ -11,6 +11,7 @@ from pathlib import Path
 from fm_guardian.home import locks, queue
 from fm_guardian.home.layout import Home
 from fm_guardian.host import proc
+from tests.night import checkouts
 from tests.support.fleet import add_mate, configure
 from tests.support.stand_in_agent import StandIn
 from tests.support.world import Manager, age, is_running, report, wait_for
@@ -19,7 +20,9 @@ AWAY = ("away-1", "away-2")  # main homes in away mode, whose agents are in tmux
 MATES = ("mate-1", "mate-2", "mate-3")  # secondmates of away-1, relaunched into tmux
 SOLO = ("solo-1", "solo-2", "tiny")  # main homes whose sessions are outside tmux; the last has a small disk
 CALM = ("calm-1", "calm-2")  # no fault is aimed at these
-NAMES = (*AWAY, *MATES, *SOLO, *CALM)
+PLAIN = (*AWAY, *MATES, *SOLO, *CALM)
+CHECKOUTS = tuple(checkouts.FORMS)  # main homes whose sessions are outside tmux
+NAMES = (*PLAIN, *CHECKOUTS)
 
 SETTINGS = {
     "guardian": {"interval": 1, "grace": 12, "confirm": 1, "wedge_after": 10, "relaunch_interval": 2},
@@ -70,7 +73,9 @@ class Stage:
         for disk in (self.store, world.root / "tiny"):
             disk.mkdir()
             assert _LIBC.mount(b"none", bytes(disk), b"tmpfs", 0, b"size=8m") == 0
-        self.homes = {name: world.home(name, ["work"]) for name in NAMES}
+        self.checkouts = {form: checkouts.Checkout(world, form) for form in CHECKOUTS}
+        self.homes = {name: world.home(name, ["work"]) for name in PLAIN}
+        self.homes |= {form: checkout.home for form, checkout in self.checkouts.items()}
         self.agents, self.every_agent = {}, []
         self.events = {name: [] for name in NAMES}  # what workers reported
         self.handled = {name: [] for name in NAMES}  # the payloads that sessions read
@@ -85,16 +90,21 @@ class Stage:
         own["alarms"] = {"channels": [phone.url]}
         sections = {name: values | own.get(name, {}) for name, values in SETTINGS.items()}
         configure(world, [self.homes[name] for name in NAMES if name not in MATES], **sections)
-        (world.config.parent / "environment").write_text(unit_environment)
+        quick = "".join(f"{name}={value}\n" for name, value in checkouts.QUICK.items())
+        (world.config.parent / "environment").write_text(quick + unit_environment)
         world.manager = ChildManager(world)
         world.manager.start()
         for name in NAMES:
             self.start_session(name)
+        for name, checkout in self.checkouts.items():
+            checkout.start(lambda name=name: self.session(name), self.handled[name])
         world.fm("install")
         for name in AWAY:
             self.go_away(name)
 
     def close(self):
+        for checkout in self.checkouts.values():
+            checkout.close()
         for disk in (self.store, self.homes["tiny"]):
             _LIBC.umount2(bytes(disk), 2)  # detach
 
