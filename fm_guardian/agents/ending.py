@@ -68,7 +68,10 @@ def _crash(agent: Agent, evidence: EndEvidence) -> AgentStatus | None:
         return crashed(
             StateCause.KILLED, EvidenceSource.SERVER, f"the pane's program died of signal {number}"
         )
-    if evidence.pid_file_left is None and (left := set(agent.marks) & set(evidence.marks_left or ())):
+    left = _own_marks_left(agent, evidence)
+    # A shell's own title can look like the agent's, but no kill takes a pane off its alternate screen.
+    is_doubtful = left == {TerminalMark.TITLE} and TerminalMark.ALTERNATE_SCREEN in agent.marks
+    if evidence.pid_file_left is None and left and not is_doubtful:
         return crashed(StateCause.KILLED, EvidenceSource.SCREEN, f"it left its {min(left).replace('-', ' ')}")
     return None
 
@@ -90,10 +93,14 @@ def _quit(agent: Agent, evidence: EndEvidence) -> AgentStatus | None:
     if evidence.pane and evidence.pane.dead and evidence.pane.exit_status == 0:
         return quit_(EvidenceSource.SERVER, "the pane's program exited 0")
     # Some shells show the cursor and set the title at each prompt, so those prove less than the screen does.
-    undone = evidence.marks_left is not None and agent.marks
+    undone = evidence.marks_left is not None and agent.marks and not _own_marks_left(agent, evidence)
     if undone and (TerminalMark.ALTERNATE_SCREEN in agent.marks or not evidence.in_turn):
         return quit_(EvidenceSource.SCREEN, "it restored the terminal")
     return None
+
+
+def _own_marks_left(agent: Agent, evidence: EndEvidence) -> set[TerminalMark]:
+    return set(agent.marks) & set(evidence.marks_left or ())
 
 
 def _fatal_signal(pane: PaneInfo) -> int:

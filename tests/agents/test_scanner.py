@@ -480,3 +480,15 @@ def test_marks_count_under_the_agents_wrapper_but_not_under_a_later_program(worl
     if "sleep" in after:
         wait_for(lambda: ["sleep", "600"] in foreground_commands(agent))
     assert only(scanner).status.state == state
+
+
+def test_a_shells_title_that_looks_like_codexs_makes_no_crash_of_a_quit(world, scanner):
+    title = "me | project"
+    launch = f"{{}}; printf '\\033]0;{title}\\007'"
+    agent = StandIn.in_tmux(world, harness="codex", shell=True, launch=launch)
+    agent.play("finished")
+    assert "title" in only(scanner).agent.marks
+    agent.quit()
+    wait_for(lambda: world.tmux("display-message", "-p", "-t", agent.pane, "#{pane_title}") == title)
+    status = only(scanner).status
+    assert (status.state, status.ended) == ("unknown", True)

@@ -10,7 +10,9 @@ from hypothesis import strategies as st
 from fm_guardian.agents.messages import MessageTime, reset_time
 from fm_guardian.agents.registry import program_of
 from fm_guardian.agents.screens import judge_screen
-from fm_guardian.panes.model import Capture
+from fm_guardian.agents.submit import limit_menu_key
+from fm_guardian.panes import gate
+from fm_guardian.panes.model import Capture, Occupant, OccupantKind
 from fm_guardian.settings import load
 from tests.support.screens import SAMPLES, STOPS, classify
 from tests.support.world import World
@@ -248,3 +250,30 @@ def test_a_stop_in_the_history_or_in_a_tools_output_is_not_the_state(sample, tex
 def test_the_same_words_as_the_newest_stop_are_the_state(sample):
     screen = with_entries(sample, ("stop", "You've hit your usage limit."))
     assert judged(screen, sample.harness).state == "limited"
+
+
+@pytest.mark.parametrize(
+    ("written", "text", "until"),
+    [
+        ("2026-12-26 11:30", "resets 2am (Pacific/Auckland)", "2026-12-26 13:00"),
+        ("2026-12-26 10:30", "resets 2am (Pacific/Auckland)", "2026-12-26 13:00"),
+        ("2026-10-24 21:00", "resets 5am (Europe/Berlin)", "2026-10-25 04:00"),
+        ("2026-03-28 22:00", "resets 5am (Europe/Berlin)", "2026-03-29 03:00"),
+    ],
+)
+def test_a_reset_time_holds_at_utc_plus_13_and_over_a_change_of_the_clocks(written, text, until):
+    assert reset_time(text, MessageTime(moment(written))) == moment(until)
+
+
+@over(list(STOPS.values()))
+def test_only_a_known_limit_menu_has_a_key_and_that_chooses_nothing_paid(sample):
+    capture, found = Capture(sample.data, sample.cursor), Occupant(OccupantKind.AGENT)
+    seen = gate.decide(found, capture, program_of(sample.harness).profile, "", DEFAULTS)
+    keys = {
+        "claude-limit_menu": "esc",
+        "claude-limit_menu_inline": "esc",
+        "claude-limit_weekly_menu": "esc",
+        "gemini-limit_menu_reset_time": "2",
+        "gemini-error_credit_menu": "2",  # the same menu, with no time
+    }
+    assert limit_menu_key(seen._replace(harness=sample.harness), DEFAULTS) == keys.get(sample.name)
