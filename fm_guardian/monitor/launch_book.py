@@ -45,7 +45,7 @@ class LaunchBook:
         if key not in self.secrets and (process := finding.live_process(agent)):
             found, secrets = with_deadline(agent.cwd, lambda: launch.read(agent, process))
             if finding.live_process(agent):  # else its files in /proc may have been empty
-                self.launches.setdefault(key, found)  # an earlier record knows the version that was started
+                self.launches[key] = _merged(self.launches.get(key, found), found)
                 self.secrets[key] = secrets
         known = self.launches.get(key)
         is_unseen = known and agent.transcript and known.transcript_seen != agent.conversation
@@ -55,6 +55,18 @@ class LaunchBook:
             and with_deadline(agent.config_dir, lambda: os.path.exists(_transcript(agent)))
         ):
             self.launches[key] = known._replace(transcript_seen=agent.conversation)
+
+
+def _merged(earlier: Launch, found: Launch) -> Launch:
+    """The earlier record knows the version that was started, but the secrets fit only the words just read."""
+
+    def secret_places(each: Launch) -> tuple[object, ...]:
+        return each.head, each.flags, each.private_variables
+
+    if secret_places(earlier) == secret_places(found):
+        return earlier
+    version = found.program_version if earlier.problem else earlier.program_version
+    return found._replace(program_version=version, transcript_seen=earlier.transcript_seen)
 
 
 def opening_words(agent: Agent, known: Launch) -> list[str]:

@@ -70,6 +70,7 @@ class Recorder:
 
     def run(self, settings: Settings, seen: Collection[Observation], sockets: Collection[str]) -> RoundResult:
         """`sockets` are those of the tmux servers, in which somebody may be typing."""
+        self.restorer.begin_round()
         with contextlib.suppress(StoreError), open_store(settings, write=False) as db:
             self._view = _StoreView(
                 pauses.active(db, time.time()),

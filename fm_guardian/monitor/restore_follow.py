@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from fm_guardian.agents import finding, lookup
 from fm_guardian.agents.agent import Agent, Observation
 from fm_guardian.agents.states import StateCause
+from fm_guardian.agents.wording import describe
 from fm_guardian.alarms import agent_incidents, incidents, kinds
 from fm_guardian.alarms.agent_incidents import StopKey
 from fm_guardian.alarms.incidents import Alarm
@@ -27,7 +28,7 @@ from fm_guardian.store.database import Database, transaction
 from fm_guardian.store.restores import Restore, RestoreOutcome
 
 _QUOTE_LIMIT = 200
-_ENDS = {StateCause.TMUX: "crashed with its tmux server", StateCause.REBOOT: "went down with the machine"}
+_QUIT_STATUSES = (0, 130)  # an exit on request, and Ctrl-C
 
 
 class StartFollower:
@@ -125,13 +126,16 @@ def _still_runs(restore: Restore) -> bool:
 
 
 def _after_exit(restore: Restore, ended: Agent, settings: Settings) -> Restore:
+    was_quit = restore._replace(outcome=RestoreOutcome.REFUSED, problem="it was ended before it was ready")
     if restore.outcome is RestoreOutcome.STUCK:  # a person may have answered its dialog with "exit"
-        return restore._replace(outcome=RestoreOutcome.REFUSED, problem="it was ended before it was ready")
+        return was_quit
     screen = b""
     with contextlib.suppress(PaneError):
         screen = backend_of(ended.backend).screens(ended.socket, [restore.pane]).get(restore.pane, b"")
     if found := handover.exit_in(plain_text(screen)):
         status, last_line = found
+        if status in _QUIT_STATUSES:
+            return was_quit
         return _failed(restore, f"it exited with status {status} as it started{_quoted(last_line, settings)}")
     return _failed(restore, "it ended as it started")
 
@@ -158,7 +162,7 @@ def _welcome(
             restore.role is AgentRole.SESSION and incidents.find_open(db, restore.home, kinds.DEAD)
         )
         if not (was_told or restore.by_hand):  # else its alarm's recovery says so, or the command does
-            end = _ENDS.get(ended.status.cause, "crashed")
+            end = describe(ended.status, restore.back_at)
             cause = f"{restore.name} ({restore.harness}): {end}, and was restored in its conversation"
             cause += f" after {format_duration(restore.down_for or 0)}"
             kind = agent_incidents.kind_for(

@@ -37,13 +37,18 @@ class Restorer:
         self._tries: list[Restore] = []
         self._attempts: Mapping[str, list[RelaunchAttempt]] = {}
         self._job: RestoreJob | None = None  # handed out, and not yet carried out
-        self._was_idle = True  # no start was under way when this round read the store
+        self._was_idle = True  # this round has read the store, and no start was under way then
         self._store_problem, self._retry_at = "", 0.0
 
     def recall(self, db: Database) -> None:
-        self._was_idle = self._job is None
+        is_idle = self._job is None
         self.book.recall(db)
         self._tries, self._attempts = restores.since(db, time.time() - _HISTORY), attempts.by_home(db)
+        self._was_idle = is_idle
+
+    def begin_round(self) -> None:
+        """Until `recall` has worked, the tries that we know may be over, or lack the newest."""
+        self._was_idle = False
 
     @property
     def strangers(self) -> set[str]:

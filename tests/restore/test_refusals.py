@@ -6,7 +6,10 @@ import signal
 import sqlite3
 import termios
 
+from fm_guardian.agents.scanner import Scanner
+from fm_guardian.monitor.recorder import Recorder
 from fm_guardian.settings import load
+from fm_guardian.store import pauses
 from fm_guardian.store.database import FILE_NAME
 from tests.support.monitoring import lines, named_agent, start_monitor, stored, wait_line, wait_stored
 from tests.support.restoring import (
@@ -186,3 +189,60 @@ def test_a_turn_that_a_person_interrupted_is_not_continued(world, phone):
     os.kill(monitor.pid, signal.SIGCONT)
     wait_back(agent, "anchor")
     assert not tries()[0].turn_cut and is_running(agent.pid) and agent.received() == b""
+
+
+def test_a_folder_whose_name_is_not_utf_8_stops_no_alarm(world, phone):
+    configure_restore(world, phone)
+    folder = world.root / os.fsdecode(b"caf\xe9")
+    folder.mkdir()
+    agent = StandIn.in_tmux(world, window="latin", harness="claude", cwd=folder)
+    start_monitor(world)
+    wait_recorded(agent)
+    folder.rmdir()
+    crash(agent)
+    wait_line(phone, "latin", f"its folder {world.root}/caf? is gone", f"It ran in {world.root}/caf?.")
+
+
+def test_one_that_is_quit_before_it_is_ready_stays_quit(world, phone):
+    configure_restore(world, phone, guardian="relaunch_interval = 0")
+    agent = talking_agent(world, "stowaway")
+    start_monitor(world)
+    wait_recorded(agent)
+    (agent.folder / "quits").touch()
+    crash(agent)
+    wait_line(phone, "stowaway", "it was ended before it was ready")
+    assert ([each.outcome for each in tries()], len(agent.starts())) == (["refused"], 2)
+
+
+def test_secrets_keep_their_places_when_a_later_monitor_reads_the_launch_differently(world, phone):
+    configure_restore(world, phone)
+    world.script("lashed", 'shift; "$@"; echo over')
+    (word := world.root / "public-while-it-exists").touch()
+    agent = talking_agent(world, "castaway", launch=f"lashed {word} {{}} --settings s3cret")
+    monitor = start_monitor(world)
+    wait_recorded(agent)
+    monitor.kill()
+    monitor.wait()
+    word.unlink()
+    start_monitor(world)
+    wait_for(lambda: word.name not in store_text(), "the second reading of its launch")
+    crash(agent)
+    assert wait_back(agent, "castaway")["argv"] == ["--resume", agent.conversation, "--settings", "s3cret"]
+
+
+def test_a_round_that_could_not_read_the_store_hands_out_no_second_start(world, monkeypatch):
+    agent, settings = talking_agent(world, "twin"), load()._replace(watch="all", restore=True)
+    recorder, scanner = Recorder({}, ""), Scanner(settings)
+
+    def run_round():
+        return recorder.run(settings, [each for each in scanner.scan() if each.agent.pid == agent.pid], [])
+
+    run_round()
+    crash(agent)
+    assert run_round().restore
+
+    def locked(db, now):
+        raise sqlite3.OperationalError("database is locked")
+
+    monkeypatch.setattr(pauses, "active", locked)
+    assert run_round().restore is None

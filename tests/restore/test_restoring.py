@@ -252,3 +252,20 @@ def test_killing_the_monitor_at_any_moment_never_starts_two(world, phone, seed):
     wait_for(agent.submitted, "the continuation")
     wait_stored(**{name: "idle"})
     assert (len(agent.starts()), agent.submitted()) == (2, ["continue"])
+
+
+def test_a_turn_that_runs_on_in_codexs_daemon_is_not_continued(world, phone):
+    configure_restore(world, phone)
+    agent = talking_agent(world, "towline", "codex", stop="working")
+    daemon = world.root / "daemon/codex"
+    daemon.parent.mkdir()
+    daemon.write_text(f"#!/bin/bash\nexec 3<{agent.transcript}; touch {daemon}.ready; sleep 600\n")
+    daemon.chmod(0o755)
+    world.spawn(daemon, "app-server")
+    wait_for(daemon.with_suffix(".ready").exists, "the daemon")
+    start_monitor(world)
+    wait_recorded(agent)
+    wait_stored(towline="working")
+    crash(agent)
+    wait_back(agent, "towline")
+    assert (tries()[0].turn_cut, agent.received()) == (False, b"")

@@ -27,8 +27,8 @@ transcript, title and alternate screen. It honours CLAUDE_CONFIG_DIR, CODEX_HOME
     agent.next_turns("limit", until=epoch)     # what each submitted prompt comes to; at first "finished"
     agent.quit()
 
-A file in its `.folder` changes each later start: `dies` exits 1, `dialog` shows its text and waits for Enter,
-and `forgets` opens a new conversation whatever it is told.
+A file in its `.folder` changes each later start: `dies` exits 1, `quits` exits 0, `dialog` shows its text
+and waits for Enter, and `forgets` opens a new conversation whatever it is told.
 
 Stops: working, permission, question, 429, 401, 529, limit, finished. Claude also has interrupted, limit-armed
 (its own wait) and limit-menu, both of which Esc ends.
@@ -193,6 +193,8 @@ class Program:
             file.write(json.dumps(start) + "\n")
         if (self.folder / "dies").exists():
             sys.exit("Error: the model is not available")
+        if (self.folder / "quits").exists():
+            sys.exit()
         if (self.folder / "dialog").exists():
             words = (self.folder / "dialog").read_text()
             print(
