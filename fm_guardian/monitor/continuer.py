@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from fm_guardian.agents import occupancy, submit
 from fm_guardian.agents.look import look
+from fm_guardian.agents.own_records import with_deadline
 from fm_guardian.agents.states import AgentState
 from fm_guardian.errors import GuardianError, cause_of
 from fm_guardian.home import away
@@ -34,22 +35,36 @@ def read_state(db: Database, agents: Iterable[TrackedAgent]) -> ContinuationStat
         continuations.by_subject(db),
         continuations.requests(db),
         pauses.active(db, time.time()),
-        [home for home in homes if away.has_digest_waiting(open_home(home))],
+        list(filter(_has_digest_waiting, homes)),
     )
 
 
+def _has_digest_waiting(home: str) -> bool:
+    try:
+        return with_deadline(home, lambda: away.has_digest_waiting(open_home(home)))
+    except OSError:  # the pass reports a home that cannot be read
+        return False
+
+
 def text_of(plan: ContinuationPlan, settings: Settings) -> str:
-    """A session must not take it for its captain's words, which would end away mode."""
+    """A session must not take it for its captain's words, which would end away mode.
+
+    Raises OSError if its home cannot be read.
+    """
     asked, belonging = plan.request.text if plan.request else "", plan.tracked.belonging
     if plan.reason is ContinueReason.LEFTOVER:
         return plan.record.text
     text = asked or settings.continue_text
     if belonging.role not in (AgentRole.SESSION, AgentRole.WITHOUT_LOCK):
         return text
-    home = open_home(belonging.home)
-    if away.read_away(home).on:
-        return home.marked(text + _STILL_AWAY)
-    return home.marked(text) if asked else text
+
+    def for_its_home() -> str:
+        home = open_home(belonging.home)
+        if away.read_away(home).on:
+            return home.marked(text + _STILL_AWAY)
+        return home.marked(text) if asked else text
+
+    return with_deadline(belonging.home, for_its_home)
 
 
 class Continuer:
@@ -78,8 +93,8 @@ class Continuer:
         if self._job:
             if not self._job.done:
                 return NEVER
-            self._run_at = min(self._run_at, time.monotonic() + self._job.result())
-            self._job = None
+            job, self._job = self._job, None
+            self._run_at = min(self._run_at, time.monotonic() + job.result())
         if (wait := self._run_at - time.monotonic()) > 0 or not (offered := self._offered):
             return wait
         self._run_at = NEVER
@@ -104,7 +119,8 @@ class Continuer:
             if due_at > now:
                 return min(due_at - now, _SLOWEST_LOOK)
             pause = _LOOK_AGAIN if now - (first.due_at or 0) < 60 else _SLOWEST_LOOK
-            _carry_out(first, settings)
+            with contextlib.suppress(OSError):  # it is tried again, and has an alarm if that never works
+                _carry_out(first, settings)
             self._in_the_way[first.tracked.agent.fingerprint] = time.time() + pause
         except StoreError:  # the pass reports that. What cannot be recorded is not typed.
             return _SLOWEST_LOOK
@@ -156,9 +172,9 @@ def _carry_out(plan: ContinuationPlan, settings: Settings) -> None:
 
 def _type(plan: ContinuationPlan, record: Continuation, settings: Settings) -> None:
     agent, text = plan.tracked.agent, text_of(plan, settings)
-    if home_path := plan.tracked.belonging.home:
+    if text.startswith(MARK) and (home_path := plan.tracked.belonging.home):
         home = open_home(home_path)
-        if text.startswith(MARK) and home.needs_doorbell(agent.harness):
+        if home.needs_doorbell(agent.harness):
             text = home.ring_doorbell(text)
     typing = record._replace(
         phase=ContinuationPhase.TYPING, text=text, typed_at=time.time(), tries=record.tries + 1

@@ -107,7 +107,7 @@ class Monitor:
         find_servers: Callable[[], list[PaneServer]] = all_servers,
     ) -> None:
         self._service, self._on_round, self._find_servers = service, on_round, find_servers
-        self.settings, self._config = settings, files.signature(configuration.config_path())
+        self.settings, self._config = _in_force(settings), files.signature(configuration.config_path())
         known = _recall(settings)
         self.roster = Roster(known)
         manager = proc.read(os.getppid()) if units.in_unit() else None
@@ -136,16 +136,16 @@ class Monitor:
             watch.close()
         self._changes.close()
 
+        def is_stored() -> bool:
+            return self._round_job is None or self._round_job.done
+
         def is_idle() -> bool:
-            is_stored = self._round_job is None or self._round_job.done
-            return (
-                is_stored
-                and not self._sending.running
-                and not (self._continuer.running or self._restoring.running)
+            return is_stored() and not (
+                self._sending.running or self._continuer.running or self._restoring.running
             )
 
-        is_settled = self._service.wait_for(is_idle, _CLOSE_TIMEOUT)
-        if is_settled and self._service.stopping and not shutdown.is_under_way():
+        self._service.wait_for(is_idle, _CLOSE_TIMEOUT)
+        if is_stored() and self._service.stopping and not shutdown.is_under_way():
             self._recorder.mark_unattended(self.settings)
 
     # Finding servers and agents
@@ -264,7 +264,7 @@ class Monitor:
         signature = files.signature(configuration.config_path())
         if signature != self._config:
             with contextlib.suppress(GuardianError):  # the pass reports a broken config
-                self.settings = configuration.load()._replace(state_dir=self.settings.state_dir)
+                self.settings = _in_force(configuration.load())._replace(state_dir=self.settings.state_dir)
             self._config = signature
 
     # Errands
@@ -294,6 +294,11 @@ class Monitor:
             systemd.start(units.PASS, wait=False)
         except GuardianError as error:
             events.record(self.settings, None, events.Event("WARN", "", "pass-not-started", cause_of(error)))
+
+
+def _in_force(settings: Settings) -> Settings:
+    """In a dry run, `--list` shows each continuation and we type none."""
+    return settings._replace(auto_continue=settings.auto_continue and not settings.dry_run)
 
 
 def _recall(settings: Settings) -> dict[str, TrackedAgent]:

@@ -1,17 +1,22 @@
 """When an agent is continued, and what its person hears meanwhile."""
 
+import threading
+
 import pytest
 
+from fm_guardian.agents import own_records
 from fm_guardian.agents.agent import Agent
 from fm_guardian.agents.states import AgentState, AgentStatus, StateCause
 from fm_guardian.errors import GuardianError
-from fm_guardian.monitor import concerns, continuation
+from fm_guardian.home import away
+from fm_guardian.monitor import concerns, continuation, continuer
 from fm_guardian.monitor.continuation import ContinuationState, ContinueReason, StandBackReason
 from fm_guardian.monitor.roster import Roster
 from fm_guardian.monitor.tracked import Belonging, TrackedAgent
 from fm_guardian.settings import load
 from fm_guardian.store.agent_rows import AgentRole
 from fm_guardian.store.continuations import Continuation, ContinuationPhase, ContinuationRequest
+from fm_guardian.store.database import open_in_memory
 
 T = 1_000_000
 LIMITED = AgentStatus(AgentState.LIMITED, since=T, until=T + 3600, stop_id="s1")
@@ -146,3 +151,13 @@ def test_a_text_that_is_no_plain_message_is_refused(world, text):
     world.configure(f'[agents]\ncontinue_text = "{text}"\n')
     with pytest.raises(GuardianError, match="continue_text"):
         load()
+
+
+def test_a_limited_session_in_a_home_that_hangs_holds_no_round_up(world, monkeypatch):
+    mount = threading.Event()
+    monkeypatch.setattr(own_records, "READ_TIMEOUT", 0.05)
+    monkeypatch.setattr(away, "has_digest_waiting", lambda home: mount.wait(5) or True)
+    session = agent(LIMITED)._replace(belonging=Belonging(str(world.root), AgentRole.SESSION))
+    with open_in_memory() as db:
+        assert continuer.read_state(db, [session]).digests == []
+    mount.set()

@@ -8,6 +8,9 @@ import time
 import pytest
 
 from fm_guardian.agents import submit
+from fm_guardian.agents.states import OWN_WAIT_FIRES_WITHIN
+from fm_guardian.home import away
+from fm_guardian.homes import open_home
 from fm_guardian.settings import load
 from fm_guardian.store import continuations
 from fm_guardian.store.database import open_store, transaction
@@ -173,3 +176,34 @@ def test_killed_at_any_moment_the_monitor_never_continues_twice(world, phone):
         monitor.wait()
         assert agent.pastes() in ([], ["continue"])
         agent.quit()
+
+
+def test_an_own_wait_that_did_not_fire_gets_one_continuation(world, phone):
+    configure(world, phone, agents=ON)
+    agent = named_agent(world, "overslept")
+    agent.play("limit-armed", until=int(time.time()) - OWN_WAIT_FIRES_WITHIN)
+    start_monitor(world)
+    wait_for(lambda: "its own wait did not fire" in world.log(), "the continuation")
+    assert agent.received() == TYPED
+
+
+def test_a_session_whose_home_cannot_be_read_gets_no_text_and_holds_no_other_agent_up(world, phone):
+    home = world.home()
+    session = StandIn.in_tmux(world, window="unread", home=home, harness="codex")
+    os.mkfifo(open_home(str(home)).file(away.STAY))
+    configure(world, phone, homes=[home], agents=ON)
+    session.play("529")
+    start_monitor(world)
+    wait_line(phone, "unread", "could not be continued")
+    let_one_be_continued(world, "unread-witness")
+    assert session.received() == b""
+
+
+def test_a_dry_run_shows_the_continuation_and_types_nothing(world, phone):
+    configure(world, phone, agents=ON, guardian="dry_run = true")
+    agent = named_agent(world, "rehearsing")
+    agent.play("529")
+    start_monitor(world)
+    assert "continued" not in wait_line(phone, "rehearsing", "overloaded")
+    assert "DRY-RUN continue rehearsing" in world.fm("--list").stdout
+    assert agent.received() == b""

@@ -1,14 +1,20 @@
 """The monitor with no systemd: real tmux, stand-in agents, and a loopback phone."""
 
+import json
 import os
 import signal
 import subprocess
+import threading
 import time
 
+from fm_guardian.alarms import dispatch
+from fm_guardian.host.service import Service
+from fm_guardian.monitor import service
 from fm_guardian.settings import load
 from fm_guardian.store.database import open_store
 from tests.support.monitoring import (
     configure,
+    ignoring_others,
     lines,
     named_agent,
     start_monitor,
@@ -208,3 +214,18 @@ def test_a_secondmate_is_the_session_of_its_own_home_and_a_teammate_takes_no_tas
     os.kill(worker.pid, signal.SIGKILL)
     wait_line(phone, f"{main}: oil-hinge (claude): crashed")
     assert stored()["oil-hinge"].pid == worker.pid
+
+
+def test_a_monitor_that_is_stopped_while_a_channel_hangs_still_notes_that_nobody_watches(world, monkeypatch):
+    named_agent(world, "alder").play("401")
+    world.configure(f'[agents]\nwatch = "all"\n{ignoring_others(world)}\n')
+    sending, answer = threading.Event(), threading.Event()
+    monkeypatch.setattr(dispatch, "send_due", lambda *_: (sending.set(), answer.wait(60)))
+    monkeypatch.setattr(service, "_CLOSE_TIMEOUT", 0)
+    loop = Service()
+    monitor = service.Monitor(loop, load(), on_round=lambda _: None)
+    loop.run(until=lambda: sending.is_set() and monitor._round_job is None)
+    loop.stop()
+    monitor.close()
+    answer.set()
+    assert json.loads(stored()["alder"].details)["unattended"]
