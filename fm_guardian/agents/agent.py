@@ -31,6 +31,7 @@ class Agent(NamedTuple):
     conversation: str = ""  # only where proven
     transcript: str = ""
     pid_file: str = ""
+    first_title: str = ""  # a hash of the `conversation_title` that it showed as it started
 
     @property
     def endpoint(self) -> Endpoint:

@@ -19,14 +19,20 @@ def find_holder(ended: Agent, ended_at: float, in_panes: Collection[Observation]
     """
     known = {each.agent.fingerprint: each for each in in_panes}
     roots = [root for root in finding.all_roots() if root.harness == ended.harness]
+    unproven = set()
     for agent, _ in Observer(settings, in_panes).observe(map(AgentSighting, roots)):
+        if not agent.conversation:
+            unproven.add(agent.pid)
         if agent.conversation == ended.conversation:
             return f"its conversation is open in pid {agent.pid}"
         ran_beside_it = agent.fingerprint in known and agent.started_at < ended_at
         if not agent.conversation and agent.cwd == ended.cwd and not ran_beside_it:
             return f"pid {agent.pid} runs in its folder, and may have its conversation open"
     rules = program_of(ended.harness).command_line
-    for process in _helpers(ended.harness):
+    for process in (
+        *(root.process for root in roots if root.process.pid in unproven),
+        *_helpers(ended.harness),
+    ):
         if command_lines.conversation_in(process, rules) == ended.conversation:
             return f"its conversation is open in pid {process.pid}"
     return ""

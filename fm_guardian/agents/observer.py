@@ -1,11 +1,12 @@
 """Follows live agents from look to look: pins each, reads what has changed, and judges it."""
 
 import contextlib
+import re
 import time
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from fm_guardian.agents import finding, own_records
+from fm_guardian.agents import command_lines, finding, own_records
 from fm_guardian.agents.agent import Agent, Observation
 from fm_guardian.agents.ending import marks_in
 from fm_guardian.agents.finding import AgentRoot
@@ -16,9 +17,12 @@ from fm_guardian.agents.registry import program_of
 from fm_guardian.agents.screens import judge_screen
 from fm_guardian.agents.states import AgentStatus
 from fm_guardian.host import handover, proc
+from fm_guardian.host.files import short_hash
 from fm_guardian.panes import foreground
 from fm_guardian.panes.model import Capture, Endpoint, PaneInfo
 from fm_guardian.settings import Settings
+
+_FIRST_TITLE_WITHIN = 30  # seconds after its start; a later one may be that of another conversation
 
 
 class AgentSighting(NamedTuple):
@@ -85,6 +89,8 @@ class Observer:
         agent = _located(agent, sighting)
         last = self._looks.get(agent.fingerprint, LastLook())
         capture = sighting.capture if sighting.root.in_foreground else None  # else it shows another program
+        if capture and program_of(agent.harness).screen.conversation_title:
+            agent = _proven_by_title(agent, process, capture.title)
         output_at = sighting.pane.output_at if sighting.pane else 0
         changed = capture != last.capture
         screen = last.screen
@@ -133,6 +139,18 @@ class Observer:
     def _taken(self, agent: Agent) -> frozenset[str]:
         others = (each for key, each in list(self.known.items()) if key != agent.fingerprint)
         return frozenset(each.agent.conversation for each in others if not each.status.ended)
+
+
+def _proven_by_title(agent: Agent, process: proc.Process, title: str) -> Agent:
+    """The id on its command line holds for as long as its title is the one with which it started."""
+    program = program_of(agent.harness)
+    shown = short_hash(title) if re.match(program.screen.conversation_title, title) else ""
+    if not agent.first_title and time.time() - agent.started_at < _FIRST_TITLE_WITHIN:
+        agent = agent._replace(first_title=shown)
+    holds = shown and shown == agent.first_title
+    return agent._replace(
+        conversation=command_lines.conversation_in(process, program.command_line) if holds else ""
+    )
 
 
 def _located(agent: Agent, sighting: AgentSighting) -> Agent:

@@ -60,7 +60,7 @@ def read(
     """While its files and pane do not change, this costs two `stat` calls. `title` is None if unread."""
     rules = program_of(agent.harness).records
     if rules is None or not agent.config_dir:
-        return RecordReading()
+        return RecordReading(conversation=agent.conversation)
 
     def work() -> RecordReading:
         signatures = (_signature(agent.pid_file), _signature(agent.transcript))

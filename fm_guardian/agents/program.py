@@ -39,6 +39,7 @@ class ScreenRules(NamedTuple):
     asking_title: str = ""
     working_title: str = ""
     own_title: str = ""  # any title of its own, if it clears that when it quits
+    conversation_title: str = ""  # for a program with no records: a title that names its conversation
     marks: tuple[TerminalMark, ...] = ()
 
 

@@ -9,7 +9,7 @@ import uuid
 import pytest
 
 from fm_guardian import settings
-from fm_guardian.agents import lookup, own_records
+from fm_guardian.agents import holders, lookup, observer, own_records
 from fm_guardian.agents.agent import Agent, Observation
 from fm_guardian.agents.ending import ServerEnd
 from fm_guardian.agents.look import look
@@ -492,3 +492,24 @@ def test_a_shells_title_that_looks_like_codexs_makes_no_crash_of_a_quit(world, s
     wait_for(lambda: world.tmux("display-message", "-p", "-t", agent.pane, "#{pane_title}") == title)
     status = only(scanner).status
     assert (status.state, status.ended) == ("unknown", True)
+
+
+def test_opencodes_session_flag_holds_only_under_the_title_with_which_it_started(world, scanner, monkeypatch):
+    session = "ses_4fQ2xk81"
+    program = world.script("opencode", "while read -r title; do printf '\\033]0;%s\\007' \"$title\"; done")
+    pane = world.tmux("new-session", "-dP", "-F", "#{pane_id}", f"exec {program} --session {session}")
+
+    def conversation_under(title):
+        world.tmux("send-keys", "-t", pane, title, "Enter")
+        wait_for(lambda: world.tmux("display-message", "-p", "-t", pane, "#{pane_title}") == title)
+        return scanner.recheck(only(scanner).agent).agent.conversation
+
+    titles = ("OpenCode", "OC | Mend the jetty", "OpenCode", "OC | Paint the buoy", "OC | Mend the jetty")
+    assert list(map(conversation_under, titles)) == ["", session, "", "", session]
+    assert "jetty" not in records.encode(only(scanner).agent)
+
+    monkeypatch.setattr(observer, "_FIRST_TITLE_WITHIN", 0)
+    seen_late = only(Scanner(settings.load())).agent
+    assert seen_late.conversation == ""
+    ended = Agent("gone", 1, "opencode", cwd="/elsewhere", conversation=session)
+    assert holders.find_holder(ended, 0, [], settings.load()).endswith(f"open in pid {seen_late.pid}")

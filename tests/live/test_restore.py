@@ -2,6 +2,7 @@
 
 import copy
 import os
+import re
 import signal
 import uuid
 
@@ -146,6 +147,24 @@ def test_gemini_comes_back_showing_its_conversation(world, phone, agent):
     wait_back(agent, conversation)
     agent.wait(lambda: "Mend the jetty" in agent.screen(), "its history")
     assert (proc.read(agent.pid).argv[-2:], len(agent.model.turns)) == (["--resume", conversation], 1)
+
+
+@only("opencode")
+def test_opencode_comes_back_in_the_session_that_it_was_started_with(world, phone, agent):
+    agent.start().say("Mend the jetty")
+    agent.wait(lambda: "OC | " in world.tmux("list-panes", "-a", "-F", "#{pane_title}"), "its title")
+    crash(agent)
+    listed = world.run("opencode", "session", "list", env=agent.env, cwd=agent.home).stdout
+    session = re.search(r"ses_\w+", listed)[0]
+    watch(world, phone)
+    agent.start("--session", session)
+    agent.wait(lambda: (row := row_of(agent)) and row.conversation == session, "the proof")
+    crash(agent)
+    wait_back(agent, session)
+    assert agent.say("And now") == ["Mend the jetty", "And now"]
+    agent.draft("/new")
+    agent.keys("Enter")
+    agent.wait(lambda: not row_of(agent).conversation, "the proof to go")
 
 
 @only("claude")

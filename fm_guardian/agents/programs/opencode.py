@@ -78,6 +78,7 @@ PROGRAM = AgentProgram(
         helper_flags=("--version", "--help"),
         value_flags=("-m", "--model", "-s", "--session", "--agent", "--prompt"),
         resume_words=("--session", "-s"),
+        fork_flags=("--fork",),
     ),
     screen=ScreenRules(
         last_stop=_last_stop,
@@ -85,6 +86,7 @@ PROGRAM = AgentProgram(
             StateCause.PERMISSION: r"△ Permission required|△ Always allow",
             StateCause.QUESTION: r"Type your own answer|esc dismiss",
         },
+        conversation_title=r"OC \| ",
         marks=(TerminalMark.ALTERNATE_SCREEN,),
     ),
 )
