@@ -12,8 +12,8 @@ from fm_guardian.guardian import relaunch, survey
 from fm_guardian.home import locks
 from fm_guardian.homes import open_home
 from fm_guardian.settings import load
-from tests.support.fleet import QUICK, await_passes, beat, configure, holder_pid, ledger, rows
-from tests.support.world import is_running, wait_for
+from tests.support.fleet import QUICK, await_passes, beat, configure, end, holder_pid, ledger, rows
+from tests.support.world import COMMAND, is_running, queued, report, wait_for
 
 ROUNDS = int(os.environ.get("FM_TEST_RACE_ROUNDS", "8"))
 REVIVE = ". bin/fm-wake-lib.sh; sleep $0; revive docs"
@@ -128,7 +128,7 @@ def test_raced_they_start_one_agent_and_raise_no_alarm(world, crew):
             "bash", "-c", REVIVE, f"{dice.uniform(0, 0.3 * (number % 2)):.3f}", cwd=crew.main
         )
         time.sleep(dice.uniform(0, 0.06 if number % 2 else 0.6))
-        outcome, error = relaunch._attempt(settings, member)
+        outcome, error = relaunch._attempt(settings, relaunch.Relaunch(member, attempt=0))
         assert outcome != "failed", error
         winners.add("ours" if outcome == "confirmed" and theirs.wait(60) == 0 else "theirs")
         assert theirs.wait(60) == 0
@@ -144,6 +144,17 @@ def test_raced_they_start_one_agent_and_raise_no_alarm(world, crew):
         os.utime(crew.mate / "state/.lock", (1, 1))
         crew.ledger.unlink()
     assert winners == {"ours", "theirs"} or ROUNDS < 50
+
+
+def test_the_keepers_watcher_starts_no_second_agent_for_a_mate_whose_pane_it_cannot_see(world, crew):
+    end(crew.session)
+    world.session(crew.mate)
+    quick = {"FM_POLL": "1", "FM_SIGNAL_GRACE": "1", "FM_SECONDMATE_LIVENESS_SECS": "1"}
+    report(crew.main, "docs", "done: shipped")
+    keeper = world.spawn(COMMAND, "watch", "--home", crew.main, env=quick)
+    wait_for(lambda: any(row[2] == "signal" for row in queued(crew.main)), "a scan, which follows relaunches")
+    keeper.terminate()
+    assert (keeper.wait(60), crew.ledger.exists(), crew.launches()) == (0, False, [])
 
 
 def test_after_a_reboot_no_agent_ends_with_the_keeper_or_with_uninstall(world, manager, crew):
