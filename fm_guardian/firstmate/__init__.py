@@ -8,4 +8,5 @@ def script(home_path: str, name: str) -> str:
 
 
 def is_checkout(home_path: str) -> bool:
-    return os.path.exists(script(home_path, "fm-watch-arm.sh"))
+    """One that has lost its arm is still no place for our watcher."""
+    return any(os.path.exists(script(home_path, name)) for name in ("fm-watch-arm.sh", "fm-watch.sh"))

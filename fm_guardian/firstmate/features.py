@@ -56,8 +56,10 @@ def missing_scripts(home: Home) -> list[str]:
 
 
 def unparsed(home: Home, names: list[str]) -> list[str]:
-    """The files of `state/` that are in a form we do not know, each with what is wrong. `names` lists it."""
+    """The files that show a firstmate we do not know, each with what is wrong. `names` lists `state/`."""
     found = []
+    if not os.path.exists(arm := script(home.path, "fm-watch-arm.sh")):
+        found.append(f"{arm}: it is missing")
     if queue.QUEUE in names and (lines := queue.count_foreign(home)):
         found.append(f"{home.file(queue.QUEUE)}: {counted(lines, 'line')} in an unknown format")
     if queue.DOWNTIME in names:

@@ -4,6 +4,8 @@ import hashlib
 
 import pytest
 
+from fm_guardian.guardian import survey
+from fm_guardian.settings import load
 from tests.support.away import Stay
 from tests.support.fleet import beat, configure, rows
 from tests.support.stand_in_agent import StandIn
@@ -40,6 +42,15 @@ def test_what_we_cannot_parse_is_shown_and_stops_repairs_but_not_alarms(world, h
     assert (listed["steps"], listed["alarms"][0]["kind"]) == ([], "guardian-dead")
     assert said in " ".join(world.fm("status", code=1).stdout.split())
     assert any(state == "fail" and said in detail for state, detail in doctor(world))
+
+
+def test_a_checkout_that_has_lost_its_arm_is_alarmed_and_gets_no_watcher_of_ours(world, home):
+    beat(home, 3600)
+    (home / "bin/fm-watch-arm.sh").unlink()
+    (planned,) = survey.survey(load(), None, survey.StoredState())
+    assert planned.case.member.home.has_own_watcher
+    assert (planned.steps, planned.alarms[0].kind) == ((), "guardian-dead")
+    assert planned.case.facts.problems == (f"{home}/bin/fm-watch-arm.sh: it is missing",)
 
 
 def test_doctor_names_the_features_and_compares_verdicts(world, home):
