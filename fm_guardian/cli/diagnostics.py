@@ -7,8 +7,9 @@ import typer
 
 from fm_guardian.cli import json_records
 from fm_guardian.cli.options import FleetOption, FromUnitOption, JsonOption, past_time
-from fm_guardian.cli.output import print_json
+from fm_guardian.cli.output import print_json, warn
 from fm_guardian.host import units
+from fm_guardian.host.text import counted
 from fm_guardian.settings import Settings, load
 
 if TYPE_CHECKING:
@@ -56,6 +57,9 @@ def report(
 
     now, settings = time.time(), load()
     found = fleet_report.report(settings, past_time("--since", since, now), now)
+    if found.damaged_rows:
+        rows = counted(found.damaged_rows, "damaged row")
+        warn(f"this report leaves out {rows} of the store", f"The log may have more: {settings.log}")
     if send:
         if settings.summary_at or not units.in_unit():  # the timer outlives the setting until `install`
             _send_summary(settings, found, as_json=as_json)
@@ -82,7 +86,7 @@ def _send_summary(settings: Settings, found: "Report", *, as_json: bool) -> None
 @app.command(epilog="Example: fm-guardian doctor")
 def doctor(as_json: JsonOption = False) -> None:
     """Check the set-up, and whether you can go to bed. Exits 1 on a failure."""
-    from fm_guardian.cli.screens import STYLES, grid, lines, show, text
+    from fm_guardian.cli import doctor_screen
     from fm_guardian.operate import bedtime
     from fm_guardian.operate.doctor import examine
 
@@ -92,9 +96,5 @@ def doctor(as_json: JsonOption = False) -> None:
     if as_json:
         print_json({"ok": not failed, "checks": [json_records.finding(finding) for finding in findings]})
     else:
-        table = grid("", "", "")
-        for finding in findings:
-            details = lines(*(text(line) for line in (finding.detail, finding.fix) if line))
-            table.add_row(text(finding.state, STYLES[finding.state]), finding.check, details)
-        show(table)
+        doctor_screen.draw(findings)
     raise typer.Exit(1 if failed else 0)

@@ -9,7 +9,7 @@ from fm_guardian.agents.look import look
 from fm_guardian.agents.states import AgentState
 from fm_guardian.agents.wording import describe
 from fm_guardian.alarms import channels, history, last_good, ping
-from fm_guardian.errors import GuardianError, cause_of
+from fm_guardian.errors import cause_of
 from fm_guardian.host import units
 from fm_guardian.host.bus import BusError
 from fm_guardian.host.text import counted, format_duration
@@ -46,12 +46,12 @@ def examine(earlier: Sequence[DoctorFinding]) -> list[DoctorFinding]:
     if not broken:
         try:
             agents = roster.look(settings)
-        except (GuardianError, OSError):  # the set-up's check of the agents has failed in the same way
+        except Exception:  # the set-up's check of the agents has failed in the same way
             agents = Roster()
         for name, check in _CHECKS:
             try:
                 found += [(name, each) for each in check(settings, agents)]
-            except (GuardianError, OSError) as error:
+            except Exception as error:  # one check that breaks hides no other
                 found.append((name, BedtimeFinding(f"could not tell: {cause_of(error)}", "See above.")))
     rows = [
         DoctorFinding(name, CheckState.WARN if each.fix else CheckState.OK, each.detail, each.fix)

@@ -56,6 +56,7 @@ class Report(NamedTuple):
     waiting: Sequence[WaitingItem] = ()
     first_seen: Mapping[str, float] = {}  # each home's earliest record; it was not guarded before
     monitor_is_down: bool = False  # while it has agents on record
+    damaged_rows: int = 0  # left out, so something may be missing
 
 
 def report(settings: Settings, start: float, now: float) -> Report:
@@ -67,6 +68,7 @@ def report(settings: Settings, start: float, now: float) -> Report:
         tried = [each for each in restores.since(db, start) if each.outcome is not RestoreOutcome.REQUESTED]
         first_seen, paused = timeline.beginnings(db), pauses.active(db, now)
         coming_back = {key for key, plan in restores.plans(db).items() if plan.is_under_way}
+        damaged = events.count_damaged(db) + timeline.count_damaged(db) + len(set(db.skipped_rows))
     repairs = [entry for entry in logged if _is_repair(entry.event)]
     by_home: dict[str, list[timeline.Stretch]] = {home: [] for home in fleet.resolved(settings.homes)}
     for stretch in stretches:
@@ -95,6 +97,7 @@ def report(settings: Settings, start: float, now: float) -> Report:
         _waiting(agents, left_alone, [story.incident for story in stories]),
         first_seen,
         monitor_is_down=bool(agents) and not MonitorLock(settings).holder(),
+        damaged_rows=damaged,
     )
 
 

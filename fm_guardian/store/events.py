@@ -15,7 +15,9 @@ from fm_guardian.store.database import Database
 LOG_LIMIT = 5 << 20  # bytes; a larger log is renamed to `.1`
 HISTORY_ROWS = 20_000
 _DETAIL_LIMIT = 600
-_SOUND = "typeof(at) = 'real' AND 'blob' NOT IN (typeof(home), typeof(action), typeof(detail))"
+_SOUND = "typeof(at) = 'real' AND at BETWEEN 0 AND 1e11" + "".join(  # a later time cannot be shown
+    f" AND typeof({column}) = 'text'" for column in ("level", "home", "action", "detail", "class")
+)
 # Syslog priorities. INFO is sent as a notice, because the pass's unit drops anything lower.
 _PRIORITY = {"INFO": "5", "WARN": "4", "ERROR": "3"}
 

@@ -7,6 +7,8 @@ import subprocess
 import pytest
 
 from fm_guardian import __version__
+from fm_guardian.cli import doctor_screen
+from fm_guardian.operate.doctor import CheckState, DoctorFinding
 from fm_guardian.operate.report import Segment, cells, segments
 from fm_guardian.store.timeline import Stretch
 from tests.support.fleet import Seams, add_mate, configure, dead_home, healthy_home, rows
@@ -52,6 +54,29 @@ def test_a_terminal_gets_colour_80_columns_and_nothing_from_a_home_as_markup(wor
     piped = world.fm(command, code=None).stdout
     assert "\x1b" not in piped
     assert command == "--list" or max(map(len, piped.splitlines())) <= 80
+
+
+def test_doctor_keeps_paths_and_commands_whole_at_80_columns(world, capsys):
+    os.environ["COLUMNS"] = "80"
+    path, longer = "/home/op" + "/my-fleet" * 7, "/home/op" + "/my-fleet" * 9
+    fix = "Install dbus-user-session, then run `systemctl --user daemon-reload`."
+    doctor_screen.draw(
+        [
+            DoctorFinding("config", CheckState.OK, path),
+            DoctorFinding("last-resort", CheckState.FAIL, "[bold]\x1b is wrong", fix),
+            DoctorFinding("store", CheckState.WARN, "set aside", f"Run `rm {longer}`."),
+        ]
+    )
+    assert capsys.readouterr().out.splitlines() == [
+        "ok    config",
+        path.rjust(80),
+        "fail  last-resort  [bold]? is wrong",
+        "                   Install dbus-user-session, then run",
+        "                   `systemctl --user daemon-reload`.",
+        "warn  store        set aside",
+        "                   Run",
+        f"`rm {longer}`.",
+    ]
 
 
 def test_a_pause_covers_one_home_and_ends_on_resume_or_by_itself(world):

@@ -11,8 +11,12 @@ from pathlib import Path
 import pytest
 
 from fm_guardian.alarms import dispatch, incidents
+from fm_guardian.cli import diagnostics
 from fm_guardian.guardian import memory
+from fm_guardian.guardian.run_pass import run_pass
 from fm_guardian.host import files
+from fm_guardian.operate import bedtime
+from fm_guardian.operate.doctor import CheckState, DoctorFinding
 from fm_guardian.settings import load
 from fm_guardian.store import database, fallback_store, pauses
 from fm_guardian.store.database import StoreError, open_store
@@ -91,6 +95,38 @@ def test_report_and_status_survive_damaged_history_and_an_unknown_kind(world):
     assert (status["alarms"]["state"], status["homes"][0]["incidents"][0]["kind"]) == (
         "untested",
         "later-kind",
+    )
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "UPDATE events SET at = 'x' WHERE id = 1",
+        "UPDATE events SET at = 1e299 WHERE id = 1",
+        "UPDATE events SET detail = x'ff' WHERE id = 1",
+        "UPDATE events SET level = x'ff' WHERE id = 1",
+        "UPDATE stretches SET first = 'x' WHERE id = 1",
+        "UPDATE incidents SET began = 'x'",
+    ],
+)
+def test_report_says_that_it_leaves_a_damaged_row_out(world, capsys, damage):
+    configure(world, [dead_home(world)])
+    Seams(world)
+    run_pass(load(), None)
+    diagnostics.report()
+    assert capsys.readouterr().err == ""
+    execute(damage)
+    for as_json in (False, True):
+        diagnostics.report(as_json=as_json)
+        assert "leaves out 1 damaged row of the store" in capsys.readouterr().err
+
+
+def test_damage_that_sqlite_does_not_notice_still_lets_doctor_answer(world):
+    configure(world, [world.home()])
+    execute("INSERT INTO pauses VALUES ('/other', 0, NULL, '')")
+    execute("ALTER TABLE pauses RENAME COLUMN home TO hone")
+    assert "Not yet. See store" in " ".join(
+        bedtime.examine([DoctorFinding("store", CheckState.FAIL, "")])[-1]
     )
 
 
