@@ -13,7 +13,7 @@ from fm_guardian.alarms import last_good
 from fm_guardian.host import units
 from fm_guardian.settings import load
 from tests.support.alarms import configure, recorder, wait_until_quiet
-from tests.support.fleet import healthy_home
+from tests.support.fleet import REAL_TIMES, healthy_home
 from tests.support.world import wait_for
 
 GONE = '/no such/"py\\thon" $(touch pwned)'
@@ -120,7 +120,8 @@ def venv(world, manager, phone):
     (packages,) = folder.glob("lib/*/site-packages")
     for entry in Path(sysconfig.get_path("purelib")).iterdir():
         (packages / entry.name).symlink_to(entry)
-    configure(world, phone.url, guardian='interval = "2s"', retry_after="1s")
+    quick = {} if REAL_TIMES else {"guardian": 'interval = "2s"', "retry_after": "1s"}
+    configure(world, phone.url, **quick)
     world.run(folder / "bin/python", "-P", "-m", "fm_guardian", "install", "--home", healthy_home(world)[0])
     return folder
 

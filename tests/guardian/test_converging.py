@@ -2,13 +2,14 @@
 
 import os
 import signal
+import time
 from pathlib import Path
 
 import pytest
 
 from fm_guardian.guardian.restart_loops import ServiceEnd, has_settled, is_loop
 from fm_guardian.host import units
-from tests.support.fleet import QUICK, add_mate, await_passes, configure, healthy_home
+from tests.support.fleet import QUICK, REAL_TIMES, add_mate, await_passes, configure, healthy_home
 from tests.support.ntfy import Ntfy
 from tests.support.world import wait_for
 
@@ -43,11 +44,15 @@ def test_a_watcher_that_keeps_being_killed_reaches_the_phone_and_so_does_its_rec
     home, _ = healthy_home(world)
     unit = units.instance(units.WATCHER, str(home))
     with Ntfy() as phone:
-        configure(world, [home], guardian=QUICK | {"grace": "2s"}, alarms={"channels": [phone.url]})
+        times = {} if REAL_TIMES else QUICK | {"grace": "2s"}
+        configure(world, [home], guardian=times, alarms={"channels": [phone.url]})
         world.fm("install")
         for killed in range(1, 4):
             pid = wait_for(lambda: int(manager.show(unit, "MainPID")), "a watcher")
             os.kill(pid, signal.SIGKILL)
+            if REAL_TIMES:
+                time.sleep(20)
+                continue
             wait_for(lambda killed=killed: world.log().count("action=restarted") == killed, "its log line")
             await_passes(world, 1)
 
@@ -56,6 +61,7 @@ def test_a_watcher_that_keeps_being_killed_reaches_the_phone_and_so_does_its_rec
                 line for one in phone.messages for line in one.message.split("\n") if "keeps ending" in line
             ]
 
+        wait_for(about_the_loop, "the alarm", 60)
         alarm, recovery = wait_for(
             lambda: len(about_the_loop()) == 2 and about_the_loop(), "both messages", 120
         )

@@ -4,9 +4,20 @@ import contextlib
 import os
 import subprocess
 import threading
+import time
 
 from fm_guardian.host import deadline, units
-from tests.support.fleet import QUICK, Seams, add_mate, configure, dead_home, end, healthy_home, rows
+from tests.support.fleet import (
+    QUICK,
+    REAL_TIMES,
+    Seams,
+    add_mate,
+    configure,
+    dead_home,
+    end,
+    healthy_home,
+    rows,
+)
 from tests.support.ntfy import Ntfy
 from tests.support.world import COMMAND, wait_for
 
@@ -48,17 +59,20 @@ def test_items_that_hang_wait_side_by_side_and_a_hung_folder_is_not_asked_again(
 def test_a_hung_home_reaches_the_phone_and_the_manager_and_the_others_go_on(world, manager, hung_mount):
     (stuck, _), (other, session) = healthy_home(world, "stuck"), healthy_home(world, "other")
     with Ntfy() as phone:
-        configure(world, [stuck, other], guardian=QUICK | {"grace": "3s"}, alarms={"channels": [phone.url]})
+        times = {} if REAL_TIMES else QUICK | {"grace": "3s"}
+        configure(world, [stuck, other], guardian=times, alarms={"channels": [phone.url]})
         world.fm("install")
         with hanging(hung_mount, stuck):
             manager.ctl("restart", "--no-block", units.instance(units.WATCHER, str(stuck)))
             end(session)
+            hung_at = time.time()
             asked = [
                 world.spawn(COMMAND, word, "--json", stdout=subprocess.PIPE, text=True)
                 for word in ("status", "doctor")
             ]
             assert str(other) in told(phone, "the session is gone")
             told(phone, f"{stuck}/state hangs")
+            assert time.time() - hung_at < 120
             for process in asked:
                 assert f"{stuck}/state hangs" in process.communicate(timeout=60)[0]
             assert manager.active(units.TIMER)

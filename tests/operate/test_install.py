@@ -7,6 +7,7 @@ import pytest
 from fm_guardian.host import units
 from fm_guardian.operate import machine
 from tests.support.fleet import QUICK, await_passes, configure, healthy_home, holder_pid, ledger, tree
+from tests.support.ntfy import Ntfy
 from tests.support.stand_in_agent import StandIn
 from tests.support.world import COMMAND, PROJECT, is_running, wait_for
 
@@ -207,6 +208,16 @@ def test_install_sh_goes_on_without_pystemd_from_any_path_and_removes_itself(wor
     assert (manager.active("fm-*"), command.is_symlink()) == ([], False)
 
 
+def assert_it_works(world, command):
+    assert "wake 1:" in world.run(command, "demo", cwd="/").stdout
+    world.run(command, "install", "--home", healthy_home(world)[0], cwd="/")
+    wait_for(lambda: world.run(command, "status", code=None, cwd="/").returncode == 0, "a good status")
+    with Ntfy() as phone:
+        world.run(command, "alarm", "add", phone.url, cwd="/")
+        assert "(ntfy): sent" in world.run(command, "alarm", "test", cwd="/").stdout
+        assert len(phone.messages) == 1
+
+
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_a_wheel_and_a_git_install_each_run_demo_and_install(world, manager, clone, source):
     world.run(sys.executable, "-m", "venv", world.root / "venv")
@@ -217,9 +228,14 @@ def test_a_wheel_and_a_git_install_each_run_demo_and_install(world, manager, clo
         (wanted,) = world.root.glob("*.whl")
     world.run(pip, "install", "--no-compile", wanted, timeout=250)
     shutil.rmtree(clone)
-    assert "wake 1:" in world.run(command, "demo", cwd="/").stdout
-    world.run(command, "install", "--home", healthy_home(world)[0], cwd="/")
-    wait_for(lambda: world.run(command, "status", code=None, cwd="/").returncode == 0, "a good status")
+    assert_it_works(world, command)
+
+
+def test_a_given_installation_runs_demo_install_and_alarm_test(world, manager):
+    """For another Python, or other versions of the dependencies."""
+    if not (command := world.outer.get("FM_TEST_COMMAND")):
+        pytest.skip("FM_TEST_COMMAND is not set")
+    assert_it_works(world, command)
 
 
 def test_install_sh_alone_watches_every_agent(world, manager, clone):

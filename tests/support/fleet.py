@@ -7,6 +7,8 @@ from tests.support.world import age, wait_for
 
 # Short enough for a test, long enough for a loaded machine.
 QUICK = {"interval": "1s", "grace": "8s", "confirm": "1s"}
+# With it, the tests of the guardian's own failures run at the default settings, and take minutes.
+REAL_TIMES = bool(os.environ.get("FM_TEST_REAL_TIMES"))
 
 
 def beat(home, seconds_ago=0):
