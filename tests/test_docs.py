@@ -37,9 +37,16 @@ def test_examples_of_the_config_are_valid(world, page):
 
 def test_every_command_in_the_docs_exists_with_its_options(world):
     blocks = (block for page in PAGES for block in re.findall(r"(?s)```sh\n(.*?)```", page.read_text()))
-    lines = {line for block in blocks for line in block.splitlines() if line.startswith("fm-guardian ")}
+    lines = {line for block in blocks for line in re.findall(r"(?m)^ *(fm-guardian .*)", block)}
     assert len(lines) > 20
     for line in lines:
         _, *words = shlex.split(line.partition(" -- ")[0], comments=True)
-        if words != ["--install-completion"]:
-            assert "Usage:" in world.fm(*words, "--help").stdout, line
+        assert "Usage:" in world.fm(*words, "--help").stdout, line
+
+
+def test_the_alarm_reference_names_every_kind_of_incident():
+    from fm_guardian.alarms import kinds
+
+    page = (PROJECT / "docs/alarm-reference.md").read_text()
+    names = [row.name + ("-" if row.is_family else "`") for row in kinds.TABLE if row.name != kinds.TEST]
+    assert [name for name in names if f"`{name}" not in page] == []
