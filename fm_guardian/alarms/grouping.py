@@ -15,7 +15,6 @@ from fm_guardian.alarms.incidents import Incident
 from fm_guardian.alarms.policy import SendDecision, SendReason, WaitReason, is_waiting
 from fm_guardian.settings import Settings
 
-_DISK_FULL = "the disk is full"
 _ONE_EVENT = 180  # seconds in which the passes have reported all that one crash took with it
 _LONGEST_GATHERING = 5  # times the wait, while newcomers keep coming
 
@@ -30,7 +29,7 @@ class GroupMember(NamedTuple):
 
 def origin_of(incident: Incident) -> str:
     """The cause that it shares with others, in words. Empty if it has none."""
-    return incident.origin or (_DISK_FULL if os.strerror(errno.ENOSPC) in incident.cause else "")
+    return incident.origin or (kinds.DISK_FULL if os.strerror(errno.ENOSPC) in incident.cause else "")
 
 
 def group_keys(found: Sequence[Incident]) -> dict[int, str]:

@@ -34,6 +34,7 @@ TEST = "test"
 
 # The origin of an incident, by the cause of an agent's crash that takes other agents with it.
 SHARED_ENDS = {"tmux": "the tmux server died", "reboot": "the machine went down"}
+DISK_FULL = "the disk is full"  # the origin of what cannot be written for want of room
 
 
 class Owner(StrEnum):

@@ -16,6 +16,7 @@ from fm_guardian.settings import Settings, config_path, load
 
 if TYPE_CHECKING:
     from fm_guardian.alarms.history import ChannelDelivery
+    from fm_guardian.alarms.incidents import Incident
 
 app = group("Channels and the outbox.")
 
@@ -73,7 +74,7 @@ def add(
 
 @app.command(epilog="Example: fm-guardian alarm remove 2")
 def remove(
-    number: Annotated[str, typer.Argument(metavar="NUMBER", help="As `alarm list` shows it.")],
+    number: Annotated[str, typer.Argument(metavar="NUMBER", help="Its place in the config, from 1.")],
     as_json: JsonOption = False,
 ) -> None:
     """Take a channel out of the config."""
@@ -207,9 +208,7 @@ def list_alarms(as_json: JsonOption = False) -> None:
         }[reach.state]
     )
     for incident, deliveries in found:
-        lasted = format_duration(incident.lasted(now))
-        state = f"OPEN for {lasted}" if incident.closed is None else f"Ended after {lasted}"
-        say(f"{state}: {incident.home or 'fm-guardian'}: {incident.cause}")
+        say(_describe_incident(incident, now))
         for delivery in deliveries:
             say(f"  {_describe_delivery(delivery, now)}")
 
@@ -284,6 +283,18 @@ def _route(settings: Settings, home: str) -> dict[str, Any]:
         "silenced_by": route.silenced_by,
         "reaches_absent_person": channels.reaches_absent_person(settings, home),
     }
+
+
+def _describe_incident(incident: "Incident", now: float) -> str:
+    from fm_guardian.alarms import kinds
+
+    lasted = format_duration(incident.lasted(now))
+    state = f"OPEN for {lasted}" if incident.closed is None else f"Ended after {lasted}"
+    if kinds.look_up(incident.kind).is_notice:
+        state = "Notice"
+    if kinds.agent_name(incident.kind) and not incident.home:  # its cause begins with its name
+        return f"{state}: {incident.cause}"
+    return f"{state}: {incident.home or 'fm-guardian'}: {incident.cause}"
 
 
 def _describe_delivery(delivery: "ChannelDelivery", now: float) -> str:

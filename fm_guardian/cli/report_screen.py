@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from fm_guardian.alarms.history import ChannelDelivery
-from fm_guardian.alarms.kinds import agent_name
+from fm_guardian.alarms.kinds import agent_name, look_up
 from fm_guardian.cli.screens import grid, lines, short_names, show, text
 from fm_guardian.cli.strips import Strips
 from fm_guardian.host.text import counted, format_duration
@@ -65,9 +65,9 @@ def draw(report: Report) -> None:
     homes = [*report.homes, *(story.incident.home for story in report.stories)]
     names = short_names(filter(None, [*homes, *(event.home for _, event in report.other)])) | {"": "guardian"}
     start = _first_record(report)
-    title = (
-        f"{_day_and_time(start)} to {_day_and_time(report.end)}: {counted(len(report.stories), 'incident')}"
-    )
+    # A restore's notice would repeat the line under its agent's strip.
+    stories = [each for each in report.stories if not look_up(each.incident.kind).is_notice]
+    title = f"{_day_and_time(start)} to {_day_and_time(report.end)}: {counted(len(stories), 'incident')}"
     parts: list[Table | Padding | Text] = [text(title, "bold")]
     if report.agent_history:
         parts.append(text(agent_history.overview(report.agent_history)))
@@ -78,7 +78,7 @@ def draw(report: Report) -> None:
         parts += [Text(), *_agents(report, Strips(start, report.end, _AGENT_MARKS))]
     if report.homes:
         parts += [Text(), *_homes(report, names, start)]
-    for story in report.stories:
+    for story in stories:
         name = agent_name(story.incident.kind) or names[story.incident.home]
         parts += [Text(), *_story(story, name, report.end)]
     if report.other:
@@ -167,7 +167,7 @@ def _alarms(report: Report, home: str, start: float) -> Iterator[Segment]:
 
 def event_words(event: Event) -> str:
     """The log's line without its codes, which --json keeps."""
-    detail = re.sub(r"(^| )reason=[a-z-]+(?= |$)", "", event.detail)
+    detail = re.sub(r"(^| )reason=[a-z-]+(?= |$)| (command|conversation)=.*", "", event.detail)
     detail = re.sub(r"(^| )(?:detail|note)=", r"\1", detail)
     detail = re.sub(r"(^| )([a-z]+)=", r"\1\2 ", detail).strip()
     action = _ACTIONS.get(event.action, event.action.replace("-", " "))

@@ -153,15 +153,13 @@ def _files_alarm(case: Case, verdict: HomeVerdict) -> list[Alarm]:
     facts = case.facts
     lasted = elapsed(case.memory.problem_since, case.now)
     if facts.unwritable and facts.has_work:
-        cause, fix = (
-            f"{facts.unwritable}, so no wake can be queued",
-            "Free some space, or fix the permissions.",
-        )
+        cause = f"{facts.unwritable}, so no wake can be queued"
+        fix, origin = "Free some space, or fix the permissions.", kinds.DISK_FULL if facts.nearly_full else ""
     elif facts.problems and not facts.unreadable and lasted >= case.settings.grace:
-        cause, fix = "cannot read " + "; ".join(facts.problems[:3]), "Repair or remove the file."
+        cause, fix, origin = "cannot read " + "; ".join(facts.problems[:3]), "Repair or remove the file.", ""
     else:
         return []
-    return [Alarm(case.member.key, FILES, cause, fix, lasted, verdict.home_class)]
+    return [Alarm(case.member.key, FILES, cause, fix, lasted, verdict.home_class, origin)]
 
 
 def _resolved_kinds(case: Case, verdict: HomeVerdict) -> tuple[str, ...]:

@@ -53,6 +53,11 @@ def shown() -> list[ShownSetting]:
     return rows
 
 
+def is_in_file(name: str) -> bool:
+    """Whether the config file sets this setting."""
+    return choose(read_document(), {})[name].source == "file"
+
+
 def as_the_units_see_it(settings: Settings) -> Settings:
     """The settings of the units: the config file, the store's folder and the log, and no other variable."""
     return resolve(read_document(), {})._replace(state_dir=settings.state_dir, log=settings.log)

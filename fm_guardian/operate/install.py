@@ -33,7 +33,9 @@ def install(
     """Install or upgrade, and wait for the first pass. Returns the settings that the units run with."""
     spellings = spellings or (() if settings.homes else [name for name in (settings.home,) if name])
     homes = [existing_home(spelling).path for spelling in spellings]
-    agents = agents or not (homes or os.path.lexists(config_path()))
+    # Only a first install: later, a config with no homes has lost them, and watching all would hide that.
+    is_unchosen = not (homes or settings.homes or configuration.is_in_file("watch"))
+    agents = agents or (is_unchosen and not units.is_installed(units.TIMER))
     if not (homes or settings.homes or agents or settings.watch == "all"):
         hint = "Name one: `fm-guardian install --home PATH`. Or watch all your agents: `install --agents`."
         raise UsageError("no home to guard", hint)

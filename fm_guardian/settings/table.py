@@ -162,7 +162,7 @@ class Settings(NamedTuple):
         "watcher.check_timeout", "FM_CHECK_TIMEOUT", period, "30s", "How long one check may take.")]
     stale_after: Annotated[float, Setting(
         "watcher.stale_after", "FM_STALE_ESCALATE_SECS", duration, "4m",
-        "How long a pane may idle with work unfinished before it is a possible wedge.")]
+        "How long a pane may idle with work unfinished before it is reported.")]
     pause_recheck: Annotated[float, Setting(
         "watcher.pause_recheck", "FM_PAUSE_RESURFACE_SECS", period, "1h",
         "Time between rechecks of a declared wait.")]

@@ -244,6 +244,13 @@ def test_install_sh_alone_watches_every_agent(world, manager, clone):
     assert manager.active("fm-guardian-monitor.service")
 
 
+def test_only_a_first_install_watches_every_agent_for_want_of_homes(world, manager):
+    world.fm("alarm", "add", "command:true")
+    assert "Monitor: watching all your agents" in world.fm("install").stdout
+    world.configure("")
+    assert "no home to guard" in world.fm("install", code=2).stderr
+
+
 def test_only_the_flag_changes_which_agents_an_installed_guardian_watches(world, manager):
     world.fm("install", "--home", world.home())
     for flags, watch in (((), "homes"), (("--agents",), "all"), ((), "all")):

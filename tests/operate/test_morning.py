@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from fm_guardian.alarms import incidents
 from fm_guardian.alarms.incidents import Alarm
 from fm_guardian.cli import report_screen, strips
 from fm_guardian.cli.options import past_time
@@ -96,6 +97,17 @@ def test_a_home_with_an_alarm_is_not_called_healthy_nor_unknown_before_the_insta
 def test_an_event_is_shown_without_its_codes():
     event = events.Event("INFO", "", "rearm", "reason=session-gone detail=the session is gone")
     assert report_screen.event_words(event) == "starting a watcher: the session is gone"
+    event = events.Event("INFO", "", "restore", "agent=web command=claude --resume 5b1e")
+    assert report_screen.event_words(event) == "began a restore: agent web"
+
+
+def test_a_restores_notice_is_not_shown_as_an_alarm_of_the_guardians(world):
+    configure(world, "desktop")
+    notice = Alarm("", "agent-restored-web/1/restored", "web (claude): crashed, and was restored", "")
+    with open_store(load()) as db:
+        incidents.insert(db, notice, time.time() - 60, closed=time.time() - 60)
+    assert "Notice: web (claude): crashed, and was restored" in world.fm("alarm", "list").stdout
+    assert ": 0 incidents" in world.fm("report").stdout
 
 
 @pytest.mark.parametrize("span", [120, 7 * 60, 12 * HOUR, 2 * 86400, 35 * 86400, 366 * 86400])
