@@ -1,5 +1,6 @@
 """URLs that Apprise accepts, but that do not do what their author expects."""
 
+import uuid
 from typing import NamedTuple
 
 from fm_guardian.alarms import ntfy
@@ -42,7 +43,9 @@ def _ntfy_flaw(address: ntfy.NtfyAddress) -> ChannelFlaw | None:
     is_public = address.server.lower().endswith("//ntfy.sh")
     if is_public and any(topic.lower() in _EXAMPLE_TOPICS for topic in address.topics):
         what = "has the topic of an example, which anyone can read"
-        return ChannelFlaw(what, "Choose a topic that cannot be guessed.")
+        return ChannelFlaw(
+            what, f"Choose one that cannot be guessed, such as ntfys://ntfy.sh/{uuid.uuid4().hex}"
+        )
     if address.host_is_topic:
         what = "goes to a topic on the public server ntfy.sh, not to a host of that name"
         return ChannelFlaw(what, _NTFY_FORMS, refused=False)

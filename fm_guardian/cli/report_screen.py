@@ -10,6 +10,7 @@ from rich.text import Text
 
 from fm_guardian.alarms.history import ChannelDelivery
 from fm_guardian.alarms.kinds import agent_name, look_up
+from fm_guardian.cli.output import wrapped
 from fm_guardian.cli.screens import grid, lines, short_names, show, text
 from fm_guardian.cli.strips import Strips
 from fm_guardian.host.text import counted, format_duration
@@ -106,9 +107,7 @@ def _waiting(report: Report) -> Iterator[Padding | Text]:
 
 
 def _advice(fix: str) -> Text:
-    """In a long one each command starts a line, so that it is not split."""
-    parts = re.split(r" (?=`\S)", fix) if len(fix) > _ADVICE_WIDTH else [fix]
-    return lines(*map(text, parts))
+    return lines(*map(text, wrapped(fix, _ADVICE_WIDTH).split("\n")))
 
 
 def _agents(report: Report, strips: Strips) -> Iterator[Text]:

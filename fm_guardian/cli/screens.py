@@ -14,6 +14,7 @@ from fm_guardian.guardian.plan import Plan
 from fm_guardian.host.text import format_duration, printable
 from fm_guardian.store.agent_rows import AgentRow
 
+_WIDEST_WHOLE_COMMAND = 42
 STYLES = {
     "healthy": "green",
     "ok": "green",
@@ -83,6 +84,8 @@ def agent_table(agents: Sequence[AgentRow], remarks: Mapping[str, Text] = {}) ->
     if not agents:
         return text("No agent is being watched.", "dim")
     table, now = grid("AGENT", "STATE", "FOR", "ATTACH"), time.time()
+    # A command stays whole, so that it can be copied, unless it would squeeze out the rest.
+    table.columns[3].no_wrap = all(len(row.attach) <= _WIDEST_WHOLE_COMMAND for row in agents)
     for row in agents:
         state = text(row.words, STYLES.get(row.state, ""))
         if row.fingerprint in remarks:

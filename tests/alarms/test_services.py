@@ -157,3 +157,9 @@ def test_doctor_warns_when_only_python_could_send(world):
 def test_the_pass_looks_for_every_dependency():
     wanted = tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]["dependencies"]
     assert sorted(self_check.PACKAGES) == sorted(one.partition(">")[0].replace("-", "_") for one in wanted)
+
+
+def test_the_topic_of_an_example_is_refused_with_one_that_is_accepted(world):
+    offered = world.fm("alarm", "add", "ntfys://ntfy.sh/YOUR-TOPIC", code=2).stderr.split()[-1]
+    world.fm("alarm", "add", offered)
+    assert load().channels == (offered,)
