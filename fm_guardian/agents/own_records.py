@@ -14,7 +14,7 @@ from fm_guardian.agents.registry import harness_of, program_of
 from fm_guardian.agents.states import AgentStatus, EvidenceSource
 from fm_guardian.agents.transcripts import MALFORMED, Conversation, UnknownRecordError
 from fm_guardian.errors import cause_of
-from fm_guardian.host import files, proc
+from fm_guardian.host import files, mounts, proc
 from fm_guardian.host.deadline import BackgroundCall
 from fm_guardian.host.text import printable
 
@@ -251,9 +251,14 @@ def with_deadline(folder: str, work: Callable[[], T], reader: str = "") -> T:
     A read that hangs blocks only its `reader`. Once two hang, the whole folder is taken for hung, so that
     each of its other agents does not wait for the deadline in turn.
     """
+
+    def read() -> T:
+        mounts.wait_for_answer(folder)
+        return work()
+
     hung = {who: call for who, call in _hung_reads.get(folder, {}).items() if not call.done}
     if reader not in hung and len(hung) < 2:
-        call = BackgroundCall(work)
+        call = BackgroundCall(read)
         if call.wait(READ_TIMEOUT):
             return call.result()
         _hung_reads[folder] = hung | {reader: call}

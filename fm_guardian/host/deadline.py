@@ -8,6 +8,8 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
+from fm_guardian.host import mounts
+
 T = TypeVar("T")
 Item = TypeVar("Item")
 
@@ -131,6 +133,7 @@ def read_each(
     def read(item: Item) -> T:
         if error := _still_hung(folder_of(item)):
             raise error
+        mounts.wait_for_answer(folder_of(item))
         return work(item)
 
     results = call_each(read, items, timeout)

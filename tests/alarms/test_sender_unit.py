@@ -158,7 +158,7 @@ def test_a_real_dunst_shows_the_default_channels_alarm(world, manager):
     wait_for(lambda: world.run("dunstctl", "count", "displayed", env=bus).stdout.strip() == "1")
     world.run("dunstctl", "close-all", env=bus)
     (shown,) = json.loads(world.run("dunstctl", "history", env=bus).stdout)["data"][0]
-    assert shown["summary"]["data"].endswith("main needs attention")
+    assert shown["summary"]["data"] == "main: <b>gone</b> & lost"  # a summary is never markup
     assert "&lt;b&gt;gone&lt;/b&gt; &amp; lost" in shown["body"]["data"]
     wait_for(lambda: [(d.channel, d.state) for d in deliveries()] == [("desktop", "sent")])
     screen.terminate()  # so that it removes its socket

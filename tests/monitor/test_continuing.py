@@ -119,10 +119,10 @@ def test_a_request_is_typed_once_when_the_agent_is_idle(world, phone):
     configure(world, phone, poll=1)
     agent = named_agent(world, "requested")
     agent.play("working")
-    with open_store(load()) as db, transaction(db):
-        continuations.request(db, agent.conversation, "take your lock")
     start_monitor(world)
     wait_stored(requested="working")
+    with open_store(load()) as db, transaction(db):
+        continuations.request(db, agent.conversation, "take your lock")
     agent.play("finished")
     wait_for(lambda: "action=continued" in world.log(), "the message")
     with open_store(load()) as db:

@@ -129,7 +129,7 @@ def test_a_paused_agent_is_told_of_after_resume(world, phone):
     assert world.fm_json("pause", "linden")["agent"] == "linden"
     paused.play("401")
     wait_stored(linden="error")
-    other.play("401")
+    other.play("permission")
     wait_line(phone, "aspen")
     assert len(lines(phone)) == 1
     world.fm("pause", "--all")

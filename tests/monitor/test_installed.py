@@ -202,4 +202,5 @@ def test_agents_that_exit_as_the_user_manager_goes_down_have_crashed(world, mana
     manager.start()
     found = wait_stored(late="crashed")
     assert {name: row.cause for name, row in found.items()} == {"early": "reboot", "late": "reboot"}
-    wait_line(phone, "late (claude): went down with the machine")
+    wait_line(phone, "early (claude): went down with the machine")
+    wait_for(lambda: "late (claude): went down with the machine" in world.fm("alarm", "list").stdout)

@@ -138,9 +138,17 @@ class AgentNight:
         except AssertionError:
             self.violations["unanswered"].append(f"{name} after {kind}: {stored().get(name)!r:.300}")
             return
+        if kind == "prompt":
+            wait_for(lambda: any(name in line for line in lines(self.phone)), "its alarm", BOUND)
+            self.run_sender()  # which has nothing more to say
         if kind != "quit" and stored()[name].state != "idle":
             agent.play("finished")
             wait_stored(**{name: "idle"})
+
+    def run_sender(self):
+        wait_for(lambda: not self.manager.active(units.SENDER), "the sender to end", BOUND)
+        self.manager.ctl("start", units.SENDER)
+        wait_for(lambda: not self.manager.active(units.SENDER), "the sender to end", BOUND)
 
     def open_kinds(self):
         incidents = self.world.fm_json("alarm", "list")["incidents"]

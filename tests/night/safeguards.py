@@ -35,9 +35,9 @@ REMOVALS = {
     # Forget that a channel has been told.
     "noisy": Removal(
         "prompt",
-        "alarms/policy.py",
-        "SendDecision(WaitReason.REMINDER_NOT_DUE, MessageKind.REMINDER,",
-        "SendDecision(SendReason.NEW, MessageKind.ALARM,",
+        "alarms/outbox.py",
+        ", _latest_messages(db, incident.id)",
+        ", _latest_messages(db, incident.id) if incident.closed else {}",
     ),
 }
 

@@ -71,8 +71,12 @@ def test_its_agents_are_listed_and_followed_with_no_process_started(world):
     agent = herdr.stand_in()
     herdr.update("w1:p1", label="parser")
 
+    def ours():
+        (only,) = (each for each in scanner.scan() if each.agent.pid == agent.pid)  # other tests have theirs
+        return only
+
     def seen():
-        (only,) = scanner.scan()
+        only = ours()
         return only.agent.name, only.agent.target, only.status.state
 
     wait_for(lambda: seen() == ("parser", "default:w1:p1", "idle"), "the idle agent")
@@ -80,7 +84,7 @@ def test_its_agents_are_listed_and_followed_with_no_process_started(world):
     agent.set_mode("busy")
     wait_for(lambda: seen() == ("parser", "default:w2:p1", "working"), "the moved agent to work")
     assert herdr.calls() == []
-    assert occupant(scanner.scan()[0].agent.endpoint).pids == (agent.pid,)
+    assert occupant(ours().agent.endpoint).pids == (agent.pid,)
     herdr.update("w1:p1", scrolled=5)
     assert seen()[2] == "unknown"
 
