@@ -1,5 +1,7 @@
 """The entry point. Typer is slow to import, so a few exact command lines go straight to their function."""
 
+import atexit
+import gc
 import itertools
 import os
 import signal
@@ -49,6 +51,8 @@ def _run_without_typer(arguments: list[str]) -> int | None:
             from fm_guardian.cli import agent_list
 
             return agent_list.run(as_json=bool(options))
+        case ["status", *options] if options in ([], ["--json"]):
+            return fast_commands.status(home, as_json=bool(options))
         case ["relaunch"] if units.in_unit():
             return fast_commands.relaunch_in_unit()
         case ["alarm", "send"] if units.in_unit():
@@ -80,6 +84,7 @@ def _run_with_typer(arguments: list[str]) -> int:
 
 def main() -> int:
     """Run the command in `sys.argv`, and return its exit code."""
+    atexit.register(gc.freeze)  # skips the collections at exit, which cost a small pass a fifth of its CPU
     arguments = sys.argv[1:]
     debug = arguments[:1] == ["--debug"]
     if debug:

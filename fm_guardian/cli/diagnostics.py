@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fm_guardian.cli import json_records
+from fm_guardian.cli import fast_commands, json_records
 from fm_guardian.cli.options import FleetOption, FromUnitOption, JsonOption, past_time
 from fm_guardian.cli.output import print_json, warn
 from fm_guardian.host import units
@@ -25,21 +25,12 @@ def status(
     prometheus: Annotated[bool, typer.Option("--prometheus", help="Print metrics, and exit 0.")] = False,
 ) -> None:
     """Is the fleet all right? Exits 1 when something needs a person."""
-    from fm_guardian.operate import status as fleet_status
+    if not prometheus:
+        raise typer.Exit(fast_commands.status(home, as_json=as_json))
+    from fm_guardian.operate import metrics
+    from fm_guardian.operate.status import snapshot
 
-    if prometheus:
-        from fm_guardian.operate import metrics
-
-        print(metrics.render(fleet_status.snapshot(load(), home)), end="")
-        return
-    from fm_guardian.cli import status_screen
-
-    found = fleet_status.status(load(), home)
-    if as_json:
-        print_json(json_records.status(found))
-    else:
-        status_screen.draw(found)
-    raise typer.Exit(1 if found.needs_person else 0)
+    print(metrics.render(snapshot(load(), home)), end="")
 
 
 @app.command(epilog="Example: fm-guardian report --since 23:00")

@@ -2,7 +2,7 @@
 
 import os
 
-from fm_guardian.cli.output import warn
+from fm_guardian.cli.output import print_json, warn
 from fm_guardian.homes import one_home
 from fm_guardian.host import units
 from fm_guardian.settings import load
@@ -35,6 +35,21 @@ def pass_or_list(home: str | None, *, dry_run: bool, as_json: bool) -> int:
             past, _ = survey.recall_or_blank(settings)
         plan_output.show(settings, plans, past, only_homes=home is not None, dry_run=dry_run, as_json=as_json)
     return 0
+
+
+def status(home: str | None, *, as_json: bool) -> int:
+    from fm_guardian.operate import status as fleet_status
+
+    found = fleet_status.status(load(), home)
+    if as_json:
+        from fm_guardian.cli import json_records
+
+        print_json(json_records.status(found))
+    else:
+        from fm_guardian.cli import status_screen
+
+        status_screen.draw(found)
+    return 1 if found.needs_person else 0
 
 
 def relaunch_in_unit() -> int:

@@ -105,17 +105,16 @@ def call_each(work: Callable[[Item], T], items: Sequence[Item], timeout: float) 
             except Exception as error:
                 results[at] = error
 
-    threads: list[threading.Thread] = []
+    takers: list[BackgroundCall[None]] = []
     left = len(waiting)
     while waiting:
         if len(waiting) == left:
-            threads.append(threading.Thread(target=take_in_turn, daemon=True))
-            threads[-1].start()
+            takers.append(BackgroundCall(take_in_turn))
         left = len(waiting)
-        threads[-1].join(_STALL)
+        takers[-1].wait(_STALL)
     end = time.monotonic() + timeout
-    for thread in threads:
-        thread.join(max(0, end - time.monotonic()))
+    for taker in takers:
+        taker.wait(max(0, end - time.monotonic()))
     return [
         results[at] if at in results else HungError(timeout, functools.partial(results.__contains__, at))
         for at in range(len(items))
