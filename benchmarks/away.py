@@ -12,6 +12,8 @@ import time
 from pathlib import Path
 
 from benchmarks.measure import FIRSTMATE, cpu_of, megabytes_of, show
+from fm_guardian.away import open_turn
+from fm_guardian.home.away import BUFFER
 from fm_guardian.host import unit_files
 from fm_guardian.settings import load
 from tests.support.stand_in_agent import StandIn
@@ -61,16 +63,30 @@ def time_to_submit(home, agent, note):
     return time.perf_counter() - started
 
 
+def turn_has_ended(home):
+    state = home / "state"
+    is_buffered = (state / BUFFER).exists() and (state / BUFFER).stat().st_size
+    return not is_buffered and not (state / open_turn.RECORD).exists()
+
+
 def latency():
     dice = random.Random(1)
     with World() as world:
         home = world.home()
-        agent, times = ours(world, home), []
+        agent = ours(world, home)
+        after_turn, close_behind = [], []
         for number in range(SAMPLES):
             time.sleep(dice.random())
-            times.append(time_to_submit(home, agent, f"sample {number}"))
-        figure = f"median {statistics.median(times):.2f} s, worst {max(times):.2f} s of {SAMPLES}"
-        show("status line to submitted digest", figure, "within 2 s", max(times) < 2)
+            after_turn.append(time_to_submit(home, agent, f"sample {number}"))
+            time.sleep(dice.random())
+            close_behind.append(time_to_submit(home, agent, f"next sample {number}"))
+            wait_for(lambda: turn_has_ended(home), "the end of the digest's turn")
+        for name, times in {
+            "status line to submitted digest": after_turn,
+            "  within 1 s of the last digest": close_behind,
+        }.items():
+            figure = f"median {statistics.median(times):.2f} s, worst {max(times):.2f} s of {SAMPLES}"
+            show(name, figure, "within 2 s", max(times) < 2)
     if FIRSTMATE:
         with World() as world:
             home = world.checkout(FIRSTMATE)

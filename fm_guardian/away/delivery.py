@@ -31,6 +31,7 @@ _FINISH_WITHIN = 4  # seconds after a stop in which a delivery may still end
 _LEAST_GAP = 0.5  # seconds between two tries that new items bring on
 _CLOCK_SLACK = 5
 _FIRST_TURN_CHECK = 0.25  # seconds. The wait doubles, up to `away.tick`.
+_CHECKS_PER_DOUBLING = 5  # the next digest waits for this turn, so a short one must be seen to end soon
 _NOT_LOOKED = gate.unread(Occupant(OccupantKind.UNKNOWN))
 
 
@@ -198,7 +199,7 @@ class DigestDelivery:
         job, self._turn_check = self._turn_check, None
         if job.result() == TurnOutcome.RUNNING:
             self._note_waiting_behind_turn()
-            wait = backoff(_FIRST_TURN_CHECK, self._turn_checks, self._settings.tick)
+            wait = backoff(_FIRST_TURN_CHECK, self._turn_checks // _CHECKS_PER_DOUBLING, self._settings.tick)
             self._turn_checks, self._turn_check_at = self._turn_checks + 1, time.monotonic() + wait
             return wait
         if job.result() == TurnOutcome.FAILED:
