@@ -139,8 +139,7 @@ def _passes_wait(settings: Settings) -> Iterator[None]:
             os.makedirs(settings.state_dir, mode=0o700, exist_ok=True)
             lock.enter_context(files.exclusive(settings.state_dir, wait=_START_WITHIN))
         release = threading.Timer(_PASSES_WAIT, lock.close)
-        with _signals_deferred():  # the thread inherits this, so that no signal ends us through it
-            release.start()
+        release.start()
         try:
             yield
         finally:
@@ -149,12 +148,22 @@ def _passes_wait(settings: Settings) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _signals_deferred() -> Iterator[None]:
-    """A lost terminal or a Ctrl-C takes effect only after the block."""
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGHUP, signal.SIGINT, signal.SIGTERM))
+    """A lost terminal or a Ctrl-C takes effect only after the block.
+
+    It uses handlers, because a signal mask holds for one thread, and any other would take the signal.
+    """
+    caught: list[int] = []
+    before = {
+        number: signal.signal(number, lambda number, _: caught.append(number))
+        for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
+    }
     try:
         yield
     finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        for number, handler in before.items():
+            signal.signal(number, handler)
+        for each in caught:
+            signal.raise_signal(each)
 
 
 def _enable_units(settings: Settings, folder: str) -> dict[str, Home]:
