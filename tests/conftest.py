@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
@@ -13,6 +14,11 @@ FIRSTMATES = {tree.name: tree for tree in sorted(STAND_INS.iterdir()) if tree.is
 if checkout := os.environ.get("FIRSTMATE_CHECKOUT"):  # read now, since a world replaces the environment
     FIRSTMATES["real"] = Path(checkout)
 HUNG_MOUNT = os.environ.get("FM_TEST_HUNG_MOUNT")
+
+# `nohup` and a shell's `&` leave these ignored, and every process that a test starts would inherit that.
+for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, signal.SIG_DFL)
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)

@@ -134,7 +134,8 @@ def test_a_shell_is_never_typed_into_and_a_restarted_agent_is_found(world):
 def test_an_agent_that_never_confirms_gets_two_typings_and_one_alarm(world):
     stay = Stay(world, "deaf", FM_MAX_DEFER_SECS=5).on()
     stay.wake("check: the same")
-    wait_for(lambda: stay.read(".subsuper-inject-capped") and stay.alarms(), "the cap")
+    wait_for(lambda: stay.read(".subsuper-inject-capped"), "the cap")
+    stay.wait_alarm_sent()
     stay.wake("check: the same")  # a repeat is nothing distinct
     stay.idle_for(1)
     stay.kill()

@@ -10,7 +10,7 @@ from fm_guardian.home import queue
 from fm_guardian.home.layout import Home
 from fm_guardian.settings import load
 from fm_guardian.store.database import open_store
-from tests.support.alarms import configure, recorder
+from tests.support.alarms import configure, deliveries, recorder
 from tests.support.stand_in_agent import StandIn
 from tests.support.world import COMMAND, wait_for
 
@@ -106,6 +106,10 @@ class Stay:
 
     def alarms(self):
         return [page for page in self.pages() if not page.startswith("Recovered")]
+
+    def wait_alarm_sent(self):
+        """Until the store says so: a message that is in flight at a kill may arrive twice."""
+        wait_for(lambda: self.alarms() and all(each.state == "sent" for each in deliveries()), "the alarm")
 
     def open_alarms(self):
         with open_store(load(), write=False) as db:

@@ -41,6 +41,10 @@ class FakeHerdr:
     def __init__(self, world, version=(0, 8, 2)):
         self.world, self.folder, self.servers = world, world.root / "herdr", {}
         self.folder.mkdir()
+        # One world at a time: servers are found by session name, among all of the user's processes.
+        lock = os.open(__file__, os.O_RDONLY)
+        world.held.callback(os.close, lock)
+        fcntl.flock(lock, fcntl.LOCK_EX)
         (self.folder / "version").write_text(json.dumps(version))
         world.script("herdr", f'exec "{sys.executable}" -IS "{__file__}" "{self.folder}" "$@"')
 

@@ -175,12 +175,16 @@ class Program:
         paths = [turns.conversation, str(turns.transcript), turns.pid_file and str(turns.pid_file)]
         (self.folder / "records").write_text(json.dumps(paths))
         for number in (signal.SIGHUP, signal.SIGTERM):
-            signal.signal(number, lambda number, _: sys.exit(128 + number))
+            signal.signal(number, self.end_by_signal)
         atexit.register(self.tidy_up)
         os.write(1, b"\x1b[?1049h")
 
+    def end_by_signal(self, number, _):
+        """It does the tidying itself. A closed window also ends the input, so it may cut into an exit."""
+        self.tidy_up()
+        os._exit(128 + number)
+
     def tidy_up(self):
-        signal.signal(signal.SIGHUP, signal.SIG_IGN)
         self.turns.close()
         with contextlib.suppress(OSError):  # its terminal has gone
             os.write(1, b"\x1b[?2004l\x1b[?1049l\x1b]0;\x07")

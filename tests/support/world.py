@@ -69,6 +69,7 @@ class World:
         self.config = self.user / ".config/fm-guardian/config.toml"
         self.log_file = self.user / ".local/state/fm-liveness-guardian.log"
         self.processes, self.manager = [], None
+        self.held = contextlib.ExitStack()  # closed once its processes have ended
         os.environ.clear()
         os.environ.update(
             HOME=str(self.user),
@@ -96,6 +97,7 @@ class World:
             subprocess.run(["chmod", "-R", "u+rwX", self.root], capture_output=True, timeout=60)
             shutil.rmtree(self.root, ignore_errors=True)
         finally:
+            self.held.close()
             os.environ.clear()
             os.environ.update(self.outer)
 
