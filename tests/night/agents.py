@@ -13,7 +13,10 @@ import sys
 import time
 from collections import Counter
 
+from fm_guardian.alarms import history, incidents
 from fm_guardian.host import units
+from fm_guardian.settings import load
+from fm_guardian.store.database import open_store
 from tests.night import safeguards
 from tests.support.monitoring import configure, lines, stored, wait_stored
 from tests.support.ntfy import Ntfy
@@ -151,16 +154,19 @@ class AgentNight:
         wait_for(lambda: not self.manager.active(units.SENDER), "the sender to end", BOUND)
 
     def open_kinds(self):
-        incidents = self.world.fm_json("alarm", "list")["incidents"]
-        return [each["kind"] for each in incidents if each["closed"] is None]
+        """From the store itself: running `alarm list` in each turn of a wait would take a whole core."""
+        with open_store(load(), write=False) as db:
+            return [each.kind for each in incidents.open_incidents(db)]
 
     def needs_person(self, name):
         return any(kind.startswith(f"agent-stop-{name}/") for kind in self.open_kinds())
 
     def all_is_told(self):
-        incidents = self.world.fm_json("alarm", "list")["incidents"]
-        states = [[each["state"] for each in found["deliveries"]] for found in incidents]
-        return self.failed or (not self.open_kinds() and all(each[-1:] == ["sent"] for each in states))
+        with open_store(load(), write=False) as db:
+            return self.failed or all(
+                found.closed and [each.state for each in history.deliveries(db, found.id)][-1:] == ["sent"]
+                for found in history.incidents_since(db, 0)
+            )
 
     def judge(self, name, kind, before, told):
         agent = self.crew[name]
