@@ -71,7 +71,8 @@ def _weigh(evidence: LiveEvidence) -> AgentStatus:
 
 def _recorded(evidence: LiveEvidence) -> AgentStatus | None:
     live, turn = evidence.records.pid_file, evidence.records.transcript
-    if turn and 0 < turn.since < evidence.started_at - 1:  # written before a resume
+    # Written before a resume. There is no slack: a restore can follow the last record within a second.
+    if turn and 0 < turn.since < evidence.started_at:
         turn = turn._replace(waits_itself=False) if turn.failed or turn.state is AgentState.IDLE else None
     if live is None:
         return turn

@@ -122,6 +122,8 @@ def evidence(pid_file="", transcript="", screen="", written=900):
         (evidence("", "error overloaded", "working"), "working"),
         (evidence("", "error other", "error login"), "error login"),
         pytest.param(evidence("", "working", "idle", written=100), "idle", id="a turn cut before a resume"),
+        pytest.param(evidence("", "working", "idle", written=499.6), "idle", id="restored within a second"),
+        pytest.param(evidence("", "working", "idle", written=500.4), "working", id="a turn from its start"),
         pytest.param(
             evidence("", "idle", "unknown", written=100), "unknown", id="resumed at an unknown screen"
         ),
