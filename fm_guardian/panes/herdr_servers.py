@@ -16,7 +16,7 @@ from fm_guardian.errors import cause_of
 from fm_guardian.host import proc
 from fm_guardian.host.run import Result, run
 from fm_guardian.host.text import printable
-from fm_guardian.panes.model import SCREEN_LIMIT, TIMEOUT, PaneError, PaneGone, PaneServer
+from fm_guardian.panes.model import SCREEN_LIMIT, TIMEOUT, PaneError, PaneGone, PaneServer, without_forks
 
 PROGRAM = "herdr"
 DEFAULT_SESSION = "default"
@@ -37,7 +37,7 @@ def find() -> list[PaneServer]:
                 # A server also listens on a second socket, for the terminals that attach to it.
                 paths = [path for path in proc.listening_sockets(pid) if not path.endswith("-client.sock")]
                 found += [PaneServer("herdr", process, path) for path in paths[:1]]
-    return found
+    return without_forks(found)
 
 
 def session_of(server: PaneServer) -> str:

@@ -120,6 +120,12 @@ class PaneServer(NamedTuple):
     socket: str
 
 
+def without_forks(found: list[PaneServer]) -> list[PaneServer]:
+    """Leave out each server's children. Until it execs, a new pane has its server's name and socket."""
+    servers = {(each.process.pid, each.socket) for each in found}
+    return [each for each in found if (each.process.parent, each.socket) not in servers]
+
+
 class PaneError(GuardianError):
     """A call to the backend failed."""
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 
 from fm_guardian.host import proc
-from fm_guardian.panes.model import PaneServer
+from fm_guardian.panes.model import PaneServer, without_forks
 
 _sockets: dict[str, str] = {}  # by the server's fingerprint; a server never changes its socket's path
 
@@ -21,6 +21,7 @@ def find() -> list[PaneServer]:
                 socket = _sockets.get(process.fingerprint) or next(proc.listening_sockets(pid), "")
                 if socket:
                     found.append(PaneServer("tmux", process, socket))
+    found = without_forks(found)
     _sockets.clear()
     _sockets.update({server.process.fingerprint: server.socket for server in found})
     return found

@@ -1,12 +1,14 @@
 import os
 import shutil
 import signal
+import sys
 
 import pytest
 
 from fm_guardian import settings
 from fm_guardian.agents.occupancy import close_shell, occupant, survey
 from fm_guardian.panes import tmux
+from fm_guardian.panes.backends import BACKENDS
 from fm_guardian.panes.model import Endpoint
 from tests.support.fake_herdr import FakeHerdr
 from tests.support.screens import SAMPLES
@@ -130,6 +132,27 @@ def test_panes_that_vanish_in_a_long_batch_lose_no_others(world):
     gone = [f"%{number}" for number in range(100, 700)]
     screens = tmux.screens("", [*gone[:300], agent.pane, *gone[300:]])
     assert screens == {agent.pane: world.run("tmux", "capture-pane", "-ep", "-t", agent.pane).stdout.encode()}
+
+
+@pytest.mark.parametrize(("backend", "name"), [("tmux", "tmux: server"), ("herdr", "herdr")])
+def test_a_servers_child_that_is_yet_to_exec_is_no_second_server(world, backend, name):
+    code = """
+import os, pathlib, socket, sys, time
+name, path = sys.argv[1:]
+pathlib.Path("/proc/self/comm").write_text(name)
+listener = socket.socket(socket.AF_UNIX)
+listener.bind(path)
+listener.listen()
+if os.fork():
+    pathlib.Path(path + ".forked").touch()
+while True:
+    listener.accept()[0].close()"""
+    folder = world.root / "sessions/forking"
+    folder.mkdir(parents=True)
+    server = world.spawn(sys.executable, "-c", code, name, folder / "herdr.sock")
+    wait_for((folder / "herdr.sock.forked").exists, "the fork")
+    found = [each for each in BACKENDS[backend].servers() if each.socket == str(folder / "herdr.sock")]
+    assert [each.process.pid for each in found] == [server.pid]
 
 
 def test_herdr_panes(world):
