@@ -8,6 +8,7 @@ import argparse
 import json
 import os
 import random
+import shutil
 import signal
 import sys
 import time
@@ -78,7 +79,8 @@ class AgentNight:
             self.strike(name, kind)
         self.set_back(setback)
         self.faults.update([*dealt.values(), *([setback] if setback != "none" else [])])
-        for name, kind in dealt.items():
+        # A logout holds the restores of its account, so the person mends those first.
+        for name, kind in sorted(dealt.items(), key=lambda each: each[1] != "logout"):
             self.settle(name, kind, before[name])
         wait_for(self.all_is_told, "the messages", BOUND)
         for name, kind in dealt.items():
@@ -114,6 +116,8 @@ class AgentNight:
         if kind == "edit-config":
             self.configure(self.dice.choice((1, 2)))
         elif kind == "kill-monitor" and monitor:
+            # Kills in separate rounds stand for separate nights, and must not add up to a restart loop.
+            shutil.rmtree(self.world.run_dir / "fm-guardian/restarts", ignore_errors=True)
             os.kill(monitor, signal.SIGKILL)
         elif kind.startswith("stop") and monitor:
             pid = monitor if kind == "stop-monitor" else int(self.world.tmux("display", "-p", "#{pid}"))
@@ -133,7 +137,8 @@ class AgentNight:
                 return False
             agent.pid = row.pid
             started, prompted = self.counts(agent)
-            is_repaired = started >= before[0] + starts and prompted >= before[1] + prompts
+            has_repair = bool(starts or prompts)  # with none, `idle` is only a stop that is not seen yet
+            is_repaired = has_repair and started >= before[0] + starts and prompted >= before[1] + prompts
             return (is_repaired and row.state == "idle") or self.needs_person(name)
 
         try:
