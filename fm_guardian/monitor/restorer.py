@@ -43,7 +43,8 @@ class Restorer:
     def recall(self, db: Database) -> None:
         is_idle = self._job is None
         self.book.recall(db)
-        self._tries, self._attempts = restores.since(db, time.time() - _HISTORY), attempts.by_home(db)
+        # In this order: a start may be stored in between, and an attempt with no try reads as a failure.
+        self._attempts, self._tries = attempts.by_home(db), restores.since(db, time.time() - _HISTORY)
         self._was_idle = is_idle
 
     def begin_round(self) -> None:
