@@ -219,7 +219,9 @@ def attach_command(socket: str, target: str) -> list[str]:
 
 
 def run_in_pane(server: PaneServer, pane: str, argv: Sequence[str]) -> None:
-    _call(server.socket, "respawn-pane", "-k", "-t", pane, "--", *map(_whole_word, argv))
+    # A respawn keeps the title, and a dead agent's would say that the new one works or asks.
+    clear_title = ("select-pane", "-t", pane, "-T", "", ";")
+    _call(server.socket, *clear_title, "respawn-pane", "-k", "-t", pane, "--", *map(_whole_word, argv))
 
 
 def open_window(server: PaneServer, session: str, name: str, argv: Sequence[str]) -> None:

@@ -60,6 +60,20 @@ def test_one_of_two_agents_in_a_folder_comes_back_in_its_own_conversation(world,
     assert len(cut.starts()) == 2
 
 
+def test_the_title_of_a_cut_turn_is_not_taken_for_that_of_an_agent_that_is_slow_to_start(world, phone):
+    configure_restore(world, phone)
+    agent = talking_agent(world, "sloth", "codex", stop="working", shell=False)
+    pane = agent.pane
+    world.tmux("set-option", "-p", "-t", pane, "remain-on-exit", "on")
+    (agent.folder / "slow").touch()
+    start_monitor(world)
+    wait_recorded(agent)
+    crash(agent)
+    wait_back(agent, "sloth")
+    assert agent.pane == pane
+    assert wait_for(agent.submitted, "the continuation", 30) == ["continue"]
+
+
 def test_idle_agents_come_back_with_no_prompt_and_a_quit_one_stays_quit(world, phone):
     configure_restore(world, phone)
     idle, fresh = talking_agent(world, "bilge", "codex"), named_agent(world, "galley")

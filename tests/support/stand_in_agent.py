@@ -28,7 +28,8 @@ transcript, title and alternate screen. It honours CLAUDE_CONFIG_DIR, CODEX_HOME
     agent.quit()
 
 A file in its `.folder` changes each later start: `dies` exits 1, `quits` exits 0, `dialog` shows its text
-and waits for Enter, and `forgets` opens a new conversation whatever it is told.
+and waits for Enter, `slow` draws nothing for five seconds, and `forgets` opens a new conversation whatever it
+is told.
 
 Stops: working, permission, question, 429, 401, 529, limit, finished. Claude also has interrupted, limit-armed
 (its own wait) and limit-menu, both of which Esc ends.
@@ -199,6 +200,8 @@ class Program:
             sys.exit("Error: the model is not available")
         if (self.folder / "quits").exists():
             sys.exit()
+        if (self.folder / "slow").exists():
+            time.sleep(5)
         if (self.folder / "dialog").exists():
             words = (self.folder / "dialog").read_text()
             print(
