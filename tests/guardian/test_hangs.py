@@ -77,7 +77,7 @@ def test_a_hung_home_reaches_the_phone_and_the_manager_and_the_others_go_on(worl
                 assert f"{stuck}/state hangs" in process.communicate(timeout=60)[0]
             assert manager.active(units.TIMER)
         assert "hangs" in told(phone, f": {stuck}. It was")
-    assert "guarded:" not in "".join(one.title for one in phone.messages)
+    assert not any("no longer guarded" in f"{one.title} {one.message}".lower() for one in phone.messages)
 
 
 def test_a_hung_link_keeps_its_homes_key_and_its_mates_stay_guarded(world, hung_mount):
