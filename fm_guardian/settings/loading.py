@@ -52,7 +52,7 @@ def read_document() -> dict[str, Any]:
         raise ConfigError(cause_of(error), "Make the config file readable.") from None
     except UnicodeDecodeError:
         raise ConfigError(f"{name} is not UTF-8 text", "Save it as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
+    except (ValueError, RecursionError) as error:  # bad TOML, or a number or nesting past Python's limits
         raise ConfigError(f"{name}: {error}", "Fix it, then run `fm-guardian config check`.") from None
 
 

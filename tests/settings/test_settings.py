@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from fm_guardian.errors import ConfigError
 from fm_guardian.settings import load
 
 
@@ -68,3 +69,10 @@ def test_no_secret_is_shown(world):
     assert "SECRET" not in world.fm("config", "show").stdout + world.fm("config", "show", "--json").stdout
     world.configure('[alarms]\nchannels = "ntfys://h/SECRET"')
     assert "SECRET" not in world.fm("config", "show", code=78).stderr
+
+
+@pytest.mark.parametrize("value", ["9" * 5000, "[" * 5000], ids=["digits", "nesting"])
+def test_a_value_past_the_parsers_limits_is_a_config_error(world, value):
+    world.configure(f"[guardian]\ninterval = {value}\n")
+    with pytest.raises(ConfigError, match=r"config\.toml"):
+        load()
