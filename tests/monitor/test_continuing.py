@@ -19,6 +19,7 @@ from tests.support.monitoring import configure, lines, named_agent, start_monito
 from tests.support.stand_in_agent import END, PASTE, StandIn
 from tests.support.world import wait_for
 
+KILL_ROUNDS = int(os.environ.get("FM_TEST_KILL_ROUNDS", "4"))  # read now: a world replaces the environment
 ON = 'watch = "all"\nauto_continue = true\ncontinue_after = 0.2'
 TYPED = f"{PASTE}continue{END}\r".encode()
 
@@ -152,8 +153,8 @@ def test_two_typists_never_type_for_one_agent_at_once(world):
 
 def test_killed_at_any_moment_the_monitor_never_continues_twice(world, phone):
     configure(world, phone, agents=ON)
-    dice, rounds = random.Random(3), int(os.environ.get("FM_TEST_KILL_ROUNDS", 4))
-    for number in range(rounds):
+    dice = random.Random(3)
+    for number in range(KILL_ROUNDS):
         agent = named_agent(world, name := f"twice-{number}")
         agent.play("529")
         monitor = start_monitor(world)
