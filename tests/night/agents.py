@@ -8,7 +8,6 @@ import argparse
 import json
 import os
 import random
-import shutil
 import signal
 import sys
 import time
@@ -20,6 +19,7 @@ from fm_guardian.monitor import tracked
 from fm_guardian.settings import load
 from fm_guardian.store.database import open_store
 from tests.night import safeguards
+from tests.night.faults import forget_restarts
 from tests.support.monitoring import configure, lines, stored, wait_stored
 from tests.support.ntfy import Ntfy
 from tests.support.restoring import ON, crash, talking_agent, wait_recorded
@@ -124,8 +124,7 @@ class AgentNight:
         if kind == "edit-config":
             self.configure(self.dice.choice((1, 2)))
         elif kind == "kill-monitor" and monitor:
-            # Kills in separate rounds stand for separate nights, and must not add up to a restart loop.
-            shutil.rmtree(self.world.run_dir / "fm-guardian/restarts", ignore_errors=True)
+            forget_restarts(self.world)
             os.kill(monitor, signal.SIGKILL)
         elif kind.startswith("stop") and monitor:
             pid = monitor if kind == "stop-monitor" else int(self.world.tmux("display", "-p", "#{pid}"))

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import signal
 import subprocess
 from collections.abc import Callable
@@ -21,6 +22,11 @@ class Blow(NamedTuple):
     repaired: Callable[[], object] | None = None
     lift: Callable[[], object] = lambda: None  # after a few seconds
     mend: Callable[[], object] = lambda: None  # by the operator, once the outcome is in
+
+
+def forget_restarts(world):
+    """Kills in separate rounds stand for separate nights, and must not add up to a restart loop."""
+    shutil.rmtree(world.run_dir / "fm-guardian/restarts", ignore_errors=True)
 
 
 def never():

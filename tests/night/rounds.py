@@ -1,11 +1,10 @@
 """Rounds of faults, and the four checks. They look at processes, files and the phone, not at the store."""
 
 import json
-import shutil
 import time
 from collections import Counter
 
-from tests.night.faults import DRAFT, FAULTS, GUARDIAN, Blow
+from tests.night.faults import DRAFT, FAULTS, GUARDIAN, Blow, forget_restarts
 from tests.night.stage import AWAY, MATES, NAMES
 
 CHECKS = ("lost", "unanswered", "mistyped", "false")
@@ -85,8 +84,7 @@ class Night:
         last = {}
 
         def quiet():
-            # Kills in separate rounds stand for separate nights, and must not add up to a restart loop.
-            shutil.rmtree(world.run_dir / "fm-guardian/restarts", ignore_errors=True)
+            forget_restarts(world)
             status = world.fm("status", "--json", code=None).stdout
             last.update(json.loads(status or "{}"))
             for home in last.get("homes", ()):

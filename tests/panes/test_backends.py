@@ -137,7 +137,7 @@ def test_panes_that_vanish_in_a_long_batch_lose_no_others(world):
 @pytest.mark.parametrize(("backend", "name"), [("tmux", "tmux: server"), ("herdr", "herdr")])
 def test_a_servers_child_that_is_yet_to_exec_is_no_second_server(world, backend, name):
     code = """
-import os, pathlib, socket, sys, time
+import os, pathlib, socket, sys
 name, path = sys.argv[1:]
 pathlib.Path("/proc/self/comm").write_text(name)
 listener = socket.socket(socket.AF_UNIX)

@@ -230,16 +230,22 @@ def test_secrets_keep_their_places_when_a_later_monitor_reads_the_launch_differe
     assert wait_back(agent, "castaway")["argv"] == ["--resume", agent.conversation, "--settings", "s3cret"]
 
 
-def test_a_start_that_is_stored_in_the_middle_of_a_round_is_no_failed_try(world, monkeypatch):
-    agent, settings = talking_agent(world, "torn"), load()._replace(watch="all", restore=True)
-    recorder, scanner, read_tries = Recorder({}, ""), Scanner(settings), restores.since
+def after_a_crash(world, name):
+    """A recorder that saw an agent which has since been killed, its settings, and how to run a round."""
+    agent, settings = talking_agent(world, name), load()._replace(watch="all", restore=True)
+    recorder, scanner = Recorder({}, ""), Scanner(settings)
 
     def run_round():
         return recorder.run(settings, [each for each in scanner.scan() if each.agent.pid == agent.pid], [])
 
     run_round()
     crash(agent)
-    jobs = [run_round().restore]
+    return recorder, settings, run_round
+
+
+def test_a_start_that_is_stored_in_the_middle_of_a_round_is_no_failed_try(world, monkeypatch):
+    recorder, settings, run_round = after_a_crash(world, "torn")
+    jobs, read_tries = [run_round().restore], restores.since
 
     def read_then_start(db, start):
         found = read_tries(db, start)
@@ -253,14 +259,7 @@ def test_a_start_that_is_stored_in_the_middle_of_a_round_is_no_failed_try(world,
 
 
 def test_a_round_that_could_not_read_the_store_hands_out_no_second_start(world, monkeypatch):
-    agent, settings = talking_agent(world, "twin"), load()._replace(watch="all", restore=True)
-    recorder, scanner = Recorder({}, ""), Scanner(settings)
-
-    def run_round():
-        return recorder.run(settings, [each for each in scanner.scan() if each.agent.pid == agent.pid], [])
-
-    run_round()
-    crash(agent)
+    _, _, run_round = after_a_crash(world, "twin")
     assert run_round().restore
 
     def locked(db, now):
