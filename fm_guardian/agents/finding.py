@@ -68,6 +68,12 @@ def live_process(agent: Agent) -> proc.Process | None:
     return None
 
 
+def is_gone_or_exiting(agent: Agent) -> bool:
+    """An exit takes the command line and the folder some time before the process counts as ended."""
+    process = live_process(agent)
+    return process is None or not process.cmdline
+
+
 def has_ended(agent: Agent) -> bool:
     if not agent.fingerprint.startswith(f"{clock.boot_id()}:"):
         return True

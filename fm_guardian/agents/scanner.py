@@ -79,7 +79,11 @@ class Scanner:
             evidence = _end_evidence(last, server_end, listings.get(server))
             status = judge_end(last.agent, evidence, last.status.since if last.status.ended else time.time())
             known[last.agent.fingerprint] = Observation(last.agent, status)
-        self._observer.observe(sightings)
+        new = {each.root.process.fingerprint for each in sightings} - known.keys()
+        for agent, _ in self._observer.observe(sightings):
+            # It went before its folder was read, so no home and no `ignore` rule could tell whose it was.
+            if agent.fingerprint in new and not agent.cwd and finding.is_gone_or_exiting(agent):
+                self.forget(agent)
         for fingerprint, name in naming.assign([each.agent for each in known.values()], task_of).items():
             agent, status = known[fingerprint]
             known[fingerprint] = Observation(agent._replace(name=name), status)

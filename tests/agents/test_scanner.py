@@ -9,7 +9,7 @@ import uuid
 import pytest
 
 from fm_guardian import settings
-from fm_guardian.agents import holders, lookup, observer, own_records
+from fm_guardian.agents import finding, holders, lookup, observer, own_records
 from fm_guardian.agents.agent import Agent, Observation
 from fm_guardian.agents.ending import ServerEnd
 from fm_guardian.agents.look import look
@@ -240,6 +240,17 @@ def test_a_helper_or_a_namesake_is_no_agent(world, scanner, name, words):
     world.tmux("new-session", "-d", f"exec {script} {words}")
     wait_for((world.root / "started").exists)
     assert scanner.scan() == []
+
+
+def test_one_that_ends_before_its_folder_is_read_is_never_known(world, scanner, monkeypatch):
+    agent, pin = StandIn.in_tmux(world, harness="claude", shell=True), finding.pin
+
+    def die_then_pin(root):
+        kill(agent.pid)
+        return pin(root)
+
+    monkeypatch.setattr(finding, "pin", die_then_pin)
+    assert (scanner.scan(), is_running(agent.pid), scanner.scan()) == ([], False, [])
 
 
 def test_a_launcher_and_what_runs_under_it_are_one_agent(world, scanner):
