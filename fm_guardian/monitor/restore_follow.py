@@ -45,11 +45,14 @@ class StartFollower:
         latest = {(each.server, each.pane): each for each in tries if each.pane}
         for each in seen:
             restore = latest.get((each.agent.server, each.agent.pane))
-            if restore is None or each.agent.fingerprint in roster.agents:
+            key = each.agent.fingerprint
+            if restore is None or key in roster.agents or key == restore.successor:
                 yield each
-            elif restore.runs and not each.status.ended:
+            elif each.status.ended or finding.has_ended(each.agent):  # a look can be older than the failure
+                continue
+            elif restore.runs:
                 self._newcomers[restore.id] = each
-            elif not each.status.ended or each.agent.fingerprint == restore.successor:
+            else:
                 yield each
 
     def advance(
@@ -57,13 +60,14 @@ class StartFollower:
     ) -> list[Observation]:
         """Store its next outcome, if it has one. Returns the new agent once that belongs in the roster."""
         ended, seen = roster.agents.get(restore.fingerprint), self._newcomers.get(restore.id)
+        runs = _still_runs(restore)  # first, so that an agent that is seen to outlive the try is not its own
         if seen and not finding.live_process(seen.agent):
             seen = None
-        if restore.boot != clock.boot_id() or not (restore.handed_over or _still_runs(restore)):
+        if restore.boot != clock.boot_id() or not (restore.handed_over or runs):
             restores.drop(db, restore)  # its monitor was ended, which is not the agent's fault
         elif ended is None:
             conclude(settings, db, _failed(restore, "it was forgotten, or came back by other means"))
-        elif not _still_runs(restore):
+        elif not runs:
             conclude(settings, db, _after_exit(restore, ended.agent, settings))
         elif not self._act_on_sign(settings, db, restore, ended, seen, roster):
             return []

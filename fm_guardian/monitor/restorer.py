@@ -4,7 +4,7 @@ import contextlib
 import time
 from collections.abc import Iterable, Mapping
 
-from fm_guardian.agents.agent import Observation
+from fm_guardian.agents.agent import Agent, Observation
 from fm_guardian.agents.states import StateCause
 from fm_guardian.host import clock, proc, shutdown
 from fm_guardian.monitor import launch_book, restore_policy, restore_start
@@ -37,6 +37,7 @@ class Restorer:
         self._tries: list[Restore] = []
         self._attempts: Mapping[str, list[RelaunchAttempt]] = {}
         self._job: RestoreJob | None = None  # handed out, and not yet carried out
+        self._unread: Agent | None = None  # the one for which a try may be stored that `_tries` lacks
         self._was_idle = True  # this round has read the store, and no start was under way then
         self._store_problem, self._retry_at = "", 0.0
 
@@ -46,6 +47,8 @@ class Restorer:
         # In this order: a start may be stored in between, and an attempt with no try reads as a failure.
         self._attempts, self._tries = attempts.by_home(db), restores.since(db, time.time() - _HISTORY)
         self._was_idle = is_idle
+        if is_idle:
+            self._unread = None
 
     def begin_round(self) -> None:
         """Until `recall` has worked, the tries that we know may be over, or lack the newest."""
@@ -63,6 +66,7 @@ class Restorer:
 
     def follow(self, settings: Settings, seen: Iterable[Observation], roster: Roster) -> list[Observation]:
         """Bring each try up to date. Returns the observations that belong in the roster."""
+        seen = (each for each in seen if not self._may_be_of_unread_try(each.agent, roster))
         admitted, before = list(self._follower.set_aside(self._tries, seen, roster)), self._tries
         open_tries = [each for each in self._tries if each.runs or each.outcome is RestoreOutcome.PENDING]
         if open_tries and self._was_idle:
@@ -75,6 +79,12 @@ class Restorer:
                 self.recall(db)
         self.has_news = self._tries != before
         return admitted
+
+    def _may_be_of_unread_try(self, agent: Agent, roster: Roster) -> bool:
+        """Such an agent waits for a later round. It would pass for a return that needs no continuation."""
+        if self._unread is None or agent.fingerprint in roster.agents:
+            return False
+        return (agent.harness, agent.cwd) == (self._unread.harness, self._unread.cwd)
 
     def plan(self, settings: Settings, roster: Roster, paused: Mapping[str, pauses.Pause]) -> None:
         watched = roster.watched(settings)
@@ -170,6 +180,7 @@ class Restorer:
         self._job = RestoreJob(
             restore, ended, self.book.launches[due[0]], self.book.secrets.get(due[0]), live
         )
+        self._unread = agent
         return self._job
 
     def start(self, settings: Settings, job: RestoreJob) -> None:

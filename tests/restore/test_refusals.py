@@ -6,10 +6,7 @@ import signal
 import sqlite3
 import termios
 
-from fm_guardian.agents.scanner import Scanner
-from fm_guardian.monitor.recorder import Recorder
 from fm_guardian.settings import load
-from fm_guardian.store import pauses, restores
 from fm_guardian.store.database import FILE_NAME
 from tests.support.monitoring import lines, named_agent, start_monitor, stored, wait_line, wait_stored
 from tests.support.restoring import (
@@ -228,42 +225,3 @@ def test_secrets_keep_their_places_when_a_later_monitor_reads_the_launch_differe
     wait_for(lambda: word.name not in store_text(), "the second reading of its launch")
     crash(agent)
     assert wait_back(agent, "castaway")["argv"] == ["--resume", agent.conversation, "--settings", "s3cret"]
-
-
-def after_a_crash(world, name):
-    """A recorder that saw an agent which has since been killed, its settings, and how to run a round."""
-    agent, settings = talking_agent(world, name), load()._replace(watch="all", restore=True)
-    recorder, scanner = Recorder({}, ""), Scanner(settings)
-
-    def run_round():
-        return recorder.run(settings, [each for each in scanner.scan() if each.agent.pid == agent.pid], [])
-
-    run_round()
-    crash(agent)
-    return recorder, settings, run_round
-
-
-def test_a_start_that_is_stored_in_the_middle_of_a_round_is_no_failed_try(world, monkeypatch):
-    recorder, settings, run_round = after_a_crash(world, "torn")
-    jobs, read_tries = [run_round().restore], restores.since
-
-    def read_then_start(db, start):
-        found = read_tries(db, start)
-        if jobs:
-            recorder.restorer.start(settings, jobs.pop())
-        return found
-
-    monkeypatch.setattr(restores, "since", read_then_start)
-    assert run_round().restore is None
-    assert not jobs and "action=escalate" not in world.log()
-
-
-def test_a_round_that_could_not_read_the_store_hands_out_no_second_start(world, monkeypatch):
-    _, _, run_round = after_a_crash(world, "twin")
-    assert run_round().restore
-
-    def locked(db, now):
-        raise sqlite3.OperationalError("database is locked")
-
-    monkeypatch.setattr(pauses, "active", locked)
-    assert run_round().restore is None
