@@ -1,6 +1,8 @@
 import os
+import shlex
 import shutil
 import signal
+import sys
 import tempfile
 from pathlib import Path
 
@@ -24,7 +26,24 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
-os.environ.setdefault("HYPOTHESIS_STORAGE_DIRECTORY", f"{tempfile.gettempdir()}/hypothesis-{os.getuid()}")
+os.environ["HYPOTHESIS_STORAGE_DIRECTORY"] = f"{tempfile.gettempdir()}/hypothesis-{os.getuid()}"
+
+
+def pytest_xdist_setupnodes(specs):
+    """Under root, each worker gets namespaces of its own, so that no test sees another's agents."""
+    for spec in specs:
+        spec.python = shlex.join([str(PROJECT / "tests/bin/with-manager"), sys.executable])
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_configure(config):
+    if hasattr(config, "workerinput"):  # the folder that it was given may be root's
+        config.option.basetemp = None
+
+
+def pytest_runtest_setup():
+    if os.geteuid() == 0:
+        pytest.exit("No test runs as root. Use workers (-n 1), or tests/bin/with-manager.", returncode=4)
 
 
 @pytest.fixture

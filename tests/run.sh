@@ -40,4 +40,4 @@ export FM_TEST_WHEELS=$project/.venv/wheels
 python -m pip wheel --quiet --disable-pip-version-check -c constraints.txt -w "$FM_TEST_WHEELS" . hatchling
 rm "$FM_TEST_WHEELS"/fm_guardian-*.whl
 python -m compileall -q fm_guardian tests
-exec tests/bin/with-manager pytest -n 3 "$@"
+exec pytest -n 3 "$@"

@@ -80,13 +80,9 @@ def test_six_stops_are_each_told_rightly_after_install_and_alarm_add(world, mana
     history = {each["name"]: [one["state"] for one in each["timeline"]] for each in report["agent_history"]}
     assert history["cedar"][-2:] == ["asking", "idle"]
     assert "cedar" in world.fm("report").stdout
-
-    def all_is_well():
-        checks = {each["check"]: each["state"] for each in world.fm_json("doctor", code=None)["checks"]}
-        return [checks[name] for name in ("config", "homes", "units", "monitor", "agents")] == ["ok"] * 5
-
-    # `doctor` takes a fresh look at all of the user's agents, so it can meet another test's as it ends.
-    wait_for(all_is_well, "doctor to find nothing")
+    found = world.fm_json("doctor", code=None)["checks"]
+    checks = {each["check"]: each["state"] for each in found}
+    assert [checks[name] for name in ("config", "homes", "units", "monitor", "agents")] == ["ok"] * 5, found
 
     world.fm("uninstall")
     assert manager.active("fm-guardian*") == []

@@ -1,7 +1,7 @@
 """Starting the monitor, and reading what it has stored.
 
-A monitor sees every agent of the user, those of the tests that run beside this one too. So each test has it
-ignore other folders, and gives its agents names that no other test uses.
+A monitor sees every agent of the user. Unless root runs the tests, those include the agents of other tests.
+So each test has it ignore other folders, and gives its agents names that no other test uses.
 """
 
 import subprocess
