@@ -62,7 +62,7 @@ class Desk:
         source = self.timers.source
         source.wake()
         source.run_if_due()
-        if source.due == float("inf"):  # it is looking at panes
+        while source.due == float("inf"):  # it is looking at panes; an earlier job may wake it first
             assert self.service.wait_for(lambda: source.due < float("inf"), 60)
             source.run_if_due()
         assert source.error is None
