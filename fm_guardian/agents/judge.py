@@ -7,6 +7,7 @@ from fm_guardian.agents.states import UNKNOWN_STATUS, AgentState, AgentStatus, E
 from fm_guardian.host.files import short_hash
 
 _STOPS = (AgentState.ASKING, AgentState.LIMITED, AgentState.ERROR, AgentState.STALLED)
+_LONGEST_EXIT = 30  # seconds that an agent may take to end after it has lost its pane
 
 
 class RecordEvidence(NamedTuple):
@@ -45,7 +46,14 @@ def judge(evidence: LiveEvidence, previous: AgentStatus | None, now: float, busy
             status = AgentStatus(AgentState.STALLED, StateCause.NO_PROGRESS, status.source, since=progress_at)
     status = _continue(status, previous) or _begin(status, evidence, previous, now)
     problem = evidence.records.problem or evidence.problem
-    return status._replace(progress=progress, progress_at=progress_at, problem=problem)
+    lost = evidence.screen is None and _is_lost_in_turn(status, previous, now)
+    return status._replace(progress=progress, progress_at=progress_at, problem=problem, lost_in_turn=lost)
+
+
+def _is_lost_in_turn(status: AgentStatus, previous: AgentStatus | None, now: float) -> bool:
+    """A dying agent loses its pane before it ends. If it lives on unread, its turn may have ended well."""
+    was_in_turn = previous is not None and (previous.in_turn or previous.lost_in_turn)
+    return was_in_turn and status.state is AgentState.UNKNOWN and now - status.since < _LONGEST_EXIT
 
 
 def _weigh(evidence: LiveEvidence) -> AgentStatus:

@@ -172,7 +172,7 @@ def _end_evidence(
     agent = last.agent
     pane = next((each for each in panes or () if each.id == agent.pane), None)
     turn = own_records.last_turn(agent)
-    in_turn = last.status.in_turn or last.status.turn_cut
+    in_turn = last.status.in_turn or last.status.lost_in_turn or last.status.turn_cut
     says_nothing = last.status.state in (AgentState.UNKNOWN, AgentState.STALLED)
     if turn and turn.since >= max(0 if says_nothing else last.status.since, agent.started_at):
         in_turn = turn.in_turn  # the transcript knows more than our last look did

@@ -74,6 +74,7 @@ class AgentStatus(NamedTuple):
     tool_pending: bool = False  # a tool call has no result yet, so only the screen may show a prompt
     ended: bool = False  # its process is gone
     turn_cut: bool = False  # it ended in the middle of a turn
+    lost_in_turn: bool = False  # it cannot be read, and was in a turn until moments ago
     progress: str = ""  # a mark that changes as its work moves
     progress_at: float = 0
     key: str = ""  # what the source knows this stop by

@@ -144,6 +144,24 @@ def test_a_frozen_turn_stalls_from_its_last_progress_and_a_moving_one_never_does
     assert (frozen.since, moving.since) == (900, 900)
 
 
+@pytest.mark.parametrize(
+    ("screens", "lost"),
+    [
+        ({0: "working", 1: ""}, True),
+        ({0: "asking permission", 1: "", 30: ""}, True),
+        ({0: "working", 1: "", 31: ""}, False),
+        ({0: "working", 1: "", 2: "idle", 3: ""}, False),
+        ({0: "working", 1: "", 2: "unknown"}, False),
+        ({0: "idle", 1: ""}, False),
+    ],
+)
+def test_a_turn_is_remembered_only_briefly_and_only_while_nothing_can_be_read(screens, lost):
+    status = None
+    for second, screen in screens.items():
+        status = judge(evidence(screen=screen), status, 1000 + second, 3600)
+    assert (status.state, status.lost_in_turn) == ("unknown", lost)
+
+
 def test_a_stop_keeps_its_identity_when_the_record_follows_the_screen():
     first = judge(evidence("idle", "working", "error login"), None, 1000, 3600)
     second = judge(evidence("idle", "error login", "error login"), first, 1001, 3600)

@@ -400,6 +400,19 @@ def test_a_quit_is_told_from_a_crash(world, scanner, harness, how, stop):
     assert scanner.scan() == []
 
 
+@pytest.mark.parametrize("stop", ["working", "finished"])
+def test_a_look_that_reads_nothing_just_before_a_crash_keeps_the_cut_turn(world, scanner, stop):
+    agent = StandIn.in_tmux(world, harness="codex", shell=True)
+    agent.play(stop)
+    os.unlink(only(scanner).agent.transcript)  # as for a program whose records do not tell of a running turn
+    world.script("tmux", "exit 1")
+    assert [only(scanner).status.state for _ in "12"] == ["unknown", "unknown"]
+    (world.bin / "tmux").unlink()
+    kill(agent.pid)
+    status = only(scanner).status
+    assert (status.state, status.turn_cut) == ("crashed", stop == "working")
+
+
 @pytest.mark.parametrize(("kept", "state"), [("on", "crashed"), ("off", "unknown")])
 def test_a_killed_pane_program_is_a_crash_only_if_tmux_keeps_the_pane(world, scanner, kept, state):
     world.tmux("new-session", "-d", "-s", "fleet", "sleep 600")
