@@ -175,6 +175,10 @@ def test_after_clear_it_comes_back_in_the_new_conversation_though_that_is_empty(
     agent.draft("/clear")
     agent.keys("Enter")
     second = agent.wait(lambda: (now := row_of(agent).conversation) != first and now, "the new conversation")
+    # Claude cannot reopen a transcript that has its header and no message yet.
+    pattern = f".claude/projects/*/{second}.jsonl"
+    agent.wait(lambda: any("/clear" in each.read_text() for each in world.user.glob(pattern)), "its record")
+    assert wait_known(agent, "idle") == second
     crash(agent)
     wait_back(agent, second)
     assert "Mend the jetty" not in "".join(agent.say("And now"))
