@@ -11,7 +11,7 @@ from fm_guardian.agents import own_records
 from fm_guardian.agents.agent import Agent, Observation
 from fm_guardian.agents.ending import ServerEnd
 from fm_guardian.agents.scanner import Scanner
-from fm_guardian.agents.states import AgentState, AgentStatus, EvidenceSource
+from fm_guardian.agents.states import AgentState, EvidenceSource
 from fm_guardian.host import proc, shutdown
 from fm_guardian.host.file_changes import FileChanges
 from fm_guardian.host.run import Child
@@ -147,7 +147,7 @@ class ServerWatch:
                 self.scan_soon(_SECOND_LOOK)
             elif not (reading.was_scan or each.agent.conversation or self._scans_at):
                 self.scan_soon(_SECOND_LOOK)  # the record may be its own, which its title can prove
-            elif _only_screen_tells(status) and self._is_unsettled(each.agent):
+            elif _only_screen_tells(each) and self._is_unsettled(each.agent):
                 self.scan_soon(_SECOND_LOOK)
         self._folders.update(reading.folders)
         self._exits.follow({key: each.agent.pid for key, each in self.live.items()})
@@ -206,17 +206,22 @@ class ServerWatch:
 
 
 def _screen_may_add(last: Observation, new: Observation) -> bool:
-    """Whether new records call for a look at the pane. Without a pid file, only that shows a prompt."""
+    """Whether new records call for a look at the pane."""
     if (last.status.state, last.status.stop_id) != (new.status.state, new.status.stop_id):
         return True
-    moved = last.status.progress != new.status.progress
-    return moved and new.status.tool_pending and not new.agent.pid_file
+    return last.status.progress != new.status.progress and _may_open_dialog(new)
 
 
-def _only_screen_tells(status: AgentStatus) -> bool:
+def _may_open_dialog(each: Observation) -> bool:
+    """Whether a tool call could lead to a prompt. Without a pid file, only the screen shows that."""
+    return each.status.tool_pending and not each.agent.pid_file
+
+
+def _only_screen_tells(each: Observation) -> bool:
     """Whether it is in a passing state, of whose end no record will tell."""
-    recorded = status.source in (EvidenceSource.PID_FILE, EvidenceSource.TRANSCRIPT)
-    return status.state in (AgentState.WORKING, AgentState.UNKNOWN) and not recorded
+    recorded = each.status.source in (EvidenceSource.PID_FILE, EvidenceSource.TRANSCRIPT)
+    passing = each.status.state in (AgentState.WORKING, AgentState.UNKNOWN)
+    return passing and (not recorded or _may_open_dialog(each))
 
 
 def _nearest_folder(path: str, config_dir: str) -> str:

@@ -2,10 +2,12 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import threading
 import time
+from datetime import UTC, datetime
 
 from fm_guardian.alarms import dispatch
 from fm_guardian.host.service import Service
@@ -49,6 +51,23 @@ def test_new_agents_and_their_stops_are_stored_without_a_poll(world, phone):
         ):
             agent.play(stop, until=int(time.time()) + 600)
             wait_stored(**{name: state})
+
+
+def test_a_dialog_that_is_drawn_well_after_its_record_is_seen_without_a_poll(world, phone):
+    configure(world, phone, poll=f'"{NO_POLL}"', ask_after=3600)
+    agent, looks = named_agent(world, "elder", "codex"), world.root / "looks"
+    agent.play("working")
+    world.script("tmux", f'echo "$@" >> {looks}; exec {shutil.which("tmux")} "$@"')
+    start_monitor(world)
+    wait_stored(elder="working")
+    call = {"type": "function_call", "name": "exec_command", "arguments": "{}", "call_id": "1"}
+    record = {"timestamp": datetime.now(UTC).isoformat(), "type": "response_item", "payload": call}
+    looks.write_text("")
+    with next(world.user.glob(".codex/sessions/*/*/*/*.jsonl")).open("a") as transcript:
+        transcript.write(f"{json.dumps(record)}\n")
+    wait_for(lambda: looks.read_text().count("list-panes") >= 4, "four looks that find no dialog")
+    agent.set_mode("menu")
+    wait_stored(elder="asking")
 
 
 def test_a_restart_repeats_no_alarm_and_misses_no_end(world, phone):
