@@ -3,7 +3,7 @@
 import contextlib
 import os
 import pwd
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from fm_guardian.agents.agent import Agent
@@ -11,7 +11,7 @@ from fm_guardian.agents.command_lines import is_helper
 from fm_guardian.agents.registry import could_be_agent, harness_of, program_of
 from fm_guardian.host import clock, proc
 from fm_guardian.host.proc import Process
-from fm_guardian.panes import foreground
+from fm_guardian.panes import foreground, herdr_servers
 from fm_guardian.panes.foreground import Attachment
 
 
@@ -25,10 +25,16 @@ class AgentRoot(NamedTuple):
 
 
 def roots_under(server: Process) -> Iterator[AgentRoot]:
-    """The agents in a server's panes. Each of its children is the first process of a pane."""
-    for first in _own_children(server.pid):
+    """The agents in a server's panes."""
+    for first in first_processes(server):
         with contextlib.suppress(OSError):  # hidden from us, or it has just ended
             yield from _roots_in_pane(first)
+
+
+def first_processes(server: Process) -> Iterator[Process]:
+    """The first process of each of its panes: its children, and those that it took over."""
+    inherited = herdr_servers.first_pids(server) if herdr_servers.took_over(server) else []
+    return _own_running(dict.fromkeys([*proc.children(server.pid), *inherited]))
 
 
 def is_agent(process: Process) -> bool:
@@ -91,15 +97,15 @@ def _roots_in_pane(first: Process) -> Iterator[AgentRoot]:
     for process in waiting:
         harness = harness_of(process)
         if harness is None:
-            waiting.extend(_own_children(process.pid))
+            waiting.extend(_own_running(proc.children(process.pid)))
         elif is_agent(process):  # whatever runs under an agent program is its own
             attachment = foreground.attachment(process, first.tty)
             if attachment is not Attachment.ELSEWHERE:
                 yield AgentRoot(process, harness, attachment is Attachment.FOREGROUND, first)
 
 
-def _own_children(pid: int) -> Iterator[Process]:
-    for child in proc.children(pid):
+def _own_running(pids: Iterable[int]) -> Iterator[Process]:
+    for pid in pids:
         with contextlib.suppress(PermissionError):  # hidden from us
-            if proc.is_own(child) and (process := proc.read(child)) and process.running:
+            if proc.is_own(pid) and (process := proc.read(pid)) and process.running:
                 yield process

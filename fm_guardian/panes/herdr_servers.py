@@ -34,10 +34,31 @@ def find() -> list[PaneServer]:
     for pid, name in proc.own_names():
         with contextlib.suppress(OSError):  # it has just ended
             if name == PROGRAM and (process := proc.read(pid)) and process.running:
-                # A server also listens on a second socket, for the terminals that attach to it.
-                paths = [path for path in proc.listening_sockets(pid) if not path.endswith("-client.sock")]
-                found += [PaneServer("herdr", process, path) for path in paths[:1]]
+                found += [PaneServer("herdr", process, path) for path in _api_sockets(pid)[:1]]
     return without_forks(found)
+
+
+def _api_sockets(pid: int) -> list[str]:
+    """A server also listens for the terminals that attach to it, and during a handoff for its successor."""
+    others = r"(-client|/herdr-handoff-\d+)\.sock$"
+    return [path for path in proc.listening_sockets(pid) if not re.search(others, path)]
+
+
+def took_over(server: proc.Process) -> bool:
+    """Whether `herdr update --handoff` started it. The panes that it was given are not its children."""
+    return server.comm == PROGRAM and "--handoff-import" in server.argv
+
+
+def first_pids(server: proc.Process) -> list[int]:
+    """The first process of each pane, as far as the server answers."""
+    pids = []
+    with contextlib.suppress(PaneError, OSError, LookupError, TypeError, ValueError):
+        socket = _api_sockets(server.pid)[0]
+        for pane in request(socket, "pane.list")["panes"]:
+            with contextlib.suppress(PaneGone, KeyError):  # it has just closed, or has no process
+                info = request(socket, "pane.process_info", pane_id=pane["pane_id"])["process_info"]
+                pids.append(int(info["shell_pid"] or 0))
+    return pids
 
 
 def session_of(server: PaneServer) -> str:

@@ -89,6 +89,29 @@ def test_its_agents_are_listed_and_followed_with_no_process_started(world):
     assert seen()[2] == "unknown"
 
 
+def test_agents_are_found_after_a_handoff_to_a_server_that_is_not_their_parent(world):
+    herdr, following = FakeHerdr(world), Scanner(settings.load())
+    direct, in_shell = herdr.stand_in("w1:p1"), StandIn(world, "normal")
+    herdr.run("w1:p2", ["bash", "--norc", "-i"])
+    herdr.type("w1:p2", f"{in_shell.command}\r")
+    in_shell.wait_ready()
+    following.scan()
+    herdr.hand_off()
+    later = herdr.stand_in("w1:p3")
+    (server,) = backend.servers()
+    assert proc.read(direct.pid).parent != server.process.pid
+
+    def seen(scanner):
+        ours = (each for each in scanner.scan() if each.agent.server == server.process.fingerprint)
+        return sorted((each.agent.pane, each.agent.pid, each.status.state) for each in ours)
+
+    agents = enumerate((direct, in_shell, later), 1)
+    expected = [(f"default:w1:p{number}", agent.pid, "idle") for number, agent in agents]
+    wait_for(lambda: seen(Scanner(settings.load())) == expected, "the three agents", timeout=20)
+    assert seen(following) == expected
+    assert submit(PANE, "hello", direct.pid, settings.load()).state == "delivered"
+
+
 def test_a_command_is_executed_in_a_new_tab(world):
     FakeHerdr(world).pane("w1:p1")
     (server,) = backend.servers()

@@ -6,7 +6,7 @@ Its commands and replies follow the source of herdr 0.8.2 (protocol 20).
     herdr.pane("w1:p1", agent="claude", status="idle", screen="...")     # a fixed screen, and no process
     agent = herdr.stand_in("w1:p2", mode="normal", home=home)            # a live StandIn; see its .endpoint
     herdr.run("w1:p3", ["bash", "--norc"])                               # any live program
-    herdr.update("w1:p2", agent_status="working"); herdr.stop(); herdr.calls()
+    herdr.update("w1:p2", agent_status="working"); herdr.hand_off(); herdr.stop(); herdr.calls()
 
 A live pane's program is a child of the server, as in herdr. A tmux pane lends it a terminal, and draws it.
 The sockets are under a config folder that only the panes' variables name.
@@ -16,6 +16,7 @@ import contextlib
 import fcntl
 import json
 import os
+import select
 import signal
 import socket
 import subprocess
@@ -82,6 +83,15 @@ class FakeHerdr:
     def type(self, pane, text):
         self._ask("default", "pane.send_text", pane_id=pane, text=text)
 
+    def hand_off(self):
+        """As `herdr update --handoff`: a new server has the panes, whose programs lose their parent."""
+        state = self.folder / "handoff"
+        state.write_text(json.dumps(self._ask("default", "fake.export")))
+        self.stop()
+        os.unlink(self.socket())
+        os.unlink(self.socket().replace(".sock", "-client.sock"))
+        self._start("default", "--handoff-import", state, "token")
+
     def stop(self):
         for server in self.servers.values():
             server.kill()
@@ -92,13 +102,16 @@ class FakeHerdr:
         return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
 
     def _ask(self, session, method, **params):
+        if session not in self.servers:
+            self._start(session)
+        return ask(self.socket(session), method, **params)["result"]
+
+    def _start(self, session, *options):
         from tests.support.world import wait_for
 
-        if session not in self.servers:
-            argv = [sys.executable, "-IS", __file__, self.folder, "server", "--session", session]
-            self.servers[session] = self.world.spawn(*argv)
-            wait_for(lambda: ask(self.socket(session), "ping"), "the fake herdr to listen")
-        return ask(self.socket(session), method, **params)["result"]
+        argv = [sys.executable, "-IS", __file__, self.folder, "server", *options, "--session", session]
+        self.servers[session] = self.world.spawn(*argv)
+        wait_for(lambda: ask(self.socket(session), "ping"), "the fake herdr to listen")
 
 
 def socket_in(folder, session):
@@ -123,10 +136,28 @@ class Refusal(Exception):
     pass
 
 
+class Inherited:
+    """A pane's first process that an earlier server started. It stands where a Popen would."""
+
+    def __init__(self, pid):
+        self.pid, self._pidfd = pid, os.pidfd_open(pid)
+
+    def wait(self, timeout):
+        return 0 if select.select([self._pidfd], [], [], timeout)[0] else None
+
+    def poll(self):
+        return self.wait(0)
+
+
 class Server:
     def __init__(self, folder, session):
         self.folder, self.session, self.path = folder, session, socket_in(folder, session)
         self.panes = {}  # by the first id of each
+
+    def take_over(self, state):
+        for key, pane in json.loads(Path(state).read_text()).items():
+            self.panes[key] = pane | ({"child": Inherited(pane["child"])} if "child" in pane else {})
+        return self
 
     def serve(self):
         Path("/proc/self/comm").write_text("herdr")
@@ -157,6 +188,8 @@ class Server:
             case "fake.update":
                 self.panes.setdefault(params["pane"], {"pane_id": params["pane"]}).update(params["fields"])
                 return {}
+            case "fake.export":
+                return json.loads(json.dumps(self.panes, default=lambda child: child.pid))
             case "pane.list":
                 return {"type": "pane_list", "panes": [self.describe(pane) for pane in self.panes.values()]}
             case "tab.list":
@@ -263,6 +296,8 @@ def main(folder, *arguments):
         session, words, path = words[at + 1], words[:at] + words[at + 2 :], None
     if words == ["server"]:
         Server(folder, session).serve()
+    if words[:2] == ["server", "--handoff-import"]:
+        Server(folder, session).take_over(words[2]).serve()
     with open(f"{folder}/calls", "a") as file:
         file.write(json.dumps(arguments) + "\n")
     path = path or socket_in(f"{os.environ.get('XDG_CONFIG_HOME') or Path.home() / '.config'}/herdr", session)
