@@ -13,6 +13,7 @@ import json
 import os
 import signal
 
+from tests.contract.user import User
 from tests.support.stand_in_agent import StandIn
 from tests.support.world import PROJECT, age, queued, report, wait_for
 
@@ -41,19 +42,28 @@ confirm_wait = 0.1
 ENVIRONMENT = "FM_POLL=1\nFM_SIGNAL_GRACE=1\nFM_CHECK_INTERVAL=1\nPROBES={root}/user\n"
 
 
-class Fleet:
+class Fleet(User):
+    SNAPSHOT = "fleet.toml"
+
     def __init__(self, world, venv):
-        self.world = world
-        self.switch_to(venv)
+        super().__init__(world, venv)
         world.script("relaunch", 'echo "$2" >> "$HOME/relaunches"')
         world.checkout(PROJECT / "tests/support/firstmate/baseline", "checkout")
         for name in HOMES:
             self.state(name).mkdir(parents=True, exist_ok=True)
 
-    def switch_to(self, venv):
-        """Units and check stubs name `venv/bin/python`, so moving that link is an upgrade in place."""
-        (self.world.root / "venv.next").symlink_to(venv)
-        (self.world.root / "venv.next").replace(self.world.root / "venv")
+    def folders(self):
+        return [self.world.user, *(self.state(name) for name in HOMES)]
+
+    def placeholders(self):
+        """What its files hold that another world spells differently."""
+        sums = {name: self.world.run("cksum", input=str(self.home(name))).stdout for name in HOMES}
+        return {f"@KEY {name}@": "".join(said.split()) for name, said in sums.items()}
+
+    def set_the_scene(self):
+        """What the snapshot of its files does not hold."""
+        self.start_agents()
+        self.agents["away"].draft("hold it")
 
     def start_agents(self):
         """Always in this order, because a stay records its pane's id."""
@@ -66,26 +76,8 @@ class Fleet:
             StandIn.in_tmux(self.world, window=f"fm-{task}")
         self.desk_session = self.world.session(self.home("desk"))
 
-    def home(self, name):
-        return self.world.root / name
-
     def state(self, name, file=""):
         return self.home(name) / "state" / file
-
-    def fm(self, *words, **options):
-        python = self.world.root / "venv/bin/python"
-        done = self.world.run(python, "-P", "-m", "fm_guardian", *words, cwd=self.world.root, **options)
-        assert "Traceback" not in done.stderr, done.stderr
-        return done
-
-    def json(self, *words, home=None):
-        where = ("--home", self.home(home)) if home else ()
-        return json.loads(self.fm(*words, *where, "--json", code=None).stdout)
-
-    def lines(self, name):
-        """A file in the user's HOME: `pages`, `relaunches`, or a check's `<name>.runs`."""
-        path = self.world.user / name
-        return path.read_text().splitlines() if path.exists() else []
 
     def set_probe(self, name, text):
         (self.world.user / "next").write_text(text)
@@ -112,11 +104,6 @@ class Fleet:
 
     def await_file(self, name, file):
         wait_for(self.state(name, file).exists, f"{file} in {name}", 120)
-
-    def await_pass(self):
-        """Until a pass has finished that had not finished before."""
-        before = self.json("status")["last_pass"]
-        wait_for(lambda: self.json("status")["last_pass"] != before, "a pass")
 
     def live_through_a_night(self):
         """Bring the fleet to the state in this module's table. The daemon of `away` ends up suspended."""

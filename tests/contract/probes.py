@@ -1,14 +1,14 @@
 """The public interface of an installation, as sets of one-line facts. A later release may only add facts."""
 
+import functools
 import json
 import re
 import tomllib
-from pathlib import Path
 
 from tests.contract import snapshot
+from tests.contract.crew import Crew
+from tests.contract.fleet import Fleet
 from tests.support.world import age, report, wait_for
-
-RELEASED = Path(__file__).with_name("released")
 
 # Asking Typer is one process in place of forty `--help` calls, and it also knows the hidden options.
 _LIST_COMMANDS = """
@@ -44,7 +44,7 @@ def _fm(world, venv, *words, **options):
     return _python(world, venv, "-m", "fm_guardian", *words, **options)
 
 
-def commands(world, venv):
+def commands(world, venv, release):
     """Commands, their arguments and their options."""
     facts = set(_python(world, venv, "-c", _LIST_COMMANDS).stdout.splitlines())
     # A later release may need fewer, as when `pause --all` takes the place of a name.
@@ -55,9 +55,9 @@ def commands(world, venv):
     return facts
 
 
-def settings(world, venv):
+def settings(world, venv, release):
     """Each key's default, and the value that each key and each variable gives."""
-    inputs = tomllib.loads((RELEASED.parent / "every-setting.toml").read_text())
+    inputs = tomllib.loads((snapshot.RELEASED / release / "every-setting.toml").read_text())
 
     def shown(how, env=None):
         found = json.loads(_fm(world, venv, "config", "show", "--json", env=env).stdout)["settings"]
@@ -78,7 +78,7 @@ def settings(world, venv):
     return {fact.replace(str(world.root), "") for fact in facts}
 
 
-def tab_lines(world, venv):
+def tab_lines(world, venv, release):
     """What `--list` and a pass print, and the fields of the event log, for a home of each class."""
     homes = {name: world.home(name, ["work"]) for name in ("healthy", "lapsed", "dead", "mate", "paused")}
     for name, home in homes.items():
@@ -122,20 +122,22 @@ def _shape(value, path=""):
             yield f"{path} is {kinds[type(value)]}"
 
 
-def outputs(world, venv):
+def _visit(user, facts, line, *, note="", pin_exit=True, **options):
+    """Run one command, and add its exit code and its JSON fields to `facts`."""
+    words = [user.home(word[1:]) if word[0] == "~" else word for word in line.split()]
+    done = user.fm(*words, code=None, **options)
+    if pin_exit:
+        facts.add(f"exit {done.returncode}: {line}{note}")
+    if "--json" in words:
+        command = re.match(r"(agent|alarm|away|check|config|pane|session|wake) \S+|\S+", line)[0]
+        facts.update(f"json {command}: {fact}" for fact in _shape(json.loads(done.stdout)))
+    return done.stdout
+
+
+def outputs(world, venv, release):
     """JSON fields, exit codes and metrics, from a tour of the released fleet."""
-    fleet, facts = snapshot.restore(world, venv), set()
-
-    def visit(line, *, note="", pin_exit=True, **options):
-        words = [fleet.home(word[1:]) if word[0] == "~" else word for word in line.split()]
-        done = fleet.fm(*words, code=None, **options)
-        if pin_exit:
-            facts.add(f"exit {done.returncode}: {line}{note}")
-        if "--json" in words:
-            command = re.match(r"(alarm|away|check|config|pane|session|wake) \S+|\S+", line)[0]
-            facts.update(f"json {command}: {fact}" for fact in _shape(json.loads(done.stdout)))
-        return done.stdout
-
+    fleet, facts = snapshot.restore(Fleet(world, venv), release), set()
+    visit = functools.partial(_visit, fleet, facts)
     visit("away status --home ~away --json", note=" (no daemon)")
     visit("--list --json")
     world.start_manager()
@@ -177,6 +179,39 @@ def outputs(world, venv):
     return {fact for fact in facts if not fact.startswith("json install: .homes[].steps[]")}
 
 
+def agent_outputs(world, venv, release):
+    """The same for a crew, which the installation itself takes through a night."""
+    crew, facts = Crew(world, venv), set()
+    visit = functools.partial(_visit, crew, facts)
+    manager = world.start_manager()
+    crew.live_through_a_night()
+    crew.await_pass()
+    for line in _READING_AGENTS:
+        visit(line)
+    facts.update(_metrics(visit("status --prometheus")))
+    for line in visit("agent list").splitlines():
+        name, harness, _state, _duration, _attach = line.split("\t")
+        facts.add(f"agent list: {name}\t{harness}")
+    for each in crew.agent_list().values():
+        facts.add(f"agent list --json: {each['name']} is {each['state']}, cause {each['cause']}")
+    for line in _CHANGING_AGENTS:
+        visit(line)
+    facts.update(
+        f"unit {unit}" for unit in manager.active("fm-guardian*.timer") + manager.active("*-monitor.service")
+    )
+    return facts
+
+
+_READING_AGENTS = (
+    *("agent list --json", "status --json", "report --json", "alarm list --json", "--list --json"),
+    *("agent restore resting --dry-run", "agent restore --all --dry-run", "agent restore", "monitor"),
+    *("agent restore nobody", "agent forget api", "agent forget nobody", "alarm remove 9"),
+)
+_CHANGING_AGENTS = (
+    *("alarm snooze lost --for 1h --json", "alarm snooze --for 0", "pause api --for 1h --json"),
+    *("resume api --json", "pause --all --json", "agent forget lost", "agent forget resting"),
+    *("report --send", "resume --all --json", "alarm add command:true", "alarm remove 2 --json"),
+)
 _READING = (
     *("--version", "-h", "--no-such-option", "no-such-command", "report --since never"),
     *("status --json", "status --home ~desk", "report --json", "alarm list --json"),
@@ -217,4 +252,4 @@ def _metrics(text):
                 yield f"metric {name} has label {label}" + (f"={value}" if label == "class" else "")
 
 
-PROBES = {probe.__name__: probe for probe in (commands, settings, tab_lines, outputs)}
+PROBES = {probe.__name__: probe for probe in (commands, settings, tab_lines, outputs, agent_outputs)}

@@ -1,8 +1,8 @@
-"""Everything that a `Fleet` has on disk, as one file, and back again in another world.
+"""Everything that a `Fleet` or a `Crew` has on disk, as one file, and back again in another world.
 
-What differs between two worlds is a placeholder: `@ROOT@`, `@UID@`, `@KEY home@` in a unit's name,
-`@INODE file@`, `@SHA256 file@`, and `@T-12@` for twelve seconds before the snapshot.
-A restored fleet is as after a power cut: its boot and its pids are gone.
+What differs between two worlds is a placeholder: `@ROOT@`, `@UID@`, `@INODE file@`, `@SHA256 file@`,
+`@T-12@` or `@ISO-12@` for twelve seconds before the snapshot, and those of the fleet or crew itself.
+A restored one is as after a power cut: its boot and its pids are gone.
 """
 
 import contextlib
@@ -14,32 +14,42 @@ import stat
 import sys
 import time
 import tomllib
+from datetime import datetime
 from pathlib import Path
 
 import tomli_w
 
-from tests.contract.fleet import HOMES, Fleet
+from fm_guardian.host.files import short_hash
 
-SNAPSHOT = Path(__file__).with_name("released") / "fleet.toml"
+RELEASED = Path(__file__).with_name("released")
+RELEASES = ("d34695a", "d968c0c")
+EARLIER_BOOT = "an-earlier-boot"
 NO_SUCH_PID = 2**22 + 1
 
 
-def save(fleet):
-    root, now = fleet.world.root, int(time.time())
-    folders = [fleet.world.user, *(fleet.state(name) for name in HOMES)]
-    paths = sorted(path for folder in folders for path in folder.rglob("*"))
+def save(user):
+    root, now = user.world.root, int(time.time())
+    paths = sorted(path for folder in user.folders() for path in folder.rglob("*"))
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     literals = {
+        **{literal: placeholder for placeholder, literal in user.placeholders().items()},
+        os.path.realpath(sys.executable): "@PYTHON@",
         str(Path(sys.executable).parent): "@ROOT@/venv/bin",
         str(root): "@ROOT@",
         f"tmux-{os.getuid()}": "tmux-@UID@",
-        Path("/proc/sys/kernel/random/boot_id").read_text().strip(): "an-earlier-boot",
-        **{_home_key(fleet, name): f"@KEY {name}@" for name in HOMES},
+        boot: EARLIER_BOOT,
     }
     for path in paths:
         if path.name.endswith(".status"):
             literals[str(path.stat().st_ino)] = f"@INODE {path.relative_to(root)}@"
         elif path.name.endswith(".check.sh"):
             literals[_sha256(path)] = f"@SHA256 {path.relative_to(root)}@"
+        elif path.suffix == ".sqlite3":  # an incident knows its agent by a hash of the fingerprint
+            for rest in re.findall(rf"{boot}(:\d+:\d+)", _dump(path)):
+                literals[short_hash(boot + rest)] = short_hash(EARLIER_BOOT + rest)
+
+    def relative_date(found):
+        return f"@ISO{int(datetime.fromisoformat(found[0] + 'Z').timestamp()) - now:+}@"
 
     def relative_time(found):
         offset = int(found[0]) - now
@@ -48,6 +58,7 @@ def save(fleet):
     def generalise(text):
         for literal, placeholder in literals.items():
             text = re.sub(rf"(?<!\d){re.escape(literal)}(?!\d)", placeholder, text)
+        text = re.sub(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?=\.\d+Z)", relative_date, text)
         return re.sub(r"(?<![\d.])\d{10}(?=(\d{9})?\b)", relative_time, text)
 
     entries = {}
@@ -72,25 +83,27 @@ def save(fleet):
     return tomli_w.dumps(entries, multiline_strings=True)
 
 
-def restore(world, venv):
-    """The released fleet's files, with its agents running again and no manager yet."""
-    fleet, root, now = Fleet(world, venv), world.root, int(time.time())
-    keys = {name: _home_key(fleet, name) for name in HOMES}
+def restore(user, release):
+    """Give a new fleet or crew the files that the release left. There is no manager yet."""
+    root, now, own = user.world.root, int(time.time()), user.placeholders()
     values = {
         "ROOT": lambda _: root,
         "UID": lambda _: os.getuid(),
-        "KEY": keys.get,
+        "PYTHON": lambda _: os.path.realpath(sys.executable),
         "INODE": lambda name: (root / name).stat().st_ino,
         "SHA256": lambda name: _sha256(root / name),
         "T": lambda offset: now + int(offset),
+        "ISO": lambda offset: time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(now + int(offset))),
     }
 
     def fill(text):
+        for placeholder, literal in own.items():
+            text = text.replace(placeholder, literal)
         return re.sub(
             rf"@({'|'.join(values)}) ?([^@]*)@", lambda found: str(values[found[1]](found[2])), text
         )
 
-    entries = tomllib.loads(SNAPSHOT.read_text())
+    entries = tomllib.loads((RELEASED / release / user.SNAPSHOT).read_text())
     for name in sorted(entries, key=lambda name: bool(re.search("@INODE|@SHA256", str(entries[name])))):
         path, entry = root / fill(name), {key: fill(value) for key, value in entries[name].items()}
         if "link" in entry:
@@ -106,13 +119,8 @@ def restore(world, venv):
         path.chmod(int(entry["mode"], 8))
         if "mtime" in entry:
             os.utime(path, ns=(int(entry["mtime"]),) * 2)
-    fleet.start_agents()
-    fleet.agents["away"].draft("hold it")
-    return fleet
-
-
-def _home_key(fleet, name):
-    return "".join(fleet.world.run("cksum", input=str(fleet.home(name))).stdout.split())
+    user.set_the_scene()
+    return user
 
 
 def _sha256(path):

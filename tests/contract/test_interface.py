@@ -1,21 +1,23 @@
-"""Whatever d34695a released keeps working. Adding to it is free; removing or renaming fails here."""
+"""Whatever a release offered keeps working. Adding to it is free; removing or renaming fails here."""
 
 import re
 import sys
 
 import pytest
 
-from tests.contract.probes import PROBES, RELEASED
+from tests.contract.probes import PROBES
+from tests.contract.snapshot import RELEASED
 from tests.support.world import COMMAND
 
 pytestmark = pytest.mark.timeout(900)  # a tour runs the command about a hundred times
+PINS = [(path.parent.name, path.stem) for path in sorted(RELEASED.glob("*/*.txt"))]
 
 
-@pytest.mark.parametrize("name", PROBES)
-def test_every_released_fact_still_holds(world, name):
-    released = set((RELEASED / f"{name}.txt").read_text().splitlines())
+@pytest.mark.parametrize(("release", "name"), PINS)
+def test_every_released_fact_still_holds(world, release, name):
+    released = set((RELEASED / release / f"{name}.txt").read_text().splitlines())
     assert len(released) > 20
-    lost = sorted(released - PROBES[name](world, sys.prefix))
+    lost = sorted(released - PROBES[name](world, sys.prefix, release))
     assert not lost, "\n".join(lost)
 
 

@@ -1,4 +1,4 @@
-"""A fleet that d34695a guarded is upgraded in place, and loses and repeats nothing."""
+"""A fleet that an earlier release guarded is upgraded in place, and loses and repeats nothing."""
 
 import os
 import sys
@@ -17,9 +17,9 @@ TIMERS = {
 }
 
 
-@pytest.fixture
-def fleet(world):
-    return snapshot.restore(world, sys.prefix)
+@pytest.fixture(params=snapshot.RELEASES)
+def fleet(world, request):
+    return snapshot.restore(Fleet(world, sys.prefix), request.param)
 
 
 class Before:
