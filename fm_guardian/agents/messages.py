@@ -12,6 +12,7 @@ _LIMIT = (
     r"(hit|reached) your (?!rate).{0,30}limit|(?<!not your )usage limit|limit reached.{0,5}resets"
     r"|quota will reset|exhausted your"
 )
+_SPENT = r"spend(ing)? (limit|cap)|credit limit|out of (credits|(extra )?usage)"
 _CAUSES = {  # the first match wins
     StateCause.CONTEXT: r"context (window|limit|length|overflow)|prompt is too long|token count .*exceeds",
     StateCause.CREDIT: r"credit balance|insufficient.(credit|quota)|credits are depleted|plan and billing",
@@ -31,6 +32,7 @@ _CLOCK_TIME = (
     r"(?: ?\((?P<zone>[\w/+ -]{1,60})\)| (?P<offset>(?:UTC|GMT)(?:[+-]\d+(?::\d\d)?)?))?"
 )
 _DURATION = r"\b(?:resets?|again) (?:after|in) ~?((?:\d{1,7}(?:\.\d+)? ?[dhms][a-z]*,? ?(?:and )?)+)"
+_CUT_OFF = 60  # a time of day is given without its seconds
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
 
@@ -48,8 +50,11 @@ def quoted(text: str) -> str:
 def failure(message: str, written: MessageTime, *, dates_other_days: bool = False) -> AgentStatus:
     """The limit or error that the message tells of."""
     text = quoted(message)
-    if re.search(_LIMIT, text, re.IGNORECASE):
+    is_spent = re.search(_SPENT, text, re.IGNORECASE)
+    if is_spent or re.search(_LIMIT, text, re.IGNORECASE):
         until = reset_time(text, written, dates_other_days=dates_other_days)
+        if is_spent and until is None:  # with a reset, the money only paid for work past the plan's limit
+            return AgentStatus(AgentState.ERROR, StateCause.CREDIT, quote=text)
         return AgentStatus(AgentState.LIMITED, until=until, quote=text)
     causes = (cause for cause, pattern in _CAUSES.items() if re.search(pattern, text, re.IGNORECASE))
     return AgentStatus(AgentState.ERROR, next(causes, StateCause.OTHER), quote=text)
@@ -65,12 +70,14 @@ def reset_time(text: str, written: MessageTime, *, dates_other_days: bool = Fals
     try:
         zone = _zone((found["zone"] or "").replace(" ", ""), found["offset"] or "", written.zone)
         start = datetime.fromtimestamp(written.at, zone)
-        return _moment(found, start, dates_other_days).timestamp()
+        moments = [at for day in _days(found, start, dates_other_days) for at in _moments(day, start)]
+        return next((at for at in moments if at >= written.at - _CUT_OFF), moments[-1])
     except (ValueError, LookupError, OSError, OverflowError):  # no such date or zone
         return None
 
 
-def _moment(found: re.Match[str], start: datetime, dates_other_days: bool) -> datetime:
+def _days(found: re.Match[str], start: datetime, dates_other_days: bool) -> list[datetime]:
+    """That time of day, on each day that may be meant."""
     hour = int(found["hour"])
     if found["half"]:
         hour = hour % 12 + (12 if found["half"].lower() == "pm" else 0)
@@ -78,10 +85,17 @@ def _moment(found: re.Match[str], start: datetime, dates_other_days: bool) -> da
     if found["month"]:
         month = _MONTHS.index(found["month"].lower()) + 1
         nearest_year = start.year + round((start.month - month) / 12)
-        return moment.replace(year=int(found["year"] or nearest_year), month=month, day=int(found["day"]))
-    if not dates_other_days and moment < start - timedelta(minutes=1):  # its seconds were cut off
-        return moment + timedelta(days=1)
-    return moment
+        return [moment.replace(year=int(found["year"] or nearest_year), month=month, day=int(found["day"]))]
+    return [moment] if dates_other_days else [moment, moment + timedelta(days=1)]
+
+
+def _moments(shown: datetime, start: datetime) -> list[float]:
+    """When the clock shows this, earliest first. It does so twice in the hour that the clocks repeat."""
+    first, second = (shown.replace(fold=fold).timestamp() for fold in (0, 1))
+    if first <= second:
+        return [first, second]
+    # The clocks skip it. It is then read as if they had not changed yet, unless they have.
+    return [first if start < shown else second]
 
 
 def _zone(named: str, offset: str, agents: str) -> tzinfo:
