@@ -72,7 +72,8 @@ def _sender(settings: Settings, channel: Channel) -> list[str]:
         case DesktopChannel():
             return ["to_desktop"]
         case AppriseChannel() if (address := ntfy.parse(channel.secret)) and address.topics:
-            return ["to_ntfy", ntfy.curl_config(address), address.topics[0]]
+            configs = (ntfy.curl_config(address, urgent=urgent) for urgent in (True, False))
+            return ["to_ntfy", address.topics[0], *configs]
     return []
 
 

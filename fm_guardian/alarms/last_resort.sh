@@ -38,9 +38,10 @@ escaped() { printf '%s' "$1" | tr -d '\000-\037' | sed 's/[\\"]/\\&/g'; }
 
 request() { curl --disable --silent --fail --globoff --max-time "$timeout" --config -; }
 
-to_ntfy() { # CURL_CONFIG TOPIC
-  json="{\"topic\": \"$2\", \"title\": \"$(escaped "$title")\", \"message\": \"$(escaped "$body")\"}"
-  printf '%s\ndata-raw = "%s"\n' "$1" "$(escaped "$json")" | request
+to_ntfy() { # TOPIC URGENT_CURL_CONFIG QUIET_CURL_CONFIG
+  if [ "$news" = alarm ]; then config=$2; else config=$3; fi
+  json="{\"topic\": \"$1\", \"title\": \"$(escaped "$title")\", \"message\": \"$(escaped "$body")\"}"
+  printf '%s\ndata-raw = "%s"\n' "$config" "$(escaped "$json")" | request
 }
 
 to_command() { # COMMAND

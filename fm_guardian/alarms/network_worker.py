@@ -50,7 +50,7 @@ _UNIT_NAME = re.compile(r"(fm-guardian-[a-z-]+@(?!(?i:everyone|here|channel|all)
 
 # The urgent and the quiet priority, as Apprise names them for each scheme.
 _PRIORITIES = {
-    **dict.fromkeys(("ntfy", "ntfys"), ("max", "low")),
+    **dict.fromkeys(("ntfy", "ntfys"), (ntfy.URGENT, ntfy.QUIET)),
     **dict.fromkeys(("gotify", "gotifys"), ("high", "low")),
     **dict.fromkeys(("pover", "prowl"), ("high", "moderate")),
 }
@@ -76,7 +76,8 @@ def _sent_with_curl(url: str, message: Message, timeout: float) -> bool:
     if address is None or not address.topics:
         return False
     fields = {"topic": address.topics[0], "title": message.title, "message": message.body}
-    config = f"{ntfy.curl_config(address)}\n{ntfy.curl_option('data-raw', json.dumps(fields))}\n"
+    data = ntfy.curl_option("data-raw", json.dumps(fields))
+    config = f"{ntfy.curl_config(address, urgent=message.urgent)}\n{data}\n"
     argv = ["curl", "--disable", "--silent", "--fail", "--globoff", "--config", "-"]
     return run.run(argv, timeout=timeout, stdin=config.encode(), limit=0).ok
 
@@ -117,8 +118,10 @@ def apprise_plugin(url: str) -> Any:
     logger = logging.getLogger("apprise")
     logger.handlers, logger.propagate = [_apprise_log], False
     logger.setLevel(logging.DEBUG)
+    # By default a message names an icon on Apprise's site, which the reader's device fetches.
+    asset = apprise.AppriseAsset(image_url_mask="", image_url_logo="")
     try:
-        plugin = apprise.Apprise.instantiate(url)
+        plugin = apprise.Apprise.instantiate(url, asset=asset)
     except Exception:  # some plugins' parsers raise, with the URL in the text
         return None
     return plugin if plugin is not None and plugin.enabled else None

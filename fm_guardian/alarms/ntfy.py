@@ -5,6 +5,9 @@ from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 PUBLIC_SERVER = "https://ntfy.sh"
+URGENT, QUIET = "max", "low"  # priorities
+# Apprise reads a priority by how it begins.
+_PRIORITY_STARTS = {"max": ("ma", "e", "5"), "high": ("h", "4"), "low": ("l", "mo", "2"), "min": ("mi", "1")}
 _TOPIC = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
@@ -15,6 +18,10 @@ class NtfyAddress(NamedTuple):
     token: str = ""
     verify: bool = True  # whether the server's certificate is checked
     host_is_topic: bool = False  # `ntfy://word` names a topic on the public server
+    priority: str = ""  # the URL's own, which holds for every message
+
+    def priority_for(self, *, urgent: bool) -> str:
+        return self.priority or (URGENT if urgent else QUIET)
 
 
 def parse(url: str) -> NtfyAddress | None:
@@ -53,6 +60,13 @@ def parse(url: str) -> NtfyAddress | None:
         token=token,
         verify=not options.get("verify", "").lower().startswith(("no", "f", "0", "off")),
         host_is_topic=host_is_topic,
+        priority=_priority(options["priority"]) if "priority" in options else "",
+    )
+
+
+def _priority(word: str) -> str:
+    return next(
+        (name for name, starts in _PRIORITY_STARTS.items() if word.lower().startswith(starts)), "default"
     )
 
 
@@ -71,11 +85,12 @@ def one_url_per_topic(url: str) -> list[str]:
     return [f"{scheme}://{userinfo}{at}{host}/{topic}?{query}" for topic in address.topics]
 
 
-def curl_config(address: NtfyAddress) -> str:
+def curl_config(address: NtfyAddress, *, urgent: bool) -> str:
     """curl's options for the first topic. curl reads them on stdin, which keeps them out of `ps`."""
     lines = [
         curl_option("url", f"{address.server}/"),
         curl_option("header", "Content-Type: application/json"),
+        curl_option("header", f"X-Priority: {address.priority_for(urgent=urgent)}"),
     ]
     if address.token:
         lines.append(curl_option("header", f"Authorization: Bearer {address.token}"))

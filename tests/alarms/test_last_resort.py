@@ -53,6 +53,19 @@ def test_it_tells_every_channel_once_then_reminds_and_then_reports_the_recovery(
     assert [message.message for message in phone.messages] == got()
 
 
+@pytest.mark.parametrize(
+    ("option", "alarm", "recovery"),
+    [("", "max", "low"), ("&priority=high", "high", "high"), ("&Priority=emergency", "max", "max")],
+)
+def test_it_is_as_loud_as_a_test_alarm_and_its_recovery_is_quiet(world, phone, option, alarm, recovery):
+    configure(world, phone.url + option)
+    last_good.remember(load())
+    world.fm("alarm", "test")
+    run_script(world)
+    run_script(world, "recovered", sys.executable)
+    assert [request.priority for request in phone.requests] == [alarm, alarm, recovery]
+
+
 def test_a_channel_that_fails_is_tried_again_and_the_others_are_not(world, phone):
     pager, got = recorder(world)
     configure(world, phone.url, pager, "command:sleep 600", retry_after="1s", timeout="3s")
@@ -133,7 +146,7 @@ def assert_alarm_then_recovery(manager, phone, cause, repair):
     assert recovery.title.endswith("recovered") and cause in recovery.message
     manager.ctl("stop", units.TIMER)
     wait_until_quiet(manager, "fm-guardian-[afl]*")
-    assert len(phone.messages) == 2
+    assert [request.priority for request in phone.requests] == ["max", "low"]
 
 
 @pytest.mark.parametrize(

@@ -135,6 +135,35 @@ def test_a_units_name_can_be_pasted_from_a_chat(world, phone):
     assert "-u fm-guardian-watcher@main-12.service`" in text and "@here" not in text
 
 
+@pytest.mark.parametrize(
+    "url",
+    [
+        "ntfy://{}/topic",
+        "gotify://{}/token",
+        "mmost://{}/3ccdd113474722377935511fc85d3dd4",
+        "rocket://web/token@{}/#room?avatar=yes",
+        "matrix://user:token@{}?mode=slack&image=yes",
+        "json://{}/",
+        "kodi://{}",
+    ],
+)
+def test_a_message_names_no_address_at_a_third_party(world, phone, url):
+    outcome(url.format(f"127.0.0.1:{phone.port}"))
+    sent = "".join(request.headers + request.body for request in phone.requests)
+    assert "trouble" in sent and re.findall(r"https?:\S+", sent) == []
+
+
+def test_an_icon_that_the_url_asks_for_is_kept(world, phone):
+    outcome(f"{phone.url}&avatar_url={phone.http('/mine.png')}")
+    assert f"X-Icon: {phone.http('/mine.png')}" in phone.requests[0].headers
+
+
+@pytest.mark.parametrize("word", ["min", "low", "moderate", "normal", "HIGH", "max", "e", "1", "5", "x", ""])
+def test_an_ntfy_priority_is_read_as_apprise_reads_it(word):
+    url = f"ntfy://host.example/a?priority={word}"
+    assert ntfy.parse(url).priority == network_worker.apprise_plugin(url).priority
+
+
 def test_a_ping_to_an_unknown_check_fails_in_alarm_test_and_in_doctor(world, phone):
     configure(world, "command:true")
     assert "warn: nothing would report a dead host" in warnings(world, "ping")

@@ -23,6 +23,7 @@ class Request(NamedTuple):
     body: str
     authorization: str
     priority: str = ""
+    headers: str = ""  # all of them
 
 
 class Ntfy:
@@ -89,7 +90,7 @@ class _Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
         hung = not owner._answering.is_set()
         headers = (self.headers.get(name, "") for name in ("Authorization", "X-Priority"))
-        owner.requests.append(Request(self.command, self.path, body, *headers))
+        owner.requests.append(Request(self.command, self.path, body, *headers, str(self.headers)))
         if hung:
             owner._answering.wait(300)
             return
