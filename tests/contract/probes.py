@@ -176,7 +176,12 @@ def outputs(world, venv, release):
     ):
         visit(line, note=" (a broken config)")
     # Whether `install` still has steps to show depends on how far its first pass has got.
-    return {fact for fact in facts if not fact.startswith("json install: .homes[].steps[]")}
+    # So does the state of each agent, and `agent_outputs` has their fields.
+    return {
+        fact
+        for fact in facts
+        if not re.match(r"json install: \.homes\[]\.steps\[]|json .*: \.agents\[]", fact)
+    }
 
 
 def agent_outputs(world, venv, release):
