@@ -31,7 +31,7 @@ def arm(settings: Settings, home: Home) -> bool:
     return systemd.start_transient(
         units.fleet_unit(home.path),
         commands.watch(),
-        description="fm-guardian: watcher for a home without a session",
+        description=units.FLEET_DESCRIPTION,
         env=env,
         TimeoutStopUSec=_STOP_TIMEOUT * _MICROSECONDS,
         **watchdog,

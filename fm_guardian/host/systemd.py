@@ -1,8 +1,9 @@
 """Calls to the user manager and logind. Each failure is a BusError. Slow to import."""
 
 import asyncio
+import contextlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from fm_guardian.host import units
@@ -38,17 +39,19 @@ def _job(method: str, signature: str, unit: str, *body: Any, wait: bool, timeout
     converse(talk, timeout=timeout)
 
 
-def _about(unit: str, method: str) -> None:
-    """A call for which a unit that is not loaded is already the wanted state."""
+@contextlib.contextmanager
+def _unless_unloaded() -> Iterator[None]:
+    """For a call to which a unit that is not loaded is already the wanted state."""
     try:
-        _call(method, "s", unit)
+        yield
     except BusError as error:
         if error.name != "NoSuchUnit":
             raise
 
 
 def reset_failed(unit: str) -> None:
-    _about(unit, "ResetFailedUnit")
+    with _unless_unloaded():
+        _call("ResetFailedUnit", "s", unit)
 
 
 def start(unit: str, *, wait: bool = True) -> None:
@@ -62,12 +65,14 @@ def restart(unit: str, *, wait: bool = True) -> None:
     _job("RestartUnit", "ss", unit, "replace", wait=wait, timeout=90)
 
 
+def restart_if_running(unit: str) -> None:
+    with _unless_unloaded():
+        _job("TryRestartUnit", "ss", unit, "replace", wait=True, timeout=90)
+
+
 def stop(unit: str, *, wait: bool = True) -> None:
-    try:
+    with _unless_unloaded():
         _job("StopUnit", "ss", unit, "replace", wait=wait, timeout=90)
-    except BusError as error:
-        if error.name != "NoSuchUnit":
-            raise
 
 
 def reload() -> None:

@@ -27,8 +27,7 @@ def render(name: str, settings: Settings) -> str:
     if not notify.available():
         watchdog = f"Type=exec\nEnvironment={beats.VARIABLE}={gap}"
     values = {
-        # `:` turns `$` expansion off. systemd refuses a program path with a quote in it, hence `env`.
-        "@COMMAND@": ":/usr/bin/env " + " ".join(map(units.quote, units.own_command())),
+        "@COMMAND@": units.command_line(units.own_command()),
         "@ENVIRONMENT@": units.environment_lines(locations)
         + f"EnvironmentFile=-{units.environment_file().replace('%', '%%')}",
         "@LAST_RESORT@": units.quote(units.last_resort_script()),

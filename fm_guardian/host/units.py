@@ -5,7 +5,7 @@ import os
 import re
 import sys
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from fm_guardian.host import files
 from fm_guardian.settings import TABLE, Settings, config_path
@@ -21,6 +21,8 @@ FAILED = "fm-guardian-failed@.service"
 LAST_RESORT = "fm-guardian-last-resort@.service"
 WATCHER = "fm-guardian-watcher@.service"
 DAEMON = "fm-guardian-daemon@.service"
+FLEET_UNITS = "fm-fleet-*.service"  # a pattern; see `fleet_unit`
+FLEET_DESCRIPTION = "fm-guardian: watcher for a home without a session"  # `install` knows ours by it
 
 _REVERSED_BITS = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 
@@ -97,6 +99,11 @@ def instance(template: str, home: str) -> str:
     return template.replace("@", f"@{slug}-{home_key(home)}")
 
 
+def pattern(template: str) -> str:
+    """What matches each of its instances."""
+    return template.replace("@", "@*")
+
+
 def is_installed(unit: str) -> bool:
     return os.path.exists(f"{unit_dir()}/{unit}")
 
@@ -120,6 +127,11 @@ def quote(word: str) -> str:
     """One word of a unit file, with nothing in it left for systemd to split, unescape or expand."""
     escaped = re.sub(r'[\x00-\x1f\x7f"\\]', lambda found: f"\\x{ord(found[0]):02x}", word)
     return '"' + escaped.replace("%", "%%") + '"'
+
+
+def command_line(argv: Sequence[str]) -> str:
+    """For ExecStart=. `:` turns `$` expansion off. systemd refuses a program with a quote, hence `env`."""
+    return ":/usr/bin/env " + " ".join(map(quote, argv))
 
 
 def environment_lines(env: Mapping[str, str]) -> str:
@@ -146,6 +158,17 @@ def drop_path_conditions() -> None:
         text, found = re.subn(r"\A\[Unit\]\nConditionPathIsDirectory=.*\n", "", files.read_text(path))
         if found:
             files.write(path, text)
+
+
+def redefine_transient(unit: str, argv: Sequence[str]) -> None:
+    """Give a loaded transient unit a new command, and have it end only that. The manager needs a reload.
+
+    The bus cannot change either. systemd deletes a drop-in in this folder together with its unit.
+    """
+    folder = f"{runtime_dir()}/systemd/transient/{unit}.d"
+    os.makedirs(folder, exist_ok=True)
+    lines = f"ExecStart=\nExecStart={command_line(argv)}\nKillMode=process\nOOMPolicy=continue\n"
+    files.write(f"{folder}/upgrade.conf", f"[Service]\n{lines}")
 
 
 def instances(template: str) -> list[str]:

@@ -17,7 +17,7 @@ from fm_guardian.home import meta
 from fm_guardian.host import notify, systemd, unit_files, units
 from fm_guardian.host.text import counted, format_duration
 from fm_guardian.monitor import roster
-from fm_guardian.operate import configuration, install, machine, status
+from fm_guardian.operate import configuration, install, machine, old_code, status
 from fm_guardian.panes import tmux
 from fm_guardian.panes.backends import BACKENDS
 from fm_guardian.settings import Settings, config_path
@@ -172,6 +172,8 @@ def _units(settings: Settings) -> Iterator[DoctorFinding]:
     services = [*watchers, units.MONITOR] if units.MONITOR in names else watchers
     if disabled := [unit for unit in (units.TIMER, *services) if not units.is_enabled(unit)]:
         found.append(DoctorFinding("units", CheckState.FAIL, f"not enabled: {', '.join(disabled)}", _INSTALL))
+    if old := old_code.services():
+        found.append(DoctorFinding("units", CheckState.FAIL, f"on old code: {', '.join(old)}", _INSTALL))
     for unit, state in systemd.list_units("fm-guardian*").items():
         if state == "failed":
             fix = f"Read `journalctl --user -u {unit}`, then run `fm-guardian install`."

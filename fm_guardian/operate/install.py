@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from fm_guardian import fleet
 from fm_guardian.alarms import channels, last_good, sender_unit
 from fm_guardian.errors import GuardianError, UsageError
+from fm_guardian.guardian import commands
 from fm_guardian.home.layout import BEACON, WATCH_LOCK, Home, canonical
 from fm_guardian.homes import existing_home
 from fm_guardian.host import config_file, deadline, files, notify, systemd, unit_files, units
@@ -170,6 +171,7 @@ def _enable_units(settings: Settings, folder: str) -> dict[str, Home]:
     """Write and enable the units, and start the timer. Returns the watchers, which a pass would start."""
     unit_files.write_all(settings, folder)
     units.drop_path_conditions()
+    _redefine_transient_watchers()
     wanted = {units.write_instance(units.WATCHER, home.path): home for home in plain_homes(settings)}
     systemd.reload()
     for unit in (units.TIMER, units.MONITOR, *wanted):
@@ -182,6 +184,17 @@ def _enable_units(settings: Settings, folder: str) -> dict[str, Home]:
     else:
         systemd.remove(units.SUMMARY_TIMER)
     return wanted
+
+
+def _redefine_transient_watchers() -> None:
+    """Each keeps the definition that it was started with, which may name another installation.
+
+    After a reload, systemd 252 also cannot start one of the first release. And to stop that one would end
+    a tmux server in it.
+    """
+    for unit in systemd.list_units(units.FLEET_UNITS):
+        if systemd.properties(unit)["Description"] == units.FLEET_DESCRIPTION:  # not an arm_launcher's
+            units.redefine_transient(unit, commands.watch())
 
 
 def _restart_services(wanted: Mapping[str, Home], say: Say) -> None:
@@ -197,9 +210,12 @@ def _restart_services(wanted: Mapping[str, Home], say: Say) -> None:
     # Wait for the watchers: without pystemd a unit counts as started early, and a pass would restart it.
     _await_files([home.file(name) for home in wanted.values() for name in (WATCH_LOCK, BEACON)])
     # So that they run the new code: the old could not use a migrated store. A daemon's buffer is on disk.
-    for unit, state in systemd.list_units(_instances_glob(units.DAEMON), "fm-fleet-*.service").items():
-        if state == "active":
-            systemd.restart(unit)
+    for unit in systemd.list_units(units.pattern(units.DAEMON), units.FLEET_UNITS):
+        try:
+            systemd.reset_failed(unit)  # or the restart would count towards its start limit
+            systemd.restart_if_running(unit)
+        except GuardianError as error:  # the rest are still upgraded
+            say(f"Warning: {unit} was not restarted: {error}. See `journalctl --user -u {unit}`.")
 
 
 def _start_monitor(settings: Settings, say: Say) -> None:
@@ -234,10 +250,6 @@ def _closing_notes(settings: Settings, lingers: bool) -> list[str]:
     return lines
 
 
-def _instances_glob(template: str) -> str:
-    return template.replace("@", "@*")
-
-
 def uninstall(settings: Settings, *, purge: bool, say: Say) -> None:
     if machine.manager_problem() is None:
         machine.manager_properties()
@@ -247,10 +259,10 @@ def uninstall(settings: Settings, *, purge: bool, say: Say) -> None:
             units.PASS,
         ):  # first, or a pass would start the rest again
             systemd.remove(unit)
-        if any(state == "active" for state in systemd.list_units(_instances_glob(units.DAEMON)).values()):
+        if any(state == "active" for state in systemd.list_units(units.pattern(units.DAEMON)).values()):
             say("Warning: a home is in away mode, and its daemon stops now. Run `fm-guardian away off`.")
         # Never fm-relaunch-*: one of those may hold the tmux server.
-        loaded = systemd.list_units("fm-fleet-*.service", "fm-guardian-*.service")
+        loaded = systemd.list_units(units.FLEET_UNITS, "fm-guardian-*.service")
         for unit in {*loaded, *units.instances(units.WATCHER), *units.instances(units.DAEMON)} - {
             units.SENDER
         }:
