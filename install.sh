@@ -58,6 +58,10 @@ set_up() {
   fi
 }
 
+is_this_version() {
+  cmp -s "$project/fm_guardian/__init__.py" "$1/lib/python$(version_of "$1/bin/python")/site-packages/fm_guardian/__init__.py"
+}
+
 case ${1-} in
   -h | --help)
     sed -n '2,9s/^# \?//p' "${BASH_SOURCE[0]}"
@@ -73,7 +77,11 @@ case ${1-} in
     ;;
   --uninstall)
     [[ -d $venv ]] || die "fm-guardian is not installed in $venv"
-    [[ -x $venv/bin/python ]] || { make_venv "$venv" && pip_install "$venv" "$project"; }
+    # An earlier release would not end away mode, so this one does the uninstalling.
+    if [[ ! -x $venv/bin/python ]] || ! is_this_version "$venv"; then
+      make_venv "$venv"
+      pip_install "$venv" "$project"
+    fi
     "$venv/bin/python" -P -m fm_guardian uninstall "${@:2}"
     ! grep -qsF "$(printf %q "$venv/bin/python")" "$command" || rm "$command"
     rm -rf "$venv" "${XDG_CACHE_HOME:-$HOME/.cache}/fm-guardian/demo"

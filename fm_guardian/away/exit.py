@@ -36,6 +36,18 @@ class CatchUp(NamedTuple):
     blockers: list[Blocker]
     firstmate: list[str]  # what its return printed
 
+    @property
+    def lines(self) -> list[str]:
+        """For a person, in firstmate's words where its return has run."""
+        if self.firstmate:
+            return self.firstmate
+        lines = [f"catch-up wake: {wake}" for wake in self.wakes]
+        lines += [f"catch-up escalation: {item}" for item in self.escalations]
+        lines += [f"open blocker: {each.task} [key={each.key}] {each.text}" for each in self.blockers]
+        if self.wedge:
+            lines.append(f"catch-up wedge: {self.wedge}")
+        return lines
+
 
 def is_under_way(home: Home) -> bool:
     """Whether a return has begun, ours or firstmate's."""

@@ -122,7 +122,7 @@ def _print_catch_up(home: Home, catch_up: "CatchUp", as_json: bool) -> None:
     if as_json:
         print_json(json_records.away_off(home.path, catch_up))
     else:
-        lines = catch_up.firstmate or _catch_up_lines(catch_up)
+        lines = catch_up.lines
         for line in (*lines, *(f"catch-up composer-defer: {line.strip()}" for line in catch_up.diagnostic)):
             print(printable(line, len(line)))  # never shortened: this may be the only copy
         if not catch_up.clear:
@@ -131,15 +131,6 @@ def _print_catch_up(home: Home, catch_up: "CatchUp", as_json: bool) -> None:
         else:
             say(f"Away mode {'is off' if catch_up.was_away or lines else 'was not on'} for {home.path}.")
     sys.stdout.flush()  # the caller clears the catch-up next
-
-
-def _catch_up_lines(catch_up: "CatchUp") -> list[str]:
-    lines = [f"catch-up wake: {wake}" for wake in catch_up.wakes]
-    lines += [f"catch-up escalation: {item}" for item in catch_up.escalations]
-    lines += [f"open blocker: {each.task} [key={each.key}] {each.text}" for each in catch_up.blockers]
-    if catch_up.wedge:
-        lines.append(f"catch-up wedge: {catch_up.wedge}")
-    return lines
 
 
 def _print_status(stay: "Overview") -> None:

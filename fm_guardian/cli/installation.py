@@ -50,7 +50,7 @@ def install(
 def uninstall(
     purge: Annotated[bool, typer.Option("--purge", help="Also remove the config, store and log.")] = False,
 ) -> None:
-    """Stop and remove the units. No agent is ended."""
+    """End away mode, then stop and remove the units. No agent is ended."""
     from fm_guardian.alarms import last_good
     from fm_guardian.operate import install as installer
 

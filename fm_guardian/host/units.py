@@ -147,6 +147,14 @@ def write_instance(template: str, home: str, env: Mapping[str, str] | None = Non
     return unit
 
 
+def home_of(unit: str) -> str:
+    """The home that `write_instance` gave it; empty if none."""
+    text = files.read_text(f"{unit_dir()}/{unit}.d/home.conf")
+    found = re.search(r'^Environment="FM_HOME=(.*)"$', text, re.MULTILINE)
+    escaped = found[1].replace("%%", "%") if found else ""
+    return re.sub(r"\\x([0-9a-f]{2})", lambda code: chr(int(code[1], 16)), escaped)
+
+
 def has_instance(unit: str) -> bool:
     return os.path.exists(f"{unit_dir()}/{unit}.d/home.conf")
 

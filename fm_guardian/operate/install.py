@@ -18,7 +18,7 @@ from fm_guardian.homes import existing_home
 from fm_guardian.host import config_file, deadline, files, notify, systemd, unit_files, units
 from fm_guardian.host.run import run
 from fm_guardian.host.waiting import poll_until
-from fm_guardian.operate import configuration, machine, maintenance
+from fm_guardian.operate import configuration, ending_stays, machine, maintenance
 from fm_guardian.settings import Settings, config_path
 from fm_guardian.store.database import FILE_NAME
 from fm_guardian.store.monitor_lock import MonitorLock
@@ -251,16 +251,17 @@ def _closing_notes(settings: Settings, lingers: bool) -> list[str]:
 
 
 def uninstall(settings: Settings, *, purge: bool, say: Say) -> None:
-    if machine.manager_problem() is None:
-        machine.manager_properties()
+    has_manager = machine.manager_problem() is None
+    if has_manager:
+        machine.manager_properties()  # with no bus, this refuses before anything is changed
+    ending_stays.end_all(settings, say)
+    if has_manager:
         for unit in (
             units.TIMER,
             units.SUMMARY_TIMER,
             units.PASS,
         ):  # first, or a pass would start the rest again
             systemd.remove(unit)
-        if any(state == "active" for state in systemd.list_units(units.pattern(units.DAEMON)).values()):
-            say("Warning: a home is in away mode, and its daemon stops now. Run `fm-guardian away off`.")
         # Never fm-relaunch-*: one of those may hold the tmux server.
         loaded = systemd.list_units(units.FLEET_UNITS, "fm-guardian-*.service")
         for unit in {*loaded, *units.instances(units.WATCHER), *units.instances(units.DAEMON)} - {
@@ -277,7 +278,7 @@ def uninstall(settings: Settings, *, purge: bool, say: Say) -> None:
     for name in unit_files.names():
         files.remove(f"{folder}/{name}")
     files.remove(units.last_resort_script())
-    if machine.manager_problem() is None:
+    if has_manager:
         systemd.reload()
     maintenance.forget_all_agents(settings)
     say("The units are stopped and removed. Agents, homes and linger are untouched.")

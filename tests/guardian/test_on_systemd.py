@@ -113,7 +113,8 @@ def test_our_away_daemon_comes_back_after_a_reinstall_even_in_an_idle_home(world
     world.fm("away", "on", "--home", home)
     report(home, "last", "done: the last task")
     wait_for((home / "state/.subsuper-escalations").read_text)
-    assert "its daemon stops now" in world.fm("uninstall").stdout
+    manager.ctl("stop", units.TIMER, units.PASS, "fm-guardian-daemon@*")
+    units.remove_instance(units.instance(units.DAEMON, str(home)))  # as an earlier release's `uninstall` did
     agent.set_mode("normal")
     world.fm("install")
     assert "the last task" in wait_for(agent.submitted)[0]

@@ -6,10 +6,11 @@ import pytest
 
 from fm_guardian.host import units
 from fm_guardian.operate import machine
+from tests.support.clone import offline_clone
 from tests.support.fleet import QUICK, await_passes, configure, healthy_home, holder_pid, ledger, tree
 from tests.support.ntfy import Ntfy
 from tests.support.stand_in_agent import StandIn
-from tests.support.world import COMMAND, PROJECT, is_running, wait_for
+from tests.support.world import COMMAND, is_running, wait_for
 
 
 def findings(world, **options):
@@ -175,18 +176,7 @@ def test_the_demo_shows_every_class_a_wake_and_an_alarm_and_leaves_nothing(world
 
 @pytest.fixture
 def clone(world):
-    """A git copy of the project at an awkward path, and a pip that needs no network."""
-    wheels = world.outer.get("FM_TEST_WHEELS")
-    if not wheels:
-        pytest.skip("FM_TEST_WHEELS is not set; tests/run.sh sets it")
-    os.environ.update(
-        PIP_NO_INDEX="1", PIP_FIND_LINKS=wheels, PIP_CONFIG_FILE=os.devnull, PYTHON=sys.executable
-    )
-    copy = world.root / "my clone"
-    shutil.copytree(PROJECT, copy, ignore=shutil.ignore_patterns(".*", "tests", "__pycache__"))
-    for words in (["init", "-q"], ["add", "-A"], ["commit", "-qm", "copy"]):
-        world.run("git", "-c", "user.name=t", "-c", "user.email=t@example.invalid", *words, cwd=copy)
-    return copy
+    return offline_clone(world)
 
 
 def test_install_sh_goes_on_without_pystemd_from_any_path_and_removes_itself(world, manager, clone):

@@ -56,6 +56,8 @@ def test_the_away_daemon_leaves_it_even_when_it_is_killed(world, manager):
     home = world.home(tasks=["work"])
     body, agent = starts_a_server(world, "echo $$ >>watchers; exec sleep 600")
     with_scripts(home, body)
+    (home / "bin/fm-afk-return.sh").write_text("#!/bin/sh\nrm state/.afk\n")
+    (home / "bin/fm-afk-return.sh").chmod(0o755)
     beat(home)
     StandIn.in_tmux(world, home=home)
     world.fm("install", "--home", home)
