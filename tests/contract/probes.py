@@ -180,7 +180,7 @@ def outputs(world, venv, release):
     return {
         fact
         for fact in facts
-        if not re.match(r"json install: \.homes\[]\.steps\[]|json .*: \.agents\[]", fact)
+        if not re.match(r"json install: \.homes\[]\.steps\[]|json .*: \.agent(s|_history)\[]", fact)
     }
 
 

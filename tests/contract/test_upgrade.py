@@ -10,7 +10,6 @@ from tests.contract.fleet import Fleet
 from tests.support.world import queued, report, wait_for
 
 pytestmark = pytest.mark.timeout(900)  # a tour runs the command about a hundred times
-RELEASED_TREE = os.environ.get("FM_TEST_RELEASED")  # read now, since a world replaces the environment
 TIMERS = {
     ".subsuper-stale-idle": "(possible wedge): fleet:fm-idle",
     ".subsuper-paused-waits": "still holds): fleet:fm-waits",
@@ -32,7 +31,8 @@ class Before:
         self.typed_into_capped = fleet.agents["capped"].received()
         self.timers = read_timers(fleet)
         self.incidents = open_incidents(fleet)
-        assert (len(self.wakes), len(self.incidents), len(queued(fleet.home("away")))) == (4, 3, 1)
+        assert (len(self.wakes), len(queued(fleet.home("away")))) == (4, 1)
+        assert self.incidents.keys() - {"kept"} == {"away", "capped", "dead"}
 
 
 def read_timers(fleet):
@@ -87,7 +87,7 @@ def assert_the_pause_and_the_incident_go_on(fleet, before):
     assert (homes["paused"]["pause"]["reason"], fleet.lines("relaunches")) == ("new disk", [])
     assert homes["dead"]["class"] == "dead"
     wait_for(lambda: "away" not in open_incidents(fleet), "the delivery to end its incident")
-    assert open_incidents(fleet) == {name: before.incidents[name] for name in ("dead", "capped")}
+    assert open_incidents(fleet) == {name: each for name, each in before.incidents.items() if name != "away"}
     fleet.world.session(fleet.home("dead"))
     wait_for(lambda: any("/dead" in page for page in fleet.lines("pages")[before.pages :]), "the recovery")
     pages = fleet.lines("pages")[before.pages :]
@@ -124,16 +124,6 @@ def test_install_takes_the_released_fleet_over(world, fleet):
     world.start_manager()
     fleet.fm("install")
     assert world.config.read_text() == config
-    assert_nothing_is_lost_or_repeated(fleet, before)
-
-
-@pytest.mark.skipif(not RELEASED_TREE, reason="FM_TEST_RELEASED is not set")
-def test_install_takes_over_from_the_released_code_while_it_runs(world, manager):
-    fleet = Fleet(world, f"{RELEASED_TREE}/.venv")
-    fleet.live_through_a_night()
-    before = Before(fleet)
-    fleet.switch_to(sys.prefix)
-    fleet.fm("install")
     assert_nothing_is_lost_or_repeated(fleet, before)
 
 

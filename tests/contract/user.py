@@ -8,19 +8,14 @@ from tests.support.world import wait_for
 class User:
     def __init__(self, world, venv):
         self.world = world
-        self.switch_to(venv)
-
-    def switch_to(self, venv):
-        """Units and check stubs name `venv/bin/python`, so moving that link is an upgrade in place."""
-        (self.world.root / "venv.next").symlink_to(venv)
-        (self.world.root / "venv.next").replace(self.world.root / "venv")
+        self.python = world.root / "venv/bin/python"  # a snapshot's units and check stubs name this
+        (world.root / "venv").symlink_to(venv)
 
     def home(self, name):
         return self.world.root / name
 
     def fm(self, *words, **options):
-        python = self.world.root / "venv/bin/python"
-        done = self.world.run(python, "-P", "-m", "fm_guardian", *words, cwd=self.world.root, **options)
+        done = self.world.run(self.python, "-P", "-m", "fm_guardian", *words, cwd=self.world.root, **options)
         assert "Traceback" not in done.stderr, done.stderr
         return done
 
