@@ -215,7 +215,20 @@ def attach_command(socket: str, target: str) -> list[str]:
         options = []
     else:
         options = ["-L", name]
-    return [PROGRAM, *options, "attach", "-t", target]
+    return [PROGRAM, *options, "attach", "-t", _typed_target(target)]
+
+
+def _typed_target(target: str) -> str:
+    """A pane's id or address, or a session's name, as tmux takes it from a person."""
+    session, _, rest = target.partition(":")
+    if re.fullmatch(r"%[0-9]+", target) or re.fullmatch(r"[\w-]*", session):
+        return target
+    # A leading `$` means an id and `=` an exact name, and only a pattern takes that meaning away.
+    if session.startswith("=") or "$" in session:
+        # tmux 3.4 lists more backslashes than it keeps: one before what looks like a variable, else none.
+        kept = re.sub(r"\\+\$(?=[A-Za-z_{])", r"\\$", re.sub(r"\\+\$$", "$", session))
+        session = re.sub(r"[=$*?[\\]", r"\\\g<0>", kept)
+    return f"{session}:{rest}"  # with the colon, it is no pane's or window's id
 
 
 def run_in_pane(server: PaneServer, pane: str, argv: Sequence[str]) -> None:
@@ -243,7 +256,8 @@ def server_command(socket: str, session: str, name: str, argv: Sequence[str]) ->
 
 
 def _new_session(session: str, name: str, argv: Sequence[str]) -> list[str]:
-    return ["new-session", "-d", "-s", _literal(session), *_DETACHED_SIZE, *_window(name, argv)]
+    typed = _unescaped(session).replace("\\\\", "\\")  # tmux doubles the backslashes of a session's name
+    return ["new-session", "-d", "-s", _literal(typed), *_DETACHED_SIZE, *_window(name, argv)]
 
 
 def _window(name: str, argv: Sequence[str]) -> list[str]:
