@@ -53,9 +53,9 @@ def update(
 ) -> bool:
     """Open these alarms, and close every other incident whose stop is not `lasting`. True on a change.
 
-    `endings` is by the agent's tag.
+    `endings` is by the agent's tag. A lost store counts as a change, since no pass may come to tell of it.
     """
-    known, changed = open_by_key(db), False
+    known, changed = open_by_key(db), incidents.any_untried(db, kinds.STORE_LOST)
     for alarm in alarms:
         same = known.get(key_of(alarm.kind))
         stored_as = alarm._replace(home=same.home, kind=same.kind) if same else alarm

@@ -29,6 +29,8 @@ class GroupMember(NamedTuple):
 
 def origin_of(incident: Incident) -> str:
     """The cause that it shares with others, in words. Empty if it has none."""
+    if incident.kind == kinds.SUMMARY:  # it only quotes the causes of others
+        return ""
     return incident.origin or (kinds.DISK_FULL if os.strerror(errno.ENOSPC) in incident.cause else "")
 
 

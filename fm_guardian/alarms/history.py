@@ -59,8 +59,9 @@ def last_sent(db: Database, channel_key: str) -> float:
 
 
 def incidents_since(db: Database, start: float) -> list[Incident]:
-    """Those that are open, or closed after `start`. Test alarms are left out."""
-    return incidents.select(db, "kind != ? AND (closed IS NULL OR closed > ?)", kinds.TEST, start)
+    """Those that are open, or closed after `start`. Test alarms and summaries are left out."""
+    condition = "kind NOT IN (?, ?) AND (closed IS NULL OR closed > ?)"
+    return incidents.select(db, condition, kinds.TEST, kinds.SUMMARY, start)
 
 
 def deliveries(db: Database, incident_id: int) -> list[ChannelDelivery]:

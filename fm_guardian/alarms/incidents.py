@@ -65,6 +65,12 @@ def any_in_outbox(db: Database) -> bool:
     return db.execute("SELECT 1 FROM incidents WHERE NOT settled").fetchone() is not None
 
 
+def any_untried(db: Database, kind: str) -> bool:
+    """Whether one of this kind is in the outbox, and no sender has taken it up."""
+    untried = "NOT settled AND kind = ? AND id NOT IN (SELECT incident FROM deliveries)"
+    return bool(select(db, untried, kind))
+
+
 def open_incidents(db: Database) -> list[Incident]:
     return select(db, "NOT settled AND closed IS NULL")
 

@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from enum import StrEnum
 from typing import NamedTuple
 
+from fm_guardian.store import pause_copies
+
 DEAD = "guardian-dead"
 LAPSED = "guardian-lapsed"
 UNREADABLE = "guardian-unreadable"
@@ -15,6 +17,7 @@ FILES = "guardian-files"
 REPAIR = "guardian-repair"
 STORE_UNUSABLE = "guardian-store"
 STORE_CORRUPT = "guardian-store-corrupt"
+STORE_LOST = pause_copies.STORE_LOST
 PACKAGE_MISSING = "guardian-package"
 CHANNEL_BROKEN = "guardian-channel"
 MONITOR_DOWN = "guardian-monitor"
@@ -31,6 +34,7 @@ AGENT_RESTORED = "agent-restored"
 RESTART_LOOP = "restart-loop"
 UNIT = "unit"
 TEST = "test"
+SUMMARY = "summary"  # its cause is the title, and then the lines of the body
 
 # The origin of an incident, by the cause of an agent's crash that takes other agents with it.
 SHARED_ENDS = {"tmux": "the tmux server died", "reboot": "the machine went down"}
@@ -46,6 +50,8 @@ class Owner(StrEnum):
     AWAY_DAEMON = "away-daemon"
     MONITOR = "monitor"
     UNIT = "unit"
+    STORE = "store"
+    REPORT = "report"
     TEST = "test"
 
 
@@ -73,6 +79,7 @@ TABLE = (
     IncidentKind(REPAIR, Owner.PASS),
     IncidentKind(STORE_UNUSABLE, Owner.PASS),
     IncidentKind(STORE_CORRUPT, Owner.PASS),
+    IncidentKind(STORE_LOST, Owner.STORE, is_notice=True),
     IncidentKind(PACKAGE_MISSING, Owner.PASS),
     IncidentKind(CHANNEL_BROKEN, Owner.PASS),
     IncidentKind(MONITOR_DOWN, Owner.PASS),
@@ -88,6 +95,7 @@ TABLE = (
     IncidentKind(AGENT_IDLE, Owner.MONITOR, Urgency.QUIET, is_family=True, reminds=False),
     IncidentKind(AGENT_RESTORED, Owner.MONITOR, Urgency.QUIET, is_family=True, is_notice=True),
     IncidentKind(UNIT, Owner.UNIT, inhibits=(LAPSED,), is_family=True),
+    IncidentKind(SUMMARY, Owner.REPORT, Urgency.QUIET, is_notice=True),
     IncidentKind(TEST, Owner.TEST, Urgency.QUIET),
 )
 

@@ -10,6 +10,7 @@ from fm_guardian.errors import ConfigError
 from fm_guardian.host import files, records, units
 from fm_guardian.settings import TABLE, Settings, config_path, load
 from fm_guardian.settings.loading import read_document, resolve
+from fm_guardian.store import pause_copies
 
 _ALARM_SETTINGS = {name: row for name, row in TABLE.items() if row.key.startswith("alarms.")}
 _CHANNELS = TABLE["channels"].key
@@ -97,6 +98,8 @@ def _judge_channels(settings: Settings, saved: dict[str, Any]) -> str | None:
 
 
 def forget() -> None:
+    """Remove what we keep beside the config."""
+    pause_copies.remove_beside_config()
     files.remove(path())
     files.remove(units.last_resort_script())
 

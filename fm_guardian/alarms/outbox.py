@@ -150,7 +150,9 @@ def record_result(
     with transaction(db):
         error_changed = [_update_delivery(db, entry, state, result.error, now) for entry in entries]
         home = first.incident.home if len({entry.incident.home for entry in entries}) == 1 else ""
-        detail = f"detail={'test' if is_test else first.decision.message} to {first.channel.label}"
+        kind = first.incident.kind
+        what = kind if kind in (kinds.TEST, kinds.SUMMARY) else first.decision.message
+        detail = f"detail={what} to {first.channel.label}"
         if not result.error:
             _set_reach(db, ReachState.REACHED, now, first.channel.label)
             events.record(settings, db, events.Event("INFO", home, "alarm-sent", detail))
@@ -180,11 +182,6 @@ def update_reach(settings: Settings, db: Database, incident_ids: Collection[int]
         if tried and all(delivery.error for delivery in tried):
             record_reached_nobody(settings, db, "; ".join(f"{d.channel}: {d.error}" for d in tried), now)
             return
-
-
-def record_reached(db: Database, channel: str, now: float) -> None:
-    """For a message that was sent outside the outbox."""
-    _set_reach(db, ReachState.REACHED, now, channel)
 
 
 def record_reached_nobody(settings: Settings, db: Database, detail: str, now: float) -> None:

@@ -29,9 +29,10 @@ class SendAttempt(NamedTuple):
 
 
 class _BatchKey(NamedTuple):
-    """Entries that share this go in one message. Sorted, alarms come before recovery notices."""
+    """Entries that share this go in one message. Sorted: alarms, recovery notices, then a summary."""
 
     channel_key: str
+    is_summary: bool
     is_recovery: bool
     is_test: bool
     home: str  # empty, unless the channel takes one home at a time
@@ -100,6 +101,7 @@ def _batches(owed: list[OutboxEntry], at_once: bool) -> list[list[OutboxEntry]]:
         if entry.decision.due or entry.decision.reason == WaitReason.BACKING_OFF:
             key = _BatchKey(
                 channel_key=entry.channel.key,
+                is_summary=entry.incident.kind == kinds.SUMMARY,
                 is_recovery=entry.decision.message == MessageKind.RECOVERY,
                 is_test=entry.incident.kind == kinds.TEST,
                 home=entry.incident.home if entry.channel.one_home_per_message else "",

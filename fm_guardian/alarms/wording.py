@@ -19,8 +19,11 @@ _HEADLINE_LIMIT = 70
 
 
 def compose(entries: Sequence[OutboxEntry], host: str, now: float) -> Message:
-    """One message for entries that are all tests, all recoveries, or all alarms and reminders."""
+    """One message for entries that are a summary, all tests, all recoveries, or all alarms and reminders."""
     first, tone = entries[0], _tone(entries)
+    if first.incident.kind == kinds.SUMMARY:
+        title, _, body = first.incident.cause.partition("\n")
+        return Message(tone, title, body, "", urgent=False)
     is_test = first.incident.kind == kinds.TEST
     title = printable(f"fm-guardian on {host}: test alarm" if is_test else _title(entries, tone), 200)
     body = _body(entries, printable(host, 64), now)

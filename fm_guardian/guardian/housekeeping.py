@@ -101,10 +101,8 @@ def review_own_incidents(settings: Settings, db: Database) -> None:
     """Raise the alarm for a corrupt store, and close the incidents of the store and units that are over."""
     damaged = corrupt_files(settings)
     if damaged:
-        cause = f"the database was corrupt, and is kept as {damaged[-1]}; pauses and history start afresh"
-        alarm = Alarm(
-            "", kinds.STORE_CORRUPT, cause, "Pause again what was paused, then move or delete that file."
-        )
+        cause = f"the database was corrupt, and is kept as {damaged[-1]}; its history starts afresh"
+        alarm = Alarm("", kinds.STORE_CORRUPT, cause, "Move or delete that file.")
         incidents.open_incident(settings, db, alarm, time.time())
     for incident in incidents.open_incidents(db):
         if incident.kind == kinds.STORE_CORRUPT:

@@ -20,7 +20,7 @@ from fm_guardian.store.monitor_lock import MonitorLock
 from fm_guardian.store.restores import Restore, RestoreOutcome
 
 UNKNOWN = "unknown"
-SUMMARY_SENT, SUMMARY_FAILED = "summary-sent", "summary-failed"  # events
+SUMMARY_SENT = "summary-sent"  # an event that earlier releases stored
 # A cell of a strip shows the worst that happened in it.
 WORST_FIRST = ("dead", "skip", "lapsed", UNKNOWN, "paused", "healthy", "idle", "remote-skip")
 # Events that are no repair. The report shows them as incidents, states or messages.

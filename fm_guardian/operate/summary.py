@@ -1,23 +1,24 @@
-"""`report --send`: the report in a few lines, sent once and quietly through the alarm channels."""
+"""`report --send`: the report in a few lines, sent quietly through the outbox."""
 
 import contextlib
 import os
 import time
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-from fm_guardian.alarms import channels, outbox
-from fm_guardian.alarms.channel_types import Channel, Message, Tone
+from fm_guardian.alarms import channels, history, incidents, kinds, sender
+from fm_guardian.alarms.channel_types import Message, Tone
+from fm_guardian.alarms.history import DeliveryState
+from fm_guardian.alarms.incidents import Alarm
 from fm_guardian.alarms.wording import BODY_LIMIT
 from fm_guardian.host.text import counted, format_duration, printable
 from fm_guardian.operate.agent_history import AgentHistory, overview, stop_words, totals, worked_words
-from fm_guardian.operate.report import SUMMARY_FAILED, SUMMARY_SENT, Report
+from fm_guardian.operate.report import Report
 from fm_guardian.settings import Settings
-from fm_guardian.store import events
-from fm_guardian.store.database import StoreError, open_store
+from fm_guardian.store import fallback_store
+from fm_guardian.store.database import Database, StoreError, open_store, transaction
 
 _LINE_LIMIT = 160
+_WAITING = "it waits in the outbox for another sender"
 _SEPARATOR = len(" | ")  # what joins the lines for a channel that takes only one
 
 
@@ -46,33 +47,38 @@ def compose(report: Report, host: str) -> Message:
 
 
 def send(settings: Settings, report: Report) -> list[SummaryResult]:
-    """One try on each channel. Empty if the channels are turned off."""
-    message = compose(report, os.uname().nodename)
+    """Put it in the outbox, which retries it. Returns each first try; none if channels are off."""
+    message, route = compose(report, os.uname().nodename), channels.route(settings)
+    if not route.channels:
+        return []
 
-    def deliver(channel: Channel) -> SummaryResult:
-        try:
-            error = channel.deliver(settings, message).error
-        except Exception as failure:  # only its type is kept: its text may quote the channel's secret
-            error = f"could not be tried ({type(failure).__name__})"
-        return SummaryResult(channel.label, printable(error, 200))
+    def send_from(db: Database) -> list[SummaryResult]:
+        summary = _store(db, message)
+        with contextlib.suppress(TimeoutError):  # another sender holds the lock, and takes it up
+            sender.send(settings, db, only=[summary])
+        tried = {
+            each.channel: each.error
+            for each in history.deliveries(db, summary)
+            if each.error or each.state is DeliveryState.SENT
+        }
+        return [SummaryResult(each.label, tried.get(each.label, _WAITING)) for each in route.channels]
 
-    with ThreadPoolExecutor(channels.LIMIT) as pool:
-        results = list(pool.map(deliver, channels.route(settings).channels))
-    with contextlib.suppress(StoreError):
-        _record(settings, results)
-    return results
+    try:
+        with open_store(settings) as db:
+            return send_from(db)
+    except (StoreError, OSError):
+        return fallback_store.run(settings, send_from)
 
 
-def _record(settings: Settings, results: Sequence[SummaryResult]) -> None:
-    with open_store(settings) as db:
-        for channel, error in results:
-            failed = events.Event("WARN", "", SUMMARY_FAILED, f"{channel}: {error}")
-            events.record(settings, db, failed if error else events.Event("INFO", "", SUMMARY_SENT, channel))
-        if reached := [each.channel for each in results if not each.error]:
-            outbox.record_reached(db, reached[0], time.time())
-        elif results:
-            detail = "; ".join(f"{each.channel}: {each.error}" for each in results)
-            outbox.record_reached_nobody(settings, db, detail, time.time())
+def _store(db: Database, message: Message) -> int:
+    """It takes the place of an earlier one that a channel has yet to take."""
+    now = time.time()
+    with transaction(db):
+        for earlier in incidents.in_outbox(db):
+            if earlier.kind == kinds.SUMMARY:
+                incidents.archive(db, earlier.id)
+        text = f"{message.title}\n{message.body}"
+        return incidents.insert(db, Alarm("", kinds.SUMMARY, text, ""), now, closed=now)
 
 
 def _time_lost(agent: AgentHistory) -> tuple[float, float]:

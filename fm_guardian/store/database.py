@@ -12,7 +12,7 @@ from fm_guardian.errors import GuardianError, cause_of
 from fm_guardian.host import files
 from fm_guardian.host.records import DamagedRecordError
 from fm_guardian.settings import Settings
-from fm_guardian.store import schema
+from fm_guardian.store import pause_copies, schema
 
 FILE_NAME = "guardian.sqlite3"
 DAMAGED_ROWS_FILE = f"{FILE_NAME}.damaged-rows"
@@ -90,7 +90,7 @@ def transaction(db: Database) -> Iterator[None]:
 def open_store(settings: Settings, *, write: bool = True) -> Iterator[Database]:
     """The database, at the current schema. Any SQLite error inside leaves as a StoreError.
 
-    A reader creates nothing: with no file it gets an empty database. A writer sets a corrupt file aside,
+    A reader creates nothing: with no file it gets a new one in memory. A writer sets a corrupt file aside,
     so that the next writer starts afresh.
     """
     path = f"{settings.state_dir}/{FILE_NAME}"
@@ -109,8 +109,8 @@ def open_store(settings: Settings, *, write: bool = True) -> Iterator[Database]:
 
 
 @contextlib.contextmanager
-def open_in_memory(source: Database | None = None) -> Iterator[Database]:
-    """A throwaway database at the current schema: empty, or a copy of `source`."""
+def open_in_memory(source: Database | None = None, folder: str = "") -> Iterator[Database]:
+    """A throwaway database at the current schema: new, or a copy of `source`. It stands for `folder`'s."""
     with _connect(":memory:") as db:
         if source is not None:
             # Take the read lock first. That wait has a deadline, and the backup's own wait has none.
@@ -118,7 +118,7 @@ def open_in_memory(source: Database | None = None) -> Iterator[Database]:
             _version(source)
             source.backup(db)
             source.execute("ROLLBACK")
-        _migrate(db)
+        _migrate(db, folder)
         yield db
 
 
@@ -141,15 +141,16 @@ def _open_writer(path: str) -> Iterator[Database]:
     with _connect(path) as db:
         db.folder = os.path.dirname(path)
         if _is_outdated(db, path):
-            _migrate(db)
+            _migrate(db, db.folder)
         yield db
 
 
 @contextlib.contextmanager
 def _open_reader(path: str) -> Iterator[Database]:
     """A store of an older version is read through a migrated copy in memory, so the file stays as it is."""
+    folder = os.path.dirname(path)
     if not os.path.isfile(path) or os.path.getsize(path) == 0:
-        with open_in_memory() as db:
+        with open_in_memory(folder=folder) as db:
             yield db
         return
     escaped = path.replace("%", "%25").replace("?", "%3f").replace("#", "%23")
@@ -157,7 +158,7 @@ def _open_reader(path: str) -> Iterator[Database]:
     # `mode=rw` creates no file, and falls back to reading where it may not write.
     with _connect(f"file:{escaped}?mode=rw", uri=True) as db:
         db.execute("PRAGMA query_only = 1")
-        with open_in_memory(db) if _is_outdated(db, path) else contextlib.nullcontext(db) as current:
+        with open_in_memory(db, folder) if _is_outdated(db, path) else contextlib.nullcontext(db) as current:
             yield current
 
 
@@ -184,10 +185,12 @@ def _is_outdated(db: Database, path: str) -> bool:
     return version < len(MIGRATIONS)
 
 
-def _migrate(db: Database) -> None:
+def _migrate(db: Database, folder: str) -> None:
     with transaction(db):
         version = _version(db)  # read under the lock: another writer may have just migrated it
         for number, step in enumerate(MIGRATIONS[version:], version + 1):
             for statement in step:
                 db.execute(statement)
             db.execute(f"PRAGMA user_version = {number}")
+        if version == 0 and folder:
+            pause_copies.put_back(db, folder)

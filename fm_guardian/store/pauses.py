@@ -1,26 +1,13 @@
-"""Homes and agents that the operator asked us to leave alone.
+"""Homes and agents that the operator asked us to leave alone. `pause_copies` keeps them outside the store."""
 
-A copy is kept in a file beside the store, so that they hold while the store is locked or too new.
-"""
-
-import contextlib
-import json
 from collections.abc import Mapping
-from typing import NamedTuple
 
-from fm_guardian.host import files, records
+from fm_guardian.host import records
 from fm_guardian.settings import Settings
-from fm_guardian.store.database import FILE_NAME, Database
-
-_COPY = f"{FILE_NAME}.pauses"
-
-EVERYTHING = "*"  # the key of `pause --all`; a home's key is its path
-
-
-class Pause(NamedTuple):
-    since: float
-    until: float | None  # None: until `resume`
-    reason: str
+from fm_guardian.store import pause_copies
+from fm_guardian.store.database import Database
+from fm_guardian.store.pause_copies import EVERYTHING as EVERYTHING
+from fm_guardian.store.pause_copies import Pause as Pause
 
 
 def active(db: Database, now: float) -> dict[str, Pause]:
@@ -56,23 +43,10 @@ def drop(db: Database, home: str) -> None:
 
 
 def save_copy(db: Database) -> None:
-    """Bring the copy up to date. If the disk refuses, the next pass tries again."""
-    if not db.folder:
-        return
-    stored = {home: pause._asdict() for home, pause in active(db, now=0).items()}
-    path = f"{db.folder}/{_COPY}"
-    with contextlib.suppress(OSError):
-        if not stored:
-            files.remove(path)
-        elif (text := json.dumps(stored)) != files.read_text(path):
-            files.write(path, text)
+    if db.folder:
+        pause_copies.write(db.folder, active(db, now=0))
 
 
 def from_copy(settings: Settings, now: float) -> dict[str, Pause]:
-    """The pauses that have not run out, without opening the store. None if the copy is damaged."""
-    try:
-        stored = records.parse_object(files.read_text(f"{settings.state_dir}/{_COPY}"))
-        found = {home: records.convert(Pause, fields) for home, fields in stored.items()}
-    except (OSError, records.DamagedRecordError):
-        return {}
-    return {home: pause for home, pause in found.items() if pause.until is None or pause.until > now}
+    """The pauses that have not run out, without opening the store. Empty if the copy is damaged."""
+    return pause_copies.read(settings.state_dir, now) or {}
