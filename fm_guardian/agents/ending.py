@@ -1,18 +1,27 @@
-"""Whether an agent that has ended crashed or was quit: a pure function of what it left behind."""
+"""Whether an agent that has ended crashed or was quit: pure functions of what was seen and left behind."""
 
 import re
 import signal
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
 from typing import NamedTuple
 
 from fm_guardian.agents.agent import Agent
 from fm_guardian.agents.program import ScreenRules
-from fm_guardian.agents.states import AgentState, AgentStatus, EvidenceSource, StateCause, TerminalMark
+from fm_guardian.agents.states import (
+    AgentState,
+    AgentStatus,
+    EvidenceSource,
+    Remains,
+    StateCause,
+    TerminalMark,
+)
 from fm_guardian.host.files import short_hash
 from fm_guardian.panes.model import PaneInfo
 
-_SENT_BY_A_PERSON = (signal.SIGHUP, signal.SIGINT)
-_SHELL_SIGNAL_BASE = 128  # a shell exits with this plus the signal that killed its command
+PANE_FOLLOWS_WITHIN = 10  # seconds after a crash in which a pane that it dooms has closed
+
+_REQUESTS_TO_END = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
+_SHELL_SIGNAL_BASE = 128  # a shell, or a program that handles the signal, exits with this plus its number
 _FATAL = (signal.SIGKILL, signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGILL, signal.SIGTRAP)
 
 
@@ -25,6 +34,46 @@ class ServerEnd(StrEnum):
     UNKNOWN = "unknown"
 
 
+class ServerView(NamedTuple):
+    """What one look showed of a pane server."""
+
+    panes: frozenset[str] | None = None  # their ids; None if it has ended, or could not be listed
+    end: ServerEnd | None = None  # None while it runs
+    emptied: bool = False  # its last panes all closed because their agents crashed
+
+    def remains_of(self, agent: Agent) -> Remains | None:
+        """What is left of an agent's place. None if we could not tell."""
+        if self.end:
+            return Remains.NOTHING
+        if self.panes is None:
+            return None
+        return Remains.PANE if agent.pane in self.panes else Remains.SERVER
+
+
+class MemoryKill(Enum):
+    """Where the kernel killed a process for lack of memory, just before an agent ended."""
+
+    NONE = auto()
+    NEARBY = auto()  # in a cgroup that lives on with other panes in it, or somewhere on the machine
+    IN_ITS_UNIT = auto()  # in a cgroup that is its pane's alone, or that has ended with it
+
+
+class Witnessed(NamedTuple):
+    """What the kernel told a process that followed the agent until its end."""
+
+    exit_code: int | None = None  # negative for a signal; None before Linux 6.15
+    shell_killed: bool = False  # its pane's first process died of SIGKILL too
+    outlived_terminal: bool | None = None  # it still ran when its pane's terminal closed; None if not seen
+    memory_kill: MemoryKill = MemoryKill.NONE
+
+    @property
+    def signal(self) -> int:
+        """The signal that ended it, or that it passed on in its status; else 0."""
+        code = self.exit_code or 0
+        number = -code if code < 0 else code - _SHELL_SIGNAL_BASE
+        return number if number in signal.valid_signals() else 0
+
+
 class EndEvidence(NamedTuple):
     rebooted: bool = False
     server_end: ServerEnd | None = None  # None while the server runs
@@ -33,6 +82,13 @@ class EndEvidence(NamedTuple):
     pane_closed: bool = False  # its server was listed, and no longer has the pane
     marks_left: tuple[TerminalMark, ...] | None = None  # None if no pane is left, or another program has it
     in_turn: bool = False
+    witnessed: Witnessed = Witnessed()
+    server_emptied: bool = False  # as `ServerView.emptied`
+    was_starting: bool = False  # it had not got past its start, where an error status is a refusal to run
+
+    @property
+    def lost_its_pane(self) -> bool:
+        return self.pane_closed or self.server_end is not None
 
 
 def marks_in(pane: PaneInfo, rules: ScreenRules) -> tuple[TerminalMark, ...]:
@@ -46,56 +102,150 @@ def marks_in(pane: PaneInfo, rules: ScreenRules) -> tuple[TerminalMark, ...]:
 
 
 def judge_end(agent: Agent, evidence: EndEvidence, now: float) -> AgentStatus:
-    status = _crash(agent, evidence) or _quit(agent, evidence)
-    status = status or AgentStatus(
-        AgentState.UNKNOWN, source=EvidenceSource.PROCESS, remark="it left no sign"
+    """The first rule that fits wins."""
+    status = (
+        _taken_down(evidence)
+        or _out_of_memory(agent, evidence)
+        or _closed_by_a_person(agent, evidence)
+        or _died(agent, evidence)
+        or _was_quit(agent, evidence)
+        or AgentStatus(AgentState.UNKNOWN, source=EvidenceSource.PROCESS, remark="it left no sign")
     )
-    stop_id = short_hash(f"ended {agent.fingerprint}")
-    return status._replace(since=now, ended=True, turn_cut=evidence.in_turn, stop_id=stop_id)
+    remains = Remains.SERVER if evidence.pane_closed else Remains.PANE
+    return status._replace(
+        since=now,
+        ended=True,
+        turn_cut=evidence.in_turn,
+        stop_id=short_hash(f"ended {agent.fingerprint}"),
+        remains=Remains.NOTHING if evidence.server_end or evidence.rebooted else remains,
+    )
 
 
-def _crash(agent: Agent, evidence: EndEvidence) -> AgentStatus | None:
-    def crashed(cause: StateCause, source: EvidenceSource, remark: str) -> AgentStatus:
-        return AgentStatus(AgentState.CRASHED, cause, source, remark=remark)
+def dooms_its_pane(agent: Agent, evidence: EndEvidence) -> bool:
+    """Whether it crashed in a way that closes its pane, with no person's help."""
+    if _out_of_memory(agent, evidence):  # systemd then stops the pane's scope
+        return True
+    return _pane_goes_with_it(agent, evidence) and _died(agent, evidence) is not None
 
+
+def judge_closing(agent: Agent, end: AgentStatus, server: ServerView, now: float) -> AgentStatus:
+    """An earlier end, given what has since become of its pane and server. Closing either makes it a quit."""
+    remains = server.remains_of(agent)
+    if remains is None or not remains.is_less_than(end.remains):
+        return end
+    end = end._replace(remains=remains)
+    if end.state is AgentState.QUIT or server.end in (ServerEnd.KILLED, ServerEnd.SHUTDOWN):
+        return end
+    was_doomed = agent.closes_pane or end.cause is StateCause.MEMORY
+    if server.emptied if server.end else was_doomed and now - end.since < PANE_FOLLOWS_WITHIN:
+        return end
+    if server.end is ServerEnd.UNKNOWN:  # a person may have closed it
+        return _revised(end, AgentState.UNKNOWN, "nobody saw how its server ended")
+    return as_closed(end, "server" if server.end else "window")
+
+
+def as_closed(end: AgentStatus, place: str = "window") -> AgentStatus:
+    return _revised(end, AgentState.QUIT, f"its {place} was closed")
+
+
+def _revised(end: AgentStatus, state: AgentState, remark: str) -> AgentStatus:
+    return end._replace(state=state, cause=StateCause.NONE, source=EvidenceSource.SERVER, remark=remark)
+
+
+def _crashed(cause: StateCause, source: EvidenceSource, remark: str) -> AgentStatus:
+    return AgentStatus(AgentState.CRASHED, cause, source, remark=remark)
+
+
+def _quit(source: EvidenceSource, remark: str) -> AgentStatus:
+    return AgentStatus(AgentState.QUIT, source=source, remark=remark)
+
+
+def _taken_down(evidence: EndEvidence) -> AgentStatus | None:
     if evidence.rebooted or evidence.server_end is ServerEnd.SHUTDOWN:
-        return crashed(StateCause.REBOOT, EvidenceSource.PROCESS, "it was alive when the machine went down")
+        return _crashed(StateCause.REBOOT, EvidenceSource.PROCESS, "it was alive when the machine went down")
     if evidence.server_end is ServerEnd.KILLED:
-        return crashed(StateCause.TMUX, EvidenceSource.SERVER, "its server was killed")
+        return _crashed(StateCause.TMUX, EvidenceSource.SERVER, "its server was killed")
+    return None
+
+
+def _out_of_memory(agent: Agent, evidence: EndEvidence) -> AgentStatus | None:
+    """A count names no process, so the agent must also have ended as a memory kill ends one."""
+    seen = evidence.witnessed
+    if seen.memory_kill is MemoryKill.NONE:
+        return None
+    if seen.signal == signal.SIGKILL or (seen.exit_code is None and _died(agent, evidence)):
+        return _crashed(StateCause.MEMORY, EvidenceSource.PROCESS, "the kernel counted a memory kill")
+    was_stopped = seen.signal == signal.SIGTERM or evidence.lost_its_pane
+    if seen.memory_kill is MemoryKill.IN_ITS_UNIT and was_stopped:
+        return _crashed(StateCause.MEMORY, EvidenceSource.PROCESS, "its unit was stopped after a memory kill")
+    return None
+
+
+def _closed_by_a_person(agent: Agent, evidence: EndEvidence) -> AgentStatus | None:
+    """Its window or server was closed in order, and its own death does not explain that."""
+    if not _died(agent, evidence):
+        return None
+    if evidence.server_end is ServerEnd.ORDERLY and not evidence.server_emptied:
+        return _quit(EvidenceSource.SERVER, "its server was closed")
+    if evidence.pane_closed and not _pane_goes_with_it(agent, evidence):
+        return _quit(EvidenceSource.SERVER, "its window was closed")
+    return None
+
+
+def _pane_goes_with_it(agent: Agent, evidence: EndEvidence) -> bool:
+    seen = evidence.witnessed
+    return (agent.closes_pane or seen.shell_killed) and not seen.outlived_terminal
+
+
+def _died(agent: Agent, evidence: EndEvidence) -> AgentStatus | None:
+    """The signs of a crash. An exit status of 0 rules none out: a launcher may not pass its child's on."""
+
+    def killed(source: EvidenceSource, remark: str) -> AgentStatus:
+        return _crashed(StateCause.KILLED, source, remark)
+
+    seen = evidence.witnessed
+    if seen.signal in _REQUESTS_TO_END:
+        return None
+    if seen.signal:
+        return killed(EvidenceSource.PROCESS, f"it died of signal {seen.signal}")
+    # Gemini also exits 1 when its terminal is closed.
+    failed_first = not evidence.lost_its_pane or seen.outlived_terminal is False
+    if seen.exit_code and failed_first and not evidence.was_starting:
+        return killed(EvidenceSource.PROCESS, f"it exited with status {seen.exit_code}")
     if evidence.pid_file_left:
-        return crashed(StateCause.KILLED, EvidenceSource.PID_FILE, "it was left behind")
+        return killed(EvidenceSource.PID_FILE, "it was left behind")
     if evidence.pane and agent.closes_pane and (number := _fatal_signal(evidence.pane)):
-        return crashed(
-            StateCause.KILLED, EvidenceSource.SERVER, f"the pane's program died of signal {number}"
-        )
+        return killed(EvidenceSource.SERVER, f"the pane's program died of signal {number}")
     left = _own_marks_left(agent, evidence)
     # A shell's own title can look like the agent's, but no kill takes a pane off its alternate screen.
     is_doubtful = left == {TerminalMark.TITLE} and TerminalMark.ALTERNATE_SCREEN in agent.marks
     if evidence.pid_file_left is None and left and not is_doubtful:
-        return crashed(StateCause.KILLED, EvidenceSource.SCREEN, f"it left its {min(left).replace('-', ' ')}")
+        return killed(EvidenceSource.SCREEN, f"it left its {min(left).replace('-', ' ')}")
     return None
 
 
-def _quit(agent: Agent, evidence: EndEvidence) -> AgentStatus | None:
-    def quit_(source: EvidenceSource, remark: str) -> AgentStatus:
-        return AgentStatus(AgentState.QUIT, source=source, remark=remark)
-
+def _was_quit(agent: Agent, evidence: EndEvidence) -> AgentStatus | None:
+    seen = evidence.witnessed
     if evidence.server_end is ServerEnd.UNKNOWN:
         return None  # an agent tidies up in the same way whether its server was closed or killed
+    if seen.signal:
+        return _quit(EvidenceSource.PROCESS, f"it was sent {signal.Signals(seen.signal).name}")
+    if seen.exit_code == 0 or (seen.exit_code and (evidence.was_starting or seen.outlived_terminal)):
+        return _quit(EvidenceSource.PROCESS, f"it exited with status {seen.exit_code}")
     if evidence.pid_file_left is False:
-        return quit_(EvidenceSource.PID_FILE, "it was removed")
+        return _quit(EvidenceSource.PID_FILE, "it was removed")
     if evidence.server_end is ServerEnd.ORDERLY:
         # A server also ends in order when the program in its only pane is killed.
         could_have_ended_it = agent.closes_pane and agent.only_pane and evidence.in_turn
-        return None if could_have_ended_it else quit_(EvidenceSource.SERVER, "its server was closed")
+        return None if could_have_ended_it else _quit(EvidenceSource.SERVER, "its server was closed")
     if evidence.pane_closed and not agent.closes_pane:
-        return quit_(EvidenceSource.SERVER, "its window was closed")
+        return _quit(EvidenceSource.SERVER, "its window was closed")
     if evidence.pane and evidence.pane.dead and evidence.pane.exit_status == 0:
-        return quit_(EvidenceSource.SERVER, "the pane's program exited 0")
+        return _quit(EvidenceSource.SERVER, "the pane's program exited 0")
     # Some shells show the cursor and set the title at each prompt, so those prove less than the screen does.
     undone = evidence.marks_left is not None and agent.marks and not _own_marks_left(agent, evidence)
     if undone and (TerminalMark.ALTERNATE_SCREEN in agent.marks or not evidence.in_turn):
-        return quit_(EvidenceSource.SCREEN, "it restored the terminal")
+        return _quit(EvidenceSource.SCREEN, "it restored the terminal")
     return None
 
 
@@ -104,7 +254,7 @@ def _own_marks_left(agent: Agent, evidence: EndEvidence) -> set[TerminalMark]:
 
 
 def _fatal_signal(pane: PaneInfo) -> int:
-    if pane.exit_signal and pane.exit_signal not in _SENT_BY_A_PERSON:
+    if pane.exit_signal and pane.exit_signal not in _REQUESTS_TO_END:
         return pane.exit_signal
     number = (pane.exit_status or 0) - _SHELL_SIGNAL_BASE
     return number if number in _FATAL else 0

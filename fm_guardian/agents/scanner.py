@@ -2,12 +2,21 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from fm_guardian.agents import finding, naming, own_records
 from fm_guardian.agents.agent import Agent, Observation
-from fm_guardian.agents.ending import EndEvidence, ServerEnd, judge_end, marks_in
+from fm_guardian.agents.ending import (
+    PANE_FOLLOWS_WITHIN,
+    EndEvidence,
+    ServerEnd,
+    ServerView,
+    Witnessed,
+    dooms_its_pane,
+    judge_end,
+    marks_in,
+)
 from fm_guardian.agents.finding import AgentRoot
 from fm_guardian.agents.observer import AgentSighting, Observer
 from fm_guardian.agents.registry import harness_of, program_of
@@ -51,17 +60,25 @@ class Scanner:
         find_servers: Callable[[], list[PaneServer]] = all_servers,
     ) -> None:
         self._find_servers = find_servers
-        self._observer = Observer(settings, known)
+        self._settings, self._observer = settings, Observer(settings, known)
         self._captures: dict[str, dict[str, CachedCapture]] = {}  # by server, then by pane
         self.servers: list[PaneServer] = []  # as of the last scan
+        self.views: dict[str, ServerView] = {}  # of each server that it has listed, or found ended
+        self._last_panes: dict[str, frozenset[str]] = {}  # by server, from the last listing that had any
+        self._doomed: dict[tuple[str, str], float] = {}  # when a crash doomed each pane, by server and id
 
     def scan(
-        self, task_of: Callable[[Agent], str] = lambda agent: "", server_ends: Mapping[str, ServerEnd] = {}
+        self,
+        task_of: Callable[[Agent], str] = lambda agent: "",
+        server_ends: Mapping[str, ServerEnd] = {},
+        testify: Callable[[Agent], Witnessed] = lambda agent: Witnessed(),
+        also_view: Collection[str] = (),
     ) -> list[Observation]:
         """At most two processes for each server that has agents, and one if its panes are quiet.
 
         `task_of` gives the id of an agent's task, which becomes its name. `server_ends` says how each server
-        that has gone ended, by `Agent.server`.
+        that has gone ended, by `Agent.server`. `testify` gives what the kernel told of an agent's end.
+        `also_view` are servers that belong in `views` even if they have no agent.
         """
         known = self._observer.known
         self.servers = self._find_servers()
@@ -69,16 +86,13 @@ class Scanner:
         self._captures = {key: panes for key, panes in self._captures.items() if key in running}
         # Before the panes are listed, so that a listing shows what an agent left, and not the agent itself.
         gone = [each for each in known.values() if _needs_verdict(each)]
-        wanted = {each.agent.server for each in gone}
+        witnessed = {each.agent.fingerprint: testify(each.agent) for each in gone}
+        wanted = {*also_view, *(each.agent.server for each in gone)}
         listings: dict[str, list[PaneInfo]] = {}
         sightings = [each for server in self.servers for each in self._survey(server, wanted, listings)]
         sightings += self._strays({each.root.process.fingerprint for each in sightings})
-        for last in gone:
-            server = last.agent.server
-            server_end = None if server in running else server_ends.get(server, ServerEnd.UNKNOWN)
-            evidence = _end_evidence(last, server_end, listings.get(server))
-            status = judge_end(last.agent, evidence, last.status.since if last.status.ended else time.time())
-            known[last.agent.fingerprint] = Observation(last.agent, status)
+        ends = {server: server_ends.get(server, ServerEnd.UNKNOWN) for server in wanted - running}
+        self._judge_ends(gone, witnessed, ends, listings)
         new = {each.root.process.fingerprint for each in sightings} - known.keys()
         for agent, _ in self._observer.observe(sightings):
             # It went before its folder was read, so no home and no `ignore` rule could tell whose it was.
@@ -99,6 +113,48 @@ class Scanner:
 
     def forget(self, agent: Agent) -> None:
         self._observer.forget(agent.fingerprint)
+
+    def rewind(self, known: Iterable[Observation]) -> None:
+        """Go back to these observations, so that the ends since are judged again."""
+        self._observer = Observer(self._settings, known)
+
+    def _judge_ends(
+        self,
+        gone: list[Observation],
+        witnessed: Mapping[str, Witnessed],
+        ends: Mapping[str, ServerEnd],
+        listings: Mapping[str, list[PaneInfo]],
+    ) -> None:
+        """All together, since a server also ends in order when crashes close its last panes."""
+        now, cases = time.monotonic(), []
+        self._doomed = {key: at for key, at in self._doomed.items() if now - at < PANE_FOLLOWS_WITHIN}
+        for last in gone:
+            agent = last.agent
+            evidence = _end_evidence(last, ends.get(agent.server), listings.get(agent.server))
+            evidence = evidence._replace(witnessed=witnessed[agent.fingerprint])
+            if evidence.pane and _stays_open(evidence.pane):
+                agent = agent._replace(closes_pane=False)
+            if dooms_its_pane(agent, evidence):
+                self._doomed[agent.server, agent.pane] = now
+            if agent.only_pane:
+                self._last_panes.setdefault(agent.server, frozenset([agent.pane]))
+            cases.append((last, agent, evidence))
+        self._view_servers(ends, listings)
+        for last, agent, evidence in cases:
+            view = self.views.get(agent.server, ServerView())
+            since = last.status.since if last.status.ended else time.time()
+            status = judge_end(last.agent, evidence._replace(server_emptied=view.emptied), since)
+            self._observer.known[agent.fingerprint] = Observation(agent, status)
+
+    def _view_servers(self, ends: Mapping[str, ServerEnd], listings: Mapping[str, list[PaneInfo]]) -> None:
+        self.views = {
+            server: ServerView(frozenset(pane.id for pane in panes)) for server, panes in listings.items()
+        }
+        self._last_panes.update((server, view.panes) for server, view in self.views.items() if view.panes)
+        for server, end in ends.items():
+            last = self._last_panes.get(server, ())
+            emptied = bool(last) and all((server, pane) in self._doomed for pane in last)
+            self.views[server] = ServerView(end=end, emptied=emptied)
 
     def _survey(
         self, server: PaneServer, wanted: set[str], listings: dict[str, list[PaneInfo]]
@@ -186,7 +242,15 @@ def _end_evidence(
         if pane and _is_untouched(pane, agent)
         else None,
         in_turn=in_turn,
+        was_starting=last.status.state in (AgentState.UNKNOWN, AgentState.ASKING) and not (in_turn or turn),
     )
+
+
+def _stays_open(pane: PaneInfo) -> bool:
+    """Whether only a person will close it: tmux keeps it, or a launcher has left a shell in it."""
+    with contextlib.suppress(OSError):
+        return pane.dead or bool((first := proc.read(pane.pid)) and foreground.is_prompt(first))
+    return False
 
 
 def _is_untouched(pane: PaneInfo, agent: Agent) -> bool:

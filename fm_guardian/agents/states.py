@@ -37,6 +37,7 @@ class StateCause(StrEnum):
     STOPPED = "stopped"
     # Of crashed.
     KILLED = "killed"
+    MEMORY = "memory"
     TMUX = "tmux"
     REBOOT = "reboot"
 
@@ -57,6 +58,23 @@ class TerminalMark(StrEnum):
     TITLE = "title"
     ALTERNATE_SCREEN = "alternate-screen"
     HIDDEN_CURSOR = "hidden-cursor"
+
+
+class Remains(StrEnum):
+    """What is left of the place of an agent that has ended, from least to most."""
+
+    NOT_FOLLOWED = ""
+    NOTHING = "nothing"
+    SERVER = "server"
+    PANE = "pane"
+
+    @property
+    def can_be_closed(self) -> bool:
+        return self in (Remains.SERVER, Remains.PANE)
+
+    def is_less_than(self, other: "Remains") -> bool:
+        order = list(Remains)
+        return order.index(self) < order.index(other)
 
 
 class AgentStatus(NamedTuple):
@@ -80,6 +98,7 @@ class AgentStatus(NamedTuple):
     key: str = ""  # what the source knows this stop by
     remark: str = ""  # our own words on the evidence, where the state does not say it all
     problem: str = ""  # what could not be read, for `doctor`
+    remains: Remains = Remains.NOT_FOLLOWED
 
     @property
     def evidence(self) -> str:

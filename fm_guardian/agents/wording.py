@@ -17,6 +17,7 @@ _BY_CAUSE = {
     StateCause.NO_PROGRESS: "stalled: no progress",
     StateCause.STOPPED: "stalled: its process is stopped",
     StateCause.KILLED: "crashed",
+    StateCause.MEMORY: "was killed for lack of memory",
     StateCause.TMUX: "crashed with its tmux server",
     StateCause.REBOOT: "went down with the machine",
 }
@@ -30,6 +31,8 @@ _BY_STATE = {
 def describe(status: AgentStatus, now: float) -> str:
     if status.state is AgentState.UNKNOWN and status.ended:
         return "ended, for no known reason"
+    if status.state is AgentState.QUIT and status.turn_cut:  # perhaps by a signal, and by no person
+        return "was ended"
     words = _BY_CAUSE.get(status.cause) or _BY_STATE.get(status.state) or str(status.state)
     if status.until is None:
         return words

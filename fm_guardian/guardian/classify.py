@@ -85,6 +85,25 @@ class Case(NamedTuple):
         return agent is not None and agent.state == AgentState.CRASHED
 
     @property
+    def session_was_quit(self) -> bool:
+        agent = self.session_agent
+        return agent is not None and agent.state == AgentState.QUIT
+
+    @property
+    def session_was_cut_off(self) -> bool:
+        """Whether it crashed, or was ended in a turn with nobody typing."""
+        agent = self.session_agent
+        is_cut = agent is not None and agent.turn_cut and not agent.quit_by_person
+        return self.session_crashed or is_cut
+
+    @property
+    def monitor_tells_of_quit(self) -> bool:
+        """Whether a person quit a main session. The monitor's quiet message then takes the alarm's place."""
+        agent = self.session_agent
+        is_main = self.member.task is None
+        return is_main and agent is not None and agent.quit_by_person and not self.monitor_problem
+
+    @property
     def session_restore(self) -> RestorePlan | None:
         agent = self.session_agent
         return self.restore_plans.get(agent.fingerprint) if agent else None
@@ -163,8 +182,8 @@ def classify(case: Case) -> HomeVerdict:
         )
     if case.session_is_gone:
         return _dead(case)
-    # A proven crash needs no `confirm` before its alarm. A relaunch waits: someone may be restarting it.
-    if case.session_crashed and (dead := _dead(case)).action == Action.REARM_AND_ESCALATE:
+    # That needs no `confirm` before its alarm. A relaunch waits: someone may be restarting it.
+    if case.session_was_cut_off and (dead := _dead(case)).action == Action.REARM_AND_ESCALATE:
         return dead
     if not facts.session.present and (verdict := _being_restored(case)):
         return verdict
@@ -192,6 +211,9 @@ def _dead(case: Case) -> HomeVerdict:
     gone = f"the session is gone ({facts.session.detail})"
     if (agent := case.session_agent) and case.session_crashed:
         gone = f"the session is gone ({agent.name}, {agent.harness}, {agent.words})"
+    elif agent and case.session_was_quit:
+        how = "was ended in the middle of a turn" if case.session_was_cut_off else "was quit"
+        gone = f"the session {how} ({agent.name}, {agent.harness})"
     if agent := case.agent_without_lock:
         gone += f"; {agent.name} ({agent.harness}) runs there without the lock"
     if verdict := _being_restored(case):

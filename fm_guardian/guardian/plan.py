@@ -101,6 +101,8 @@ def _state_alarm(case: Case, verdict: HomeVerdict) -> list[Alarm]:
     """The alarm for a dead home, or for a lapse that has lasted too long."""
     home, lapse = case.member.key, verdict.lapse
     if verdict.action == Action.REARM_AND_ESCALATE:
+        if case.monitor_tells_of_quit and not case.agent_without_lock:
+            return []
         lasted = elapsed(case.memory.ended_since, case.now)
         if (
             not case.memory.lock and not case.beacon_is_fresh and case.facts.beacon

@@ -25,6 +25,7 @@ from fm_guardian.store import pauses
 from fm_guardian.store.agent_rows import AgentRole
 
 _QUOTE_LIMIT = 300
+_TASKS_NAMED = 8
 _REPORTS = {"needs-decision": "needs a decision", "blocked": "is blocked", "failed": "has failed"}
 
 
@@ -81,6 +82,8 @@ def find(
             role=role,
             session_can_act=role is AgentRole.WORKER and home in acting,
             home_is_guarded=view is not None and view.configured and view.has_work,
+            is_main_session=role is AgentRole.SESSION and view is not None and view.member.task is None,
+            quit_by_person=each.quit_by_person,
             paused=pauses.covering(paused, home, each.agent.name) is not None,
             typed_at=typed_at,
             had_turn=each.turn_began > 0,
@@ -92,7 +95,7 @@ def find(
                 gave_up=plan.reason is StandBackReason.GAVE_UP,
             )
         for heard in hearing.decide(each.status, around, settings, now):
-            found.append(_of_state(each, heard, around, settings, now))
+            found.append(_of_state(each, view, heard, around, settings, now))
     workers = {(each.belonging.home, each.belonging.task): each for each in roster.agents.values()}
     for report in reports:
         worker = workers.get((report.home, report.task))
@@ -128,7 +131,12 @@ def _is_retired(report: WorkerReport, worker: TrackedAgent | None) -> bool:
 
 
 def _of_state(
-    each: TrackedAgent, heard: Hearing, around: Circumstances, settings: Settings, now: float
+    each: TrackedAgent,
+    home: HomeView | None,
+    heard: Hearing,
+    around: Circumstances,
+    settings: Settings,
+    now: float,
 ) -> Concern:
     agent, status = each.agent, each.status
     words, began = describe(status, now), status.since
@@ -140,18 +148,28 @@ def _of_state(
         words = "has finished its turn"
     elif heard.reason is TellReason.UNKNOWN_TOO_LONG and not status.ended:
         words = "its state cannot be told"
+    elif heard.reason is TellReason.SESSION_QUIT:
+        words = "was quit"
     if around.gave_up:
         words += f"; gave up after {around.failed_tries} continuations"
     elif around.continued_at is not None and heard.reason is not TellReason.LIMITED:
         words += "; it could not be continued"
     if status.turn_cut:
         words += ", in the middle of a turn"
+    if heard.reason is TellReason.SESSION_QUIT and home:
+        words += f"; {_work_left(home)}"
     role = " session" if each.belonging.role is AgentRole.SESSION else ""
     cause = f"{agent.name} ({agent.harness}{role}): {words}{_quoted(status.quote, settings)}"
     fix = f"Attach: {each.attach}" if each.attach else f"It ran in {agent.cwd}."
-    if status.ended:
+    if heard.reason is TellReason.SESSION_QUIT:
+        fix = f"Start it again, or run `fm-guardian pause {shlex.quote(each.belonging.home)}`. {fix}"
+    elif status.ended:
         fix = f"Start it again, or run `fm-guardian agent forget {shlex.quote(agent.name)}`. {fix}"
-    key = StopKey(each.tag, f"{heard.reason.name.lower()}-{status.stop_id or int(status.since)}")
+    # A crash whose window is closed becomes a quit, and stays the incident that it was.
+    reason = (
+        TellReason.CRASHED if status.state is AgentState.QUIT and not each.quit_by_person else heard.reason
+    )
+    key = StopKey(each.tag, f"{reason.name.lower()}-{status.stop_id or int(status.since)}")
     alarm = Alarm(
         each.belonging.home,
         kind_for(heard.family, agent.name, key),
@@ -161,6 +179,13 @@ def _of_state(
         origin=_origin(each, heard),
     )
     return Concern(agent.name, key, heard, alarm)
+
+
+def _work_left(home: HomeView) -> str:
+    named, more = [task.id for task in home.tasks[:_TASKS_NAMED]], len(home.tasks) - _TASKS_NAMED
+    return f"unattended: {', '.join(named) or 'its event sources'}" + (
+        f" and {more} more" if more > 0 else ""
+    )
 
 
 def _origin(each: TrackedAgent, heard: Hearing) -> str:

@@ -20,6 +20,7 @@ class TellReason(Enum):
     STALLED = auto()
     CRASHED = auto()
     TURN_CUT = auto()
+    SESSION_QUIT = auto()
     UNKNOWN_TOO_LONG = auto()
     LIMITED = auto()
     NOT_MOVED_AFTER_RESET = auto()
@@ -45,6 +46,8 @@ class Circumstances(NamedTuple):
     role: AgentRole = AgentRole.NONE
     session_can_act: bool = False  # of a worker's home
     home_is_guarded: bool = False  # it is configured and has work, so the pass reports its session's end
+    is_main_session: bool = False  # and so is never relaunched
+    quit_by_person: bool = False
     paused: bool = False
     typed_at: float = 0  # the last key in any of this user's tmux servers
     had_turn: bool = False
@@ -114,7 +117,10 @@ def _by_state(status: AgentStatus, around: Circumstances, settings: Settings) ->
             return found
         case AgentState.CRASHED:
             return [Hearing(TellReason.CRASHED, end, since)]
-        case AgentState.UNKNOWN if status.ended and status.turn_cut:
+        case AgentState.QUIT if around.quit_by_person:
+            if around.is_main_session and around.home_is_guarded:  # they may be about to start it again
+                return [Hearing(TellReason.SESSION_QUIT, kinds.AGENT_IDLE, since + settings.confirm)]
+        case AgentState.QUIT | AgentState.UNKNOWN if status.ended and status.turn_cut:
             return [Hearing(TellReason.TURN_CUT, end, since)]
         case AgentState.UNKNOWN:
             family = end if status.ended else kinds.AGENT_STOP
@@ -129,7 +135,8 @@ def _hold_back(
 ) -> Hearing:
     if around.paused:
         return hearing._replace(held_by=HoldBackReason.PAUSED)
-    if status.ended and around.role is AgentRole.SESSION and around.home_is_guarded:
+    home_tells = status.ended and around.role is AgentRole.SESSION and around.home_is_guarded
+    if home_tells and hearing.reason is not TellReason.SESSION_QUIT:
         return hearing._replace(held_by=HoldBackReason.HOME_ALARM_TELLS)
     if around.continued_at is not None and hearing.reason is not TellReason.LIMITED and status.failed:
         given = around.continued_at + settings.continue_after + settings.ask_after

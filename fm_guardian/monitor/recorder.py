@@ -4,8 +4,9 @@ A change of state and its incident are stored in one transaction, so a restart l
 """
 
 import contextlib
+import functools
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
 from fm_guardian.agents.agent import Observation
@@ -14,9 +15,11 @@ from fm_guardian.alarms import agent_incidents, incidents
 from fm_guardian.alarms.agent_incidents import IncidentEnding, StopKey
 from fm_guardian.alarms.incidents import Alarm
 from fm_guardian.host.files import short_hash
-from fm_guardian.monitor import concerns, continuation, continuer, restore_concerns, roster, tracked
+from fm_guardian.monitor import closing, concerns, continuation, continuer, restore_concerns, roster, tracked
+from fm_guardian.monitor.closing import ServerNews
 from fm_guardian.monitor.concerns import Concern
 from fm_guardian.monitor.continuation import ContinuationPlan, ContinuationState
+from fm_guardian.monitor.hearing import TYPING_LASTS
 from fm_guardian.monitor.restore_start import RestoreJob
 from fm_guardian.monitor.restorer import Restorer
 from fm_guardian.monitor.roster import Departure, Roster
@@ -26,7 +29,7 @@ from fm_guardian.settings import Settings
 from fm_guardian.store import agent_rows, pauses
 from fm_guardian.store.agent_rows import AgentRole
 from fm_guardian.store.database import Database, StoreError, open_store, transaction
-from fm_guardian.store.restores import RestorePlan
+from fm_guardian.store.restores import RestoreAction, RestorePlan, RestoreReason
 
 _PROGRESS_EVERY = 300  # seconds between writes for an agent of which nothing but its progress changes
 _ENDINGS = {
@@ -68,8 +71,25 @@ class Recorder:
         # Stored as alive, and not yet looked at: their stored state may be long over.
         self._unseen = {key for key, each in known.items() if not each.status.ended}
 
-    def run(self, settings: Settings, seen: Collection[Observation], sockets: Collection[str]) -> RoundResult:
-        """`sockets` are those of the tmux servers, in which somebody may be typing."""
+    def run(
+        self,
+        settings: Settings,
+        seen: Collection[Observation],
+        sockets: Collection[str],
+        servers: Mapping[str, ServerNews] = {},
+    ) -> RoundResult:
+        """`sockets` are those of the tmux servers, in which somebody may be typing.
+
+        `servers` has what the scans since the last round found of each server, by its fingerprint.
+        """
+        last_key = functools.cache(lambda: max(map(tmux_clients.last_typed_at, sockets), default=0))
+
+        def somebody_types(quit_: TrackedAgent) -> bool:
+            if quit_.agent.fingerprint in self._unseen:  # it may have ended long ago
+                return False
+            news = servers.get(quit_.agent.server)
+            return time.time() - max(news.typed_at if news else 0, last_key()) < TYPING_LASTS
+
         self.restorer.begin_round()
         with contextlib.suppress(StoreError), open_store(settings, write=False) as db:
             self._view = _StoreView(
@@ -89,6 +109,8 @@ class Recorder:
             forgotten=forgotten,
             manager=self._manager,
             strangers=self.restorer.strangers,
+            servers=servers,
+            somebody_types=somebody_types,
         )
         restore_plans = self.restorer.plans
         self.restorer.plan(settings, self.roster, self._view.paused)
@@ -98,7 +120,7 @@ class Recorder:
             continuing.records or continuing.requests or (plans and settings.auto_continue)
         )
         found = restore_concerns.amend(
-            self._concerns(settings, sockets, plans), self.restorer.plans, self.roster
+            self._concerns(settings, last_key, plans), self.restorer.plans, self.roster
         )
         self._unseen -= {each.agent.fingerprint for each in seen}
         unseen = set(map(short_hash, self._unseen))
@@ -131,9 +153,7 @@ class Recorder:
             self.restorer.note_store_problem(error)
             return result._replace(unstored=due)
         has_news = has_news or self.restorer.has_news
-        return result._replace(
-            has_news=has_news, has_outbox=has_outbox, restore=self.restorer.next_job(self.roster)
-        )
+        return result._replace(has_news=has_news, has_outbox=has_outbox, restore=self._next_restore())
 
     def mark_unattended(self, settings: Settings) -> None:
         """Note that nobody watches from now on, so that a later reboot is not taken for the agents' end."""
@@ -141,17 +161,27 @@ class Recorder:
             for each in tracked.recall(db).values():
                 agent_rows.put(db, tracked.to_row(each._replace(unattended=True), time.time()))
 
+    def _next_restore(self) -> RestoreJob | None:
+        """None while a window or server has gone that no scan has judged yet: a person may have closed it."""
+        due = (
+            (key, plan) for key, plan in self.restorer.plans.items() if plan.action is RestoreAction.RESTORE
+        )
+        key, plan = next(due, ("", None))
+        is_unasked = plan is not None and plan.reason is not RestoreReason.REQUESTED
+        if is_unasked and closing.is_overtaken(self.roster.agents[key].observation):
+            return None
+        return self.restorer.next_job(self.roster)
+
     def _concerns(
-        self, settings: Settings, sockets: Collection[str], plans: list[ContinuationPlan]
+        self, settings: Settings, last_key: Callable[[], float], plans: list[ContinuationPlan]
     ) -> list[Concern]:
         reports = concerns.read_reports(self.roster, settings)
         found = concerns.find(self.roster, reports, self._view.paused, settings, time.time(), plans=plans)
         new = (each for each in found if not each.hearing.held_by and each.key not in self._view.open_keys)
         if all(each.alarm.home for each in new):  # typing holds back only an agent in no home
             return found
-        typed_at = max(map(tmux_clients.last_typed_at, sockets), default=0)
         return concerns.find(
-            self.roster, reports, self._view.paused, settings, time.time(), typed_at, plans=plans
+            self.roster, reports, self._view.paused, settings, time.time(), last_key(), plans=plans
         )
 
     def _store_agents(self, settings: Settings, db: Database, now: float) -> dict[str, TrackedAgent]:
@@ -197,7 +227,12 @@ class Recorder:
         for each in (*ended, *(each for each, _ in self.roster.departed)):
             last, view = before.agents.get(each.agent.fingerprint), self.roster.homes.get(each.belonging.home)
             key = each.agent.fingerprint
-            is_news = last is None or not last.status.ended or plans.get(key) != self.restorer.plans.get(key)
+            is_news = (
+                last is None
+                or last.status.state is not each.status.state
+                or not last.status.ended
+                or plans.get(key) != self.restorer.plans.get(key)
+            )
             if is_news and each.belonging.role is AgentRole.SESSION and view and view.configured:
                 return True
         return False

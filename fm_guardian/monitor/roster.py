@@ -2,18 +2,18 @@
 
 import fnmatch
 import time
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from enum import Enum, auto
 from typing import NamedTuple
 
 from fm_guardian.agents import naming
 from fm_guardian.agents.agent import Observation
-from fm_guardian.agents.ending import EndEvidence, judge_end
+from fm_guardian.agents.ending import EndEvidence, as_closed, judge_end
 from fm_guardian.agents.scanner import Scanner
 from fm_guardian.agents.states import AgentState, AgentStatus, StateCause
-from fm_guardian.host import proc
-from fm_guardian.monitor import belonging, tracked
+from fm_guardian.monitor import belonging, closing, tracked
 from fm_guardian.monitor.belonging import HomeView
+from fm_guardian.monitor.closing import ServerNews
 from fm_guardian.monitor.tracked import Belonging, TrackedAgent
 from fm_guardian.settings import Settings
 from fm_guardian.store.agent_rows import AgentRole
@@ -72,14 +72,22 @@ def update(
     forgotten: Collection[str] = (),
     manager: str = "",
     strangers: Collection[str] = (),
+    servers: Mapping[str, ServerNews] = {},
+    somebody_types: Callable[[TrackedAgent], bool] = lambda each: False,
 ) -> Roster:
     """The roster after these observations, and after a fresh look at the homes.
 
-    `strangers` are the fingerprints of agents that take no ended agent's place.
+    `strangers` are the fingerprints of agents that take no ended agent's place. `servers` are by
+    fingerprint. `somebody_types` is asked once for each agent that has just been quit.
     """
     agents = dict(before.agents)
     for each in seen:
         agents[each.agent.fingerprint] = _follow(agents.get(each.agent.fingerprint), each, manager, now)
+    for key, kept in agents.items():
+        agents[key] = kept = closing.follow(kept, servers, manager, now)
+        was = before.agents.get(key)
+        if kept.status.state is AgentState.QUIT and not (was and was.status.state is AgentState.QUIT):
+            agents[key] = kept._replace(quit_by_person=somebody_types(kept))
     homes = belonging.view_homes(settings, agents.values(), before.homes)
     found = belonging.assign(agents.values(), homes)
     placed = {key: each._replace(belonging=found.get(key, Belonging())) for key, each in agents.items()}
@@ -87,7 +95,8 @@ def update(
     departed = []
     for key, old in agents.items():
         if old.status.ended:
-            reason = Departure.FORGOTTEN if key in forgotten else departure(old, placed[key], live, now)
+            home = homes.get(placed[key].belonging.home)
+            reason = Departure.FORGOTTEN if key in forgotten else departure(old, placed[key], live, now, home)
             if reason:
                 departed.append((old, reason))
                 del placed[key]
@@ -99,16 +108,25 @@ def update(
 
 
 def departure(
-    old: TrackedAgent, ended: TrackedAgent, live: Iterable[TrackedAgent], now: float
+    old: TrackedAgent,
+    ended: TrackedAgent,
+    live: Iterable[TrackedAgent],
+    now: float,
+    home: HomeView | None = None,
 ) -> Departure | None:
     """Why an ended agent is let go, or None if it is kept. `old` has the belonging that it had before."""
-    if ended.status.state is AgentState.QUIT:
+    is_quit = ended.status.state is AgentState.QUIT
+    leaves_work = (
+        is_quit and ended.belonging.role is AgentRole.SESSION and home and home.configured and home.has_work
+    )
+    if is_quit and not (leaves_work or (ended.status.turn_cut and not ended.quit_by_person)):
         return Departure.QUIT
     if any(is_return_of(old, each) for each in live):
         return Departure.RETURNED
     if old.belonging.role in (AgentRole.SESSION, AgentRole.WORKER) and not ended.belonging.role:
         return Departure.RELEASED
-    if ended.belonging.role is not AgentRole.WORKER and now - ended.status.since >= KEEP_ENDED:
+    has_work = leaves_work or ended.belonging.role is AgentRole.WORKER
+    if not has_work and now - ended.status.since >= KEEP_ENDED:
         return Departure.EXPIRED
     return None
 
@@ -148,16 +166,10 @@ def _follow(last: TrackedAgent | None, seen: Observation, manager: str, now: flo
 
 def _end_of(last: TrackedAgent, seen: Observation) -> AgentStatus:
     """The end, corrected by what became of the monitor since it last saw the agent alive."""
+    if last.window_closed and seen.status.cause is not StateCause.MEMORY:  # which closes its pane first
+        return as_closed(seen.status)
     if last.unattended and seen.status.cause is StateCause.REBOOT:  # it may have been quit long before
         return judge_end(seen.agent, EndEvidence(), seen.status.since)
-    if last.manager and not last.unattended and not _still_runs(last.manager):
+    if last.manager and not last.unattended and not closing.still_runs(last.manager):
         return went_down(seen)
     return seen.status
-
-
-def _still_runs(fingerprint: str) -> bool:
-    try:
-        process = proc.read(proc.parse_pid(fingerprint.partition(":")[2].partition(":")[0]) or 0)
-    except OSError:
-        return True
-    return process is not None and process.running and process.fingerprint == fingerprint

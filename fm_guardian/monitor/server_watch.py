@@ -7,17 +7,19 @@ import time
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
-from fm_guardian.agents import own_records
+from fm_guardian.agents import finding, own_records
 from fm_guardian.agents.agent import Agent, Observation
-from fm_guardian.agents.ending import ServerEnd
+from fm_guardian.agents.ending import ServerEnd, ServerView
 from fm_guardian.agents.scanner import Scanner
-from fm_guardian.agents.states import AgentState, EvidenceSource
+from fm_guardian.agents.states import AgentState, EvidenceSource, Remains
 from fm_guardian.host import proc, shutdown
 from fm_guardian.host.file_changes import FileChanges
 from fm_guardian.host.run import Child
 from fm_guardian.host.service import NEVER, Job, Service
+from fm_guardian.monitor.closing import ServerNews
 from fm_guardian.monitor.roster import went_down
-from fm_guardian.monitor.signs import ExitWatch, FolderWatch
+from fm_guardian.monitor.signs import FolderWatch
+from fm_guardian.monitor.witness import Witness
 from fm_guardian.panes import tmux_clients
 from fm_guardian.panes.model import PaneServer
 from fm_guardian.settings import Settings
@@ -33,26 +35,35 @@ class ServerReading(NamedTuple):
     folders: dict[str, list[str]]  # to watch, by the agent's fingerprint
     was_scan: bool
     server_runs: bool
+    news: ServerNews | None = None
 
 
 class ServerWatch:
-    """`server` is None for one that ended while no monitor ran. `report` is called on the loop."""
+    """`key` is the server's fingerprint. `server` is None for one that ended while no monitor ran.
+
+    `report` is called on the loop.
+    """
 
     def __init__(
         self,
         service: Service,
         changes: FileChanges,
         settings: Settings,
+        key: str,
         server: PaneServer | None,
         known: Collection[Observation],
-        report: Callable[[list[Observation]], None],
+        report: Callable[[list[Observation], dict[str, ServerNews]], None],
     ) -> None:
         self._service, self._report, self.server = service, report, server
-        self._settings = settings
+        self._key = key
         self._scanner = Scanner(settings, known, self._running_server)
         self.live = {each.agent.fingerprint: each for each in known}
         self.has_scanned = self.finished = False
-        self._exits = ExitWatch(service, lambda: self.scan_soon(_SETTLE))
+        self.has_remains = False  # an agent has ended here, and its pane or this server could still be closed
+        self.witness = Witness(service, server.process if server else None, lambda: self.scan_soon(_SETTLE))
+        is_tmux = server and server.backend == "tmux"
+        self._terminals = tmux_clients.Terminals(server.process.pid) if server and is_tmux else None
+        self._last_view = ServerView()
         self._records = FolderWatch(changes, self._record_changed)
         self._folders: dict[str, list[str]] = {}
         self._changed: set[str] = set()  # the agents whose records were written
@@ -71,7 +82,7 @@ class ServerWatch:
 
     def close(self) -> None:
         self._service.remove(self._source)
-        self._exits.follow({})
+        self.witness.close()
         self._records.follow(())
         if self._waiter:
             self._service.remove_reader(self._waiter.fileno())
@@ -103,18 +114,34 @@ class ServerWatch:
 
     def _scan(self) -> ServerReading:
         awaits_verdict = self._waiter is not None
-        ends = {each.agent.server: self._end for each in self.live.values()}
-        seen = self._scanner.scan(server_ends=ends)
+        seen = self._scanner.scan(
+            server_ends={self._key: self._end},
+            testify=self.witness.testify,
+            also_view=[self._key] if self.live or self.has_remains else [],
+        )
         if awaits_verdict and not self._running_server():
             # It ended during this scan, which took its agents for quit. The waiter is about to say how.
-            self._scanner = Scanner(self._settings, self.live.values(), self._running_server)
+            self._scanner.rewind(self.live.values())
             return ServerReading([], {}, False, True)
         ended = [each.agent for each in seen if each.status.ended]
         for agent in ended:
             self._scanner.forget(agent)
-        if ended and shutdown.is_under_way():
+        live = [each.agent for each in seen if not each.status.ended]
+        self.witness.look(live)
+        view = self._scanner.views.get(self._key, ServerView())
+        has_changed, self._last_view = view != self._last_view, view
+        news = self._news(view, live)
+        if (ended or (has_changed and (self.has_remains or news.outliving))) and shutdown.is_under_way():
             seen = [each._replace(status=went_down(each)) if each.status.ended else each for each in seen]
-        return ServerReading(seen, self._folders_of(seen), True, bool(self._scanner.servers))
+            self._last_view = ServerView(end=ServerEnd.SHUTDOWN)
+            news = ServerNews(self._last_view)
+        return ServerReading(seen, self._folders_of(seen), True, bool(self._scanner.servers), news)
+
+    def _news(self, view: ServerView, live: list[Agent]) -> ServerNews:
+        homeless = (each for each in live if view.remains_of(each) in (Remains.NOTHING, Remains.SERVER))
+        # One that is dying loses its pane first.
+        outliving = frozenset(each.fingerprint for each in homeless if not finding.is_gone_or_exiting(each))
+        return ServerNews(view, outliving, self._terminals.last_typed_at() if self._terminals else 0)
 
     def _recheck(self, agents: list[Agent]) -> ServerReading:
         seen = [self._scanner.recheck(agent) for agent in agents]
@@ -138,6 +165,7 @@ class ServerWatch:
             key, status = each.agent.fingerprint, each.status
             last = self.live.pop(key, None)
             if status.ended:
+                self.has_remains |= status.remains.can_be_closed
                 self._folders.pop(key, None)
                 self._written_at.pop(key, None)
                 continue
@@ -150,14 +178,14 @@ class ServerWatch:
             elif _only_screen_tells(each) and self._is_unsettled(each.agent):
                 self.scan_soon(_SECOND_LOOK)
         self._folders.update(reading.folders)
-        self._exits.follow({key: each.agent.pid for key, each in self.live.items()})
+        self.witness.follow()
         if self._records.follow({folder for folders in self._folders.values() for folder in folders}):
             self._recheck_soon(reading.folders)
         if reading.was_scan:
             self.has_scanned, self.finished = True, not (reading.server_runs or self.live)
-            if reading.server_runs and self.live and not self._waiter:
+            if reading.server_runs and (self.live or self.has_remains) and not self._waiter:
                 self._start_waiter()
-        self._report(reading.seen)
+        self._report(reading.seen, {self._key: reading.news} if reading.news else {})
 
     def _is_unsettled(self, agent: Agent) -> bool:
         return time.time() - max(agent.started_at, self._written_at.get(agent.fingerprint, 0)) < _UNSETTLED

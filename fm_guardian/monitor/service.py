@@ -19,11 +19,12 @@ from fm_guardian.alarms.incidents import Alarm
 from fm_guardian.errors import GuardianError, cause_of
 from fm_guardian.home.layout import SESSION_LOCK
 from fm_guardian.home.status import STATUS
-from fm_guardian.host import files, proc, shutdown, units
+from fm_guardian.host import files, memory_kills, proc, shutdown, units
 from fm_guardian.host.file_changes import FileChanges
 from fm_guardian.host.run import run as run_program
 from fm_guardian.host.service import NEVER, Job, Service, already_running, take_singleton
-from fm_guardian.monitor import signs, tracked
+from fm_guardian.monitor import closing, signs, tracked
+from fm_guardian.monitor.closing import ServerNews
 from fm_guardian.monitor.continuer import Continuer
 from fm_guardian.monitor.recorder import Recorder, RoundResult
 from fm_guardian.monitor.restore_start import RestoreJob
@@ -115,6 +116,9 @@ class Monitor:
         self._changes = FileChanges(service)
         self._watches: dict[str, ServerWatch] = {}  # by the server's fingerprint
         self._seen: dict[str, Observation] = {}  # since the last round
+        self._news: dict[str, ServerNews] = {}  # likewise, by the server's fingerprint
+        self._terminals = signs.TerminalWatch(service, self._terminal_closed)
+        self._memory_kills = memory_kills.on_machine()
         self._unstored: list[Alarm] = []
 
         self._newcomers, self._poll_at = signs.Newcomers(), 0.0
@@ -135,6 +139,7 @@ class Monitor:
         for watch in self._watches.values():
             watch.close()
         self._changes.close()
+        self._terminals.close()
 
         def is_stored() -> bool:
             return self._round_job is None or self._round_job.done
@@ -158,6 +163,10 @@ class Monitor:
             if (servers := job.result()) is not None:
                 self._poll(servers)
             return min(_NEWCOMERS_EVERY, self._poll_at - time.monotonic())
+        if (
+            kills := memory_kills.on_machine()
+        ) != self._memory_kills:  # a scan dates it, and finds whose it was
+            self._memory_kills, self._poll_at = kills, 0
         candidates = self._newcomers.candidates()
         work: Callable[[], list[PaneServer] | None] = self._find_servers
         if time.monotonic() < self._poll_at:
@@ -175,22 +184,39 @@ class Monitor:
 
     def _poll(self, servers: list[PaneServer]) -> None:
         self._poll_at = time.monotonic() + self.settings.poll
-        for key in [key for key, watch in self._watches.items() if watch.finished]:
+        # One whose last news is not stored yet would be made anew, and know nothing of how its server ended.
+        stored = () if self._round_job else self._watches.keys() - self._news.keys()
+        for key in [key for key in stored if self._watches[key].finished]:
             self._watches.pop(key).close()
         for watch in self._watches.values():
-            watch.scan_soon()
+            if not watch.finished:
+                watch.scan_soon()
         running = {server.process.fingerprint: server for server in servers}
         live = [each.observation for each in self.roster.agents.values() if not each.status.ended]
-        for key in {*running, *(each.agent.server for each in live)} - self._watches.keys():
+        with_remains = self._servers_with_remains()
+        for key in {*running, *with_remains, *(each.agent.server for each in live)} - self._watches.keys():
             known = [each for each in live if each.agent.server == key]
             self._watches[key] = ServerWatch(
-                self._service, self._changes, self.settings, running.get(key), known, self._observed
+                self._service, self._changes, self.settings, key, running.get(key), known, self._observed
             )
+            self._watches[key].has_remains = key in with_remains
         self._round_soon(_HOME_SETTLE)
+
+    def _servers_with_remains(self) -> set[str]:
+        """Those in which a person could still close the place of an agent that has ended."""
+        kept = (*(each.observation for each in self.roster.agents.values()), *self._seen.values())
+        return {agent.server for agent, status in kept if status.remains.can_be_closed}
+
+    def _terminal_closed(self, device: int) -> None:
+        for watch in self._watches.values():
+            watch.witness.terminal_closed(device)
 
     # Storing what they show
 
-    def _observed(self, seen: list[Observation]) -> None:
+    def _observed(self, seen: list[Observation], news: dict[str, ServerNews]) -> None:
+        self._news.update(news)
+        if any(closing.is_news(each, news) for each in self.roster.agents.values()):
+            self._round_soon()
         for each in seen:
             last = self.roster.agents.get(each.agent.fingerprint)
             self._seen[each.agent.fingerprint] = each
@@ -224,13 +250,18 @@ class Monitor:
         self._reload_settings()
         servers = (watch.server for watch in self._watches.values() if watch.server and not watch.finished)
         sockets = [server.socket for server in servers if server.backend == "tmux"]
-        work = functools.partial(self._recorder.run, self.settings, list(self._seen.values()), sockets)
+        work = functools.partial(
+            self._recorder.run, self.settings, list(self._seen.values()), sockets, self._news
+        )
         self._round_job = self._service.run_in_thread(work, self._rounds)
-        self._seen, self._round_at = {}, NEVER
+        self._seen, self._news, self._round_at = {}, {}, NEVER
         return NEVER
 
     def _finish_round(self, result: RoundResult) -> None:
         self.roster, self._unstored = result.roster, result.unstored
+        with_remains = self._servers_with_remains()
+        for key, watch in self._watches.items():
+            watch.has_remains = key in with_remains
         homes = result.roster.homes.values()
         self._homes.follow([view.member.home.state for view in homes])
         # The end of a session that is an agent of ours starts a pass once it is judged and stored.

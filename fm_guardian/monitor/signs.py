@@ -1,17 +1,23 @@
-"""Signs that an agent may have changed: a process exits or appears, or a record is written."""
+"""Signs that an agent may have changed: a process exits or appears, a pane closes, or a record is written."""
 
 import contextlib
 import functools
 import os
+import select
 from collections.abc import Callable, Collection, Iterable, Mapping
+
+from inotify_simple import INotify, flags
 
 from fm_guardian.agents import finding
 from fm_guardian.agents.registry import could_be_agent
 from fm_guardian.host import kernel, proc
 from fm_guardian.host.file_changes import Change, FileChanges
 from fm_guardian.host.service import Service
+from fm_guardian.host.waiting import poll_until
 
 _LOOKS = 3  # at a new process, since a launcher takes a moment to become the agent
+_REAPED_WITHIN = 1.0  # seconds after an exit; until then its status may be hidden
+_PTY_MAJOR = 136
 
 
 class ExitWatch:
@@ -19,32 +25,66 @@ class ExitWatch:
 
     def __init__(self, service: Service, on_exit: Callable[[], None]) -> None:
         self._service, self._on_exit = service, on_exit
-        self._pidfds: dict[str, int | None] = {}  # by fingerprint; None once it has exited
+        self._pidfds: dict[str, int | None] = {}  # by fingerprint; None if it had gone already
 
     def follow(self, pids: Mapping[str, int]) -> None:
         """Watch exactly these, given by fingerprint."""
         for fingerprint in self._pidfds.keys() - pids.keys():
-            self._close(fingerprint)
-            del self._pidfds[fingerprint]
+            if (pidfd := self._pidfds.pop(fingerprint)) is not None:
+                self._service.remove_reader(pidfd)
+                os.close(pidfd)
         for fingerprint in pids.keys() - self._pidfds.keys():
             try:
                 self._pidfds[fingerprint] = pidfd = kernel.pidfd_open(pids[fingerprint])
             except ProcessLookupError:
-                self._exited(fingerprint)
+                self._pidfds[fingerprint] = None
+                self._on_exit()
             except OSError:
                 continue
             else:
-                self._service.add_reader(pidfd, functools.partial(self._exited, fingerprint))
+                self._service.add_reader(pidfd, functools.partial(self._exited, pidfd))
 
-    def _exited(self, fingerprint: str) -> None:
-        self._close(fingerprint)
+    def exit_code(self, fingerprint: str) -> int | None:
+        """None if it runs, or the kernel does not say. It may wait, so not on the loop."""
+        if (pidfd := self._pidfds.get(fingerprint)) is None:
+            return None
+        exited = select.poll()
+        exited.register(pidfd, select.POLLIN)
+        if exited.poll(0):
+            with contextlib.suppress(OSError):  # an older kernel
+                ask = functools.partial(kernel.pidfd_exit_code, pidfd)
+                return poll_until(ask, _REAPED_WITHIN, done=lambda code: code is not None)
+        return None
+
+    def _exited(self, pidfd: int) -> None:
+        self._service.remove_reader(pidfd)
         self._on_exit()
 
-    def _close(self, fingerprint: str) -> None:
-        if (pidfd := self._pidfds.get(fingerprint)) is not None:
-            self._service.remove_reader(pidfd)
-            os.close(pidfd)
-        self._pidfds[fingerprint] = None
+
+class TerminalWatch:
+    """Gives the device of each pseudo-terminal that is closed, as a pane's is with its window.
+
+    It asks inotify for deletions alone, or each write to a terminal would wake us.
+    """
+
+    def __init__(self, service: Service, on_close: Callable[[int], None]) -> None:
+        self._service, self._on_close = service, on_close
+        self._inotify: INotify | None = None
+        with contextlib.suppress(OSError):  # the poll then finds a pane that has closed
+            self._inotify = INotify()
+            service.add_reader(self._inotify.fileno(), self._read)
+            self._inotify.add_watch("/dev/pts", flags.DELETE)
+
+    def close(self) -> None:
+        if self._inotify:
+            self._service.remove_reader(self._inotify.fileno())
+            self._inotify.close()
+
+    def _read(self) -> None:
+        assert self._inotify
+        for event in self._inotify.read(timeout=0):
+            if event.name.isdigit():
+                self._on_close(os.makedev(_PTY_MAJOR, int(event.name)))
 
 
 class FolderWatch:

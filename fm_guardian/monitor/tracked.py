@@ -6,7 +6,7 @@ import shlex
 from typing import NamedTuple
 
 from fm_guardian.agents.agent import Agent, Observation
-from fm_guardian.agents.states import AgentStatus, StateCause
+from fm_guardian.agents.states import AgentStatus, Remains, StateCause
 from fm_guardian.agents.wording import describe
 from fm_guardian.host import records
 from fm_guardian.host.files import short_hash
@@ -35,6 +35,8 @@ class TrackedAgent(NamedTuple):
     manager: str = ""  # the fingerprint of the user manager under which the monitor last saw it
     unattended: bool = False  # the monitor was stopped, and the machine was not going down
     first_seen: float = 0
+    window_closed: bool = False  # it ran on after its window or server was closed in order
+    quit_by_person: bool = False  # it was quit while somebody was typing in tmux
 
     @property
     def observation(self) -> Observation:
@@ -55,9 +57,12 @@ class TrackedAgent(NamedTuple):
     def attach(self) -> str:
         """The command that shows its pane, or else its session. Empty if neither is left."""
         agent = self.agent
-        if self.status.cause in (StateCause.TMUX, StateCause.REBOOT):
+        if (
+            self.status.cause in (StateCause.TMUX, StateCause.REBOOT)
+            or self.status.remains is Remains.NOTHING
+        ):
             return ""
-        if self.status.ended and agent.closes_pane:
+        if self.status.ended and (agent.closes_pane or self.status.remains is Remains.SERVER):
             if agent.only_pane:
                 return ""
             agent = agent._replace(target=agent.target.partition(":")[0])
@@ -94,6 +99,8 @@ def to_row(tracked: TrackedAgent, now: float) -> AgentRow:
         home=belonging.home,
         role=belonging.role,
         locked_at=belonging.locked_at,
+        turn_cut=status.turn_cut,
+        quit_by_person=tracked.quit_by_person,
         details=json.dumps(details),
     )
 

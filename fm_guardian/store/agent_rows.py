@@ -46,6 +46,8 @@ class AgentRow(NamedTuple):
     role: AgentRole = AgentRole.NONE
     locked_at: float = 0  # for a session: the mtime of the lock that it holds
     details: str = ""  # the monitor's whole record, as JSON
+    turn_cut: bool = False  # it ended in the middle of a turn
+    quit_by_person: bool = False  # it was quit while somebody was typing in tmux
 
 
 class AgentSpell(NamedTuple):

@@ -55,6 +55,7 @@ def told(found, around, settings=SETTINGS):
         (status("working"), {}, {}),
         (status("idle"), {}, {}),
         (status("quit"), {}, {}),
+        (status("quit", turn_cut=True), {"end": 0}, {"stop": 1800}),
         *(
             (status(f"asking {cause}"), {"stop": 60}, {"stop": 1800})
             for cause in ("permission", "question", "startup", "other")
@@ -71,7 +72,10 @@ def told(found, around, settings=SETTINGS):
         (status("limited", until=T0 + 3000), {"limit": 0, "stop": 3300}, {"limit": 1800, "stop": 3300}),
         (status("stalled no-progress"), {"stop": 3660}, {"stop": 5400}),
         (status("stalled stopped"), {}, {"stop": 1800}),
-        *((status(f"crashed {cause}"), {"end": 0}, {"stop": 1800}) for cause in ("killed", "tmux", "reboot")),
+        *(
+            (status(f"crashed {cause}"), {"end": 0}, {"stop": 1800})
+            for cause in ("killed", "memory", "tmux", "reboot")
+        ),
         (status("unknown"), {"stop": 1800}, {"stop": 1800}),
         (status("unknown", ended=True), {"end": 1800}, {"stop": 1800}),
         (status("unknown", ended=True, turn_cut=True), {"end": 0}, {"stop": 1800}),
@@ -94,6 +98,13 @@ def test_a_finished_turn_is_told_only_on_request():
     assert told(status("idle"), ALONE, asked) == {"idle": 0}
     assert told(status("idle"), ALONE._replace(had_turn=False), asked) == {}
     assert told(status("idle"), LED_WORKER, asked) == {}
+
+
+def test_a_persons_quit_is_told_only_of_a_main_session_with_work_and_quietly():
+    cut, main = status("quit", turn_cut=True), SESSION._replace(is_main_session=True)
+    for around in (ALONE, LONE_WORKER, SESSION, main._replace(home_is_guarded=False)):
+        assert told(cut, around._replace(quit_by_person=True)) == {}
+    assert told(cut, main._replace(quit_by_person=True)) == {"idle": 60}
 
 
 def test_typing_delays_only_an_agent_in_no_home_and_for_wedge_after_at_most():
@@ -134,6 +145,14 @@ def test_a_reboot_is_a_crash_only_if_the_monitor_watched_until_then(unattended, 
     seen = Observation(last.agent, status("crashed reboot"))
     (found,) = roster.update(Roster({last.agent.fingerprint: last}), [seen], SETTINGS, T0).agents.values()
     assert found.status.state == state
+
+
+@pytest.mark.parametrize("cause", ["killed", "tmux", "reboot"])
+def test_an_agent_that_ran_on_after_its_window_was_closed_has_been_quit_however_it_ends(cause):
+    last = tracked("idle")._replace(window_closed=True)
+    seen = Observation(last.agent, status(f"crashed {cause}"))
+    after = roster.update(Roster({last.agent.fingerprint: last}), [seen], SETTINGS, T0)
+    assert (after.agents, [reason for _, reason in after.departed]) == ({}, [Departure.QUIT])
 
 
 def due(agents, settings=SETTINGS, reports=(), paused=None, after=100):

@@ -5,6 +5,7 @@ import re
 import signal
 import time
 
+from fm_guardian.alarms import ntfy
 from fm_guardian.host import units
 from fm_guardian.settings import load
 from tests.support.monitoring import (
@@ -16,6 +17,7 @@ from tests.support.monitoring import (
     wait_line,
     wait_stored,
 )
+from tests.support.person import attach
 from tests.support.stand_in_agent import StandIn
 from tests.support.world import is_running, wait_for
 
@@ -90,7 +92,7 @@ def test_six_stops_are_each_told_rightly_after_install_and_alarm_add(world, mana
     assert is_running(fleet["hazel"].pid)
 
 
-def test_a_quit_a_closed_window_and_a_closed_server_send_nothing(world, manager, phone):
+def test_a_persons_quit_closed_window_and_closed_server_send_nothing(world, manager, phone):
     configure(world, phone, guardian="wedge_after = 0")
     last, names = named_agent(world, "last-one"), []
     leaving, closing = [], []
@@ -100,6 +102,7 @@ def test_a_quit_a_closed_window_and_a_closed_server_send_nothing(world, manager,
         closing.append(named_agent(world, closed, harness))
         for each in (leaving[-1], closing[-1], named_agent(world, inside, harness, server="other")):
             each.play("working")
+    attach(world)
     world.fm("install")
     wait_stored(**dict.fromkeys(names, "working"))
     for each in leaving:
@@ -108,6 +111,7 @@ def test_a_quit_a_closed_window_and_a_closed_server_send_nothing(world, manager,
         world.tmux("kill-window", "-t", each.pane)
     world.tmux("-L", "other", "kill-server")
     wait_stored(**dict.fromkeys(names))
+    world.tmux("detach-client", "-s", "fleet")
     os.kill(last.pid, signal.SIGKILL)
     wait_line(phone, "last-one", "crashed")
     assert len(lines(phone)) == 1
@@ -139,6 +143,45 @@ def test_a_crashed_session_and_its_home_are_one_alarm_that_skips_confirm(world, 
         "guardian-dead"
     ]
     assert len(lines(phone)) == 3
+
+
+def session_with_work(world, phone, confirm):
+    home = world.home(tasks=["fix", "paint"], kind="ship")
+    configure(world, phone, homes=[home], agents="", guardian=f'confirm = {confirm}\ninterval = "1h"')
+    session = StandIn.in_tmux(world, harness="claude", home=home, shell=True, window="skipper")
+    world.fm("install")
+    wait_stored(skipper="idle")
+    return home, session
+
+
+def test_a_session_that_its_person_quits_is_one_quiet_message_with_the_work_left(world, manager, phone):
+    home, session = session_with_work(world, phone, confirm=0)
+    attach(world)
+    session.quit()
+    wait_line(phone, f"{home}: skipper (claude session): was quit; unattended: fix, paint")
+    manager.ctl("start", units.PASS)
+    assert "the session was quit" in world.fm("status", code=1).stdout
+    assert [each["kind"].partition("/")[0] for each in world.fm_json("report")["incidents"]] == [
+        "agent-idle-skipper"
+    ]
+    assert [each.priority for each in phone.requests] == [ntfy.QUIET]
+    StandIn.in_tmux(world, harness="claude", home=home, window="relief")
+    wait_stored(skipper=None)
+    assert all(each["closed"] for each in world.fm_json("report")["incidents"])
+
+
+def test_a_session_that_is_quit_with_nobody_typing_is_an_alarm_that_says_so(world, manager, phone):
+    home, session = session_with_work(world, phone, confirm=0)
+    session.quit()
+    wait_line(phone, f"{home}: the session was quit (skipper, claude); unattended: fix, paint")
+    assert [each.priority for each in phone.requests] == [ntfy.URGENT]
+
+
+def test_a_session_that_is_ended_in_a_turn_is_an_alarm_that_skips_confirm(world, manager, phone):
+    home, session = session_with_work(world, phone, confirm='"1h"')
+    session.play("working")
+    os.kill(session.pid, signal.SIGTERM)
+    wait_line(phone, f"{home}: the session was ended in the middle of a turn (skipper, claude)")
 
 
 def test_the_pass_starts_a_stopped_monitor_and_reports_one_that_cannot_start(world, manager, phone):
