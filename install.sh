@@ -43,13 +43,13 @@ check_arguments() {
   done
 }
 
-set_up() {
+# pip builds a local folder afresh each time, so this upgrades even when the version is the same.
+install_package() { pip_install "$1" "$project"; }
+
+install_with_pystemd() {
   local packages
-  make_venv "$1"
   read -ra packages < <(pystemd_packages "$(version_of "$1/bin/python")" "$(version_of /usr/bin/python3)")
-  say "Installing fm-guardian into $1"
-  # pip builds a local folder afresh each time, so this upgrades even when the version is the same.
-  pip_install "$1" "$project"
+  install_package "$1"
   "$1/bin/python" -c 'import pystemd' 2>/dev/null && return
   can_build_pystemd "$1" || system_packages "${packages[@]}" || true
   if ! can_build_pystemd "$1" || ! { say "Building pystemd, which takes a minute" && pip_install "$1" pystemd; }; then
@@ -58,8 +58,32 @@ set_up() {
   fi
 }
 
-is_this_version() {
-  cmp -s "$project/fm_guardian/__init__.py" "$1/lib/python$(version_of "$1/bin/python")/site-packages/fm_guardian/__init__.py"
+installed_package() { echo "$venv/lib/python$(version_of "$venv/bin/python")/site-packages/fm_guardian"; }
+
+# A pass or a sender that runs across the swap would import some modules from each release.
+await_short_units() {
+  local busy=(list-units --no-legend '--state=activating,active' fm-guardian{,-alarm}.service) until=$((SECONDS + 10))
+  while ((SECONDS < until)) && [[ $(timeout 5 systemctl --user "${busy[@]}" 2>/dev/null) ]]; do sleep 0.1; done
+}
+
+# Usage: change_venv COMMAND. It runs COMMAND VENV.
+# pip removes a package before it writes the new one, and a pass at that moment would raise the alarm that
+# fm-guardian cannot run. So an upgrade is made in a copy, whose packages are then swapped in.
+change_venv() {
+  make_venv "$venv"
+  say "Installing fm-guardian into $venv"
+  if [[ ! -d $(installed_package) ]]; then
+    "$1" "$venv"
+    return
+  fi
+  trap 'rm -rf "$venv.new"' EXIT
+  rm -rf "$venv.new"
+  cp -a "$venv" "$venv.new"
+  "$1" "$venv.new"
+  await_short_units
+  # One process, so that only an instant lies between the two renames.
+  "$venv/bin/python" -ISc 'import os, sys; _, a, b = sys.argv; os.rename(a, b + ".old"); os.rename(b, a)' "$venv/lib" "$venv.new/lib"
+  rm -rf "$venv.new"
 }
 
 case ${1-} in
@@ -78,10 +102,7 @@ case ${1-} in
   --uninstall)
     [[ -d $venv ]] || die "fm-guardian is not installed in $venv"
     # An earlier release would not end away mode, so this one does the uninstalling.
-    if [[ ! -x $venv/bin/python ]] || ! is_this_version "$venv"; then
-      make_venv "$venv"
-      pip_install "$venv" "$project"
-    fi
+    cmp -s "$project/fm_guardian/__init__.py" "$(installed_package)/__init__.py" || change_venv install_package
     "$venv/bin/python" -P -m fm_guardian uninstall "${@:2}"
     ! grep -qsF "$(printf %q "$venv/bin/python")" "$command" || rm "$command"
     rm -rf "$venv" "${XDG_CACHE_HOME:-$HOME/.cache}/fm-guardian/demo"
@@ -89,7 +110,7 @@ case ${1-} in
     ;;
   "" | --agents | --restore | --home | --home=*)
     check_arguments "$@"
-    set_up "$venv"
+    change_venv install_with_pystemd
     mkdir -p "${command%/*}"
     launcher >"$command.new"
     chmod +x "$command.new"

@@ -60,11 +60,16 @@ def upgrade(user, clone):
     world, kept = user.world, user.home("kept")
     old, config, wakes = services(world.manager), world.config.read_text(), queued(kept)
     assert old[units.fleet_unit(str(kept))] == holder_pid(kept, KEEPER_LOCK)
+    began = len(world.manager.journal())
     said = world.run(clone / "install.sh", timeout=400).stdout
+    logged = [str(each["MESSAGE"]) for each in world.manager.journal()]
+    assert not [line for line in logged[began:] if "Failed" in line], "\n".join(logged[began:])
     assert "journalctl" not in said, said  # each warning about a unit points there
     assert services(world.manager).keys() == {*old, units.MONITOR} and not any(map(is_running, old.values()))
     checks = user.json("doctor")["checks"]
-    assert [each["detail"] for each in checks if each["check"] == "units"] == ["current and enabled"]
+    assert [each["detail"] for each in checks if each["check"] == "units"] == ["current and enabled"], (
+        "\n".join(logged)
+    )
     assert world.config.read_text() == config
     report(kept, "work", "done: after the upgrade")
     wait_for(lambda: len(queued(kept)) > len(wakes), "the new keeper's wake")

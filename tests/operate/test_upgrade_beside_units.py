@@ -8,6 +8,7 @@ import pytest
 
 from fm_guardian.host import proc, units
 from tests.operate.test_units_end_only_their_own import starts_a_server, with_scripts
+from tests.support.clone import offline_clone
 from tests.support.fleet import QUICK, configure, dead_home, healthy_home, holder_pid
 from tests.support.stand_in_agent import StandIn
 from tests.support.world import PROJECT, is_running, wait_for
@@ -140,3 +141,19 @@ def test_doctor_names_a_keeper_that_runs_from_another_installation(world, manage
     world.fm("install", "--home", world.home("other"))
     old_keeper(world, home := dead_checkout(world))
     assert [each["detail"] for each in on_old_code(world)] == [f"on old code: {units.fleet_unit(str(home))}"]
+
+
+def test_install_sh_leaves_the_installed_program_whole_until_the_new_one_is_ready(world, manager):
+    """The timer's passes go on meanwhile, and one that finds no program raises the loudest alarm."""
+    clone = offline_clone(world)
+    world.script("pkg-config", "exit 1")  # building pystemd would take a minute
+    world.run(clone / "install.sh", "--home", world.home(), timeout=250)
+    venv = world.user / ".local/share/fm-guardian/venv"
+    (installed,) = venv.glob("lib/*/site-packages/fm_guardian/__init__.py")
+    old = installed.read_text()
+    (clone / "fm_guardian/__init__.py").write_text(new := f"{old}# the next release\n")
+    world.script("pkg-config", f"cp {installed} {world.root}/after-pip; exit 1")
+    world.run(clone / "install.sh", timeout=250)
+    assert ((world.root / "after-pip").read_text(), installed.read_text()) == (old, new)
+    assert list(venv.parent.iterdir()) == [venv]
+    world.run(venv / "bin/fm-guardian", "--version")
