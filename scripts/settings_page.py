@@ -30,8 +30,7 @@ fm-guardian config show
 
 - Durations read as `90`, `90s`, `15m`, `2h` or `1d`. An unknown key or a wrong value exits 78 and is named.
 - The file is UTF-8, at most 1 MiB, and mode 0600, since channels hold tokens.
-- `install`, `alarm add` and `alarm remove` rewrite it. That drops comments, so a file that has some is
-  first copied to `config.toml.<hash>.bak`.
+- `install`, `alarm add` and `alarm remove` edit it in place, and keep its comments and order.
 - Units read the file, not your shell's variables. They also get the `environment` file beside it, where
   `install` records `PATH`, `TMUX_TMPDIR` and `CLAUDE_CONFIG_DIR`, and where you may add lines of your own.
 - A pass and the monitor follow edits. Watchers and away daemons read it as they start;

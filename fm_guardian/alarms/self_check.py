@@ -23,6 +23,7 @@ PACKAGES = (
     "requests",
     "rich",
     "tomli_w",
+    "tomlkit",
     "typer",
 )
 REINSTALL_HINT = "Install fm-guardian again, as with ./install.sh."

@@ -1,11 +1,15 @@
 """Changing the config file."""
 
+import codecs
 import os
-from collections.abc import Callable
+import re
+import tomllib
+from collections.abc import Callable, MutableMapping
 from typing import Any
 
 import tomli_w
 
+from fm_guardian.errors import ConfigError
 from fm_guardian.host import files
 from fm_guardian.settings.loading import config_path, read_document, resolve
 
@@ -38,16 +42,57 @@ def _change(key: str, new_value: Callable[[Any], Any]) -> bool:
     with files.exclusive(os.path.dirname(path), wait=10):
         document = read_document()
         resolve(document, {})
-        *sections, leaf = key.split(".")
-        table: dict[str, Any] = document
-        for section in sections:
-            table = table.setdefault(section, {})
+        table, leaf = _place(document, key)
         value = new_value(table.get(leaf))
         if value == table.get(leaf):
             return False
         table[leaf] = value
         before = files.read_bytes(path)
-        if before and b"#" in before:  # the TOML writer drops comments
-            files.write(f"{path}.{files.short_hash(before)}.bak", before)
-        files.write(path, tomli_w.dumps(document))
+        files.write(path, _edited(before, key, document) if before else tomli_w.dumps(document))
         return True
+
+
+def _place(document: MutableMapping[str, Any], key: str) -> tuple[MutableMapping[str, Any], str]:
+    """The table that holds the key, which is made if need be, and the key's name there."""
+    section, _, leaf = key.rpartition(".")
+    if not section or key in document:
+        return document, key
+    if section not in document:
+        document[section] = {}
+    return document[section], leaf
+
+
+def _edited(before: bytes, key: str, wanted: dict[str, Any]) -> bytes:
+    """The file with the key as `wanted` has it. Its comments, order, line ends and BOM stay."""
+    import tomlkit  # slow to import
+
+    def item(value: object) -> Any:
+        """As tomli-w spells it. tomlkit's own escapes are of a later TOML than Python reads."""
+        return tomlkit.value(tomli_w.dumps({"v": value}).removeprefix("v = ").strip())
+
+    document = tomlkit.parse(re.sub(r"\r\n?", "\n", files.decode(before)).removesuffix("\n") + "\n")
+    table, leaf = _place(document, key)
+    old, new = table.get(leaf), _place(wanted, key)[0][leaf]
+    if isinstance(old, list):  # item by item, since comments may stand between them
+        for at in reversed([at for at, each in enumerate(old) if each not in new]):
+            del old[at]
+        old.extend([item(each) for each in new if each not in old])
+        if not _reads_as(tomlkit.dumps(document), wanted):  # tomlkit omits a comma before a comment's line
+            table[leaf].multiline(True)
+    else:
+        table[leaf] = item(new)
+    text = tomlkit.dumps(document)
+    if not _reads_as(text, wanted):
+        raise ConfigError(
+            f"{config_path()}: {key} cannot be changed as the file is laid out", "Edit it by hand."
+        )
+    if b"\r\n" in before:
+        text = text.replace("\n", "\r\n")
+    return text.encode("utf-8-sig" if before.startswith(codecs.BOM_UTF8) else "utf-8")
+
+
+def _reads_as(text: str, wanted: dict[str, Any]) -> bool:
+    try:
+        return tomllib.loads(text) == wanted
+    except tomllib.TOMLDecodeError:
+        return False
