@@ -11,7 +11,7 @@ cd "$project"
 packages=(
   gcc pkg-config python3-dev python3-venv libsystemd-dev
   systemd dbus-user-session iproute2 procps tmux git curl time shellcheck
-  dunst xvfb prometheus prometheus-node-exporter
+  bubblewrap direnv dunst xvfb prometheus prometheus-node-exporter
 )
 if command -v dpkg-query >/dev/null; then
   missing=()

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from fm_guardian.agents.modes import Mode
 from fm_guardian.agents.states import AgentStatus, TerminalMark
 from fm_guardian.panes.backends import backend_of
 from fm_guardian.panes.model import Endpoint
@@ -31,7 +32,10 @@ class Agent(NamedTuple):
     conversation: str = ""  # only where proven
     transcript: str = ""
     pid_file: str = ""
-    first_title: str = ""  # a hash of the `conversation_title` that it showed as it started
+    first_title: str = ""  # a hash of the first `conversation_title` that it showed in its conversation
+    logged_at: float = 0  # when its log last named a conversation
+    mode: Mode = Mode()  # at the last look that showed one
+    mode_left: Mode = Mode()  # on its screen after its end
 
     @property
     def endpoint(self) -> Endpoint:

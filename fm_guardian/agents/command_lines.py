@@ -26,7 +26,7 @@ def is_shared_daemon(process: Process, rules: CommandLine) -> bool:
 
 
 def conversation_in(process: Process, rules: CommandLine) -> str:
-    words = [part for word in _arguments(process) for part in _split_option(word)]
+    words = [part for word in _arguments(process) for part in _split_option(word, rules)]
     if any(word in rules.fork_flags for word in words):
         return ""
     for word, value in itertools.pairwise(words):
@@ -35,11 +35,19 @@ def conversation_in(process: Process, rules: CommandLine) -> str:
     return ""
 
 
+def folder_in(process: Process, rules: CommandLine) -> str:
+    """The folder that it was told to work in, which may be relative. Empty if none."""
+    words = [part for word in _arguments(process) for part in _split_option(word, rules)]
+    return next((value for word, value in itertools.pairwise(words) if word in rules.folder_flags), "")
+
+
 def is_interpreted(process: Process) -> bool:
     return bool(re.match(r"node|python|bun|deno|(ba|da|z)?sh$", process.argv[0].rpartition("/")[2]))
 
 
-def _split_option(word: str) -> list[str]:
+def _split_option(word: str, rules: CommandLine) -> list[str]:
+    if word[:2] in rules.value_flags and word[2:]:
+        return [word[:2], word[2:].removeprefix("=")]
     return word.split("=", 1) if word.startswith("--") else [word]
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from fm_guardian.agents.agent import Agent
-from fm_guardian.agents.command_lines import is_helper
+from fm_guardian.agents.command_lines import folder_in, is_helper
 from fm_guardian.agents.registry import could_be_agent, harness_of, program_of
 from fm_guardian.host import clock, proc
 from fm_guardian.host.proc import Process
@@ -63,6 +63,7 @@ def pin(root: AgentRoot) -> Agent:
     except (OSError, KeyError):  # it forbids the look, so only its screen can tell
         return agent
     config_dir = os.path.normpath(os.path.join(cwd, rules.config_dir(environ))) if rules else ""
+    cwd = os.path.normpath(os.path.join(cwd, folder_in(process, program_of(root.harness).command_line)))
     return agent._replace(cwd=cwd, config_dir=config_dir, zone=environ.get("TZ", ""))
 
 

@@ -3,21 +3,24 @@
 import contextlib
 import os
 import re
-import shlex
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
-from fm_guardian.agents import variables
+from fm_guardian.agents import finding, resume, variables
 from fm_guardian.agents.agent import Agent
 from fm_guardian.agents.command_lines import is_interpreted
+from fm_guardian.agents.program import CommandLine
 from fm_guardian.agents.registry import program_of
-from fm_guardian.agents.resume import LaunchWord, ResumeRules, UnclearLaunchError, kept_flags
+from fm_guardian.agents.resume import FlagFate, LaunchWord, Option, UnclearLaunchError
+from fm_guardian.agents.resuming.rules import ResumeRules
 from fm_guardian.host import handover, proc
 from fm_guardian.host.proc import Process
 from fm_guardian.panes import foreground
 
-MASK = "***"
+# They only find a package's program, and some overwrite their command line. We run that program itself.
+_PACKAGE_RUNNER = r"(np[mx]|pnp[mx]|yarn|bunx?|corepack|volta)(-cli|-[\d.]+)?(\.[cm]?js)?"
+_PLAIN_OPTION = r"--[a-z-]*(=\d+[a-zA-Z]?)?|-[A-Za-z]{1,3}|\d{1,3}"
 _NAMESPACES = ("mnt", "net", "user", "pid", "ipc", "uts")
 _RESTRICTIONS = ("Seccomp", "Seccomp_filters", "CapBnd")
 
@@ -38,11 +41,11 @@ class Launch(NamedTuple):
     starter: str = ""  # the fingerprint of the `sh -c` around it, which may start it again by itself
     server_confined: bool = False  # its pane's server runs in a sandbox, so no other server will do
     transcript_seen: str = ""  # tells a transcript that is gone from one that was never written
-
-    def shown(self, opening: Sequence[str]) -> str:
-        """The command for a person. `opening` are the words that name the conversation."""
-        head, flags = ([word.text for word in part] for part in (self.head, self.flags))
-        return shlex.join([*head, *opening, *flags])
+    hashes: dict[str, str] | None = None  # keyed, of the private variables' values; None if none were taken
+    forked_from: str | None = None  # the conversation whose history it began with; empty if that is not known
+    in_worktree: bool = False  # it moved into a worktree of its own making
+    restored: bool = False  # we started it, so its command line has no prompt
+    withdrawn: tuple[str, ...] = ()  # the flags of which a grant was taken back in an earlier conversation
 
 
 class LaunchSecrets(NamedTuple):
@@ -77,6 +80,10 @@ def version_of(path: str) -> str:
     return f"{info.st_size}-{info.st_mtime_ns}"
 
 
+def is_path(word: str, cwd: str) -> bool:
+    return bool(word) and os.path.lexists(os.path.join(cwd, word))
+
+
 def find_program(word: str, cwd: str, env: Mapping[str, str]) -> str:
     """The file that a shell in `cwd` would run for the word; empty if there is none."""
     if "/" in word:
@@ -94,17 +101,25 @@ def _read(agent: Agent, root: Process, rules: ResumeRules) -> tuple[Launch, Laun
     if inner != outer:
         raise UnclearLaunchError("it ran in a sandbox whose command is no longer to be seen")
     own_head, arguments = _split(root)
-    flags = kept_flags(arguments, rules)
-    cwd, environ = proc.cwd(top.pid), variables.inherited(proc.environ(top.pid))
-    head = [LaunchWord(word) for word in own_head]
+    cwd, environ = proc.cwd(top.pid), proc.environ(top.pid)
+    given = resume.parse(arguments, rules.syntax)
+    in_worktree = any(each.rule.fate is FlagFate.WORKTREE for each in given)
+    moves = in_worktree or any(not each.name for each in resume.kept(given))
+    if moves and os.path.isdir(environ.get("PWD", "")):  # its relative paths start from there
+        cwd = environ["PWD"]
+    flags = resume.words_of(
+        resume.kept(resume.parse(arguments, rules.syntax, lambda word: is_path(word, cwd)))
+    )
+    head = _head_words(own_head, cwd, ends_in_program=True)
     if top is not root:
         head = _wrapper_words(top, own_head[-1], arguments, program_of(agent.harness).executable, cwd)
+    environ = variables.inherited(environ)
     public = {name: value for name, value in environ.items() if variables.is_public(name, rules)}
     private = {name: value for name, value in environ.items() if name not in public}
     program, version = _program_file(root, own_head)
     launch = Launch(
-        head=_masked(head),
-        flags=_masked(flags),
+        head=tuple(word.masked for word in head),
+        flags=tuple(word.masked for word in flags),
         cwd=cwd,
         umask=int(_status(top.pid).get("Umask", "22"), 8),
         variables=public,
@@ -114,32 +129,53 @@ def _read(agent: Agent, root: Process, rules: ResumeRules) -> tuple[Launch, Laun
         program_version=version,
         starter=starter.fingerprint if starter else "",
         server_confined=outer.places != _confinement(os.getpid()).places,
+        forked_from=_forked_from(given, program_of(agent.harness).command_line, rules),
+        in_worktree=in_worktree,
+        restored=line.restored,
     )
     return launch, LaunchSecrets(tuple(word.text for word in (*head, *flags) if word.private), private)
+
+
+def _forked_from(given: list[Option], words: CommandLine, rules: ResumeRules) -> str | None:
+    """A fork has no transcript of its own until its first prompt."""
+    if not any(each.name in words.fork_flags for each in given):
+        return None
+    named = resume.value_of(given, *set(words.resume_words) - {rules.begin})
+    return named if re.fullmatch(r"[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}", named) else ""
 
 
 class LineOfDescent(NamedTuple):
     server: Process
     starter: Process | None
     top: Process  # its outermost wrapper, or the agent itself
+    restored: bool
 
 
-def _line_of_descent(root: Process, server: str) -> LineOfDescent:
+def _line_of_descent(root: Process, fingerprint: str) -> LineOfDescent:
     """A wrapper is whatever stands between the agent and a prompt, or its pane's server.
 
-    An outer `sh -c` is none: all that it did shows in the folder and variables of what it started.
+    An outer `sh -c` or `npx` is none: all that it did shows in the folder and variables of what it started.
     """
-    line = [root]
-    for process in proc.ancestors(root.parent):
-        if process.fingerprint == server:
-            below = next((line[:at] for at, each in enumerate(line) if foreground.is_prompt(each)), line)
-            shells = []
-            while len(below) > 1 and _runs_a_command(below[-1]):
-                shells.append(below.pop())
-            starters = (each for each in shells if not handover.is_waiting_shell(each.argv))
-            return LineOfDescent(process, next(starters, None), below[-1] if below else root)
-        line.append(process)
-    raise UnclearLaunchError("the programs that started it could not be traced")
+    server = proc.find(fingerprint)
+    line = list(proc.ancestors(root.parent))
+    firsts = {each.pid for each in finding.first_processes(server)} if server else set()
+    length = next((at for at, each in enumerate([root, *line]) if each.pid in firsts), None)
+    if server is None or length is None:
+        raise UnclearLaunchError("the programs that started it could not be traced")
+    line = [root, *line[:length]]
+    below = next((line[:at] for at, each in enumerate(line) if foreground.is_prompt(each)), line)
+    outer = []
+    while len(below) > 1 and (_runs_a_command(below[-1]) or _runs_a_package(below[-1])):
+        outer.append(below.pop())
+    ours = [each for each in outer if handover.is_waiting_shell(each.argv)]
+    starter = next((each for each in outer if each not in ours), None)
+    return LineOfDescent(server, starter, below[-1] if below else root, bool(ours))
+
+
+def _runs_a_package(process: Process) -> bool:
+    """By its title, its own name, or its script's."""
+    words = process.argv[0].split(" ")[:1] + (process.argv[1:2] if is_interpreted(process) else [])
+    return any(re.fullmatch(_PACKAGE_RUNNER, os.path.basename(word)) for word in words)
 
 
 def _runs_a_command(process: Process) -> bool:
@@ -171,24 +207,21 @@ def _wrapper_words(
     """The wrapper's command without the agent's arguments. It must be seen to pass its last words on."""
     words = _words(wrapper)
     head = words[: len(words) - len(arguments)]
-    names_agent = len(head) > 1 and os.path.basename(head[-1]) in (os.path.basename(program), executable)
+    last = re.sub(r"(?<=\w)@.*", "", os.path.basename(head[-1])) if len(head) > 1 else ""  # less a version
+    names_agent = last in (os.path.basename(program), executable)
     if not head or words[len(head) :] != arguments or not (names_agent or arguments):
         raise UnclearLaunchError(f"it ran under {wrapper.comm}, which cannot be told to resume it")
+    return _head_words(head, cwd, ends_in_program=names_agent)
 
-    def is_public(at: int, word: str) -> bool:  # we do not know its options, so any other may be a secret
-        is_path = word and os.path.lexists(os.path.join(cwd, word))
-        is_program = at == 0 or (names_agent and at == len(head) - 1)
-        return bool(is_program or is_path or re.fullmatch(r"--[a-z-]*|-[A-Za-z]{1,3}|\d{1,3}", word))
+
+def _head_words(head: list[str], cwd: str, *, ends_in_program: bool) -> list[LaunchWord]:
+    """We do not know a wrapper's or an interpreter's options, so any value may be a secret."""
+
+    def is_public(at: int, word: str) -> bool:
+        is_program = at == 0 or (ends_in_program and at == len(head) - 1)
+        return bool(is_program or is_path(word, cwd) or re.fullmatch(_PLAIN_OPTION, word))
 
     return [LaunchWord(word, not is_public(at, word)) for at, word in enumerate(head)]
-
-
-def _masked(words: list[LaunchWord]) -> tuple[LaunchWord, ...]:
-    def mask(word: LaunchWord) -> LaunchWord:
-        flag = re.match(r"--[\w-]+=", word.text)
-        return word._replace(text=f"{flag[0] if flag else ''}{MASK}")
-
-    return tuple(mask(word) if word.private else word for word in words)
 
 
 def _executable(pid: int) -> str:

@@ -12,9 +12,10 @@ from fm_guardian.agents.ending import marks_in
 from fm_guardian.agents.finding import AgentRoot
 from fm_guardian.agents.judge import LiveEvidence, RecordEvidence, judge
 from fm_guardian.agents.messages import MessageTime
+from fm_guardian.agents.modes import Mode
 from fm_guardian.agents.own_records import Neighbours, RecordReading
 from fm_guardian.agents.registry import program_of
-from fm_guardian.agents.screens import judge_screen
+from fm_guardian.agents.screens import read_screen
 from fm_guardian.agents.states import AgentStatus
 from fm_guardian.host import handover, proc
 from fm_guardian.host.files import short_hash
@@ -22,7 +23,7 @@ from fm_guardian.panes import foreground
 from fm_guardian.panes.model import Capture, Endpoint, PaneInfo
 from fm_guardian.settings import Settings
 
-_FIRST_TITLE_WITHIN = 30  # seconds after its start; a later one may be that of another conversation
+_STARTS_WITHIN = 30  # seconds in which an agent has its folder, and a conversation its title
 
 
 class AgentSighting(NamedTuple):
@@ -41,6 +42,7 @@ class LastLook(NamedTuple):
     records: RecordReading | None = None
     capture: Capture | None = None
     screen: AgentStatus | None = None
+    mode: Mode = Mode()
 
 
 class Observer:
@@ -86,26 +88,26 @@ class Observer:
     def _observe(self, sighting: AgentSighting) -> Observation:
         process = sighting.root.process
         agent, previous = self.known.get(process.fingerprint) or (finding.pin(sighting.root), None)
-        agent = _located(agent, sighting)
+        agent = _located(_with_folder(agent, sighting.root) if previous else agent, sighting)
         last = self._looks.get(agent.fingerprint, LastLook())
         capture = sighting.capture if sighting.root.in_foreground else None  # else it shows another program
         if capture and program_of(agent.harness).screen.conversation_title:
             agent = _proven_by_title(agent, process, capture.title)
         output_at = sighting.pane.output_at if sighting.pane else 0
         changed = capture != last.capture
-        screen = last.screen
+        screen, mode = last.screen, last.mode
         if capture is None:
-            screen = None
+            screen, mode = None, Mode()
         elif changed or screen is None:
             shown = MessageTime(output_at or time.time(), agent.zone)
-            screen = judge_screen(capture, program_of(agent.harness), shown, self._settings)
-        last = last._replace(capture=capture, screen=screen)
+            screen, mode = read_screen(capture, program_of(agent.harness), shown, self._settings)
+        last = last._replace(capture=capture, screen=screen, mode=mode)
         records = self._read_records(agent, last, pane_changed=changed or not agent.conversation)
         self._looks[agent.fingerprint] = last._replace(records=records)
         evidence = LiveEvidence(
             agent.started_at, process.stopped, records.evidence, screen, output_at, sighting.problem
         )
-        return self._conclude(agent, records, evidence, previous)
+        return self._conclude(_with_mode(agent, mode, records.evidence), records, evidence, previous)
 
     def _read_records(self, agent: Agent, last: LastLook, *, pane_changed: bool) -> RecordReading:
         neighbours = Neighbours(lambda: self._rival_starts(agent), lambda: self._taken(agent))
@@ -141,16 +143,41 @@ class Observer:
         return frozenset(each.agent.conversation for each in others if not each.status.ended)
 
 
+def _with_folder(agent: Agent, root: AgentRoot) -> Agent:
+    """It may move as it starts, into a worktree or a project, and perhaps after our first look."""
+    if agent.conversation and time.time() - agent.started_at > _STARTS_WITHIN:
+        return agent
+    cwd = finding.pin(root).cwd
+    return agent._replace(cwd=cwd) if cwd and not cwd.endswith(" (deleted)") else agent
+
+
+def _with_mode(agent: Agent, shown: Mode, records: RecordEvidence) -> Agent:
+    """The time moves only if a record is newer, so that an idle agent's row is not stored again."""
+    is_known = shown._replace(at=agent.mode.at) == agent.mode and records.written_at <= agent.mode.at
+    return agent if is_known or not shown.permissions else agent._replace(mode=shown._replace(at=time.time()))
+
+
 def _proven_by_title(agent: Agent, process: proc.Process, title: str) -> Agent:
-    """The id on its command line holds for as long as its title is the one with which it started."""
+    """Its log names its conversation, or else its command line does. That holds until its title changes."""
     program = program_of(agent.harness)
+    try:
+        logged = own_records.logged_conversation(agent)
+    except (OSError, ValueError):  # out of sight, as when the agent is leaving
+        return agent
     shown = short_hash(title) if re.match(program.screen.conversation_title, title) else ""
-    if not agent.first_title and time.time() - agent.started_at < _FIRST_TITLE_WITHIN:
+    if logged and logged.created != agent.logged_at:
+        agent = agent._replace(first_title=shown, logged_at=logged.created)
+    is_new = time.time() - (agent.logged_at or agent.started_at) < _STARTS_WITHIN
+    if not agent.first_title and (is_new or agent.conversation):
         agent = agent._replace(first_title=shown)
-    holds = shown and shown == agent.first_title
-    return agent._replace(
-        conversation=command_lines.conversation_in(process, program.command_line) if holds else ""
+    # A new conversation has no title until the model has given it one.
+    holds = shown == agent.first_title and (shown or (logged and is_new))
+    named = (
+        agent.conversation
+        if agent.logged_at
+        else command_lines.conversation_in(process, program.command_line)
     )
+    return agent._replace(conversation=(logged.id if logged else named) if holds else "")
 
 
 def _located(agent: Agent, sighting: AgentSighting) -> Agent:

@@ -9,6 +9,7 @@ from fm_guardian.agents import command_lines, transcripts
 from fm_guardian.agents.agent import Agent
 from fm_guardian.agents.conversations import CLOCK_SLACK, ConversationClues, prove
 from fm_guardian.agents.judge import RecordEvidence
+from fm_guardian.agents.modes import Mode
 from fm_guardian.agents.program import PidFile, RecordRules
 from fm_guardian.agents.registry import harness_of, program_of
 from fm_guardian.agents.states import AgentStatus, EvidenceSource
@@ -106,6 +107,44 @@ def last_turn(agent: Agent) -> AgentStatus | None:
             agent.config_dir, lambda: _read_transcript(agent.transcript, rules, agent.zone), agent.fingerprint
         )
     return None
+
+
+def recorded_mode(agent: Agent, path: str) -> Mode:
+    """What a transcript says of the agent's mode. Raises UnknownRecordError, or OSError."""
+    program = program_of(agent.harness)
+
+    def work() -> Mode:
+        if not (program.records and program.resume and os.path.exists(path)):
+            return Mode()
+        try:
+            _read_transcript(
+                path, program.records, agent.zone
+            )  # the record of a change may be the damaged one
+            read = program.resume.modes.in_transcript
+            return read(path, agent.started_at) if read else Mode()
+        except MALFORMED as error:
+            raise UnknownRecordError(_what_is_wrong(error)) from None
+
+    return with_deadline(agent.config_dir, work, agent.fingerprint)
+
+
+def first_prompt(agent: Agent) -> str | None:
+    """The prompt on its command line, by its transcript: empty if it had none, None if that cannot tell."""
+    rules = program_of(agent.harness).resume
+    with contextlib.suppress(OSError, *MALFORMED):
+        if rules and (read := rules.first_prompt):
+            return with_deadline(agent.config_dir, lambda: read(agent.transcript, agent.started_at))
+    return None
+
+
+def logged_conversation(agent: Agent) -> Conversation | None:
+    """The conversation that its log last named. Raises OSError or ValueError."""
+    read = program_of(agent.harness).logged_conversation
+
+    def work() -> Conversation | None:
+        return next(filter(None, (read(each.pid) for each in _own_processes(agent))), None) if read else None
+
+    return with_deadline(agent.cwd, work, agent.fingerprint)
 
 
 def watch_paths(agent: Agent) -> list[str]:
@@ -241,8 +280,11 @@ def _signature(path: str) -> FileSignature | None:
 def _problem(path: str, error: Exception) -> str:
     if isinstance(error, OSError):
         return printable(cause_of(error) if error.filename else f"{path}: {error.strerror or error}")
-    what = str(error) if isinstance(error, UnknownRecordError) else "a record is not in a form that we know"
-    return printable(f"{path}: {what}")
+    return printable(f"{path}: {_what_is_wrong(error)}")
+
+
+def _what_is_wrong(error: Exception) -> str:
+    return str(error) if isinstance(error, UnknownRecordError) else "a record is not in a form that we know"
 
 
 def with_deadline(folder: str, work: Callable[[], T], reader: str = "") -> T:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from enum import StrEnum
 from typing import NamedTuple
 
-from fm_guardian.agents.resume import ResumeRules
+from fm_guardian.agents.resuming.rules import ResumeRules
 from fm_guardian.agents.screen_view import ScreenDialog, ScreenView
 from fm_guardian.agents.states import AgentStatus, StateCause, TerminalMark
 from fm_guardian.agents.transcripts import Conversation, JsonObject
@@ -26,6 +26,7 @@ class CommandLine(NamedTuple):
     value_flags: tuple[str, ...] = ()  # their value could be taken for a subcommand
     resume_words: tuple[str, ...] = ()  # a conversation's id follows one of these; the first resumes it
     fork_flags: tuple[str, ...] = ()  # with these, that id is not the conversation that it is in
+    folder_flags: tuple[str, ...] = ()  # name the folder that it works in, while its process stays in another
 
 
 class ScreenRules(NamedTuple):
@@ -85,4 +86,6 @@ class AgentProgram(NamedTuple):
     command_line: CommandLine = CommandLine()
     screen: ScreenRules = ScreenRules()
     records: RecordRules | None = None
+    # For a program with no records: the conversation that its log last named, from its pid.
+    logged_conversation: Callable[[int], Conversation | None] | None = None
     resume: ResumeRules | None = None  # without these it is never restored

@@ -1,104 +1,225 @@
-"""From an agent's first command line to the one that reopens its conversation. Pure."""
+"""Splitting an agent's command line into options, and marking the words that may be secret. Pure."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
-from fm_guardian.host.text import printable
+MASK = "***"
+NAME = (
+    r"[\w.:/@\[\],+-]{0,200}"  # the public values of a flag that takes a name or a choice, and no free text
+)
+_ALWAYS_PUBLIC = r"|true|false|\d{1,3}"
 
 
 class FlagValues(Enum):
     """How many words a flag takes."""
 
     NONE = auto()
+    BOOLEAN = auto()  # `true` or `false`, if one follows
     ONE = auto()
     OPTIONAL = auto()
     MANY = auto()  # up to the next flag
-    ONE_OR_MANY = auto()  # we do not know which, so a second word could be a value or a prompt
+    UNKNOWN = auto()  # each word up to the next flag may be a value or a prompt
 
 
 class FlagFate(Enum):
     KEEP = auto()
-    PRIVATE = auto()  # kept, but its value may be a secret or a prompt, and so is never stored
+    SPARE = auto()  # kept; but it only grants or labels, so it can be left out if its value is lost
     DROP = auto()  # it chose the conversation, or belongs to the first prompt
+    WORKTREE = auto()  # dropped, since it would make another; the agent comes back in the one that it made
     REFUSE = auto()  # given again it would do something else, and so would leaving it out
 
 
 class FlagRule(NamedTuple):
     values: FlagValues
-    fate: FlagFate
+    fate: FlagFate = FlagFate.KEEP
+    public: str = ""  # a pattern for the values that hold no secret, besides paths and small numbers
 
 
-class ResumeRules(NamedTuple):
-    """A flag that is not listed stops a restore: we cannot tell its value from a prompt."""
+class Syntax(NamedTuple):
+    """What is known of a program's command line."""
 
-    reopen: str  # the word before the conversation's id
     flags: Mapping[str, FlagRule]
-    begin: str = ""  # the flag that starts an empty conversation under a given id
-    public_values: str = ""  # a pattern for those values of private flags that hold no secret
-    variable_prefixes: tuple[str, ...] = ()  # of the variables that configure it
-    public_variables: str = ""  # a pattern for the names of those that hold no secret
+    operands: FlagRule = FlagRule(FlagValues.NONE, FlagFate.DROP)  # the other words; usually a prompt
+
+    @property
+    def value_flags(self) -> tuple[str, ...]:
+        none = (FlagValues.NONE, FlagValues.BOOLEAN)
+        return tuple(name for name, rule in self.flags.items() if rule.values not in none)
 
 
 class LaunchWord(NamedTuple):
     text: str
     private: bool = False
 
+    @property
+    def masked(self) -> "LaunchWord":
+        flag = re.match(r"--[\w.-]+=", self.text)
+        return self._replace(text=f"{flag[0] if flag else ''}{MASK}") if self.private else self
+
+    @property
+    def is_lost(self) -> bool:
+        return self.private and self == self.masked
+
+
+class Option(NamedTuple):
+    """A flag with its values, or one operand."""
+
+    name: str  # as the table spells it; empty for an operand
+    words: tuple[LaunchWord, ...]
+    rule: FlagRule = FlagRule(FlagValues.ONE)
+
+    @property
+    def value(self) -> str:
+        """Its first, in either spelling."""
+        return self.words[1].text if self.words[1:] else self.words[0].text.partition("=")[2]
+
+    @property
+    def is_uncertain(self) -> bool:
+        return self.rule.values is FlagValues.UNKNOWN and len(self.words) > 1
+
 
 class UnclearLaunchError(ValueError):
     """The launch cannot be repeated with certainty. The message says why, and quotes no value."""
 
 
-def flags(names: str, values: FlagValues, fate: FlagFate = FlagFate.KEEP) -> dict[str, FlagRule]:
-    return dict.fromkeys(names.split(), FlagRule(values, fate))
+def flags(
+    names: str, values: FlagValues, fate: FlagFate = FlagFate.KEEP, *, public: str = ""
+) -> dict[str, FlagRule]:
+    return dict.fromkeys(names.split(), FlagRule(values, fate, public))
 
 
-def kept_flags(arguments: Sequence[str], rules: ResumeRules) -> list[LaunchWord]:
-    """The flags to give again. Every other word is a prompt, or chose the conversation, and is dropped."""
-    kept: list[LaunchWord] = []
-    rest = list(arguments)
+def option(*words: str) -> Option:
+    """One of our own making."""
+    return Option(words[0], tuple(map(LaunchWord, words)))
+
+
+def words_of(options: Iterable[Option]) -> list[LaunchWord]:
+    return [word for each in options for word in each.words]
+
+
+def without(options: Iterable[Option], names: Collection[str]) -> list[Option]:
+    return [each for each in options if each.name not in names]
+
+
+def value_of(options: Iterable[Option], *names: str) -> str:
+    """That of the last of these flags; empty if there is none."""
+    return next((each.value for each in reversed(list(options)) if each.name in names), "")
+
+
+def parse(
+    arguments: Sequence[str], syntax: Syntax, is_path: Callable[[str], bool] = lambda word: False
+) -> list[Option]:
+    """Every option before `--`. Any free text is private, unless it names a file that exists."""
+
+    def is_private(value: str, rule: FlagRule) -> bool:
+        is_plain = re.fullmatch(f"{_ALWAYS_PUBLIC}|{rule.public}", value) and "://" not in value
+        return not (is_plain or is_plain_url(value) or is_path(value))
+
+    options, rest = [], list(arguments)
     while rest and (word := rest.pop(0)) != "--":
         if not _is_flag(word):
-            continue
-        name, equals, attached = word.partition("=") if word.startswith("--") else (word, "", "")
-        rule = rules.flags.get(name)
-        if rule is None:
-            raise UnclearLaunchError(f"its command line has {_describe_unknown(name)}")
-        if rule.fate is FlagFate.REFUSE:
-            raise UnclearLaunchError(f"it was started with {name}, which cannot be repeated")
-        values = [] if equals else _take_values(name, rule.values, rest)
-        if rule.fate is FlagFate.DROP:
-            continue
-        kept.append(LaunchWord(word, bool(equals) and _is_private(attached, rule, rules)))
-        kept += (LaunchWord(value, _is_private(value, rule, rules)) for value in values)
-    return kept
+            operand = LaunchWord(word, is_private(word, syntax.operands))
+            options.append(Option("", (operand,), syntax.operands))
+        elif not word.startswith("--") and len(word) > 2:
+            rest[:0] = _split_short(word, syntax)
+        else:
+            spelt, equals, attached = word.partition("=")
+            name, rule = _look_up(spelt, syntax)
+            values = () if equals else _take_values(name, rule.values, rest)
+            first = LaunchWord(word, is_private(attached, rule))
+            options.append(
+                Option(name, (first, *(LaunchWord(it, is_private(it, rule)) for it in values)), rule)
+            )
+    return options
+
+
+def kept(options: Sequence[Option]) -> list[Option]:
+    """Those to give again."""
+    for each in options:
+        if each.rule.fate is FlagFate.REFUSE:
+            raise UnclearLaunchError(f"it was started with {each.name}, which cannot be repeated")
+    return [each for each in options if each.rule.fate in (FlagFate.KEEP, FlagFate.SPARE)]
+
+
+def is_plain_url(word: str) -> bool:
+    """Whether it is a host and port alone, with no login, path or query to hold a secret."""
+    return re.fullmatch(r"(https?|wss?)://[\w.-]+(:\d+)?/?", word) is not None
+
+
+def settled_by_prompt(unknown: Option, prompt: str) -> Option:
+    """An unknown flag without the words that were the agent's first prompt. The others are its values."""
+    texts = [word.text for word in unknown.words]
+    ends = (at for at in range(1, len(texts)) if " ".join(texts[at:]).split() == prompt.split())
+    end = next(ends, len(texts)) if prompt else len(texts)
+    return unknown._replace(words=unknown.words[:end], rule=FlagRule(FlagValues.MANY))
+
+
+def settled_by_help(unknown: Option, help_text: str) -> Option | None:
+    """An unknown flag with as many values as `--help` gives it. None if that does not say."""
+    values = dict(flags_in_help(help_text)).get(unknown.name, FlagValues.UNKNOWN)
+    if values is FlagValues.UNKNOWN:
+        return None
+    taken = _take_values(unknown.name, values, [word.text for word in unknown.words[1:]])
+    return unknown._replace(words=unknown.words[: 1 + len(taken)], rule=FlagRule(values))
+
+
+def flags_in_help(text: str) -> Iterator[tuple[str, FlagValues]]:
+    """Each flag in the help of commander, clap or yargs."""
+    start = r"(?m)^ {2,6}(?P<names>-[\w-]+(?:, -[\w-]+)*)(?P<value>[ =][<\[]\S*)?"
+    rows = list(re.finditer(start, text))
+    is_yargs = "[boolean]" in text  # it gives the type after the description
+    for row, end in zip(rows, [*(each.start() for each in rows[1:]), len(text)], strict=False):
+        value = (row["value"] or "")[1:]
+        if is_yargs:
+            kind = re.search(r"\[(boolean|string|number)\]", text[row.end() : end])
+            by_kind = FlagValues.BOOLEAN if kind and kind[1] == "boolean" else FlagValues.OPTIONAL
+            values = by_kind if kind else FlagValues.UNKNOWN
+        elif "..." in value:
+            values = FlagValues.MANY
+        else:
+            values = {"<": FlagValues.ONE, "[": FlagValues.OPTIONAL}.get(value[:1], FlagValues.NONE)
+        yield from ((name, values) for name in row["names"].split(", "))
 
 
 def _is_flag(word: str) -> bool:
     return word.startswith("-") and word != "-"
 
 
-def _describe_unknown(name: str) -> str:
-    """Only a plain flag is named: any other word may be a prompt, or have a secret attached."""
-    if re.fullmatch(r"--[A-Za-z][\w-]{0,50}|-[A-Za-z]", name):
-        return f"a flag that we do not know, {printable(name)}"
-    return "a word that may be a flag or a prompt"
+def _look_up(name: str, syntax: Syntax) -> tuple[str, FlagRule]:
+    """Some parsers also take `--camelCase`, and `--no-` before a boolean."""
+    dashed = re.sub(r"(?<=[a-z])([A-Z])", r"-\1", name).lower() if name.startswith("--") else name
+    for spelling in (name, dashed):
+        if spelling in syntax.flags:
+            return spelling, syntax.flags[spelling]
+    positive = dashed.replace("--no-", "--", 1)
+    if (rule := syntax.flags.get(positive)) and rule.values is FlagValues.BOOLEAN:
+        return positive, rule._replace(values=FlagValues.NONE)
+    if not re.fullmatch(r"--[A-Za-z][\w.-]{0,50}|-[A-Za-z]", name):
+        raise UnclearLaunchError("its command line has a word that may be a flag or a prompt")
+    return name, FlagRule(FlagValues.UNKNOWN)
+
+
+def _split_short(word: str, syntax: Syntax) -> list[str]:
+    """`-mNAME` and `-m=NAME` are a flag and its value; `-yd` is two flags."""
+    first, rest = word[:2], word[2:]
+    rule = syntax.flags.get(first)
+    if rule is None:  # the rest may be a secret, so it is not named
+        raise UnclearLaunchError("its command line has a word that may be a flag or a prompt")
+    is_value = rest.startswith("=") or first in syntax.value_flags
+    return [first, rest.removeprefix("=") if is_value else f"-{rest}"]
 
 
 def _take_values(name: str, values: FlagValues, rest: list[str]) -> list[str]:
-    taken = []
-    if values is FlagValues.ONE and not rest:
-        raise UnclearLaunchError(f"its command line has no value for {name}")
-    if values is FlagValues.ONE or (values is not FlagValues.NONE and rest and not _is_flag(rest[0])):
+    if values is FlagValues.ONE:
+        if not rest:
+            raise UnclearLaunchError(f"its command line has no value for {name}")
+        return [rest.pop(0)]
+    if values is FlagValues.BOOLEAN:
+        return [rest.pop(0)] if rest[:1] in (["true"], ["false"]) else []
+    most = {FlagValues.NONE: 0, FlagValues.OPTIONAL: 1}.get(values, len(rest))
+    taken: list[str] = []
+    while len(taken) < most and not _is_flag(rest[0] if rest else "--"):
         taken.append(rest.pop(0))
-    while values is FlagValues.MANY and rest and not _is_flag(rest[0]):
-        taken.append(rest.pop(0))
-    if values is FlagValues.ONE_OR_MANY and rest and not _is_flag(rest[0]):
-        raise UnclearLaunchError(f"a word after the value of {name} may be another value or a prompt")
     return taken
-
-
-def _is_private(value: str, rule: FlagRule, rules: ResumeRules) -> bool:
-    is_public = bool(rules.public_values and re.fullmatch(rules.public_values, value))
-    return rule.fate is FlagFate.PRIVATE and not is_public

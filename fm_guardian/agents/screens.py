@@ -3,6 +3,7 @@
 import re
 
 from fm_guardian.agents.messages import MessageTime, quoted
+from fm_guardian.agents.modes import Mode
 from fm_guardian.agents.program import AgentProgram, ScreenRules
 from fm_guardian.agents.screen_view import ScreenView, find_dialog
 from fm_guardian.agents.states import AgentState, AgentStatus, EvidenceSource, StateCause
@@ -10,7 +11,7 @@ from fm_guardian.host.files import short_hash
 from fm_guardian.panes.composer import ComposerReading, classify
 from fm_guardian.panes.model import Capture, NativeStatus, TypingCause
 from fm_guardian.panes.reasons import ComposerReason, ComposerVerdict
-from fm_guardian.panes.screen import Screen, Unreadable
+from fm_guardian.panes.screen import Screen, Unreadable, plain_text
 from fm_guardian.settings import Settings
 
 # Nothing may be typed there, but the agent's main composer is on the screen.
@@ -23,11 +24,18 @@ _CLOCKS_AND_SPINNERS = re.compile(r"\b\d+(\.\d+)? ?(ms|[smh])\b|\W+")
 def judge_screen(
     capture: Capture, program: AgentProgram, shown: MessageTime, settings: Settings
 ) -> AgentStatus:
+    return read_screen(capture, program, shown, settings)[0]
+
+
+def read_screen(
+    capture: Capture, program: AgentProgram, shown: MessageTime, settings: Settings
+) -> tuple[AgentStatus, Mode]:
     """`shown` is when the screen last changed, from which a limit's reset time is read."""
     try:
         screen = Screen(capture.screen)
     except Unreadable as error:
-        return AgentStatus(AgentState.UNKNOWN, source=EvidenceSource.SCREEN, remark=error.reason.explanation)
+        remark = error.reason.explanation
+        return AgentStatus(AgentState.UNKNOWN, source=EvidenceSource.SCREEN, remark=remark), Mode()
     reading = classify(
         capture.screen,
         capture.cursor,
@@ -39,9 +47,22 @@ def judge_screen(
     view = ScreenView(screen, reading.place, reading.hint, shown)
     status = _read(view, reading, program.screen)._replace(source=EvidenceSource.SCREEN)
     status = _with_title(status, capture, program.screen)
-    return status._replace(
+    status = status._replace(
         key=status.key or short_hash(status.quote), progress=_progress_mark(view, reading.busy_row)
     )
+    # Only beside its own composer: anywhere else, those words could be the model's.
+    is_own = _has_composer(view, reading) and reading.reason is not ComposerReason.SHELL_MODE
+    return status, _mode_in(screen.rows, reading.place, program) if is_own else Mode()
+
+
+def mode_left_on(screen: bytes, program: AgentProgram) -> Mode:
+    """What the pane of an agent that has ended still shows of its mode."""
+    return _mode_in(plain_text(screen).split("\n"), None, program)
+
+
+def _mode_in(rows: list[str], composer: range | None, program: AgentProgram) -> Mode:
+    read = program.resume.modes.on_screen if program.resume else None
+    return read(rows, composer) if read else Mode()
 
 
 def _read(view: ScreenView, reading: ComposerReading, rules: ScreenRules) -> AgentStatus:

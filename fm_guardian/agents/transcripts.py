@@ -1,4 +1,4 @@
-"""Reading the ends of an agent's JSON-lines files. A file of any size costs the same."""
+"""Reading an agent's JSON-lines files. But for `newest_with`, a file of any size costs the same."""
 
 import functools
 import json
@@ -12,6 +12,7 @@ from fm_guardian.host import files
 TAIL_LIMIT = 4 << 20  # bytes; one record can hold a picture
 _FIRST_READ = 16 << 10
 _HEAD_LIMIT = 256 << 10
+_SEARCH_READ = 1 << 20
 
 JsonObject = dict[str, Any]
 # What reading a record of an unexpected form can raise.
@@ -45,6 +46,31 @@ def newest_first(path: str) -> Iterator[JsonObject]:
             size *= 4
     finally:
         os.close(descriptor)
+
+
+def newest_with(path: str, *marks: str) -> Iterator[JsonObject]:
+    """The records whose line holds one of these words, from the file's end. No other is parsed."""
+    wanted = [mark.encode() for mark in marks]
+    descriptor, info = files.open_regular(path)
+    try:
+        start, partial = info.st_size, b""
+        while start:
+            size = min(max(_SEARCH_READ, len(partial)), start)
+            start -= size
+            data = os.pread(descriptor, size, start) + partial
+            partial, _, data = data.partition(b"\n") if start else (b"", b"", data)
+            lines = data.split(b"\n") if any(mark in data for mark in wanted) else []
+            yield from (parse(line) for line in reversed(lines) if any(mark in line for mark in wanted))
+    finally:
+        os.close(descriptor)
+
+
+def oldest_first(path: str) -> Iterator[JsonObject]:
+    """The records in the file's first TAIL_LIMIT bytes."""
+    descriptor, _ = files.open_regular(path)
+    with open(descriptor, "rb") as file:
+        lines = file.read(TAIL_LIMIT).split(b"\n")[:-1]
+    return (parse(line) for line in lines if line.strip())
 
 
 def first_record(path: str) -> JsonObject:

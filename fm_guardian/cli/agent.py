@@ -42,13 +42,13 @@ def restore(
         attach = f"Attach: {answer.attach}" if answer.attach else ""
         if answer.problem:
             failed = True
-            warn(f"{answer.name}: {answer.problem}", attach)
+            warn(f"{answer.name}: {answer.problem}", attach or answer.by_hand)
+        elif dry_run:
+            say(f"DRY-RUN restore {answer.name}: {answer.command}")
+        elif answer.doubt:
+            say(f"Reopened {answer.name}, and did not continue it, because {answer.doubt}. {attach}")
         else:
-            say(
-                f"DRY-RUN restore {answer.name}: {answer.command}"
-                if dry_run
-                else f"Restored {answer.name}. {attach}"
-            )
+            say(f"Restored {answer.name}. {attach}")
     raise typer.Exit(1 if failed else 0)
 
 

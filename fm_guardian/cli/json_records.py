@@ -140,7 +140,8 @@ def report(past: Report) -> Json:
                 "at": each.at,
                 "by_hand": each.by_hand,
                 "outcome": each.outcome,
-                "problem": each.problem or None,
+                "problem": each.problem or each.doubt or None,
+                "mode": each.permissions or None,
                 "down_seconds": each.down_for,
             }
             for each in past.restores

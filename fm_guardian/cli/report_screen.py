@@ -126,7 +126,8 @@ def _notes(agent: AgentHistory) -> Iterator[tuple[float, str]]:
         yield stop.start, f"{agent_history.stop_words(stop)} ({format_duration(stop.end - stop.start)})"
     for restore in agent.restores:
         if restore.down_for is not None:
-            yield restore.back_at, f"brought back after {format_duration(restore.down_for)} down"
+            doubt = f", and not continued: {restore.doubt}" if restore.doubt else ""
+            yield restore.back_at, f"brought back after {format_duration(restore.down_for)} down{doubt}"
         else:
             yield (
                 restore.at,

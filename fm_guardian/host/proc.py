@@ -74,6 +74,12 @@ def read(pid: int) -> Process | None:
     )
 
 
+def find(fingerprint: str) -> Process | None:
+    """The process that has this fingerprint, if it still runs."""
+    process = read(parse_pid(fingerprint.partition(":")[2].partition(":")[0]) or 0)
+    return process if process and process.running and process.fingerprint == fingerprint else None
+
+
 def _check_not_hidden(pid: int) -> None:
     """Raise PermissionError for a process of ours that exists but is not in /proc.
 

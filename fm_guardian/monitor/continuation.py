@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 from fm_guardian.agents.states import OWN_WAIT_FIRES_WITHIN, AgentState, AgentStatus, EvidenceSource
 from fm_guardian.host.waiting import backoff
+from fm_guardian.monitor.restore_policy import awaits_person
 from fm_guardian.monitor.tracked import TrackedAgent
 from fm_guardian.settings import Settings
 from fm_guardian.store import pauses
 from fm_guardian.store.agent_rows import AgentRole
 from fm_guardian.store.continuations import Continuation, ContinuationPhase, ContinuationRequest
+from fm_guardian.store.restores import Restore
 
 ERROR_TRIES = 5
 BLIND_TRIES = 12  # at a limit whose reset is not known
@@ -40,6 +42,7 @@ class StandBackReason(StrEnum):
 
     OFF = "agents.auto_continue is off"
     PAUSED = "it is paused"
+    REOPENED = "it may not have come back as it was"
     NEEDS_PERSON = "no retry can help"
     INHERITED = "the stop is older than this run of the agent"
     ANSWERED = "this stop has had its continuation"
@@ -67,6 +70,7 @@ class ContinuationState(NamedTuple):
     requests: Mapping[str, ContinuationRequest] = {}
     paused: Mapping[str, pauses.Pause] = {}
     digests: Collection[str] = ()  # the homes whose away daemon has a digest waiting
+    reopened: Mapping[str, Restore] = {}  # by the fingerprint of the agent that came up
 
 
 def subject_of(each: TrackedAgent) -> str:
@@ -85,6 +89,8 @@ def plan(
         )
         if found and pauses.covering(state.paused, each.belonging.home, each.agent.name):
             plans.append(found._replace(reason=StandBackReason.PAUSED, due_at=None))
+        elif found and awaits_person(each, state.reopened.get(each.agent.fingerprint)):
+            plans.append(found._replace(reason=StandBackReason.REOPENED, due_at=None))
         elif found:
             plans.append(_in_turn(found, live, state.records))
     return plans

@@ -18,7 +18,7 @@ from fm_guardian.monitor.continuation import ContinuationPlan, ContinuationState
 from fm_guardian.monitor.tracked import TrackedAgent
 from fm_guardian.panes.submit import MARK, Submission, SubmitState
 from fm_guardian.settings import Settings
-from fm_guardian.store import continuations, events, pauses
+from fm_guardian.store import continuations, events, pauses, restores
 from fm_guardian.store.agent_rows import AgentRole
 from fm_guardian.store.continuations import Continuation, ContinuationPhase
 from fm_guardian.store.database import Database, StoreError, open_store, transaction
@@ -36,6 +36,7 @@ def read_state(db: Database, agents: Iterable[TrackedAgent]) -> ContinuationStat
         continuations.requests(db),
         pauses.active(db, time.time()),
         list(filter(_has_digest_waiting, homes)),
+        restores.reopened(db),
     )
 
 

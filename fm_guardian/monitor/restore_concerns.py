@@ -4,17 +4,22 @@ import shlex
 from collections.abc import Mapping
 
 from fm_guardian.agents.states import StateCause
+from fm_guardian.alarms import kinds
+from fm_guardian.alarms.agent_incidents import StopKey, kind_for
+from fm_guardian.alarms.incidents import Alarm
 from fm_guardian.host.files import short_hash
-from fm_guardian.host.text import counted
+from fm_guardian.host.text import counted, printable
 from fm_guardian.monitor.concerns import Concern
-from fm_guardian.monitor.hearing import HoldBackReason
+from fm_guardian.monitor.hearing import Hearing, HoldBackReason, TellReason
 from fm_guardian.monitor.roster import Roster
+from fm_guardian.monitor.tracked import TrackedAgent
 from fm_guardian.store.restores import RestoreAction, RestorePlan, RestoreReason
 
 
 def amend(found: list[Concern], plans: Mapping[str, RestorePlan], roster: Roster) -> list[Concern]:
     """`plans` are by fingerprint. Agents that are held share one alarm."""
-    by_tag = {short_hash(key): plan for key, plan in plans.items()}
+    reopened = {key: plan for key, plan in plans.items() if plan.reason is RestoreReason.REOPENED}
+    by_tag = {short_hash(key): plan for key, plan in plans.items() if key not in reopened}
     at_login = {each.tag for each in roster.agents.values() if each.status.cause is StateCause.LOGIN}
     at_login |= {tag for tag, plan in by_tag.items() if plan.reason is RestoreReason.STUCK}
     amended = [_amend(each, by_tag[each.key.agent]) if each.key.agent in by_tag else each for each in found]
@@ -29,7 +34,22 @@ def amend(found: list[Concern], plans: Mapping[str, RestorePlan], roster: Roster
         )
         if held and (speaker := next(speakers, None)):
             amended = [_join(each, speaker, held - {speaker.key.agent}) for each in amended]
-    return amended
+    waiting = ((roster.agents.get(key), plan) for key, plan in reopened.items())
+    return [*amended, *(_of_reopened(each, plan) for each, plan in waiting if each and not each.status.ended)]
+
+
+def _of_reopened(each: TrackedAgent, plan: RestorePlan) -> Concern:
+    agent, key = each.agent, StopKey(each.tag, "reopened")
+    held_by = None if plan.action is RestoreAction.ESCALATE else HoldBackReason.PAUSED
+    alarm = Alarm(
+        each.belonging.home,
+        kind_for(kinds.AGENT_STOP, agent.name, key),
+        printable(f"{agent.name} ({agent.harness}): {plan.detail}"),
+        f"Check it, and give it a prompt. Attach: {each.attach}",
+    )
+    return Concern(
+        agent.name, key, Hearing(TellReason.CRASHED, kinds.AGENT_STOP, each.first_seen, held_by), alarm
+    )
 
 
 def _amend(concern: Concern, plan: RestorePlan) -> Concern:
@@ -46,6 +66,10 @@ def _amend(concern: Concern, plan: RestorePlan) -> Concern:
         if plan.action is RestoreAction.NONE:
             when = f"Restore is not possible now: {plan.detail}. {when}"
         alarm = alarm._replace(fix=alarm.fix.replace("Start it again", f"{when} {command}", 1))
+    if plan.by_hand and plan.detail and not plan.attach:
+        alarm = alarm._replace(
+            fix=f"{printable(plan.by_hand)}. {alarm.fix.replace('Start it again, or run', 'Or run')}"
+        )
     return concern._replace(alarm=alarm)
 
 

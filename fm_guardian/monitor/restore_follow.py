@@ -4,16 +4,20 @@ import contextlib
 import time
 from collections.abc import Collection, Iterable, Iterator
 
-from fm_guardian.agents import finding, lookup
+from fm_guardian.agents import finding, lookup, modes
 from fm_guardian.agents.agent import Agent, Observation
+from fm_guardian.agents.modes import Mode
+from fm_guardian.agents.own_records import with_deadline
 from fm_guardian.agents.states import StateCause
+from fm_guardian.agents.transcripts import UnknownRecordError
 from fm_guardian.agents.wording import describe
 from fm_guardian.alarms import agent_incidents, incidents, kinds
 from fm_guardian.alarms.agent_incidents import StopKey
 from fm_guardian.alarms.incidents import Alarm
 from fm_guardian.home import meta
-from fm_guardian.host import clock, handover, proc
+from fm_guardian.host import clock, files, handover, proc
 from fm_guardian.host.text import format_duration, printable
+from fm_guardian.monitor import reopening
 from fm_guardian.monitor.restore_policy import SETTLE, StartSign, asks_for_login, judge_start
 from fm_guardian.monitor.restore_start import conclude
 from fm_guardian.monitor.roster import Roster
@@ -28,6 +32,7 @@ from fm_guardian.store.database import Database, transaction
 from fm_guardian.store.restores import Restore, RestoreOutcome
 
 _QUOTE_LIMIT = 200
+_MODE_SHOWN_WITHIN = 8  # seconds after its composer, in which it may still be loading its mode
 _QUIT_STATUSES = (0, 130)  # an exit on request, and Ctrl-C
 
 
@@ -85,17 +90,27 @@ class StartFollower:
         roster: Roster,
     ) -> bool:
         """True once the restore is over."""
-        sign, now = judge_start(restore, seen, settings, time.time()), time.monotonic()
+        loaded = seen if seen and _has_its_history(seen) else None
+        sign, now = judge_start(restore, loaded, settings, time.time()), time.monotonic()
         if self._signs.get(restore.id, (None, 0))[0] is not sign:
             self._signs[restore.id] = sign, now
         lasted = now - self._signs[restore.id][1]
         if sign is StartSign.NOTHING_YET or lasted < SETTLE:
             return False
         if seen and sign is StartSign.READY:
+            difference = _difference(restore, ended.agent, seen.agent)
+            if difference and lasted < _MODE_SHOWN_WITHIN:
+                return False
+            doubt = "; ".join(filter(None, (restore.doubt, difference)))
             back = restore._replace(
-                successor=seen.agent.fingerprint, back_at=time.time() - lasted, problem=""
+                outcome=RestoreOutcome.REOPENED if doubt else RestoreOutcome.RESTORED,
+                successor=seen.agent.fingerprint,
+                back_at=time.time() - lasted,
+                problem="",
+                doubt=doubt,
+                permissions="" if difference else restore.permissions,
             )
-            _welcome(settings, db, back._replace(outcome=RestoreOutcome.RESTORED), ended, seen, roster)
+            _welcome(settings, db, back, ended, seen, roster)
             return True
         if seen and sign is StartSign.OTHER_CONVERSATION:
             problem = f"it came up as pid {seen.agent.pid}, but not in its conversation"
@@ -114,6 +129,29 @@ class StartFollower:
     def is_settling(self) -> bool:
         """Whether a sign is about to count."""
         return any(time.monotonic() - since < 2 * SETTLE for _, since in self._signs.values())
+
+
+def _has_its_history(seen: Observation) -> bool:
+    """False while one that draws its composer first has not yet written its transcript."""
+    agent, status = seen
+    if not reopening.rules_of(agent).loads_late or status.menu_open:
+        return True
+    with contextlib.suppress(OSError):
+        return (
+            with_deadline(agent.config_dir, lambda: files.mtime(agent.transcript)) or 0
+        ) > agent.started_at
+    return False
+
+
+def _difference(restore: Restore, old: Agent, new: Agent) -> str:
+    """How the agent that came up differs from the one that was asked for. Empty if it does not."""
+    if old.first_title and new.first_title != old.first_title:
+        return "its conversation has another title than it had"
+    found = new.mode
+    if reopening.rules_of(new).modes.on_screen is None:
+        with contextlib.suppress(OSError, UnknownRecordError):  # it then shows no mode
+            found = reopening.recorded_mode(new)
+    return modes.difference(Mode(restore.permissions, restore.model, grants=restore.grants), found)
 
 
 def _failed(restore: Restore, problem: str) -> Restore:
@@ -158,9 +196,13 @@ def _welcome(
         conclude(settings, db, restore)
         if restore.cause == StateCause.REBOOT:
             restores.refund(db, restore)
+        detail = f"agent={restore.name} conversation={restore.conversation}"
+        if restore.doubt:  # it has an alarm of its own, until a person gives it a prompt
+            detail += f" detail={restore.doubt}"
+            events.record(settings, db, events.Event("WARN", restore.home, "restore-reopened", detail))
+            return
         if message or restore.turn_cut:
             continuations.request(db, restore.conversation, message)
-        detail = f"agent={restore.name} conversation={restore.conversation}"
         events.record(settings, db, events.Event("INFO", restore.home, "restored", detail))
         was_told = any(key.agent == ended.tag for key in agent_incidents.open_by_key(db)) or (
             restore.role is AgentRole.SESSION and incidents.find_open(db, restore.home, kinds.DEAD)
@@ -168,7 +210,8 @@ def _welcome(
         if not (was_told or restore.by_hand):  # else its alarm's recovery says so, or the command does
             end = describe(ended.status, restore.back_at)
             cause = f"{restore.name} ({restore.harness}): {end}, and was restored in its conversation"
-            cause += f" after {format_duration(restore.down_for or 0)}"
+            cause += f" after {format_duration(restore.down_for or 0)}, in {restore.permissions} mode"
+            cause += f", {restore.remark}" if restore.remark else ""
             kind = agent_incidents.kind_for(
                 kinds.AGENT_RESTORED, restore.name, StopKey(ended.tag, "restored")
             )
@@ -191,7 +234,8 @@ def _give_back_its_place(restore: Restore, ended: TrackedAgent, new: Agent, rost
     if records_home and task and task.endpoint and not _names_only(task.endpoint, new):
         meta.set_endpoint(records_home, task, new.window if _names_only(new.window, new) else new.pane)
     process = finding.live_process(new)
-    if restore.role is AgentRole.SESSION and process and not view.session.present:
+    # The away daemon types for whoever holds the lock.
+    if restore.role is AgentRole.SESSION and process and not (view.session.present or restore.doubt):
         return view.member.home.seat_session(process)
     return ""
 

@@ -5,17 +5,21 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from fm_guardian.agents.agent import Observation
-from fm_guardian.agents.states import AgentState, StateCause
+from fm_guardian.agents.states import AgentState, AgentStatus, EvidenceSource, StateCause
+from fm_guardian.agents.wording import describe
 from fm_guardian.host.text import counted
 from fm_guardian.monitor.belonging import HomeView
 from fm_guardian.monitor.tracked import TrackedAgent
 from fm_guardian.settings import Settings
 from fm_guardian.store.agent_rows import AgentRole
 from fm_guardian.store.attempts import MOST_ATTEMPTS, HoldReason
+from fm_guardian.store.continuations import Continuation
 from fm_guardian.store.restores import Restore, RestoreAction, RestoreOutcome, RestorePlan, RestoreReason
 
 LEAST_MEMORY = 300 << 20  # bytes; with less, one more agent would only have another killed
 STARTER_PATIENCE = 10  # seconds for a shell loop around the agent to start it again
+PERSON_PATIENCE = 30  # seconds for somebody who is typing to resume it themselves
+MOST_CONTINUATIONS = 2  # of one turn, if each ends in another crash
 SETTLE = 2  # seconds for which a new agent must show one thing, before that counts
 _SEEN_WITHIN = 30  # seconds in which a restored agent takes the place of its record
 _LONGEST_START = 120
@@ -33,6 +37,7 @@ class RestoreCase(NamedTuple):
     ended: TrackedAgent
     home: HomeView | None = None
     command: str = ""
+    by_hand: str = ""
     obstacle: RestoreObstacle | None = None  # in its launch record, or on the disk
     last: Restore | None = None  # its latest try
     requested: bool = False
@@ -42,13 +47,14 @@ class RestoreCase(NamedTuple):
     starter_runs: bool = False
     failed_login: str = ""  # a restored agent of the same account that could not log in
     memory: int = LEAST_MEMORY  # available, in bytes
+    typed_at: float = 0  # the last key in any tmux server
 
 
 def decide(case: RestoreCase, settings: Settings, now: float) -> RestorePlan:
     """The first rule that fits wins."""
 
     def plan(action: RestoreAction, reason: RestoreReason, detail: str = "") -> RestorePlan:
-        return RestorePlan(action, reason, detail, case.command)
+        return RestorePlan(action, reason, detail, case.command, by_hand=case.by_hand)
 
     last = case.last
     if repairer := other_repairer(case, settings):
@@ -75,13 +81,16 @@ def decide(case: RestoreCase, settings: Settings, now: float) -> RestorePlan:
     if case.memory < LEAST_MEMORY:
         detail = f"its restore waits until {LEAST_MEMORY >> 20} MiB of memory are free"
         return plan(RestoreAction.HOLD, RestoreReason.LOW_MEMORY, detail)
-    if case.starter_runs and 0 <= now - case.ended.status.since < STARTER_PATIENCE:
+    ended_at = case.ended.status.since
+    if case.starter_runs and 0 <= now - ended_at < STARTER_PATIENCE:
         return plan(RestoreAction.AWAIT_START, RestoreReason.MAY_RESTART_ITSELF)
+    if case.typed_at > ended_at - PERSON_PATIENCE and 0 <= now - ended_at < PERSON_PATIENCE:
+        return plan(RestoreAction.AWAIT_START, RestoreReason.SOMEBODY_TYPES)
     return plan(RestoreAction.RESTORE, RestoreReason.CRASHED)
 
 
 def _is_starting(last: Restore, now: float) -> bool:
-    if last.outcome is RestoreOutcome.RESTORED:
+    if last.is_back:
         return abs(now - last.back_at) < _SEEN_WITHIN
     return last.outcome in (RestoreOutcome.PENDING, RestoreOutcome.STARTED)
 
@@ -111,10 +120,7 @@ def _is_session(case: RestoreCase) -> bool:
 def _obstacle(case: RestoreCase) -> RestoreObstacle | None:
     if _is_session(case) and case.neighbour:
         return RestoreObstacle(RestoreReason.HOME_TAKEN, f"{case.neighbour} runs in its home")
-    accepts_upgrade = (
-        case.requested and case.obstacle and case.obstacle.reason is RestoreReason.PROGRAM_UPGRADED
-    )
-    return None if accepts_upgrade else case.obstacle
+    return case.obstacle
 
 
 def is_on(case: RestoreCase, settings: Settings) -> bool:
@@ -136,7 +142,7 @@ def _spent(case: RestoreCase) -> RestoreObstacle | None:
     last = case.last
     if last and last.outcome is RestoreOutcome.REFUSED:
         return RestoreObstacle(RestoreReason.REFUSED, f"it was not restored: {last.problem}")
-    if last and last.outcome is RestoreOutcome.RESTORED:
+    if last and last.is_back:
         return RestoreObstacle(RestoreReason.REFUSED, "it was restored, but has not been seen since")
     if case.hold is None or (last is None and case.ended.status.cause is StateCause.REBOOT):
         return None
@@ -168,6 +174,37 @@ def judge_start(restore: Restore, seen: Observation | None, settings: Settings, 
     if seen.agent.conversation == restore.conversation:
         return StartSign.READY
     return StartSign.OTHER_CONVERSATION if seen.agent.conversation or is_late else StartSign.NOTHING_YET
+
+
+def awaits_person(each: TrackedAgent, reopened: Restore | None) -> bool:
+    """Whether it was only reopened, and nobody has given it a prompt since."""
+    if reopened is None:
+        return False
+    recorded_at = each.status.since if each.status.source is EvidenceSource.TRANSCRIPT else 0
+    return max(each.turn_began, recorded_at) <= reopened.back_at + SETTLE
+
+
+def for_reopened(restore: Restore, *, paused: bool) -> RestorePlan:
+    """The plan of the agent that such a restore brought back."""
+    mode = f" in {restore.permissions} mode" if restore.permissions else ""
+    end = (
+        describe(AgentStatus(AgentState.CRASHED, StateCause(restore.cause)), restore.at)
+        if restore.cause
+        else "ended"
+    )
+    detail = f"{end}, and was reopened{mode} but not continued, because {restore.doubt}"
+    return RestorePlan(
+        RestoreAction.NONE if paused else RestoreAction.ESCALATE, RestoreReason.REOPENED, detail
+    )
+
+
+def continued_before(earlier: Restore | None, last: Continuation | None) -> int:
+    """How often the turn that was cut had been continued after a crash.
+
+    `earlier` brought back the agent that has ended. A continuation stays on record until a turn ends well.
+    """
+    is_same_turn = earlier and earlier.turn_cut and last and last.typed_at > earlier.at
+    return earlier.continued_before + 1 if earlier and is_same_turn else 0
 
 
 def asks_for_login(dialog: str) -> bool:

@@ -6,23 +6,25 @@ import shlex
 import time
 from typing import NamedTuple
 
-from fm_guardian.agents import holders, own_records, variables
-from fm_guardian.agents.agent import Agent, Observation
+from fm_guardian.agents import holders, own_records
+from fm_guardian.agents.agent import Observation
 from fm_guardian.agents.launch import Launch, LaunchSecrets
-from fm_guardian.agents.registry import program_of
 from fm_guardian.errors import GuardianError, cause_of
-from fm_guardian.host import clock, login_shell, proc, units
-from fm_guardian.host.handover import Execution, Handover
+from fm_guardian.host import clock, proc, units
+from fm_guardian.host.handover import Handover
 from fm_guardian.host.run import run
 from fm_guardian.host.waiting import poll_until
-from fm_guardian.monitor import launch_book
+from fm_guardian.monitor import launch_book, restore_command
+from fm_guardian.monitor.restore_command import RestoreCommand, RestoreRefusedError
+from fm_guardian.monitor.restore_policy import MOST_CONTINUATIONS, awaits_person, continued_before
 from fm_guardian.monitor.tracked import TrackedAgent
 from fm_guardian.panes import foreground, tmux_clients
 from fm_guardian.panes.backends import backend_of
 from fm_guardian.panes.model import TIMEOUT, PaneError, PaneInfo, PaneServer
 from fm_guardian.settings import Settings
-from fm_guardian.store import attempts, events, restores
+from fm_guardian.store import attempts, continuations, events, restores
 from fm_guardian.store.attempts import RelaunchOutcome
+from fm_guardian.store.continuations import Continuation
 from fm_guardian.store.database import Database, StoreError, open_store, transaction
 from fm_guardian.store.restores import Restore, RestoreOutcome
 
@@ -39,17 +41,14 @@ class RestoreJob(NamedTuple):
     launch: Launch
     secrets: LaunchSecrets | None  # None if this process never saw the agent alive
     live: list[Observation]
-
-
-class RestoreRefusedError(GuardianError):
-    """Starting it would be a guess."""
+    earlier: Restore | None = None  # the restore that started the agent that has ended
 
 
 def carry_out(settings: Settings, job: RestoreJob) -> None:
     """The outcome is stored. Raises StoreError if it cannot be; nothing is started that is not on record."""
     restore, agent = job.restore, job.ended.agent
     try:
-        execution = _execution(job)
+        command = restore_command.make(job.ended, job.launch, job.secrets, settings.state_dir)
         _check_nobody_holds(settings, job)
     except (RestoreRefusedError, OSError) as error:
         with open_store(settings) as db:
@@ -57,8 +56,9 @@ def carry_out(settings: Settings, job: RestoreJob) -> None:
         return
     with open_store(settings) as db, transaction(db):
         key = restores.limiter_key(restore.home, restore.role, restore.conversation)
-        restore = restore._replace(attempt=attempts.begin(db, key, clock.now()), turn_cut=_turn_was_cut(job))
-        restore = restores.put(db, restore._replace(at=time.time()))
+        restore = _described(job, command, continuations.by_subject(db).get(restore.conversation))
+        restore = restore._replace(attempt=attempts.begin(db, key, clock.now()), at=time.time())
+        restore = restores.put(db, restore)
         detail = f"agent={restore.name} command={restore.command}"
         events.record(settings, db, events.Event("INFO", restore.home, "restore", detail))
     try:
@@ -73,7 +73,7 @@ def carry_out(settings: Settings, job: RestoreJob) -> None:
             )
             with open_store(settings) as db:  # first, so that a monitor that follows us knows where to look
                 restores.put(db, restore)
-            if not handover.send(execution, _PANE_PATIENCE):
+            if not handover.send(command.execution, _PANE_PATIENCE):
                 raise PaneError("its pane did not take the command")
         restore = restore._replace(handed_over=True)
     except StoreError:
@@ -90,6 +90,7 @@ def conclude(settings: Settings, db: Database, restore: Restore) -> Restore:
         RestoreOutcome.STARTED: RelaunchOutcome.LAUNCHED,
         RestoreOutcome.STUCK: RelaunchOutcome.LAUNCHED,
         RestoreOutcome.RESTORED: RelaunchOutcome.CONFIRMED,
+        RestoreOutcome.REOPENED: RelaunchOutcome.CONFIRMED,
     }
     with transaction(db):
         outcome = outcomes.get(restore.outcome, RelaunchOutcome.FAILED)
@@ -102,33 +103,27 @@ def conclude(settings: Settings, db: Database, restore: Restore) -> Restore:
         return restores.put(db, restore)
 
 
-def _execution(job: RestoreJob) -> Execution:
-    known, agent = job.launch, job.ended.agent
-    secrets = job.secrets or _secrets_from_login_shell(agent, known)
-    private = iter(secrets.words)
-    head, flags = (
-        [next(private) if word.private else word.text for word in part] for part in (known.head, known.flags)
+def _described(job: RestoreJob, command: RestoreCommand, last: Continuation | None) -> Restore:
+    """The try, with what its agent is to come up as, and with each reason not to continue it."""
+    mode, doubts, turn_cut = command.reopening.mode, list(command.doubts), _turn_was_cut(job)
+    before = continued_before(job.earlier, last) if turn_cut else 0
+    if before >= MOST_CONTINUATIONS:
+        doubts.append(f"its turn was continued {before} times, and each time it went down again")
+    if job.earlier and job.earlier.doubt and awaits_person(job.ended, job.earlier):
+        doubts.append(job.earlier.doubt)  # its launch is that of the agent that we reopened
+    remarks = [f"without the masked values of {', '.join(command.left_out)}"] if command.left_out else []
+    if launch_book.was_updated(job.launch):
+        remarks.append("on a new version of its program")
+    return job.restore._replace(
+        command=command.reopening.shown,
+        turn_cut=turn_cut,
+        continued_before=before,
+        permissions=mode.permissions,
+        grants=mode.grants,
+        model=mode.model,
+        doubt="; ".join(dict.fromkeys(doubts)),
+        remark=", ".join(remarks),
     )
-    return Execution(
-        launch_book.program_to_run(known, accept_upgrade=job.restore.by_hand),
-        [*head, *launch_book.opening_words(agent, known), *flags],
-        {**known.variables, **secrets.variables},
-        known.cwd,
-        known.umask,
-    )
-
-
-def _secrets_from_login_shell(agent: Agent, known: Launch) -> LaunchSecrets:
-    if any(word.private for word in (*known.head, *known.flags)):
-        command = known.shown(launch_book.opening_words(agent, known))
-        raise RestoreRefusedError(f"the masked words of `{command}` may be secret, and so were never stored")
-    rules = program_of(agent.harness).resume
-    assert rules
-    found = login_shell.variables(known.variables.get("SHELL", "")) if known.private_variables else {}
-    lost = (name for name in known.private_variables if name not in found)
-    if missing := [name for name in lost if variables.is_required(name, rules)]:
-        raise RestoreRefusedError(f"it had {', '.join(missing)}, which your login shell does not set")
-    return LaunchSecrets((), {name: found[name] for name in known.private_variables if name in found})
 
 
 def _check_nobody_holds(settings: Settings, job: RestoreJob) -> None:

@@ -2,12 +2,12 @@
 
 import contextlib
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from fm_guardian.agents.agent import Agent, Observation
 from fm_guardian.agents.states import StateCause
 from fm_guardian.host import clock, proc, shutdown
-from fm_guardian.monitor import launch_book, restore_policy, restore_start
+from fm_guardian.monitor import launch_book, reopening, restore_policy, restore_start
 from fm_guardian.monitor.launch_book import LaunchBook
 from fm_guardian.monitor.restore_follow import StartFollower
 from fm_guardian.monitor.restore_policy import RestoreCase, RestoreObstacle
@@ -32,7 +32,7 @@ class Restorer:
 
     def __init__(self) -> None:
         self.book, self._follower = LaunchBook(), StartFollower()
-        self.plans: dict[str, RestorePlan] = {}  # by the fingerprint of each watched agent that has ended
+        self.plans: dict[str, RestorePlan] = {}  # for each watched agent that has ended, or was only reopened
         self.has_news = False  # a try got a new outcome in this round, so there may be a message to send
         self._tries: list[Restore] = []
         self._attempts: Mapping[str, list[RelaunchAttempt]] = {}
@@ -86,17 +86,29 @@ class Restorer:
             return False
         return (agent.harness, agent.cwd) == (self._unread.harness, self._unread.cwd)
 
-    def plan(self, settings: Settings, roster: Roster, paused: Mapping[str, pauses.Pause]) -> None:
+    def plan(
+        self,
+        settings: Settings,
+        roster: Roster,
+        paused: Mapping[str, pauses.Pause],
+        last_key: Callable[[], float] = lambda: 0,
+    ) -> None:
+        """`last_key` gives when somebody last typed in tmux. It starts processes, so it is asked last."""
         watched = roster.watched(settings)
         self.book.follow(watched)
-        now = time.time()
-        self.plans = {
-            each.agent.fingerprint: restore_policy.decide(
-                self.case(settings, each, roster, paused), settings, now
-            )
-            for each in sorted(watched, key=restore_policy.precedence)
-            if each.status.ended
-        }
+        reopened = {each.successor: each for each in self._tries if each.outcome is RestoreOutcome.REOPENED}
+        now, plans = time.time(), {}
+        for each in sorted(watched, key=restore_policy.precedence):
+            key = each.agent.fingerprint
+            if each.status.ended:
+                case = self.case(settings, each, roster, paused)
+                plans[key] = restore_policy.decide(case, settings, now)
+                if plans[key].reason is RestoreReason.CRASHED:
+                    plans[key] = restore_policy.decide(case._replace(typed_at=last_key()), settings, now)
+            elif restore_policy.awaits_person(each, reopened.get(key)):
+                is_paused = pauses.covering(paused, each.belonging.home, each.agent.name) is not None
+                plans[key] = restore_policy.for_reopened(reopened[key], paused=is_paused)
+        self.plans = plans
 
     def case(
         self, settings: Settings, ended: TrackedAgent, roster: Roster, paused: Mapping[str, pauses.Pause]
@@ -109,11 +121,12 @@ class Restorer:
             obstacle = obstacle or RestoreObstacle(RestoreReason.CANNOT_WRITE, detail)
         own = [each for each in self._tries if each.fingerprint == agent.fingerprint]
         tried = [each for each in own if each.outcome is not RestoreOutcome.REQUESTED]
-        has_command = known and not known.problem and agent.conversation
+        found = self.book.reopening_of(ended)
         return RestoreCase(
             ended,
             home=roster.homes.get(home),
-            command=known.shown(launch_book.opening_words(agent, known)) if known and has_command else "",
+            command=found.shown if found else "",
+            by_hand=reopening.by_hand(ended, found),
             obstacle=obstacle,
             last=tried[-1] if tried else None,
             requested=self._request_for(agent.fingerprint) is not None,
@@ -127,7 +140,7 @@ class Restorer:
 
     def save(self, settings: Settings, db: Database, roster: Roster) -> None:
         """Store the launches and plans, and drop each request that cannot be met. After the agents' rows."""
-        restores.put_launches(db, dict(self.book.launches))
+        self.book.save(db, settings.state_dir)
         restores.put_plans(db, self.plans)
         for each in restores.since(db, time.time() - _HISTORY):
             if each.outcome is RestoreOutcome.REQUESTED and each in self._tries and self._was_idle:
@@ -177,8 +190,9 @@ class Restorer:
             role=role,
         )
         live = [each.observation for each in roster.agents.values() if not each.status.ended]
+        began_it = next((each for each in self._tries if each.is_back and each.successor == due[0]), None)
         self._job = RestoreJob(
-            restore, ended, self.book.launches[due[0]], self.book.secrets.get(due[0]), live
+            restore, ended, self.book.launches[due[0]], self.book.secrets.get(due[0]), live, began_it
         )
         self._unread = agent
         return self._job
@@ -213,7 +227,7 @@ class Restorer:
         for each in self._tries:
             if (each.harness, each.config_dir) != (ended.agent.harness, ended.agent.config_dir):
                 continue
-            new = roster.agents.get(each.successor) if each.outcome is RestoreOutcome.RESTORED else None
+            new = roster.agents.get(each.successor) if each.is_back else None
             if (
                 new
                 and new.status.cause is StateCause.LOGIN
@@ -253,7 +267,7 @@ def _neighbour(roster: Roster, home: str) -> str:
 
 def _starter_runs(fingerprint: str) -> bool:
     try:
-        process = proc.read(int(fingerprint.split(":")[1]))
+        process = proc.find(fingerprint)
     except OSError:
         return True
-    return process is not None and process.fingerprint == fingerprint and not is_prompt(process)
+    return process is not None and not is_prompt(process)

@@ -30,6 +30,8 @@ class RestoreAnswer(NamedTuple):
     command: str
     problem: str = ""  # why it is not, or would not be, restored
     attach: str = ""
+    doubt: str = ""  # why it was only reopened
+    by_hand: str = ""
 
 
 def choose(settings: Settings, names: Sequence[str]) -> list[tuple[TrackedAgent, RestorePlan]]:
@@ -59,7 +61,8 @@ def choose(settings: Settings, names: Sequence[str]) -> list[tuple[TrackedAgent,
 
 def foresee(ended: TrackedAgent, plan: RestorePlan) -> RestoreAnswer:
     problem = "it is being restored already" if plan.action is RestoreAction.AWAIT_START else plan.detail
-    return RestoreAnswer(ended.agent.name, plan.command, problem, plan.attach)
+    by_hand = "" if plan.is_under_way else plan.by_hand
+    return RestoreAnswer(ended.agent.name, plan.command, problem, plan.attach, by_hand=by_hand)
 
 
 def restore(settings: Settings, ended: TrackedAgent, plan: RestorePlan) -> RestoreAnswer:
@@ -80,7 +83,7 @@ def restore(settings: Settings, ended: TrackedAgent, plan: RestorePlan) -> Resto
     if last is None or last.outcome in _OPEN:
         why = "the monitor did not answer in time" if last else "the monitor did not take it up"
         return RestoreAnswer(agent.name, plan.command, f"{why}; see `fm-guardian status`")
-    return RestoreAnswer(agent.name, plan.command, last.problem, last.attach)
+    return RestoreAnswer(agent.name, plan.command, last.problem, last.attach, last.doubt, plan.by_hand)
 
 
 @contextlib.contextmanager

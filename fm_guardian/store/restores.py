@@ -2,7 +2,7 @@
 
 import json
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fm_guardian.host import records
 from fm_guardian.store.agent_rows import AgentRole
@@ -28,6 +28,7 @@ class RestoreReason(StrEnum):
     REQUESTED = "requested"
     STARTING = "starting"
     MAY_RESTART_ITSELF = "may-restart-itself"
+    SOMEBODY_TYPES = "somebody-types"
     OTHER_REPAIRER = "other-repairer"
     OFF = "restore-off"
     END_UNKNOWN = "end-unknown"
@@ -37,7 +38,7 @@ class RestoreReason(StrEnum):
     FOLDER_GONE = "folder-gone"
     TRANSCRIPT_GONE = "transcript-gone"
     PROGRAM_GONE = "program-gone"
-    PROGRAM_UPGRADED = "program-upgraded"
+    PROGRAM_UPGRADED = "program-upgraded"  # only in plans that a store of version 2 may still hold
     CANNOT_WRITE = "cannot-write"
     UNREADABLE = "unreadable"
     HOME_TAKEN = "home-taken"
@@ -47,6 +48,7 @@ class RestoreReason(StrEnum):
     GAVE_UP = "gave-up"
     LOGIN_FAILED = "login-failed"
     LOW_MEMORY = "low-memory"
+    REOPENED = "reopened"  # the plan of a live agent, which waits for a person
 
 
 class RestorePlan(NamedTuple):
@@ -57,6 +59,7 @@ class RestorePlan(NamedTuple):
     detail: str = ""  # for people
     command: str = ""  # with its secrets masked
     attach: str = ""  # shows the pane of an attempt that is stuck
+    by_hand: str = ""  # a sentence with the command by which a person can resume it
 
     @property
     def is_under_way(self) -> bool:
@@ -87,6 +90,7 @@ class RestoreOutcome(StrEnum):
     STARTED = "started"
     STUCK = "stuck"  # it runs, but is not ready
     RESTORED = "restored"
+    REOPENED = "reopened"  # it is back, but perhaps not as it was, so nothing is typed for it
     FAILED = "failed"
     REFUSED = "refused"  # only a person may try again
 
@@ -120,14 +124,25 @@ class Restore(NamedTuple):
     successor: str = ""  # the fingerprint of the agent that came up
     at_login: bool = False  # it is stuck at a dialog that asks for a login
     back_at: float = 0
+    # The mode that it is to come up in.
+    permissions: str = ""
+    grants: str = ""
+    model: str = ""
+    doubt: str = ""  # why it is only reopened
+    remark: str = ""  # how else it differs from the agent that ended
+    continued_before: int = 0  # how often the turn that was cut had been continued after a crash
 
     @property
     def runs(self) -> bool:
         return self.outcome in (RestoreOutcome.STARTED, RestoreOutcome.STUCK)
 
     @property
+    def is_back(self) -> bool:
+        return self.outcome in (RestoreOutcome.RESTORED, RestoreOutcome.REOPENED)
+
+    @property
     def down_for(self) -> float | None:
-        return max(0, self.back_at - self.ended_at) if self.outcome is RestoreOutcome.RESTORED else None
+        return max(0, self.back_at - self.ended_at) if self.is_back else None
 
 
 def limiter_key(home: str, role: AgentRole, conversation: str) -> str:
@@ -137,9 +152,17 @@ def limiter_key(home: str, role: AgentRole, conversation: str) -> str:
 
 def since(db: Database, start: float) -> list[Restore]:
     """Oldest first."""
-    return db.read_rows(
-        "restores", lambda row: records.decode(Restore, row["body"])._replace(id=row["id"]), "at >= ?", start
-    )
+    return db.read_rows("restores", _restore_in, "at >= ?", start)
+
+
+def _restore_in(row: dict[str, Any]) -> Restore:
+    return records.decode(Restore, row["body"])._replace(id=row["id"])
+
+
+def reopened(db: Database) -> dict[str, Restore]:
+    """By the fingerprint of the agent that came up."""
+    found = db.read_rows("restores", _restore_in, "instr(body, ?)", f'"outcome": "{RestoreOutcome.REOPENED}"')
+    return {each.successor: each for each in found}
 
 
 def sessions_back(db: Database, start: float) -> dict[str, float]:

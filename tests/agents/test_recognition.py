@@ -47,6 +47,9 @@ def test_only_an_agent_programs_whole_name_counts(command, harness):
         ("claude -- -p", True),
         ("node --no-warnings /usr/bin/codex exec", False),
         ("claude --model opus --print", False),
+        ("claude agents", False),
+        ("claude --permission-mode plan attach 12ab", False),
+        ("codex agents", False),
         ("node /usr/bin/gemini --prompt=hello", False),
     ],
 )

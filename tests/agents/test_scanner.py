@@ -532,7 +532,7 @@ def test_opencodes_session_flag_holds_only_under_the_title_with_which_it_started
     assert list(map(conversation_under, titles)) == ["", session, "", "", session]
     assert "jetty" not in records.encode(only(scanner).agent)
 
-    monkeypatch.setattr(observer, "_FIRST_TITLE_WITHIN", 0)
+    monkeypatch.setattr(observer, "_STARTS_WITHIN", 0)
     seen_late = only(Scanner(settings.load())).agent
     assert seen_late.conversation == ""
     ended = Agent("gone", 1, "opencode", cwd="/elsewhere", conversation=session)

@@ -10,6 +10,7 @@ from fm_guardian.settings import load
 from fm_guardian.store.database import FILE_NAME
 from tests.support.monitoring import lines, named_agent, start_monitor, stored, wait_line, wait_stored
 from tests.support.restoring import (
+    MANUAL,
     configure_restore,
     crash,
     store_text,
@@ -28,32 +29,33 @@ def test_each_thing_that_is_gone_or_unknown_is_named_and_the_record_is_kept(worl
         "no-log": "the transcript of",
         "no-folder": f"its folder {world.root}/no-folder is gone",
         "no-program": "/claude is gone",
-        "upgraded": "was replaced since it started",
     }
     fleet = {name: talking_agent(world, name) for name in reasons}
-    fleet["odd-flag"] = talking_agent(world, "odd-flag", launch="{} --frobnicate s3cret")
+    fleet["cloud"] = talking_agent(world, "cloud", launch="{} --cloud s3cret")
+    fleet["fork"] = named_agent(world, "fork", launch="{} --continue --fork-session")
     fleet["no-proof"] = named_agent(world, "no-proof", "codex")
-    reasons |= {"odd-flag": "a flag that we do not know, --frobnicate", "no-proof": "nothing proves which"}
+    reasons |= {
+        "cloud": "--cloud, which cannot be",
+        "fork": "whose history",
+        "no-proof": "nothing proves which",
+    }
     start_monitor(world)
     wait_recorded(*fleet.values())
     fleet["no-log"].transcript.unlink()
     shutil.rmtree(world.root / "no-folder")
     fleet["no-program"].program.unlink()
-    with fleet["upgraded"].program.open("a") as program:
-        program.write("# a later release\n")
     for agent in fleet.values():
         crash(agent)
     wait_stored(**dict.fromkeys(reasons, "crashed"))
     causes = {each["agent"]: each["cause"] for each in world.fm_json("report")["incidents"]}
     for name, reason in reasons.items():
         assert "crashed; it is not restored" in causes[name] and reason in causes[name]
+        assert "To resume it by hand" in wait_line(phone, f"{name} (")
     assert "s3cret" not in store_text()
     assert stored()["no-log"].conversation == fleet["no-log"].conversation
     assert (tries(), {len(agent.starts()) for agent in fleet.values()}) == ([], {1})
 
     assert "the transcript of" in world.fm("agent", "restore", "no-log", code=1).stderr
-    world.fm("agent", "restore", "upgraded")
-    wait_back(fleet["upgraded"], "upgraded")
 
 
 def test_one_that_dies_at_each_start_is_tried_three_times_and_is_one_alarm(world, phone):
@@ -129,7 +131,7 @@ def test_an_agent_nested_in_another_does_not_replace_its_conversation(world, pho
     start_monitor(world)
     wait_recorded(agent)
     crash(agent)
-    assert wait_back(agent, "carrier")["argv"] == ["--resume", agent.conversation]
+    assert wait_back(agent, "carrier")["argv"] == ["--resume", agent.conversation, *MANUAL]
     assert len(nested.starts()) == 1
 
 
@@ -224,4 +226,4 @@ def test_secrets_keep_their_places_when_a_later_monitor_reads_the_launch_differe
     start_monitor(world)
     wait_for(lambda: word.name not in store_text(), "the second reading of its launch")
     crash(agent)
-    assert wait_back(agent, "castaway")["argv"] == ["--resume", agent.conversation, "--settings", "s3cret"]
+    assert wait_back(agent, "castaway")["argv"][2:] == ["--settings", "s3cret", *MANUAL]

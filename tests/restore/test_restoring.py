@@ -10,6 +10,7 @@ import pytest
 
 from tests.support.monitoring import lines, named_agent, start_monitor, stored, wait_line, wait_stored
 from tests.support.restoring import (
+    MANUAL,
     configure_restore,
     crash,
     store_text,
@@ -44,6 +45,7 @@ def test_one_of_two_agents_in_a_folder_comes_back_in_its_own_conversation(world,
         "Edit",
         "--model",
         "opus",
+        *MANUAL,
     ]
     wait_for(cut.submitted, "the continuation")
     wait_line(phone, "keel (claude): crashed, and was restored in its conversation after")
@@ -82,9 +84,9 @@ def test_idle_agents_come_back_with_no_prompt_and_a_quit_one_stays_quit(world, p
     wait_recorded(idle, fresh, leaving)
     leaving.quit()
     crash(fresh)
-    assert wait_back(fresh, "galley")["argv"] == ["--session-id", fresh.conversation]
+    assert wait_back(fresh, "galley")["argv"] == ["--session-id", fresh.conversation, *MANUAL]
     crash(idle)
-    assert wait_back(idle, "bilge")["argv"] == ["resume", idle.conversation]
+    assert wait_back(idle, "bilge")["argv"] == ["resume", idle.conversation, "-a", "on-request"]
     (history,) = (each for each in world.fm_json("report")["agent_history"] if each["name"] == "bilge")
     assert sorted(history["timeline"], key=lambda each: each["start"])[-1]["state"] == "idle"
     assert (idle.received(), fresh.received(), len(leaving.starts())) == (b"", b"", 1)
@@ -163,7 +165,7 @@ def test_after_a_killed_server_awkward_words_arrive_whole_and_a_strangers_pane_i
     )
     world.fm("resume", "--all")
     start = wait_back(agent, "spar")
-    assert start["argv"] == ["--resume", agent.conversation, "--tools", *AWKWARD]
+    assert start["argv"] == ["--resume", agent.conversation, "--tools", *AWKWARD, *MANUAL]
     assert (start["cwd"], start["umask"]) == (str(folder), 0o27)
     assert {name: start["env"].get(name) for name in variables} == variables
     assert start["env"]["TMUX_PANE"] == agent.pane != "%0"
@@ -184,7 +186,7 @@ def test_with_restore_off_the_alarm_gives_the_command_and_that_has_the_secrets(w
     world.fm("agent", "restore", code=2)
     assert "no agent called" in world.fm("agent", "restore", "nobody", code=1).stderr
     shown = world.fm("agent", "restore", "--all", "--dry-run").stdout
-    assert shown.endswith(f"{agent.program} resume {agent.conversation} -c '***' -m big\n")
+    assert shown.endswith(f"{agent.program} resume {agent.conversation} -c '***' -a on-request\n")
     assert len(agent.starts()) == 1
     assert "Restored tiller. Attach:" in world.fm("agent", "restore", "tiller").stdout
     start = wait_back(agent, "tiller")
@@ -195,7 +197,7 @@ def test_with_restore_off_the_alarm_gives_the_command_and_that_has_the_secrets(w
 
 def test_with_no_monitor_list_shows_the_plan_and_lost_values_come_from_the_login_shell(world, phone):
     configure_restore(world, phone, agents='watch = "all"')
-    found = talking_agent(world, "winch", launch="ANTHROPIC_API_KEY=old {} --verbose")
+    found = talking_agent(world, "winch", launch="ANTHROPIC_API_KEY='from login' {} --verbose")
     lost = talking_agent(world, "yard", launch="ANTHROPIC_BASE_URL=http://127.0.0.1:9 {}")
     (world.user / ".bash_profile").write_text("echo Welcome; export ANTHROPIC_API_KEY='from login'\n")
     monitor = start_monitor(world)
@@ -207,9 +209,12 @@ def test_with_no_monitor_list_shows_the_plan_and_lost_values_come_from_the_login
     monitor.wait()
     assert "DRY-RUN" not in world.fm("--list").stdout
     configure_restore(world, phone)
-    assert f"claude --resume {found.conversation} --verbose\n" in world.fm("--list").stdout
+    assert (
+        f"claude --resume {found.conversation} --verbose {shlex.join(MANUAL)}\n" in world.fm("--list").stdout
+    )
     done = world.fm("agent", "restore", "--all", code=1)
     assert "yard: it had ANTHROPIC_BASE_URL, which your login shell does not set" in done.stderr
+    assert f"To resume it by hand: `cd {world.root}/yard && " in done.stderr
     assert "Restored winch" in done.stdout
     assert found.starts()[-1]["env"]["ANTHROPIC_API_KEY"] == "from login"
     assert (len(lost.starts()), stored()["yard"].conversation) == (1, lost.conversation)
@@ -225,24 +230,23 @@ def test_an_agent_comes_back_under_its_wrapper_or_not_at_all(world, phone):
     wait_recorded(wrapped, hidden, inside)
     for each in (wrapped, hidden, inside):
         crash(each)
-    assert wait_back(wrapped, "boom")["argv"] == ["--resume", wrapped.conversation, "--verbose"]
+    assert wait_back(wrapped, "boom")["argv"] == ["--resume", wrapped.conversation, "--verbose", *MANUAL]
     assert "guard" in world.run("sh", "-c", f"ps -o args= $(ps -o ppid= {wrapped.pid})").stdout
-    wait_line(phone, "gaff", "it ran in a sandbox")
+    wait_line(phone, "gaff", "it ran in a sandbox", f"claude --resume {hidden.conversation}`")
     wait_line(phone, "luff", "it ran under script")
     assert len(hidden.starts()) == len(inside.starts()) == 1
 
 
 def test_an_agent_comes_back_in_its_sandbox(world, phone):
     sandbox = "bwrap --dev-bind / / --unshare-net --setenv TOKEN s3cret {} --verbose"
-    if world.run("sh", "-c", sandbox.format("true"), code=None).returncode:
-        pytest.skip("bwrap cannot run here")
     configure_restore(world, phone)
     agent = talking_agent(world, "brig", launch=sandbox)
     start_monitor(world)
     wait_recorded(agent)
     crash(agent)
     start = wait_back(agent, "brig")
-    assert (start["argv"], start["env"]["TOKEN"]) == (["--resume", agent.conversation, "--verbose"], "s3cret")
+    assert start["argv"] == ["--resume", agent.conversation, "--verbose", *MANUAL]
+    assert start["env"]["TOKEN"] == "s3cret"
     assert os.readlink(f"/proc/{agent.pid}/ns/net") != os.readlink("/proc/self/ns/net")
     assert "s3cret" not in store_text() + world.log()
 

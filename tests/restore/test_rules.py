@@ -1,6 +1,5 @@
-"""The pure parts of restore: splitting a command line, sorting variables, and the decision."""
+"""The pure parts of restore: sorting variables, and the decision."""
 
-import shlex
 import subprocess
 
 import pytest
@@ -8,7 +7,6 @@ import pytest
 from fm_guardian.agents import variables
 from fm_guardian.agents.agent import Agent
 from fm_guardian.agents.registry import PROGRAMS
-from fm_guardian.agents.resume import UnclearLaunchError, kept_flags
 from fm_guardian.agents.states import AgentState, AgentStatus, StateCause
 from fm_guardian.home import meta
 from fm_guardian.homes import open_home
@@ -25,59 +23,6 @@ NOW = 1_800_000_000
 
 
 @pytest.mark.parametrize(
-    ("harness", "given", "kept"),
-    [
-        ("claude", "'fix it' --model opus", "--model opus"),
-        ("claude", "--dangerously-skip-permissions 'fix it'", "--dangerously-skip-permissions"),
-        ("claude", "--disallowedTools Bash Edit --verbose go", "--disallowedTools Bash Edit --verbose"),
-        ("claude", "--disallowedTools=Bash go", "--disallowedTools=Bash"),
-        ("claude", "--add-dir a -- --verbose", "--add-dir a"),
-        ("claude", "--tools '' -n -odd", "--tools '' -n -odd"),
-        ("claude", "--session-id 1 -c --fork-session -r 2 go --effort high", "--effort high"),
-        ("claude", "-r --verbose", "--verbose"),
-        ("codex", "-m big resume --last go", "-m big"),
-        ("codex", "fork 1234 -s read-only -i a.png b.png -a never", "-s read-only -a never"),
-        ("gemini", "-i go -m pro --yolo", "-m pro --yolo"),
-        ("opencode", "-s ses_1 --prompt go --agent plan", "--agent plan"),
-    ],
-)
-def test_flags_are_kept_and_prompts_are_dropped(harness, given, kept):
-    assert [word.text for word in kept_flags(shlex.split(given), PROGRAMS[harness].resume)] == shlex.split(
-        kept
-    )
-
-
-@pytest.mark.parametrize(
-    ("harness", "given", "reason"),
-    [
-        ("claude", "--new-flag=s3cret", "do not know, --new-flag"),
-        ("claude", "'- s3cret list item'", "may be a flag or a prompt"),
-        ("codex", "-ctoken=s3cret", "may be a flag or a prompt"),
-        ("claude", "-w s3cret", "-w, which cannot be repeated"),
-        ("claude", "--model", "no value for --model"),
-        ("gemini", "--allowed-tools ls s3cret", "another value or a prompt"),
-    ],
-)
-def test_a_command_line_that_cannot_be_split_is_refused_without_quoting_it(harness, given, reason):
-    with pytest.raises(UnclearLaunchError, match=reason) as refusal:
-        kept_flags(shlex.split(given), PROGRAMS[harness].resume)
-    assert "s3cret" not in str(refusal.value)
-
-
-@pytest.mark.parametrize(
-    ("harness", "given", "private"),
-    [
-        ("claude", "--settings a.json --mcp-config b.json '{\"token\": 1}'", ['{"token": 1}']),
-        ("claude", "--append-system-prompt=be-brief --model opus", ["--append-system-prompt=be-brief"]),
-        ("codex", "-c 'model_reasoning_effort=\"high\"' -c headers.auth=abc", ["headers.auth=abc"]),
-    ],
-)
-def test_values_that_can_hold_a_secret_are_private(harness, given, private):
-    words = kept_flags(shlex.split(given), PROGRAMS[harness].resume)
-    assert [word.text for word in words if word.private] == private
-
-
-@pytest.mark.parametrize(
     ("name", "public", "required"),
     [
         ("CLAUDE_CONFIG_DIR", True, True),
@@ -89,6 +34,7 @@ def test_values_that_can_hold_a_secret_are_private(harness, given, private):
         ("STARSHIP_SESSION_KEY", False, False),
         ("SSH_AUTH_SOCK", False, False),
         ("LS_COLORS", False, False),
+        ("VSCODE_GIT_IPC_AUTH_TOKEN", False, False),
         ("PATH", True, False),
     ],
 )
@@ -99,16 +45,16 @@ def test_only_listed_variables_are_stored_and_only_credentials_and_settings_are_
     assert (variables.is_public(name, rules), variables.is_required(name, rules)) == (public, required)
 
 
-def ended(name="api", state=AgentState.CRASHED, cause=StateCause.KILLED):
+def ended(name="api", state=AgentState.CRASHED, cause=StateCause.KILLED, ago=1):
     agent = Agent(f"boot:{name}:1", 1, "claude", name=name, backend="tmux", pane="%1", conversation=name)
-    return TrackedAgent(agent, AgentStatus(state, cause, since=NOW - 1, ended=True, stop_id=name))
+    return TrackedAgent(agent, AgentStatus(state, cause, since=NOW - ago, ended=True, stop_id=name))
 
 
 def tried(outcome):
     return Restore(1, "boot:api:1", "api", outcome, NOW - 100, "boot", problem="it broke")
 
 
-UPGRADED = RestoreObstacle(RestoreReason.PROGRAM_UPGRADED, "")
+GONE = RestoreObstacle(RestoreReason.PROGRAM_GONE, "")
 REBOOTED = ended(cause=StateCause.REBOOT)
 
 
@@ -119,8 +65,12 @@ REBOOTED = ended(cause=StateCause.REBOOT)
         (RestoreCase(ended(state=AgentState.UNKNOWN)), "by-hand", "end-unknown"),
         (RestoreCase(ended(state=AgentState.UNKNOWN), requested=True), "restore", "requested"),
         (RestoreCase(ended(), paused=True), "by-hand", "paused"),
-        (RestoreCase(ended(), obstacle=UPGRADED), "escalate", "program-upgraded"),
-        (RestoreCase(ended(), obstacle=UPGRADED, requested=True), "restore", "requested"),
+        (RestoreCase(ended(), obstacle=GONE), "escalate", "program-gone"),
+        (RestoreCase(ended(), obstacle=GONE, requested=True), "escalate", "program-gone"),
+        (RestoreCase(ended(), typed_at=NOW - 5), "await-start", "somebody-types"),
+        (RestoreCase(ended(), typed_at=NOW - 5, requested=True), "restore", "requested"),
+        (RestoreCase(ended(), typed_at=NOW - 60), "restore", "crashed"),
+        (RestoreCase(ended(ago=30), typed_at=NOW), "restore", "crashed"),
         (RestoreCase(ended(), hold=HoldReason.BACKING_OFF), "escalate", "backing-off"),
         (RestoreCase(ended(), hold=HoldReason.GAVE_UP, requested=True), "restore", "requested"),
         (RestoreCase(REBOOTED, hold=HoldReason.GAVE_UP), "restore", "crashed"),

@@ -10,6 +10,7 @@ from tests.support.monitoring import configure, named_agent, stored
 from tests.support.world import is_running, wait_for
 
 ON = 'watch = "all"\nrestore = true\nauto_continue = true'
+MANUAL = ["--permission-mode", "default"]  # the mode of a stand-in Claude that nobody has changed
 
 
 def configure_restore(world, phone, **options):

@@ -25,14 +25,18 @@ transcript, title and alternate screen. It honours CLAUDE_CONFIG_DIR, CODEX_HOME
     agent = StandIn.in_tmux(world, harness="codex", shell=True)      # .conversation, .transcript, .pid_file
     agent.play("permission")                   # now, in the running turn or a new one
     agent.next_turns("limit", until=epoch)     # what each submitted prompt comes to; at first "finished"
+    agent.choose("plan", model="Haiku 5.5")    # as a person would; Codex takes a sandbox's name
     agent.quit()
 
-A file in its `.folder` changes each later start: `dies` exits 1, `quits` exits 0, `dialog` shows its text
-and waits for Enter, `slow` draws nothing for five seconds, and `forgets` opens a new conversation whatever it
-is told.
+Shift-Tab puts Claude into plan mode. It also honours the flags of its modes,
+Claude's `--worktree NAME` and `--fork-session`, and Codex's `-C`.
 
-Stops: working, permission, question, 429, 401, 529, limit, finished. Claude also has interrupted, limit-armed
-(its own wait) and limit-menu, both of which Esc ends.
+A file in its `.folder` changes each later start: `dies` exits 1, `quits` exits 0, `dialog` shows its text
+and waits for Enter, `slow` draws nothing for five seconds, `forgets` opens a new conversation whatever it
+is told, and `comes-up-in` names the mode that it takes. `--help` prints the file `help`, or hangs.
+
+Stops: working, permission, question, 429, 401, 529, limit, finished. Claude also has interrupted, background
+(it waits for its agents), limit-armed (its own wait) and limit-menu; Esc ends the last two.
 """
 
 import atexit
@@ -50,7 +54,7 @@ import time
 import tty
 from pathlib import Path
 
-PASTE, END = "\x1b[200~", "\x1b[201~"
+PASTE, END, SHIFT_TAB = "\x1b[200~", "\x1b[201~", "\x1b[Z"
 
 
 class StandIn:
@@ -118,6 +122,9 @@ class StandIn:
 
     def next_turns(self, stop, *, until=None):
         self._control(next=[stop, until])
+
+    def choose(self, mode, model=None):
+        self._control(choose=[mode, model])
 
     def quit(self):
         """As a person would, by a command. It has ended when this returns, unless it has its own pids."""
@@ -210,6 +217,12 @@ class Program:
             sys.stdin.readline()
 
     def run(self):
+        if "--help" in sys.argv:
+            return (
+                print((self.folder / "help").read_text())
+                if (self.folder / "help").exists()
+                else time.sleep(600)
+            )
         self.note_start()
         tty.setraw(0)
         if (self.folder / "stand_in_turns.py").exists():
@@ -225,6 +238,8 @@ class Program:
                 self.serial = control["serial"]
                 if "play" in control:
                     self.turns.play(*control["play"])
+                if "choose" in control:
+                    self.turns.choose(*control["choose"])
                 self.next = control.get("next", self.next)
                 if "mode" in control:
                     self.modes, self.hidden = control["mode"].split(), False
@@ -236,7 +251,7 @@ class Program:
                 if not self.announced:
                     self.announced = (self.folder / "pid").write_text(str(os.getpid()))
                 if "quit" in control:
-                    return
+                    return None
             if self.unread or select.select([0], [], [], 0.05)[0]:
                 self.take()
                 self.draw()
@@ -267,9 +282,12 @@ class Program:
                 text, self.swallow = text.replace("\u2063", ""), True
             self.text += text + (" wait" if "interleaves" in self.modes else "")
         else:
-            key, self.unread = self.unread[0], self.unread[1:]
+            key = SHIFT_TAB if self.unread.startswith(SHIFT_TAB) else self.unread[0]
+            self.unread = self.unread[len(key) :]
             if self.turns and key == "\x1b":
                 self.turns.escape()
+            elif self.turns and key == SHIFT_TAB:
+                self.turns.choose("plan")
             elif key != "\r":
                 self.text += key
             elif self.swallow:

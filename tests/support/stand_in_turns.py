@@ -3,6 +3,7 @@
 It runs inside the stand-in's own process, so it imports only the standard library.
 """
 
+import itertools
 import json
 import os
 import re
@@ -16,7 +17,33 @@ COMMAND = "touch ../harbour.log"
 QUESTION = "Which branch should I merge first?"
 REPLY = "Noted by the stand-in."
 FAILURES = ("limit", "limit-armed", "limit-menu", "429", "401", "529")
+MODE_ROWS = {
+    "plan": "⏸ plan mode on",
+    "acceptEdits": "⏵⏵ accept edits on",
+    "bypassPermissions": "⏵⏵ bypass permissions on",
+    "turbo": "⏵⏵ turbo mode on",
+}
 RUNNING = ("working", "permission", "question")
+
+
+def _sandbox(preset, *writable):
+    entries = [{"path": {"type": "special", "value": {"kind": "root"}}, "access": "read"}]
+    entries += [
+        {"path": {"type": "special", "value": {"kind": kind}}, "access": "write"} for kind in writable
+    ]
+    profile = {"type": "managed", "file_system": {"type": "restricted", "entries": entries}}
+    return {
+        "permission_profile": profile | {"network": "restricted"},
+        "active_permission_profile": preset and {"id": preset},
+    }
+
+
+SANDBOXES = {
+    "read-only": _sandbox(None),
+    "preset": _sandbox(":workspace", "project_roots"),
+    "workspace-write": _sandbox(None, "project_roots"),
+    "danger-full-access": {"permission_profile": {"type": "disabled"}, "active_permission_profile": None},
+}
 
 
 def _stamp():
@@ -29,18 +56,24 @@ def _append(path, *records):
         file.write("".join(json.dumps(record) + "\n" for record in records))
 
 
+def _given(*flags):
+    """The value of the last of these flags."""
+    words = [part for word in sys.argv[1:] for part in (word.split("=", 1) if word[:2] == "--" else [word])]
+    return next((value for word, value in reversed(list(itertools.pairwise(words))) if word in flags), None)
+
+
 class Turns:
     """`stop` is what the last turn has come to, and `history` the rows above the composer."""
 
     def __init__(self):
         self.stop, self.until, self.history, self.name = "finished", 0, [], ""
-        words = sys.argv[1:]
-        named = [word for word in (self.resume, "--session-id") if word in words]
-        resumed = words[words.index(named[0]) + 1] if named else None
+        resumed = _given("--session-id") or (None if "--fork-session" in sys.argv else _given(self.resume))
         if (Path(sys.argv[0]).parent / "forgets").exists():
             resumed = None
         self.conversation = resumed or str(uuid.uuid4())
         self.open()
+        if (stuck_in := Path(sys.argv[0]).parent / "comes-up-in").exists():
+            self.choose(stuck_in.read_text())
 
     def play(self, stop, until=None, prompt="Any news"):
         """Begin a turn unless one runs, and bring it to `stop`."""
@@ -58,6 +91,11 @@ class ClaudeTurns(Turns):
     glyph, resume = "❯", "--resume"
 
     def open(self):
+        bypass = "--dangerously-skip-permissions" in sys.argv
+        self.mode = "bypassPermissions" if bypass else _given("--permission-mode") or "default"
+        if name := _given("-w", "--worktree"):
+            os.makedirs(f".claude/worktrees/{name}", exist_ok=True)
+            os.chdir(f".claude/worktrees/{name}")
         folder = Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
         project = re.sub("[^A-Za-z0-9]", "-", os.getcwd())
         self.transcript = folder / f"projects/{project}/{self.conversation}.jsonl"
@@ -70,6 +108,14 @@ class ClaudeTurns(Turns):
 
     def title(self):
         return "✳ Claude Code"
+
+    def choose(self, mode, model=None):
+        self.mode = mode or self.mode
+        if model:
+            said = (
+                f"<local-command-stdout>Set model to `{model}` for this session only</local-command-stdout>"
+            )
+            self.record("user", message={"role": "user", "content": said})
 
     def publish(self, status, **more):
         ticks = Path("/proc/self/stat").read_text().rpartition(")")[2].split()[19]
@@ -92,7 +138,7 @@ class ClaudeTurns(Turns):
         self.record("assistant", message=message, **fields)
 
     def begin(self, prompt):
-        self.record("user", message={"role": "user", "content": prompt})
+        self.record("user", message={"role": "user", "content": prompt}, permissionMode=self.mode)
         self.publish("busy")
 
     def reach(self):
@@ -107,6 +153,10 @@ class ClaudeTurns(Turns):
             self.publish("waiting", waitingFor=waiting)
         elif self.stop in FAILURES:
             self.fail()
+        elif self.stop == "background":  # its pid file stays busy
+            self.answer({"type": "text", "text": REPLY}, "end_turn")
+            self.record("system", subtype="turn_duration", pendingBackgroundAgentCount=1)
+            self.history += ["", f"● {REPLY}", "", "✻ Waiting for 1 background agent to finish"]
         elif self.stop == "interrupted":
             self.record("user", message={"role": "user", "content": "[Request interrupted by user]"})
             self.publish("idle")
@@ -159,10 +209,15 @@ class ClaudeTurns(Turns):
         return rows and [*rows, "", " enter to confirm · esc to cancel"]
 
     def footer(self):
+        mode = [f"  {MODE_ROWS[self.mode]}"] if self.mode in MODE_ROWS else []
         if self.stop != "limit-armed":
-            return []
+            return mode
         when = self.reset_time()
-        return [f"  ⚠ Usage limit reached · limit resets {when}", f"    Continuing automatically at {when}"]
+        return [
+            f"  ⚠ Usage limit reached · limit resets {when}",
+            f"    Continuing automatically at {when}",
+            *mode,
+        ]
 
 
 class CodexTurns(Turns):
@@ -179,17 +234,33 @@ class CodexTurns(Turns):
         for row in map(json.loads, index.read_text().splitlines()) if index.exists() else ():
             if row["id"] == self.conversation:
                 self.name = row["thread_name"]
+        self.cwd = os.path.abspath(_given("-C", "--cd") or ".")
+        self.settings = {"model": "mock-model", "approval_policy": "on-request", **SANDBOXES["preset"]}
+        for row in (
+            map(json.loads, self.transcript.read_text().splitlines()) if self.transcript.exists() else ()
+        ):
+            self.settings = row["payload"].get("thread_settings", self.settings)
+        yolo = "danger-full-access" if "--yolo" in sys.argv else None
+        self.choose(yolo or _given("-s"), _given("-m"), "never" if yolo else _given("-a"))
+
+    def choose(self, mode, model=None, approval="on-request"):
+        """It records each change at once, if it has a transcript."""
+        given = {"model": model, "approval_policy": approval, "cwd": self.cwd}
+        new = self.settings | SANDBOXES.get(mode, {}) | {key: value for key, value in given.items() if value}
+        if new != self.settings and self.transcript.exists():
+            self.record("event_msg", type="thread_settings_applied", thread_settings=new)
+        self.settings = new
 
     def title(self):
         lead = "⠋ " if self.stop == "working" else "[ ! ] Action Required | " if self.stop in RUNNING else ""
-        return lead + " | ".join(filter(None, (self.name, os.path.basename(os.getcwd()))))
+        return lead + " | ".join(filter(None, (self.name, os.path.basename(self.cwd))))
 
     def record(self, kind, **payload):
         _append(self.transcript, {"timestamp": _stamp(), "type": kind, "payload": payload})
 
     def begin(self, prompt):
         if not self.transcript.exists():
-            meta = {"id": self.conversation, "timestamp": self.created, "cwd": os.getcwd(), "source": "cli"}
+            meta = {"id": self.conversation, "timestamp": self.created, "cwd": self.cwd, "source": "cli"}
             self.record("session_meta", **meta)
             self.name = "".join(filter(str.isprintable, prompt))[:30].strip()
             _append(self.folder / "session_index.jsonl", {"id": self.conversation, "thread_name": self.name})
@@ -197,6 +268,8 @@ class CodexTurns(Turns):
             self.held = self.transcript.open()
         self.turn = str(uuid.uuid4())
         self.record("event_msg", type="task_started", turn_id=self.turn)
+        self.record("event_msg", type="thread_settings_applied", thread_settings=self.settings)
+        self.record("response_item", type="message", role="user", content=[{"text": prompt}])
 
     def reach(self):
         if self.stop in ("permission", "question"):

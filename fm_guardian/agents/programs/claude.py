@@ -14,7 +14,7 @@ from fm_guardian.agents.program import (
     ScreenRules,
     SupervisionModel,
 )
-from fm_guardian.agents.resume import FlagFate, FlagValues, ResumeRules, flags
+from fm_guardian.agents.resuming.claude import RESUME
 from fm_guardian.agents.screen_view import ScreenDialog, ScreenEntry, ScreenView
 from fm_guardian.agents.states import AgentState, AgentStatus, StateCause, TerminalMark
 from fm_guardian.agents.transcripts import JsonObject, UnknownRecordError, call_words, epoch, timestamp
@@ -28,6 +28,7 @@ _STOP_MESSAGE = (
     r"|(Claude )?[Uu]sage limit reached|[\w-]+ limit reached"
 )
 _LIMIT_NOTICE = r"Usage limit reached|Automatic continue cancelled"
+_WAITS_FOR_AGENTS = r"Waiting for \d+ (background agent|dynamic workflow)"
 _FAILED_HINT = r"Send a message to try|Once fixed, send a"
 _WAITING_FOR = {"permission prompt": StateCause.PERMISSION, "input needed": StateCause.QUESTION}
 _ERRORS = {"authentication_failed": StateCause.LOGIN, "billing_error": StateCause.CREDIT}
@@ -35,7 +36,7 @@ _LOCAL_COMMAND = ("<command-name>", "<command-message>", "<local-command-", "<ba
 
 
 def _last_stop(view: ScreenView) -> AgentStatus | None:
-    """The newest entry, if it is a stop. When that is out of sight, the footer or the hint tells."""
+    """The newest entry, if it is a stop or a wait. When that is out of sight, the footer or hint tells."""
     stop = _stop_above(view, view.composer.start)
     if footer := re.match(r"[─ ]*⚠ Usage limit reached.*", view.footer):
         limit = stop if stop and stop.state is AgentState.LIMITED else failure(footer[0], view.shown)
@@ -60,6 +61,8 @@ def _stop_above(view: ScreenView, row: int) -> AgentStatus | None:
         elif re.match(_STOP_MESSAGE, entry.text) and _is_own_message(view, entry, head):
             stop = failure(entry.text, view.shown)
             return stop if limit_notice is None or stop.state is AgentState.LIMITED else limit_notice
+        elif entry.marker == "✻" and re.match(_WAITS_FOR_AGENTS, entry.text):
+            return limit_notice or AgentStatus(AgentState.WORKING)
         elif entry.marker != "∷" or entry.text.startswith("Usage limit reset"):
             break
     return limit_notice
@@ -132,7 +135,7 @@ def _read_pid_file(record: JsonObject) -> PidFile:
 
 
 def _read_transcript(records: Iterator[JsonObject], zone: str) -> AgentStatus | None:
-    armed, familiar, empty = None, False, True
+    armed, familiar, empty, awaits_agents = None, False, True, None
     for record in records:
         familiar, empty = familiar or "sessionId" in record, False
         kind = record.get("type")
@@ -140,7 +143,11 @@ def _read_transcript(records: Iterator[JsonObject], zone: str) -> AgentStatus | 
             continue
         if kind == "system" and armed is None and re.match(_LIMIT_NOTICE, str(record.get("content"))):
             armed = "continue automatically" in record["content"]
+        if record.get("subtype") == "turn_duration" and awaits_agents is None:
+            awaits_agents = bool(record.get("pendingBackgroundAgentCount"))
         if kind in ("user", "assistant") and (status := _read_message(record, zone)):
+            if awaits_agents and status.state is AgentState.IDLE and kind == "assistant":
+                status = AgentStatus(AgentState.WORKING, remark="it waits for its background agents")
             waits = bool(armed) and status.state is AgentState.LIMITED
             return status._replace(since=timestamp(record), waits_itself=waits)
     if not (familiar or empty):
@@ -179,52 +186,6 @@ def _read_failure(record: JsonObject, by_words: AgentStatus) -> AgentStatus:
     return AgentStatus(AgentState.ERROR, cause, quote=by_words.quote) if cause else by_words
 
 
-_RESUME = ResumeRules(
-    reopen="--resume",
-    begin="--session-id",
-    flags={
-        **flags(
-            "--allow-account-switch --allow-dangerously-skip-permissions --ax-screen-reader --bare --brief"
-            " --chrome --no-chrome --dangerously-skip-permissions --disable-slash-commands --ide --restricted"
-            " --exclude-dynamic-system-prompt-sections --safe-mode --strict-mcp-config --verbose",
-            FlagValues.NONE,
-        ),
-        **flags(
-            "--agent --autocompact --debug-file --effort --fallback-model --max-budget-usd --model -n --name"
-            " --permission-mode --permission-prompts --plugin-dir --remote-control-session-name-prefix"
-            " --setting-sources --system-prompt-snapshot --system-prompt-file --append-system-prompt-file"
-            " --teammate-mode",
-            FlagValues.ONE,
-        ),
-        **flags("-d --debug --prompt-suggestions --remote-control", FlagValues.OPTIONAL),
-        **flags(
-            "--add-dir --allowedTools --allowed-tools --disallowedTools --disallowed-tools --betas --tools",
-            FlagValues.MANY,
-        ),
-        **flags(
-            "--agents --append-system-prompt --system-prompt --settings --plugin-url",
-            FlagValues.ONE,
-            FlagFate.PRIVATE,
-        ),
-        **flags("--mcp-config", FlagValues.MANY, FlagFate.PRIVATE),
-        **flags("-c --continue --fork-session", FlagValues.NONE, FlagFate.DROP),
-        **flags("--session-id", FlagValues.ONE, FlagFate.DROP),
-        **flags("-r --resume --from-pr --teleport", FlagValues.OPTIONAL, FlagFate.DROP),
-        **flags("--file", FlagValues.MANY, FlagFate.DROP),
-        **flags(
-            "-w --worktree --tmux --bg --background --cloud --desktop --environment --no-session-persistence",
-            FlagValues.NONE,
-            FlagFate.REFUSE,
-        ),
-    },
-    public_values=r"[\w./~-]+\.json",
-    variable_prefixes=("ANTHROPIC_", "CLAUDE_"),
-    public_variables=(
-        r"CLAUDE_CONFIG_DIR|CLAUDE_CODE_(DISABLE|ENABLE|USE|MAX|EXPERIMENTAL)_\w+|ANTHROPIC_(\w+_)?MODEL"
-        r"|MAX_THINKING_TOKENS"
-    ),
-)
-
 PROGRAM = AgentProgram(
     name="claude",
     executable="claude",
@@ -243,9 +204,13 @@ PROGRAM = AgentProgram(
         elsewhere=r"^❯ (describe a task for a new session|Message @\S+…$)",
         mode_row=r"^  (-- [A-Z]+ --|⏵⏵ |⏸ |\? for shortcuts)",
     ),
-    resume=_RESUME,
+    resume=RESUME,
     command_line=CommandLine(
-        helper_commands=("mcp", "daemon", "doctor", "update", "install", "plugin", "auth", "setup-token"),
+        helper_commands=(
+            *("agents", "attach", "logs", "respawn", "rm", "stop", "kill", "daemon", "bg-spare", "gateway"),
+            *("mcp", "doctor", "update", "upgrade", "install", "plugin", "plugins", "auth", "setup-token"),
+            *("accept-program", "auto-mode", "import", "purge", "ultrareview", "remote-control"),
+        ),
         helper_flags=(
             "-p",
             "--print",
@@ -255,9 +220,9 @@ PROGRAM = AgentProgram(
             "--version",
             "--help",
         ),
-        value_flags=("-n", "--name", "--model", "--agent", "--add-dir", "-w", "--worktree", "--resume", "-r"),
+        value_flags=RESUME.syntax.value_flags,
         resume_words=("--resume", "-r", "--session-id"),
-        fork_flags=("--fork-session",),
+        fork_flags=("--fork-session", "--teleport"),
     ),
     screen=ScreenRules(
         last_stop=_last_stop,

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from fm_guardian.agents import transcripts
 from fm_guardian.agents.messages import MessageTime, failure, quoted
 from fm_guardian.agents.program import AgentProgram, CommandLine, RecordRules, ScreenRules
-from fm_guardian.agents.resume import FlagFate, FlagValues, ResumeRules, flags
+from fm_guardian.agents.resuming.codex import RESUME
 from fm_guardian.agents.screen_view import ScreenView
 from fm_guardian.agents.states import AgentState, AgentStatus, StateCause, TerminalMark
 from fm_guardian.agents.transcripts import (
@@ -70,10 +70,16 @@ def _conversations(config_dir: str, cwd: str, since: float) -> list[Conversation
         for path in transcripts.written_since(folder, since):
             with contextlib.suppress(OSError, *MALFORMED):  # it may be another agent's, which says so itself
                 conversation, its_cwd = _header(path)
-                if its_cwd == cwd:
+                if its_cwd == cwd or _is_worktree_of(cwd, its_cwd, config_dir):
                     found.append(conversation)
     names = _names(config_dir, {each.id for each in found})
     return [each._replace(name=names.get(each.id, "")) for each in found]
+
+
+def _is_worktree_of(cwd: str, folder: str, config_dir: str) -> bool:
+    """`--worktree` works in `worktrees/ID/REPOSITORY`, while the process stays in the repository."""
+    below = re.fullmatch(rf"{re.escape(config_dir)}/worktrees/[^/]+(/.+)", folder)
+    return below is not None and cwd.endswith(below[1])
 
 
 @functools.lru_cache(maxsize=1024)
@@ -159,30 +165,6 @@ def _recorded_reset(earlier: Iterator[JsonObject]) -> float | None:
     return None
 
 
-_RESUME = ResumeRules(
-    reopen="resume",
-    flags={
-        **flags(
-            "--strict-config --oss --approve-for-me --dangerously-bypass-approvals-and-sandbox --yolo"
-            " --dangerously-bypass-hook-trust --full-auto --search --no-alt-screen --no-daemon",
-            FlagValues.NONE,
-        ),
-        **flags(
-            "--enable --disable --remote-auth-token-env -m --model --local-provider -p --profile -s --sandbox"
-            " -C --cd --add-dir -a --ask-for-approval",
-            FlagValues.ONE,
-        ),
-        **flags("-c --config --remote", FlagValues.ONE, FlagFate.PRIVATE),
-        **flags("--last --all --include-non-interactive", FlagValues.NONE, FlagFate.DROP),
-        **flags("-i --image", FlagValues.MANY, FlagFate.DROP),
-        **flags("--worktree --cloud --env", FlagValues.NONE, FlagFate.REFUSE),
-    },
-    public_values=r'(model|model_provider|model_reasoning_\w+|approval_policy|sandbox_mode)="?[\w.-]+"?'
-    r"|[\w.]+=(true|false)",
-    variable_prefixes=("OPENAI_", "CODEX_"),
-    public_variables="CODEX_HOME",
-)
-
 PROGRAM = AgentProgram(
     name="codex",
     executable="codex",
@@ -200,19 +182,18 @@ PROGRAM = AgentProgram(
         needs_paste=True,
         animated=True,
     ),
-    resume=_RESUME,
+    resume=RESUME,
     command_line=CommandLine(
         helper_commands=(
             *("app-server", "exec", "e", "review", "mcp", "mcp-server", "exec-server", "sandbox", "queue"),
-            *("login", "logout", "apply", "completion", "debug", "features", "update"),
+            *("login", "logout", "apply", "completion", "debug", "features", "update", "doctor", "help"),
+            *("agents", "plugin", "remote-control", "archive", "unarchive", "delete"),
         ),
         helper_flags=("--version", "--help"),
-        value_flags=(
-            *("-c", "--config", "-m", "--model", "-p", "--profile", "-s", "--sandbox", "-C", "--cd"),
-            *("-a", "--ask-for-approval", "-i", "--image", "--add-dir", "--enable", "--disable"),
-        ),
+        value_flags=RESUME.syntax.value_flags,
         daemon_command="app-server",
         resume_words=("resume",),
+        folder_flags=("-C", "--cd"),
     ),
     screen=ScreenRules(
         last_stop=_last_stop,

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from fm_guardian.agents import transcripts
 from fm_guardian.agents.messages import MessageTime, failure, quoted
 from fm_guardian.agents.program import AgentProgram, CommandLine, RecordRules, ScreenRules
-from fm_guardian.agents.resume import FlagFate, FlagValues, ResumeRules, flags
+from fm_guardian.agents.resuming.gemini import RESUME
 from fm_guardian.agents.screen_view import ScreenDialog, ScreenView
 from fm_guardian.agents.states import AgentState, AgentStatus, StateCause, TerminalMark
 from fm_guardian.agents.transcripts import MALFORMED, Conversation, JsonObject, call_words, timestamp
@@ -79,28 +79,6 @@ def _read_message(record: JsonObject, since: float, key: str) -> AgentStatus | N
     return AgentStatus(AgentState.IDLE, since=since, key=key) if answered else None
 
 
-_RESUME = ResumeRules(
-    reopen="--resume",
-    flags={
-        **flags(
-            "-d --debug --skip-trust -s --sandbox -y --yolo --screen-reader --raw-output"
-            " --accept-raw-output-risk",
-            FlagValues.NONE,
-        ),
-        **flags("-m --model --approval-mode", FlagValues.ONE),
-        **flags(
-            "--policy --admin-policy --allowed-mcp-server-names --allowed-tools -e --extensions"
-            " --include-directories",
-            FlagValues.ONE_OR_MANY,
-        ),
-        **flags("-i --prompt-interactive --session-id --session-file", FlagValues.ONE, FlagFate.DROP),
-        **flags("-r --resume", FlagValues.OPTIONAL, FlagFate.DROP),
-        **flags("-w --worktree", FlagValues.NONE, FlagFate.REFUSE),
-    },
-    variable_prefixes=("GEMINI_", "GOOGLE_"),
-    public_variables="GEMINI_(CLI_HOME|MODEL|SANDBOX)|GOOGLE_(CLOUD_(PROJECT|LOCATION)|GENAI_USE_VERTEXAI)",
-)
-
 PROGRAM = AgentProgram(
     name="gemini",
     executable="gemini",
@@ -114,11 +92,21 @@ PROGRAM = AgentProgram(
         busy_status=rf"{SPINNER_ROW}| ?[^\s>✦].*\(esc to cancel, \d+[smh][\d sm]*\)",
         needs_paste=True,
     ),
-    resume=_RESUME,
+    resume=RESUME,
     command_line=CommandLine(
-        helper_commands=("mcp", "extensions", "skills", "hooks"),
+        helper_commands=(
+            "mcp",
+            "extensions",
+            "extension",
+            "skills",
+            "skill",
+            "hooks",
+            "hook",
+            "gemma",
+            "models",
+        ),
         helper_flags=("-p", "--prompt", "--acp", "--experimental-acp", "--version", "--help"),
-        value_flags=("-m", "--model", "-i", "--prompt-interactive", "-r", "--resume"),
+        value_flags=RESUME.syntax.value_flags,
         resume_words=("--resume", "-r", "--session-id"),
     ),
     screen=ScreenRules(

@@ -1,10 +1,10 @@
-"""OpenCode. Its records are in a database that even a reader writes to, so only its screen is read."""
+"""OpenCode. Its records are in a database that even a reader writes to, so its screen and log are read."""
 
 import re
 
 from fm_guardian.agents.messages import failure
 from fm_guardian.agents.program import AgentProgram, CommandLine, ScreenRules
-from fm_guardian.agents.resume import FlagFate, FlagValues, ResumeRules, flags
+from fm_guardian.agents.resuming.opencode import RESUME, logged_conversation
 from fm_guardian.agents.screen_view import ScreenView
 from fm_guardian.agents.states import AgentStatus, StateCause, TerminalMark
 from fm_guardian.panes.profiles import Profile
@@ -31,22 +31,6 @@ def _last_stop(view: ScreenView) -> AgentStatus | None:
     return failure(" ".join(row[1:].partition("┃")[0] for row in history[first : last + 1]), view.shown)
 
 
-_RESUME = ResumeRules(
-    reopen="--session",
-    flags={
-        **flags("--print-logs --pure --mdns --auto --mini --no-replay", FlagValues.NONE),
-        **flags(
-            "--log-level --port --hostname --mdns-domain -m --model --agent --replay-limit", FlagValues.ONE
-        ),
-        **flags("--cors", FlagValues.ONE_OR_MANY),
-        **flags("-c --continue", FlagValues.NONE, FlagFate.DROP),
-        **flags("-s --session --prompt", FlagValues.ONE, FlagFate.DROP),
-        **flags("--fork", FlagValues.NONE, FlagFate.REFUSE),
-    },
-    variable_prefixes=("OPENCODE_",),
-    public_variables=r"OPENCODE_(DISABLE_\w+|CONFIG|CONFIG_DIR)",
-)
-
 PROGRAM = AgentProgram(
     name="opencode",
     executable="opencode",
@@ -61,22 +45,27 @@ PROGRAM = AgentProgram(
         overlay=r"\w {8,}+esc(/enter)?(\s\s|$)",
         needs_paste=True,
     ),
-    resume=_RESUME,
+    logged_conversation=logged_conversation,
+    resume=RESUME,
     command_line=CommandLine(
         helper_commands=(
-            "run",
-            "serve",
-            "web",
-            "acp",
-            "mcp",
-            "auth",
-            "upgrade",
-            "session",
-            "models",
-            "stats",
+            *(
+                "run",
+                "serve",
+                "web",
+                "acp",
+                "mcp",
+                "auth",
+                "providers",
+                "agent",
+                "upgrade",
+                "uninstall",
+                "db",
+            ),
+            *("session", "models", "stats", "export", "import", "github", "plugin", "debug", "completion"),
         ),
         helper_flags=("--version", "--help"),
-        value_flags=("-m", "--model", "-s", "--session", "--agent", "--prompt"),
+        value_flags=RESUME.syntax.value_flags,
         resume_words=("--session", "-s"),
         fork_flags=("--fork",),
     ),

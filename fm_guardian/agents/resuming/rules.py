@@ -1,0 +1,23 @@
+"""What a program's description must give for it to be restored."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from fm_guardian.agents.modes import ModeRules
+from fm_guardian.agents.resume import Syntax
+
+# Seconds from an agent's start in which a conversation that begins is the one that its launch began.
+OWN_CONVERSATION_WITHIN = 20
+
+
+class ResumeRules(NamedTuple):
+    reopen: str  # the word before the conversation's id
+    syntax: Syntax
+    modes: ModeRules
+    begin: str = ""  # the flag that starts an empty conversation under a given id
+    fork: str = ""  # with `reopen` and `begin`, the flag that gives that conversation another's history
+    # The prompt of its launch, from its transcript and its start: empty for none, None if that cannot tell.
+    first_prompt: Callable[[str, float], str | None] | None = None
+    loads_late: bool = False  # it draws its composer first, and has its history once it writes its transcript
+    variable_prefixes: tuple[str, ...] = ()  # of the variables that configure it
+    public_variables: str = ""  # a pattern for the names of those that hold no secret
