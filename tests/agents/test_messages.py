@@ -53,8 +53,10 @@ def test_codex_without_credit_on_its_screen_and_in_its_transcript(text):
     assert in_transcript("codex", "limit_today", usual, text)[:2] == ("error", "credit")
 
 
-@pytest.mark.parametrize("text", CLAUDE_SPENT[:3])
-def test_claude_without_credit_on_its_screen(text):
+@pytest.mark.parametrize("text", CLAUDE_SPENT)
+def test_claude_without_credit_on_its_screen_and_in_its_transcript(text):
+    usual = "You've hit your 5-hour limit · resets 9:36am (Europe/Berlin)"
+    assert in_transcript("claude", "limit", usual, text)[:2] == ("error", "credit")
     screen = with_entries(STOPS["claude-idle_203x50"], ("stop", text))
     assert judged(screen, "claude")[:2] == ("error", "credit")
 

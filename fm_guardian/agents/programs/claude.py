@@ -25,7 +25,7 @@ _ENTRY = r"  ⎿ +|[^\w\s─▔] +"
 _STOP_MESSAGE = (
     r"You['’]ve (hit|reached) your |API Error|Please run /login|Credit balance|Context limit reached"
     r"|Prompt is too long|Invalid API key|Not logged in|OAuth token|Request timed out"
-    r"|(Claude )?[Uu]sage limit reached|[\w-]+ limit reached"
+    r"|(Claude )?[Uu]sage limit reached|[\w-]+ limit reached|(You['’]re|Your org(anization)? is) out of "
 )
 _LIMIT_NOTICE = r"Usage limit reached|Automatic continue cancelled"
 _WAITS_FOR_AGENTS = r"Waiting for \d+ (background agent|dynamic workflow)"
@@ -38,6 +38,8 @@ _LOCAL_COMMAND = ("<command-name>", "<command-message>", "<local-command-", "<ba
 def _last_stop(view: ScreenView) -> AgentStatus | None:
     """The newest entry, if it is a stop or a wait. When that is out of sight, the footer or hint tells."""
     stop = _stop_above(view, view.composer.start)
+    if stop and stop.cause is StateCause.CREDIT:  # its footer calls that a usage limit too
+        return stop
     if footer := re.match(r"[─ ]*⚠ Usage limit reached.*", view.footer):
         limit = stop if stop and stop.state is AgentState.LIMITED else failure(footer[0], view.shown)
         armed = re.search(r"Continuing (automatically|shortly)", footer[0]) is not None
@@ -60,7 +62,8 @@ def _stop_above(view: ScreenView, row: int) -> AgentStatus | None:
             )
         elif re.match(_STOP_MESSAGE, entry.text) and _is_own_message(view, entry, head):
             stop = failure(entry.text, view.shown)
-            return stop if limit_notice is None or stop.state is AgentState.LIMITED else limit_notice
+            explains = stop.state is AgentState.LIMITED or stop.cause is StateCause.CREDIT
+            return stop if limit_notice is None or explains else limit_notice
         elif entry.marker == "✻" and re.match(_WAITS_FOR_AGENTS, entry.text):
             return limit_notice or AgentStatus(AgentState.WORKING)
         elif entry.marker != "∷" or entry.text.startswith("Usage limit reset"):
@@ -175,7 +178,9 @@ def _read_message(record: JsonObject, zone: str) -> AgentStatus | None:
 
 
 def _read_failure(record: JsonObject, by_words: AgentStatus) -> AgentStatus:
-    """The record's own fields come before its words."""
+    """The record's own fields come before its words. Spent credit has the fields of a limit."""
+    if by_words.cause is StateCause.CREDIT:
+        return by_words
     resets_at = epoch((record.get("quotaLimits") or {}).get("resetsAt"))
     if record.get("apiError") == "usage_limit_reached" or (resets_at and record.get("error") == "rate_limit"):
         return AgentStatus(AgentState.LIMITED, until=resets_at or by_words.until, quote=by_words.quote)
