@@ -10,7 +10,7 @@ import threading
 import pytest
 
 from fm_guardian.agents.scanner import Scanner
-from fm_guardian.host import memory_kills, proc
+from fm_guardian.host import memory_kills, proc, units
 from fm_guardian.host.service import Service
 from fm_guardian.monitor.recorder import Recorder
 from fm_guardian.monitor.service import Monitor
@@ -241,6 +241,28 @@ def test_a_restore_that_waits_outlasts_a_server_that_is_killed(world, phone):
     wait_for(lambda: details("float")["status"]["remains"] == "nothing", "its server's end to be judged")
     world.fm("resume", "--all")
     wait_back(agent, "float")
+
+
+def test_a_restore_that_waits_outlasts_a_shutdown_though_that_ends_its_server_in_order(world, manager, phone):
+    configure_restore(world, phone)
+    world.fm("install")
+    # The server's unit stops first, so the monitor sees it end.
+    linger = f"ExecStopPost=/bin/sh -c 'until [ -e {world.root}/go-on ]; do sleep 0.1; done'"
+    server = ["tmux", "-f", "/dev/null", "-L", "unit", "-D"]
+    world.run("systemd-run", "--user", "-p", f"After={units.MONITOR}", "-p", linger, *server)
+    wait_for(lambda: list(world.run_dir.glob("tmux-*/unit")), "the server")
+    agent = talking_agent(world, "moor", server="unit")
+    wait_recorded(agent)
+    world.fm("pause", "--all")
+    crash(agent)
+    wait_stored(moor="crashed")
+    manager.ctl("--no-block", "exit")
+    wait_for(lambda: details("moor")["status"]["remains"] == "nothing", "its server's end to be judged")
+    (world.root / "go-on").touch()
+    manager.stop()
+    manager.start()
+    world.fm("resume", "--all")
+    wait_back(agent, "moor")
 
 
 def test_a_restore_that_waits_is_left_to_the_person_if_nobody_saw_its_server_end(world, phone):
