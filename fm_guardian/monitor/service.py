@@ -31,6 +31,7 @@ from fm_guardian.monitor.restore_start import RestoreJob
 from fm_guardian.monitor.roster import Roster
 from fm_guardian.monitor.server_watch import ServerWatch
 from fm_guardian.monitor.tracked import TrackedAgent
+from fm_guardian.panes import herdr_servers
 from fm_guardian.panes.model import PaneServer
 from fm_guardian.settings import Settings
 from fm_guardian.store import events, restores
@@ -188,14 +189,19 @@ class Monitor:
         stored = () if self._round_job else self._watches.keys() - self._news.keys()
         for key in [key for key in stored if self._watches[key].finished]:
             self._watches.pop(key).close()
-        for watch in self._watches.values():
-            if not watch.finished:
-                watch.scan_soon()
         running = {server.process.fingerprint: server for server in servers}
+        # A herdr server that took over has the agents of the one that was on its socket.
+        heirs = {each.socket: key for key, each in running.items() if herdr_servers.took_over(each.process)}
+        for key, watch in list(self._watches.items()):
+            if watch.server and heirs.get(watch.server.socket, key) != key:
+                self._watches.pop(key).close()
+            elif not watch.finished:
+                watch.scan_soon()
         live = [each.observation for each in self.roster.agents.values() if not each.status.ended]
         with_remains = self._servers_with_remains()
-        for key in {*running, *with_remains, *(each.agent.server for each in live)} - self._watches.keys():
-            known = [each for each in live if each.agent.server == key]
+        server_of = {each.agent.fingerprint: heirs.get(each.agent.socket, each.agent.server) for each in live}
+        for key in {*running, *with_remains, *server_of.values()} - self._watches.keys():
+            known = [each for each in live if server_of[each.agent.fingerprint] == key]
             self._watches[key] = ServerWatch(
                 self._service, self._changes, self.settings, key, running.get(key), known, self._observed
             )
