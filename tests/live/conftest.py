@@ -3,6 +3,7 @@ import socket
 
 import pytest
 
+from tests.support.ntfy import Ntfy
 from tests.support.real_agent import SETUPS, RealAgent
 
 FOLDER = os.environ.get("FM_TEST_AGENTS")  # now, since a world replaces the environment
@@ -13,6 +14,12 @@ def pytest_runtest_setup():
         pytest.skip("FM_TEST_AGENTS is not set")
     interfaces = [name for _, name in socket.if_nameindex()]
     assert interfaces == ["lo"], "Real agents run only offline: run tests/bin/with-manager as root."
+
+
+@pytest.fixture
+def phone():
+    with Ntfy() as server:
+        yield server
 
 
 @pytest.fixture(params=SETUPS)

@@ -9,19 +9,12 @@ import pytest
 from fm_guardian.agents.occupancy import occupant
 from fm_guardian.host import proc
 from fm_guardian.panes.model import Endpoint
-from tests.live.test_restore import begin_turn, only, row_of, wait_back, wait_known, watch
+from tests.live.restoring import begin_turn, only, row_of, wait_back, wait_known, watch
 from tests.support.monitoring import lines, stored, wait_line
-from tests.support.ntfy import Ntfy
 from tests.support.restoring import tries
 from tests.support.world import wait_for
 
 NO_DAEMON = {"codex": ["--no-daemon"]}
-
-
-@pytest.fixture
-def phone():
-    with Ntfy() as server:
-        yield server
 
 
 def start_with_no_shell(agent):

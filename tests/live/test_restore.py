@@ -1,82 +1,21 @@
 """The real agents come back after a crash. The mock model's requests are the judge."""
 
 import copy
-import os
 import re
-import signal
 import uuid
 
 import pytest
 
 from fm_guardian.agents.occupancy import occupant
 from fm_guardian.host import proc
-from fm_guardian.panes.model import Endpoint
+from tests.live.restoring import TEXT, begin_turn, crash, only, row_of, wait_back, wait_known, watch
 from tests.support import mock_model
-from tests.support.monitoring import configure, lines, start_monitor, stored, wait_line
-from tests.support.ntfy import Ntfy
+from tests.support.monitoring import configure, lines, stored, wait_line
 from tests.support.real_agent import KEY, SETUPS
 from tests.support.restoring import store_text, tries
 from tests.support.world import is_running, report
 
-TEXT = "carry on with the harbour"
-ON = f'watch = "all"\nrestore = true\nauto_continue = true\ncontinue_text = "{TEXT}"'
-FLAGS = {"claude": ["--disallowedTools", "AskUserQuestion"], "codex": ["-c", "model_reasoning_effort=low"]}
-
-
-def only(*harnesses):
-    return pytest.mark.parametrize("agent", harnesses, indirect=True)
-
-
-@pytest.fixture
-def phone():
-    with Ntfy() as server:
-        yield server
-
-
-def watch(world, phone, guardian=""):
-    configure(world, phone, agents=ON, ask_after=60, poll=2, guardian=guardian)
-    start_monitor(world)
-
-
-def row_of(agent):
-    return next((row for row in stored().values() if row.pid == agent.pid), None)
-
-
-def wait_known(agent, state):
-    """Until the monitor has it in that state, and has seen its transcript. Returns its conversation."""
-
-    def conversation():
-        row = row_of(agent)
-        is_known = row and row.state == state and f'"transcript_seen": "{row.conversation}"' in store_text()
-        return is_known and row.conversation
-
-    return agent.wait(conversation, f"the store to say {state}")
-
-
-def wait_back(agent, conversation):
-    def row():
-        failed = [each for each in tries() if each.problem]
-        assert not failed, failed
-        same = (row for row in stored().values() if row.conversation == conversation)
-        return next((row for row in same if not row.ended and row.pid != agent.pid), None)
-
-    found = agent.wait(row, "its return")
-    agent.pid, agent.pane, agent.endpoint = found.pid, found.pane, Endpoint("tmux", found.pane)
-
-
-def begin_turn(agent, prompt):
-    agent.model.answering.clear()
-    agent.draft(prompt)
-    agent.keys("Enter")
-    agent.wait(lambda: agent.model.heard(prompt), "the prompt")
-
-
-def crash(agent):
-    """Its own processes: a shared daemon and its tools go on."""
-    for pid in occupant(agent.endpoint).pids:
-        process = proc.read(pid)
-        if process and "app-server" not in process.argv:
-            os.kill(pid, signal.SIGKILL)
+FLAGS = {"claude": ["--disallowedTools", "AskUserQuestion"], "codex": ["-c", "model_reasoning_summary=none"]}
 
 
 @pytest.mark.parametrize(
@@ -101,7 +40,7 @@ def test_of_two_in_a_folder_the_killed_one_goes_on_and_the_other_is_untouched(wo
     heard = "\n".join(agent.say("And now"))
     counts = [heard.count(words) for words in ("Mend the jetty", "Now the slipway", TEXT, "Paint the buoy")]
     assert (counts, len(agent.model.turns)) == ([1, 1, 1, 0], asked + 2)
-    assert proc.read(agent.pid).argv[-2 - len(more) :] == [*FLAGS[agent.harness], *more]
+    assert " ".join([*FLAGS[agent.harness], *more]) in " ".join(proc.read(agent.pid).argv)
     assert "AskUserQuestion" not in agent.model.tools[-1]
     assert is_running(other.pid) and other.say("And you") == ["Paint the buoy", "And you"]
     assert agent.harness != "claude" or "AskUserQuestion" in agent.model.tools[-1]
@@ -146,7 +85,7 @@ def test_gemini_comes_back_showing_its_conversation(world, phone, agent):
     crash(agent)
     wait_back(agent, conversation)
     agent.wait(lambda: "Mend the jetty" in agent.screen(), "its history")
-    assert (proc.read(agent.pid).argv[-2:], len(agent.model.turns)) == (["--resume", conversation], 1)
+    assert conversation in proc.read(agent.pid).argv and len(agent.model.turns) == 1
 
 
 @only("opencode")

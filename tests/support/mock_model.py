@@ -193,6 +193,9 @@ class MockModel(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.turns = []  # for each request, every text of the user's in the conversation so far
         self.tools = []  # for each request, the names of the tools that it offers
+        self.models = []  # for each request, the model that it names
+        self.waiting = 0  # the requests that have no answer yet
+        self.ignores = None  # a conversation that holds this prompt never gets an answer
         self.answering = threading.Event()  # clear it to keep the agent busy
         self.answering.set()
         self.play()
@@ -227,10 +230,15 @@ class _Handler(BaseHTTPRequestHandler):
             return
         mode = ""
         if request.get("tools"):  # the others are side calls, such as for a title
+            if any(text.strip() == self.server.ignores for text in _user_texts(request)):
+                time.sleep(600)
+            self.server.waiting += 1
+            self.server.models.append(request.get("model") or path)
             self.server.turns.append(list(_user_texts(request)))
             self.server.tools.append([tool.get("name") for tool in request["tools"]])
             self.server.answering.wait(600)
             mode = self.server.next_mode()
+            self.server.waiting -= 1
         with contextlib.suppress(ConnectionError):
             if mode in CALLS:
                 self._stream(api.call(*getattr(api, mode), len(self.server.turns)))

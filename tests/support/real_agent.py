@@ -98,7 +98,7 @@ class RealAgent:
     """Started from an interactive shell, in a plain home whose session it becomes."""
 
     def __init__(self, world, folder, harness):
-        self.world, self.harness, self.model = world, harness, MockModel()
+        self.world, self.folder, self.harness, self.model = world, folder, harness, MockModel()
         self.home = world.home(harness)
         world.run("git", "init", "-q", self.home)
         self.env, files = SETUPS[harness](self.model.url, str(self.home))
@@ -125,14 +125,16 @@ class RealAgent:
         del self.env["ANTHROPIC_API_KEY"]
         return self
 
-    def start(self, *arguments, size=(120, 36)):
-        shell = ["env", *(f"{name}={value}" for name, value in self.env.items()), "PS1=❯ ", "bash", "--norc"]
+    def start(self, *arguments, size=(120, 36), shell=None, before=()):
+        """`before` are the words ahead of the program's name."""
+        variables = (f"{name}={value}" for name, value in self.env.items())
+        shell = shell or ["env", *variables, "PS1=❯ ", "bash", "--norc"]
         self.pane = self.world.tmux(
             *("-u", "new-session", "-dP", "-F", "#{pane_id}", "-c", self.home),
             *("-x", size[0], "-y", size[1], shlex.join(shell)),
         )
         self.endpoint = Endpoint("tmux", self.pane)
-        self.keys(shlex.join([self.harness, *arguments]), "Enter")
+        self.keys(shlex.join([*before, self.harness, *arguments]), "Enter")
         self.wait(lambda: occupant(self.endpoint).state == "agent", "the agent")
         self.pid = occupant(self.endpoint).pids[0]
         (self.home / "state/.lock").write_text(f"{self.pid}\n")
@@ -194,14 +196,17 @@ class RealAgent:
         """Abruptly, so that its composer stays on the screen."""
         _kill(occupant(self.endpoint).pids)
 
-    def close(self):
+    def processes(self):
         """Claude Code and Codex start servers that outlive their pane."""
         ours = []
         for name in filter(str.isdigit, os.listdir("/proc")):
             with contextlib.suppress(OSError):
                 if proc.environ(int(name)).get("TMPDIR") == self.env["TMPDIR"]:
                     ours.append(int(name))
-        _kill(ours)
+        return ours
+
+    def close(self):
+        _kill(self.processes())
         self.model.close()
 
 
