@@ -21,7 +21,7 @@ from fm_guardian.panes.model import PaneInfo
 PANE_FOLLOWS_WITHIN = 10  # seconds after a crash in which a pane that it dooms has closed
 
 _REQUESTS_TO_END = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
-_SHELL_SIGNAL_BASE = 128  # a shell, or a program that handles the signal, exits with this plus its number
+SHELL_SIGNAL_BASE = 128  # a shell, or a program that handles the signal, exits with this plus its number
 _FATAL = (signal.SIGKILL, signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGILL, signal.SIGTRAP)
 
 
@@ -62,7 +62,7 @@ class Witnessed(NamedTuple):
     """What the kernel told a process that followed the agent until its end."""
 
     exit_code: int | None = None  # negative for a signal; None before Linux 6.15
-    shell_killed: bool = False  # its pane's first process died of SIGKILL too
+    shell_followed: bool = False  # its pane's first process was killed too, or exited with the agent's status
     outlived_terminal: bool | None = None  # it still ran when its pane's terminal closed; None if not seen
     memory_kill: MemoryKill = MemoryKill.NONE
 
@@ -70,7 +70,7 @@ class Witnessed(NamedTuple):
     def signal(self) -> int:
         """The signal that ended it, or that it passed on in its status; else 0."""
         code = self.exit_code or 0
-        number = -code if code < 0 else code - _SHELL_SIGNAL_BASE
+        number = -code if code < 0 else code - SHELL_SIGNAL_BASE
         return number if number in signal.valid_signals() else 0
 
 
@@ -194,7 +194,7 @@ def _closed_by_a_person(agent: Agent, evidence: EndEvidence) -> AgentStatus | No
 
 def _pane_goes_with_it(agent: Agent, evidence: EndEvidence) -> bool:
     seen = evidence.witnessed
-    return (agent.closes_pane or seen.shell_killed) and not seen.outlived_terminal
+    return (agent.closes_pane or seen.shell_followed) and not seen.outlived_terminal
 
 
 def _died(agent: Agent, evidence: EndEvidence) -> AgentStatus | None:
@@ -256,5 +256,5 @@ def _own_marks_left(agent: Agent, evidence: EndEvidence) -> set[TerminalMark]:
 def _fatal_signal(pane: PaneInfo) -> int:
     if pane.exit_signal and pane.exit_signal not in _REQUESTS_TO_END:
         return pane.exit_signal
-    number = (pane.exit_status or 0) - _SHELL_SIGNAL_BASE
+    number = (pane.exit_status or 0) - SHELL_SIGNAL_BASE
     return number if number in _FATAL else 0

@@ -18,8 +18,10 @@ from fm_guardian.agents.ending import (
     marks_in,
 )
 from fm_guardian.agents.finding import AgentRoot
+from fm_guardian.agents.modes import Mode
 from fm_guardian.agents.observer import AgentSighting, Observer
 from fm_guardian.agents.registry import harness_of, program_of
+from fm_guardian.agents.screens import mode_left_on
 from fm_guardian.agents.states import AgentState
 from fm_guardian.host import clock, proc
 from fm_guardian.panes import foreground
@@ -134,6 +136,8 @@ class Scanner:
             evidence = evidence._replace(witnessed=witnessed[agent.fingerprint])
             if evidence.pane and _stays_open(evidence.pane):
                 agent = agent._replace(closes_pane=False)
+            if evidence.pane and not last.status.ended:
+                agent = agent._replace(mode_left=_mode_left(agent))
             if dooms_its_pane(agent, evidence):
                 self._doomed[agent.server, agent.pane] = now
             if agent.only_pane:
@@ -244,6 +248,15 @@ def _end_evidence(
         in_turn=in_turn,
         was_starting=last.status.state in (AgentState.UNKNOWN, AgentState.ASKING) and not (in_turn or turn),
     )
+
+
+def _mode_left(agent: Agent) -> Mode:
+    """A key may have narrowed it after our last look."""
+    with contextlib.suppress(PaneError):
+        if agent.mode.permissions:
+            screens = BACKENDS[agent.backend].screens(agent.socket, [agent.pane])
+            return mode_left_on(screens.get(agent.pane, b""), program_of(agent.harness))
+    return Mode()
 
 
 def _stays_open(pane: PaneInfo) -> bool:

@@ -146,6 +146,8 @@ def _dead_fix(case: Case) -> str:
     if case.agent_without_lock:
         restart = member.home.how_to_take_lock
     fix = f"{restart}. If you quit on purpose: `fm-guardian pause {shlex.quote(member.home.path)}`."
+    if restore and restore.obstacle and restore.by_hand and not restore.attach:
+        fix = f"{restore.by_hand}. {fix}"
     agent = case.agent_without_lock or case.session_agent
     return f"{fix} Attach: {agent.attach}" if agent and agent.attach else fix
 

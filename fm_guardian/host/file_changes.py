@@ -8,7 +8,7 @@ from inotify_simple import INotify, flags
 
 from fm_guardian.host.service import Service
 
-_WRITES = flags.MODIFY | flags.ATTRIB | flags.CREATE | flags.MOVED_TO | flags.DELETE
+WRITES = flags.MODIFY | flags.ATTRIB | flags.CREATE | flags.MOVED_TO | flags.DELETE
 
 
 class Change(NamedTuple):
@@ -25,13 +25,13 @@ class FileChanges:
         self._listeners: dict[int, list[Callable[[Change], None]]] = {}
         self.problem = ""  # why the last `watch` failed
 
-    def watch(self, folder: str, on_change: Callable[[Change], None]) -> bool:
+    def watch(self, folder: str, on_change: Callable[[Change], None], events: int = WRITES) -> bool:
         """Call `on_change` for each change in the folder. False if it cannot be watched."""
         try:
             if self._inotify is None:
                 self._inotify = INotify()
                 self._service.add_reader(self._inotify.fileno(), self._dispatch)
-            listeners = self._listeners.setdefault(self._inotify.add_watch(folder, _WRITES), [])
+            listeners = self._listeners.setdefault(self._inotify.add_watch(folder, events), [])
         except OSError as error:
             self.problem = error.strerror or "unknown error"
             return False

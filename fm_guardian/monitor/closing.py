@@ -62,10 +62,9 @@ def is_overtaken(ended: Observation) -> bool:
 def still_runs(fingerprint: str) -> bool:
     """True also if we could not tell."""
     try:
-        process = proc.read(proc.parse_pid(fingerprint.partition(":")[2].partition(":")[0]) or 0)
+        return proc.find(fingerprint) is not None
     except OSError:
         return True
-    return process is not None and process.running and process.fingerprint == fingerprint
 
 
 def _is_less(remains: Remains | None, ended: Observation) -> bool:

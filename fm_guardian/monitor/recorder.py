@@ -113,7 +113,7 @@ class Recorder:
             somebody_types=somebody_types,
         )
         restore_plans = self.restorer.plans
-        self.restorer.plan(settings, self.roster, self._view.paused)
+        self.restorer.plan(settings, self.roster, self._view.paused, last_key)
         continuing = self._view.continuing
         plans = continuation.plan(self.roster.watched(settings), continuing, settings)
         has_continuations = bool(
@@ -159,7 +159,8 @@ class Recorder:
         """Note that nobody watches from now on, so that a later reboot is not taken for the agents' end."""
         with contextlib.suppress(StoreError), open_store(settings) as db, transaction(db):
             for each in tracked.recall(db).values():
-                agent_rows.put(db, tracked.to_row(each._replace(unattended=True), time.time()))
+                if not each.status.ended:
+                    agent_rows.put(db, tracked.to_row(each._replace(unattended=True), time.time()))
 
     def _next_restore(self) -> RestoreJob | None:
         """None while a window or server has gone that no scan has judged yet: a person may have closed it."""

@@ -16,6 +16,7 @@ from fm_guardian.agents.resume import LaunchWord, Option
 from fm_guardian.agents.resuming.rules import ResumeRules
 from fm_guardian.agents.transcripts import UnknownRecordError
 from fm_guardian.errors import cause_of
+from fm_guardian.host.text import printable
 from fm_guardian.monitor.tracked import TrackedAgent
 
 
@@ -81,7 +82,7 @@ def by_hand(ended: TrackedAgent, found: Reopening | None) -> str:
     agent, program = ended.agent, program_of(ended.agent.harness)
 
     def command(cwd: str, words: str) -> str:
-        return f"`cd {shlex.quote(cwd)} && {words}`" if os.path.isabs(cwd) else f"`{words}`"
+        return printable(f"`cd {shlex.quote(cwd)} && {words}`" if os.path.isabs(cwd) else f"`{words}`")
 
     if found:
         blanks = f", with each {resume.MASK} filled in" if any(word.private for word in found.words) else ""

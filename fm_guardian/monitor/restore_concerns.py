@@ -67,9 +67,7 @@ def _amend(concern: Concern, plan: RestorePlan) -> Concern:
             when = f"Restore is not possible now: {plan.detail}. {when}"
         alarm = alarm._replace(fix=alarm.fix.replace("Start it again", f"{when} {command}", 1))
     if plan.by_hand and plan.detail and not plan.attach:
-        alarm = alarm._replace(
-            fix=f"{printable(plan.by_hand)}. {alarm.fix.replace('Start it again, or run', 'Or run')}"
-        )
+        alarm = alarm._replace(fix=f"{plan.by_hand}. {alarm.fix.replace('Start it again, or run', 'Or run')}")
     return concern._replace(alarm=alarm)
 
 

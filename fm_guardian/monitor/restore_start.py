@@ -14,7 +14,7 @@ from fm_guardian.host import clock, proc, units
 from fm_guardian.host.handover import Handover
 from fm_guardian.host.run import run
 from fm_guardian.host.waiting import poll_until
-from fm_guardian.monitor import launch_book, restore_command
+from fm_guardian.monitor import closing, launch_book, restore_command
 from fm_guardian.monitor.restore_command import RestoreCommand, RestoreRefusedError
 from fm_guardian.monitor.restore_policy import MOST_CONTINUATIONS, awaits_person, continued_before
 from fm_guardian.monitor.tracked import TrackedAgent
@@ -54,6 +54,8 @@ def carry_out(settings: Settings, job: RestoreJob) -> None:
         with open_store(settings) as db:
             conclude(settings, db, restore._replace(outcome=RestoreOutcome.REFUSED, problem=cause_of(error)))
         return
+    if not restore.by_hand and closing.is_overtaken(job.ended.observation):
+        return  # its window or server has gone meanwhile, and the next scan says whether a person closed it
     with open_store(settings) as db, transaction(db):
         key = restores.limiter_key(restore.home, restore.role, restore.conversation)
         restore = _described(job, command, continuations.by_subject(db).get(restore.conversation))

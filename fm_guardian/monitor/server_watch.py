@@ -18,7 +18,7 @@ from fm_guardian.host.run import Child
 from fm_guardian.host.service import NEVER, Job, Service
 from fm_guardian.monitor.closing import ServerNews
 from fm_guardian.monitor.roster import went_down
-from fm_guardian.monitor.signs import FolderWatch
+from fm_guardian.monitor.signs import FolderWatch, watch_keys
 from fm_guardian.monitor.witness import Witness
 from fm_guardian.panes import tmux_clients
 from fm_guardian.panes.model import PaneServer
@@ -65,6 +65,7 @@ class ServerWatch:
         self._terminals = tmux_clients.Terminals(server.process.pid) if server and is_tmux else None
         self._last_view = ServerView()
         self._records = FolderWatch(changes, self._record_changed)
+        self._keys = watch_keys(changes, self._key_read)
         self._folders: dict[str, list[str]] = {}
         self._changed: set[str] = set()  # the agents whose records were written
         self._written_at: dict[str, float] = {}
@@ -84,6 +85,7 @@ class ServerWatch:
         self._service.remove(self._source)
         self.witness.close()
         self._records.follow(())
+        self._keys.follow(())
         if self._waiter:
             self._service.remove_reader(self._waiter.fileno())
             self._waiter.finish()
@@ -179,6 +181,8 @@ class ServerWatch:
                 self.scan_soon(_SECOND_LOOK)
         self._folders.update(reading.folders)
         self.witness.follow()
+        with_modes = (each.agent for each in self.live.values() if each.agent.mode.permissions)
+        self._keys.follow(set(map(self.witness.terminal_of, with_modes)) - {""})
         if self._records.follow({folder for folders in self._folders.values() for folder in folders}):
             self._recheck_soon(reading.folders)
         if reading.was_scan:
@@ -189,6 +193,11 @@ class ServerWatch:
 
     def _is_unsettled(self, agent: Agent) -> bool:
         return time.time() - max(agent.started_at, self._written_at.get(agent.fingerprint, 0)) < _UNSETTLED
+
+    def _key_read(self) -> None:
+        """A key can change a mode that only the screen shows. The second look is for the keys that follow."""
+        self.scan_soon(_SETTLE)
+        self.scan_soon(_SETTLE + _SECOND_LOOK)
 
     def _record_changed(self, folder: str, name: str) -> None:
         def may_concern(agent: Agent) -> bool:

@@ -351,4 +351,6 @@ def _is_news(last: TrackedAgent, seen: Observation) -> bool:
     old, new = last.status, seen.status
     if last.unattended or last.agent.conversation != seen.agent.conversation:
         return True
+    if last.agent.mode._replace(at=0) != seen.agent.mode._replace(at=0):
+        return True
     return (old.state, old.stop_id, old.ended, old.until) != (new.state, new.stop_id, new.ended, new.until)

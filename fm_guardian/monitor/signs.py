@@ -11,7 +11,7 @@ from inotify_simple import INotify, flags
 from fm_guardian.agents import finding
 from fm_guardian.agents.registry import could_be_agent
 from fm_guardian.host import kernel, proc
-from fm_guardian.host.file_changes import Change, FileChanges
+from fm_guardian.host.file_changes import WRITES, Change, FileChanges
 from fm_guardian.host.service import Service
 from fm_guardian.host.waiting import poll_until
 
@@ -90,8 +90,10 @@ class TerminalWatch:
 class FolderWatch:
     """inotify on a changing set of folders. Give only folders that a thread has just found readable."""
 
-    def __init__(self, changes: FileChanges, on_change: Callable[[str, str], None]) -> None:
-        self._changes, self._on_change = changes, on_change
+    def __init__(
+        self, changes: FileChanges, on_change: Callable[[str, str], None], events: int = WRITES
+    ) -> None:
+        self._changes, self._on_change, self._events = changes, on_change, events
         self._listeners: dict[str, Callable[[Change], None]] = {}
 
     def follow(self, folders: Collection[str]) -> bool:
@@ -101,7 +103,7 @@ class FolderWatch:
         added = False
         for folder in set(folders) - self._listeners.keys():
             listener = functools.partial(self._changed, folder)
-            if self._changes.watch(folder, listener):
+            if self._changes.watch(folder, listener, self._events):
                 self._listeners[folder], added = listener, True
         return added
 
@@ -109,6 +111,11 @@ class FolderWatch:
         if not change.name and folder in self._listeners:  # it may be gone, so the next `follow` adds it anew
             self._changes.unwatch(self._listeners.pop(folder))
         self._on_change(folder, change.name)
+
+
+def watch_keys(changes: FileChanges, on_key: Callable[[], None]) -> FolderWatch:
+    """Follows terminals, whose programs read each key. It reports one key of each until the next `follow`."""
+    return FolderWatch(changes, lambda *_: on_key(), flags.ACCESS)
 
 
 class Newcomers:

@@ -1,6 +1,7 @@
 """What the kernel can tell of how one server's agents end. It must be asked while they still run."""
 
 import contextlib
+import os
 import signal
 import time
 from collections.abc import Callable, Collection
@@ -8,7 +9,7 @@ from typing import NamedTuple
 
 from fm_guardian.agents import finding
 from fm_guardian.agents.agent import Agent
-from fm_guardian.agents.ending import MemoryKill, Witnessed
+from fm_guardian.agents.ending import SHELL_SIGNAL_BASE, MemoryKill, Witnessed
 from fm_guardian.host import memory_kills, proc
 from fm_guardian.host.proc import Process
 from fm_guardian.host.service import Service
@@ -76,6 +77,11 @@ class Witness:
         self._exits.follow(pids | {each.fingerprint: each.pid for each in firsts if each})
         self._outlived = {key: each for key, each in self._outlived.items() if key in self._followed}
 
+    def terminal_of(self, agent: Agent) -> str:
+        """The device file of its pane; empty if that is not known."""
+        followed = self._followed.get(agent.fingerprint)
+        return f"/dev/pts/{os.minor(followed.first.tty)}" if followed and followed.first else ""
+
     def close(self) -> None:
         self._exits.follow({})
 
@@ -91,10 +97,12 @@ class Witness:
         followed = self._followed.get(ended.fingerprint)
         if followed is None:  # it ended before this monitor saw it
             return Witnessed()
-        first = followed.first
+        code = self._exits.exit_code(ended.fingerprint)
+        shells = self._exits.exit_code(followed.first.fingerprint) if followed.first else None
+        passed_on = (code, SHELL_SIGNAL_BASE - code) if code else ()  # as in `claude; exit`
         return Witnessed(
-            exit_code=self._exits.exit_code(ended.fingerprint),
-            shell_killed=first is not None and self._exits.exit_code(first.fingerprint) == -signal.SIGKILL,
+            exit_code=code,
+            shell_followed=shells in (-signal.SIGKILL, *passed_on),
             outlived_terminal=self._outlived.get(ended.fingerprint),
             memory_kill=_recount(followed.memory).kill,
         )

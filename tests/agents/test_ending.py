@@ -60,7 +60,7 @@ def words(status):
         (BARE, Witnessed(1), CLOSED, "unknown"),
         # A kill, and a closing
         (IN_SHELL, Witnessed(-9), CLOSED, "quit"),
-        (IN_SHELL, Witnessed(-9, shell_killed=True), CLOSED, "crashed killed"),
+        (IN_SHELL, Witnessed(-9, shell_followed=True), CLOSED, "crashed killed"),
         (BARE, Witnessed(-9, outlived_terminal=True), CLOSED, "quit"),
         (BARE, Witnessed(-9), ORDERLY, "quit"),
         (BARE, Witnessed(-9), ORDERLY | {"server_emptied": True}, "crashed killed"),

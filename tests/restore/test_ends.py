@@ -15,6 +15,7 @@ from fm_guardian.host.service import Service
 from fm_guardian.monitor.recorder import Recorder
 from fm_guardian.monitor.service import Monitor
 from fm_guardian.settings import load
+from tests.restore.test_rounds import Rounds
 from tests.support.monitoring import lines, start_monitor, stored, wait_line, wait_stored
 from tests.support.person import attach
 from tests.support.restoring import (
@@ -366,3 +367,28 @@ def test_a_window_that_is_closed_after_a_memory_kill_in_another_pane_is_a_quit(w
         close(world, "kill-window", agent)
         wait_stored(bystander=None)
     assert_left_alone(agent)
+
+
+@CLOSINGS
+def test_a_closing_while_a_restore_makes_its_last_checks_stops_it(world, monkeypatch, closing):
+    other_window(world)
+    rounds, server = Rounds(world, "last"), server_pid(world)
+
+    def close_meanwhile(*_):
+        close(world, closing, rounds.agent)
+        wait_for(lambda: closing == "kill-window" or not is_running(server))
+        return ""
+
+    monkeypatch.setattr("fm_guardian.agents.holders.find_holder", close_meanwhile)
+    rounds.start(rounds.run().restore)
+    assert_left_alone(rounds.agent)
+
+
+def test_a_shell_that_exits_with_its_crashed_agent_is_no_closed_window(world, phone):
+    configure_restore(world, phone)
+    other_window(world)
+    agent = talking_agent(world, "escort", launch="{}; exit")
+    start_monitor(world)
+    wait_recorded(agent)
+    crash(agent)
+    wait_back(agent, "escort")
