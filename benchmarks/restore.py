@@ -7,8 +7,8 @@ import statistics
 import time
 
 from benchmarks.measure import show
-from tests.support.monitoring import stored
-from tests.support.restoring import crash, talking_agent, wait_back, wait_recorded
+from tests.support.monitoring import start_monitor, stored
+from tests.support.restoring import ON, crash, talking_agent, wait_back, wait_recorded
 from tests.support.world import World, is_running, wait_for
 
 HARNESSES = ("claude", "codex")
@@ -29,7 +29,41 @@ def ten_agents(world):
     return manager, agents
 
 
+def show_times(what, took, goal):
+    figure = f"median {statistics.median(took):.1f} s, worst {max(took):.1f} s"
+    show(
+        f"kill -9 to the resumed program's first line, {what}, of {len(took)}",
+        figure,
+        f"{goal} s",
+        max(took) < goal,
+    )
+
+
+def with_rebuilt_variables():
+    """The monitor is down at the kill, so this counts its start, a login shell and direnv too."""
+    with World() as world:
+        world.configure(f"[agents]\n{ON}\n")
+        (world.user / ".bash_profile").write_text("export DATABASE_URL=production\n")
+        (world.root / ".envrc").write_text("export DATABASE_URL=staging\n")
+        world.run("direnv", "allow", world.root)
+        monitor, took = start_monitor(world), []
+        for number in range(6):
+            name = f"agent{number}"
+            agent = talking_agent(world, name, HARNESSES[number % 2], launch="direnv exec . {}")
+            wait_recorded(agent)
+            monitor.kill()
+            monitor.wait()
+            killed = time.time()
+            crash(agent)
+            monitor = start_monitor(world)
+            start = wait_back(agent, name)
+            assert start["env"]["DATABASE_URL"] == "staging"
+            took.append(start["at"] - killed)
+        show_times("variables rebuilt", took, 3)
+
+
 def main():
+    with_rebuilt_variables()
     with World() as world:
         manager, agents = ten_agents(world)
         took = []
@@ -37,8 +71,7 @@ def main():
             killed = time.time()
             crash(agent)
             took.append(wait_back(agent, name)["at"] - killed)
-        figure = f"median {statistics.median(took):.1f} s, worst {max(took):.1f} s"
-        show(f"kill -9 to the resumed program's first line, of {len(took)}", figure, "3 s", max(took) < 3)
+        show_times("variables at hand", took, 1)
 
         wait_recorded(*agents.values())
         manager.stop()

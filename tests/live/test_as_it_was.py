@@ -17,10 +17,20 @@ from tests.support.monitoring import start_monitor, stored, wait_line
 from tests.support.restoring import store_text, tries
 
 
+def wait_still(agent):
+    """A menu takes no key while it opens."""
+    agent.wait(
+        lambda: (before := agent.screen(), time.sleep(0.7), agent.screen() == before)[-1], "a still screen"
+    )
+
+
 def command(agent, text, *keys, shows):
     """A slash command, as a person types it."""
     agent.draft(text)
-    agent.wait(lambda: agent.keys("Enter") or time.sleep(1) or text not in agent.look().reading.text, text)
+    for _ in range(3):  # the first Enter may only close its completions
+        wait_still(agent)
+        if text in agent.look().reading.text:
+            agent.keys("Enter")
     press(agent, *keys, shows=shows)
 
 
@@ -29,7 +39,7 @@ def press(agent, *keys, shows):
         before = agent.screen()
         agent.keys(key)
         agent.wait(lambda before=before: agent.screen() != before, f"{key} to act")
-        time.sleep(0.5)  # a menu takes no key while it opens
+        wait_still(agent)
     agent.wait(lambda: shows in agent.screen(), shows)
 
 
