@@ -83,8 +83,18 @@ def test_after_a_power_cut_the_released_units_go_on_from_the_released_store(worl
     (world.user / ".profile").write_text("export DATABASE_URL=postgres://staging\n")
     world.start_manager()
     crew.fm("install")
-    for name in ("api", "docs"):
-        assert conversations[name] in wait_for(crew.agents[name].starts, f"{name} to be reopened")[0]["argv"]
+    # Its records have no mode and no hashes, so these come back in the narrowest, and wait for a person.
+    narrowest = {
+        "api": "--model sonnet --permission-mode plan",
+        "docs": "--no-daemon -s read-only -a on-request",
+    }
+    for name, flags in narrowest.items():
+        argv = wait_for(crew.agents[name].starts, f"{name} to be reopened")[0]["argv"]
+        assert argv[1:] == [conversations[name], *flags.split()]
+    wait_for(
+        lambda: str(crew.json("alarm", "list")).count("recorded by an earlier release") >= 2, "the alarms"
+    )
+    assert [crew.agents[name].received() for name in narrowest] == [b"", b""]
     assert crew.open_incident("lost") == incident
     assert [name for name in ("held", "resting") if (crew.agents[name].folder / "starts").exists()] == []
     crew.fm("resume", "resting")

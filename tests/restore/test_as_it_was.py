@@ -16,6 +16,7 @@ from tests.support.person import attach
 from tests.support.restoring import (
     MANUAL,
     ON,
+    PLAN,
     configure_restore,
     crash,
     store_text,
@@ -28,7 +29,6 @@ from tests.support.stand_in_agent import StandIn
 from tests.support.world import is_running, wait_for
 
 BYPASS = "--dangerously-skip-permissions"
-PLAN = ["--permission-mode", "plan"]
 
 
 def wait_shown(name, permissions):

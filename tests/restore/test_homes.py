@@ -7,6 +7,7 @@ from fm_guardian.host import proc, units
 from fm_guardian.settings import load
 from tests.support.monitoring import lines, stored, wait_line, wait_stored
 from tests.support.restoring import (
+    PLAN,
     configure_restore,
     crash,
     store_text,
@@ -80,22 +81,26 @@ def test_agents_that_leave_in_order_at_a_shutdown_come_back_each_time(world, man
 def test_a_plain_homes_agents_get_their_places_back_and_its_main_session_waits(world, manager, phone):
     main, mate = world.home(), world.home("mate", tasks=["chore"], kind="ship")
     session, second = session_of(world, main, "master"), session_of(world, mate, "fm-purser")
-    worker = talking_agent(world, "fm-rig", "codex")
+    worker = talking_agent(world, "fm-rig", "codex", launch="{} --yolo")
+    worker.choose("read-only")
+    for each in (session, second):
+        each.choose("plan")
+        each.play("finished")
     world.task(main, "purser", kind="secondmate", home=mate, window="fleet:fm-purser")
     world.task(main, "rig", kind="ship", window=worker.pane)
     configure_restore(world, phone, homes=[main], agents="restore = true")
     world.fm("install")
     wait_recorded(session, second, worker)
     os.kill(int(world.tmux("display-message", "-p", "#{pid}")), signal.SIGKILL)
-    wait_back(second, "purser")
-    wait_back(worker, "rig")
+    assert wait_back(second, "purser")["argv"][2:] == PLAN
+    assert wait_back(worker, "rig")["argv"][2:] == ["-s", "read-only", "-a", "on-request"]
     assert holds_lock(mate, second) and stored()["rig"].home == str(main)
     assert (main / "state/rig.meta").read_text() == "kind=ship\nwindow=fleet:fm-rig\n"
     wait_line(phone, f"{main}: the session is gone", "Run `fm-guardian agent restore master`")
     assert len(session.starts()) == 1
 
     configure_restore(world, phone, homes=[main], agents="restore = true", guardian="restore_main = true")
-    wait_back(session, "master")
+    assert wait_back(session, "master")["argv"][2:] == PLAN
     assert holds_lock(main, session)
     wait_line(phone, "Recovered", str(main))
     assert not [line for line in lines(phone) if f"{mate}: the session is gone" in line]

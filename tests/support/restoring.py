@@ -11,6 +11,7 @@ from tests.support.world import is_running, wait_for
 
 ON = 'watch = "all"\nrestore = true\nauto_continue = true'
 MANUAL = ["--permission-mode", "default"]  # the mode of a stand-in Claude that nobody has changed
+PLAN = ["--permission-mode", "plan"]
 
 
 def configure_restore(world, phone, **options):
