@@ -76,14 +76,15 @@ change_venv() {
     "$1" "$venv"
     return
   fi
-  trap 'rm -rf "$venv.new"' EXIT
-  rm -rf "$venv.new"
-  cp -a "$venv" "$venv.new"
-  "$1" "$venv.new"
+  copy=$(realpath "$venv").new # on its disk, since the swap is a rename
+  trap '[[ -d $venv/lib ]] || mv "$copy/lib.old" "$venv/lib"; rm -rf "$copy"' EXIT
+  rm -rf "$copy"
+  cp -a "$venv/." "$copy"
+  "$1" "$copy"
   await_short_units
   # One process, so that only an instant lies between the two renames.
-  "$venv/bin/python" -ISc 'import os, sys; _, a, b = sys.argv; os.rename(a, b + ".old"); os.rename(b, a)' "$venv/lib" "$venv.new/lib"
-  rm -rf "$venv.new"
+  "$venv/bin/python" -ISc 'import os, sys; _, a, b = sys.argv; os.rename(a, b + ".old"); os.rename(b, a)' "$venv/lib" "$copy/lib"
+  rm -rf "$copy"
 }
 
 case ${1-} in
@@ -101,9 +102,9 @@ case ${1-} in
     ;;
   --uninstall)
     [[ -d $venv ]] || die "fm-guardian is not installed in $venv"
-    # An earlier release would not end away mode, so this one does the uninstalling.
-    cmp -s "$project/fm_guardian/__init__.py" "$(installed_package)/__init__.py" || change_venv install_package
-    "$venv/bin/python" -P -m fm_guardian uninstall "${@:2}"
+    "$venv/bin/python" -P -c 'import fm_guardian' 2>/dev/null || change_venv install_package
+    # An earlier release would not end away mode, so this folder's code does the uninstalling.
+    PYTHONPATH=$project "$venv/bin/python" -BP -m fm_guardian uninstall "${@:2}"
     ! grep -qsF "$(printf %q "$venv/bin/python")" "$command" || rm "$command"
     rm -rf "$venv" "${XDG_CACHE_HOME:-$HOME/.cache}/fm-guardian/demo"
     rmdir "${venv%/venv}" 2>/dev/null || true

@@ -51,11 +51,16 @@ def test_install_sh_ends_it_even_where_an_earlier_release_is_installed(world, ma
     clone, home = offline_clone(world), world.home()
     world.script("pkg-config", "exit 1")  # building pystemd would take a minute
     world.run(clone / "install.sh", "--home", home, timeout=250)
+    # An upgrade also works where the environment has been moved to another place.
+    venv = world.user / ".local/share/fm-guardian/venv"
+    venv.symlink_to(venv.rename(world.root / "moved"))
+    world.run(clone / "install.sh", timeout=250)
     go_away(world, home)
-    (package,) = world.user.glob(".local/share/fm-guardian/venv/lib/*/site-packages/fm_guardian")
+    (package,) = venv.glob("lib/*/site-packages/fm_guardian")
     (package / "__init__.py").write_text('__version__ = "0.0.1"\n')
     (package / "operate/ending_stays.py").write_text("def end_all(*_): pass\n")
-    assert_has_ended(home, world.run(clone / "install.sh", "--uninstall", timeout=250).stdout)
+    offline = {"PIP_FIND_LINKS": ""}
+    assert_has_ended(home, world.run(clone / "install.sh", "--uninstall", env=offline, timeout=250).stdout)
     assert manager.active("fm-*") == [] and not package.exists()
 
 
