@@ -20,8 +20,10 @@ from fm_guardian.panes.model import PaneInfo
 
 PANE_FOLLOWS_WITHIN = 10  # seconds after a crash in which a pane that it dooms has closed
 
+_WHO_CLOSED_IT = "its window has closed, and nothing shows whether a person did that"
 _REQUESTS_TO_END = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
-SHELL_SIGNAL_BASE = 128  # a shell, or a program that handles the signal, exits with this plus its number
+_SHELL_SIGNAL_BASE = 128  # a shell, or a program that handles the signal, exits with this plus its number
+_OF_A_HANG_UP = (-signal.SIGHUP, _SHELL_SIGNAL_BASE + signal.SIGHUP, 1)  # how shells end; zsh exits 1
 _FATAL = (signal.SIGKILL, signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGILL, signal.SIGTRAP)
 
 
@@ -62,7 +64,7 @@ class Witnessed(NamedTuple):
     """What the kernel told a process that followed the agent until its end."""
 
     exit_code: int | None = None  # negative for a signal; None before Linux 6.15
-    shell_followed: bool = False  # its pane's first process was killed too, or exited with the agent's status
+    shell_code: int | None = None  # that of its pane's first process, if that has ended too
     outlived_terminal: bool | None = None  # it still ran when its pane's terminal closed; None if not seen
     memory_kill: MemoryKill = MemoryKill.NONE
 
@@ -70,8 +72,13 @@ class Witnessed(NamedTuple):
     def signal(self) -> int:
         """The signal that ended it, or that it passed on in its status; else 0."""
         code = self.exit_code or 0
-        number = -code if code < 0 else code - SHELL_SIGNAL_BASE
+        number = -code if code < 0 else code - _SHELL_SIGNAL_BASE
         return number if number in signal.valid_signals() else 0
+
+    @property
+    def shell_followed(self) -> bool:
+        """Whether its pane's first process ended, and not by a closed window, as in `claude; exit`."""
+        return self.shell_code is not None and self.shell_code not in _OF_A_HANG_UP
 
 
 class EndEvidence(NamedTuple):
@@ -133,6 +140,9 @@ def judge_closing(agent: Agent, end: AgentStatus, server: ServerView, now: float
     remains = server.remains_of(agent)
     if remains is None or not remains.is_less_than(end.remains):
         return end
+    has_lingered = (
+        agent.closes_pane and end.remains is Remains.PANE and now - end.since >= PANE_FOLLOWS_WITHIN
+    )
     end = end._replace(remains=remains)
     if end.state is AgentState.QUIT or server.end in (ServerEnd.KILLED, ServerEnd.SHUTDOWN):
         return end
@@ -141,6 +151,8 @@ def judge_closing(agent: Agent, end: AgentStatus, server: ServerView, now: float
         return end
     if server.end is ServerEnd.UNKNOWN:  # a person may have closed it
         return _revised(end, AgentState.UNKNOWN, "nobody saw how its server ended")
+    if has_lingered:  # its wrapper may have ended by itself
+        return _revised(end, AgentState.UNKNOWN, _WHO_CLOSED_IT)
     return as_closed(end, "server" if server.end else "window")
 
 
@@ -188,6 +200,8 @@ def _closed_by_a_person(agent: Agent, evidence: EndEvidence) -> AgentStatus | No
     if evidence.server_end is ServerEnd.ORDERLY and not evidence.server_emptied:
         return _quit(EvidenceSource.SERVER, "its server was closed")
     if evidence.pane_closed and not _pane_goes_with_it(agent, evidence):
+        if evidence.witnessed.exit_code is None and not evidence.witnessed.outlived_terminal:
+            return AgentStatus(AgentState.UNKNOWN, source=EvidenceSource.SERVER, remark=_WHO_CLOSED_IT)
         return _quit(EvidenceSource.SERVER, "its window was closed")
     return None
 
@@ -256,5 +270,5 @@ def _own_marks_left(agent: Agent, evidence: EndEvidence) -> set[TerminalMark]:
 def _fatal_signal(pane: PaneInfo) -> int:
     if pane.exit_signal and pane.exit_signal not in _REQUESTS_TO_END:
         return pane.exit_signal
-    number = (pane.exit_status or 0) - SHELL_SIGNAL_BASE
+    number = (pane.exit_status or 0) - _SHELL_SIGNAL_BASE
     return number if number in _FATAL else 0

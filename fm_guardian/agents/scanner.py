@@ -236,6 +236,7 @@ def _end_evidence(
     says_nothing = last.status.state in (AgentState.UNKNOWN, AgentState.STALLED)
     if turn and turn.since >= max(0 if says_nothing else last.status.since, agent.started_at):
         in_turn = turn.in_turn  # the transcript knows more than our last look did
+    has_had_a_turn = in_turn or (turn is not None and turn.since >= agent.started_at)
     return EndEvidence(
         rebooted=not agent.fingerprint.startswith(f"{clock.boot_id()}:"),
         server_end=server_end,
@@ -246,7 +247,7 @@ def _end_evidence(
         if pane and _is_untouched(pane, agent)
         else None,
         in_turn=in_turn,
-        was_starting=last.status.state in (AgentState.UNKNOWN, AgentState.ASKING) and not (in_turn or turn),
+        was_starting=last.status.state in (AgentState.UNKNOWN, AgentState.ASKING) and not has_had_a_turn,
     )
 
 

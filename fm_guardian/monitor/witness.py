@@ -2,14 +2,13 @@
 
 import contextlib
 import os
-import signal
 import time
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from fm_guardian.agents import finding
 from fm_guardian.agents.agent import Agent
-from fm_guardian.agents.ending import SHELL_SIGNAL_BASE, MemoryKill, Witnessed
+from fm_guardian.agents.ending import MemoryKill, Witnessed
 from fm_guardian.host import memory_kills, proc
 from fm_guardian.host.proc import Process
 from fm_guardian.host.service import Service
@@ -97,12 +96,9 @@ class Witness:
         followed = self._followed.get(ended.fingerprint)
         if followed is None:  # it ended before this monitor saw it
             return Witnessed()
-        code = self._exits.exit_code(ended.fingerprint)
-        shells = self._exits.exit_code(followed.first.fingerprint) if followed.first else None
-        passed_on = (code, SHELL_SIGNAL_BASE - code) if code else ()  # as in `claude; exit`
         return Witnessed(
-            exit_code=code,
-            shell_followed=shells in (-signal.SIGKILL, *passed_on),
+            exit_code=self._exits.exit_code(ended.fingerprint),
+            shell_code=self._exits.exit_code(followed.first.fingerprint) if followed.first else None,
             outlived_terminal=self._outlived.get(ended.fingerprint),
             memory_kill=_recount(followed.memory).kill,
         )

@@ -60,7 +60,8 @@ def words(status):
         (BARE, Witnessed(1), CLOSED, "unknown"),
         # A kill, and a closing
         (IN_SHELL, Witnessed(-9), CLOSED, "quit"),
-        (IN_SHELL, Witnessed(-9, shell_followed=True), CLOSED, "crashed killed"),
+        *((IN_SHELL, Witnessed(-9, shell), CLOSED, "crashed killed") for shell in (-9, 137, 0)),
+        *((IN_SHELL, Witnessed(-9, shell), CLOSED, "quit") for shell in (-1, 129, 1)),
         (BARE, Witnessed(-9, outlived_terminal=True), CLOSED, "quit"),
         (BARE, Witnessed(-9), ORDERLY, "quit"),
         (BARE, Witnessed(-9), ORDERLY | {"server_emptied": True}, "crashed killed"),
@@ -75,7 +76,8 @@ def words(status):
         (IN_SHELL, Witnessed(), {"marks_left": MARKS}, "crashed killed"),
         (IN_SHELL, Witnessed(), {"marks_left": ()}, "quit"),
         (IN_SHELL, Witnessed(), {"pid_file_left": True}, "crashed killed"),
-        (IN_SHELL, Witnessed(), {"pid_file_left": True} | CLOSED, "quit"),
+        (IN_SHELL, Witnessed(), {"pid_file_left": True} | CLOSED, "unknown"),
+        (IN_SHELL, Witnessed(outlived_terminal=True), {"pid_file_left": True} | CLOSED, "quit"),
         (IN_SHELL, Witnessed(memory_kill=NEARBY), {"pid_file_left": True}, "crashed memory"),
         (IN_SHELL, Witnessed(memory_kill=OWN), {"pid_file_left": False} | CLOSED, "crashed memory"),
         (BARE, Witnessed(), CLOSED, "unknown"),
@@ -101,6 +103,7 @@ OTHERS = ServerView(frozenset({"%2"}))
         (IN_SHELL, OWN, OTHERS, 1, "crashed memory"),  # systemd stops its scope
         (IN_SHELL, OWN, OTHERS, 60, "quit"),
         (BARE, MemoryKill.NONE, OTHERS, 1, "crashed killed"),  # its wrapper ends
+        (BARE, MemoryKill.NONE, OTHERS, 60, "unknown"),
         (BARE, MemoryKill.NONE, ServerView(end=ServerEnd.ORDERLY), 1, "quit"),
         (BARE, MemoryKill.NONE, ServerView(end=ServerEnd.ORDERLY, emptied=True), 1, "crashed killed"),
     ],

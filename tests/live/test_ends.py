@@ -86,3 +86,16 @@ def test_geminis_error_status_at_a_closed_window_is_no_crash(world, phone, agent
     world.tmux("kill-window", "-t", agent.pane)
     wait_for(lambda: not stored(), "its record to go")
     assert (tries(), lines(phone)) == ([], [])
+
+
+@only("claude")
+def test_declining_a_start_up_dialog_of_a_resumed_conversation_is_a_quit(world, phone, agent):
+    watch(world, phone)
+    agent.start().say("Mend the jetty")
+    conversation = wait_known(agent, "idle")
+    agent.draft("/exit")
+    agent.wait(lambda: agent.keys("Enter") or not stored(), "it to quit")
+    agent.keys(f"claude --resume {conversation} --dangerously-skip-permissions", "Enter")
+    agent.wait(lambda: [row.state for row in stored().values()] == ["asking"], "its warning")
+    agent.wait(lambda: agent.keys("Enter") or not stored(), "it to be let go")
+    assert (tries(), lines(phone)) == ([], [])

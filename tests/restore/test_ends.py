@@ -387,7 +387,7 @@ def test_a_closing_while_a_restore_makes_its_last_checks_stops_it(world, monkeyp
 def test_a_shell_that_exits_with_its_crashed_agent_is_no_closed_window(world, phone):
     configure_restore(world, phone)
     other_window(world)
-    agent = talking_agent(world, "escort", launch="{}; exit")
+    agent = talking_agent(world, "escort", launch="{}; echo done; exit")
     start_monitor(world)
     wait_recorded(agent)
     crash(agent)
