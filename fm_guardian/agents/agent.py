@@ -36,6 +36,7 @@ class Agent(NamedTuple):
     logged_at: float = 0  # when its log last named a conversation
     mode: Mode = Mode()  # at the last look that showed one
     mode_left: Mode = Mode()  # on its screen after its end
+    ended_unseen: bool = False  # no monitor was following it when it ended
 
     @property
     def endpoint(self) -> Endpoint:

@@ -67,6 +67,7 @@ class Witnessed(NamedTuple):
     shell_code: int | None = None  # that of its pane's first process, if that has ended too
     outlived_terminal: bool | None = None  # it still ran when its pane's terminal closed; None if not seen
     memory_kill: MemoryKill = MemoryKill.NONE
+    followed: bool = False  # false where nobody did
 
     @property
     def signal(self) -> int:

@@ -42,13 +42,15 @@ def hashes_of(values: Mapping[str, str], key: bytes) -> dict[str, str]:
 def rebuild(known: Launch, rules: ResumeRules, key: bytes, server_pid: int) -> RebuiltVariables:
     """Each value is taken from any source whose hash fits. No more sources are run than that needs."""
     wanted, same, now, failure = known.private_variables, dict[str, str](), dict[str, str](), ""
+    has_todays = False
     try:
         for source, is_todays in _sources(known, server_pid):
             offered = {name: source[name] for name in wanted if name in source}
             fitting = hashes_of(offered, key).items() & (known.hashes or {}).items()
             same |= {name: offered[name] for name, _ in fitting}
             now = offered if is_todays else now
-            if len(same) == len(wanted):
+            has_todays = has_todays or is_todays  # enough for those that do not count
+            if all(name in same for name in wanted if variables.counts(name) or not has_todays):
                 break
     except VariablesError as error:
         failure = str(error)
@@ -65,7 +67,10 @@ def _sources(known: Launch, server_pid: int) -> Iterator[tuple[Mapping[str, str]
     with contextlib.suppress(OSError):  # its server has gone
         at_hand |= proc.environ(server_pid) if server_pid else {}
     yield at_hand, False
-    yield (login := login_shell.variables(known.variables.get("SHELL", ""))), True
     public = dict(known.variables)
-    if folder := public.pop("DIRENV_DIR", "").removeprefix("-"):
-        yield login_shell.with_direnv(folder, login | public), True
+    folder, login = public.pop("DIRENV_DIR", "").removeprefix("-"), dict[str, str]()
+    # A tmux that a login shell started runs the profile again, so what that prepends to is there twice.
+    for is_first in (True, False):
+        yield (login := login_shell.variables(public.get("SHELL", ""), login)), is_first
+        if folder:
+            yield login_shell.with_direnv(folder, login | public), is_first

@@ -20,6 +20,7 @@ class Mode(NamedTuple):
     reapplied: bool = False  # the agent takes its own record of this mode up again when it resumes
     folder: str = ""  # where it worked, if its process stays in another
     withdrawn: tuple[str, ...] = ()  # the flags of which a person has taken back some grant
+    default_model: str = ""  # the one that its variables name
 
 
 class ModeRules(NamedTuple):
@@ -61,8 +62,8 @@ def last_mode(evidence: ModeEvidence, rules: ModeRules) -> tuple[Mode, str]:
 
     if not permissions:
         return untold("neither its records nor its screen showed one")
-    if not (watched or recorded.permissions or left.permissions):
-        return untold("only its screen shows it, and the monitor was not running")
+    if rules.on_screen and not (watched or left.permissions or permissions == rules.order[0]):
+        return untold("a key can change it unrecorded, and the monitor was not running")
     # Another program may have drawn on the screen since the end, so that can only narrow.
     if left.permissions and not rules.is_within(permissions, left.permissions):
         if not rules.is_within(left.permissions, permissions):
@@ -85,7 +86,6 @@ def difference(wanted: Mode, found: Mode) -> str:
         return f"it came up in {found.permissions} mode, and not in {wanted.permissions} mode"
     if wanted.grants and found.grants != wanted.grants:
         return "its sandbox allows other things than it did"
-    # A narrow pane cuts the name short.
-    if not (found.model.startswith(wanted.model) or wanted.model.startswith(found.model)):
+    if found.model and wanted.model and found.model != wanted.model:
         return f"it came up on {found.model}, and not on {wanted.model}"
     return ""

@@ -148,21 +148,28 @@ def is_plain_url(word: str) -> bool:
     return re.fullmatch(r"(https?|wss?)://[\w.-]+(:\d+)?/?", word) is not None
 
 
-def settled_by_prompt(unknown: Option, prompt: str) -> Option:
-    """An unknown flag without the words that were the agent's first prompt. The others are its values."""
-    texts = [word.text for word in unknown.words]
-    ends = (at for at in range(1, len(texts)) if " ".join(texts[at:]).split() == prompt.split())
-    end = next(ends, len(texts)) if prompt else len(texts)
-    return unknown._replace(words=unknown.words[:end], rule=FlagRule(FlagValues.MANY))
+def settled(unknown: Option, prompt: str | None, read_help: Callable[[], str]) -> Option | None:
+    """An unknown flag with its values, and without a prompt. None if they cannot be told apart.
 
+    `prompt` is the first that the agent had: empty for none, None if that is not known.
+    """
+    texts = [" ".join(word.text.split()) for word in unknown.words]
 
-def settled_by_help(unknown: Option, help_text: str) -> Option | None:
-    """An unknown flag with as many values as `--help` gives it. None if that does not say."""
-    values = dict(flags_in_help(help_text)).get(unknown.name, FlagValues.UNKNOWN)
-    if values is FlagValues.UNKNOWN:
-        return None
-    taken = _take_values(unknown.name, values, [word.text for word in unknown.words[1:]])
-    return unknown._replace(words=unknown.words[: 1 + len(taken)], rule=FlagRule(values))
+    def cut(end: int) -> Option:
+        return unknown._replace(words=unknown.words[:end], rule=FlagRule(FlagValues.MANY))
+
+    if prompt == "":
+        return cut(len(texts))
+    first = " ".join((prompt or "").split())
+    for at in range(1, len(texts)) if first else ():
+        if first in (texts[at], " ".join(texts[at:])):
+            return cut(at)
+    values = dict(flags_in_help(read_help())).get(unknown.name, FlagValues.UNKNOWN)
+    if values is not FlagValues.UNKNOWN:
+        return cut(1 + len(_take_values(unknown.name, values, texts[1:])))
+    # An agent may record a prompt in other words, so only one plain word passes for a value.
+    is_plain = len(texts) == 2 and re.fullmatch(r"[^\s@]\S*", texts[1]) and texts[1] not in first.split()
+    return cut(2) if first and is_plain else None
 
 
 def flags_in_help(text: str) -> Iterator[tuple[str, FlagValues]]:

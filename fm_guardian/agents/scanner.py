@@ -136,8 +136,9 @@ class Scanner:
             evidence = evidence._replace(witnessed=witnessed[agent.fingerprint])
             if evidence.pane and _stays_open(evidence.pane):
                 agent = agent._replace(closes_pane=False)
-            if evidence.pane and not last.status.ended:
-                agent = agent._replace(mode_left=_mode_left(agent))
+            if not last.status.ended:
+                left = _mode_left(agent) if evidence.pane else Mode()
+                agent = agent._replace(mode_left=left, ended_unseen=not evidence.witnessed.followed)
             if dooms_its_pane(agent, evidence):
                 self._doomed[agent.server, agent.pane] = now
             if agent.only_pane:

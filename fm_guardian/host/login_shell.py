@@ -17,10 +17,12 @@ class VariablesError(GuardianError):
     """The message quotes nothing that the shell wrote, since that may hold a value."""
 
 
-def variables(shell: str) -> dict[str, str]:
+def variables(shell: str, inherited: Mapping[str, str] = {}) -> dict[str, str]:
     """As in a new tmux window: an interactive login shell. `shell` may be empty."""
     shell = shell or pwd.getpwuid(os.getuid()).pw_shell
-    env = {name: os.environ[name] for name in _GIVEN if name in os.environ} | {"SHELL": shell, "TERM": "dumb"}
+    env = {name: os.environ[name] for name in _GIVEN if name in os.environ} | dict(inherited)
+    # A profile may start tmux unless it is in one. This names no server.
+    env |= {"SHELL": shell, "TERM": "dumb", "TMUX": f"{os.devnull},0,0"}
     return _printed("your login shell", [shell, "-l", "-i", "-c", _PRINT], env)
 
 

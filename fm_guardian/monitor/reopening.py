@@ -14,6 +14,7 @@ from fm_guardian.agents.own_records import with_deadline
 from fm_guardian.agents.registry import program_of
 from fm_guardian.agents.resume import LaunchWord, Option
 from fm_guardian.agents.resuming.rules import ResumeRules
+from fm_guardian.agents.states import StateCause
 from fm_guardian.agents.transcripts import UnknownRecordError
 from fm_guardian.errors import cause_of
 from fm_guardian.host.text import printable
@@ -58,7 +59,9 @@ def prepare(ended: TrackedAgent, known: Launch, secrets: LaunchSecrets | None, d
     if doubt := doubt or untold:
         mode = modes.narrowest(mode, rules.modes)
     mode = mode._replace(
-        withdrawn=(*mode.withdrawn, *known.withdrawn), folder="" if mode.folder == known.cwd else mode.folder
+        withdrawn=(*mode.withdrawn, *known.withdrawn),
+        folder="" if mode.folder == known.cwd else mode.folder,
+        default_model=known.variables.get(rules.model_variable, ""),
     )
     private = iter(secrets.words if secrets else ())
     head, flags = (
@@ -130,10 +133,8 @@ def settled(found: Reopening, agent: Agent, known: Launch, read_help: Callable[[
         if not (takes_prompt and each.is_uncertain):
             return each
         prompt = None if any(word.is_lost for word in each.words) else own_records.first_prompt(agent)
-        if prompt is not None:
-            return resume.settled_by_prompt(each, prompt)
-        if by_help := resume.settled_by_help(each, read_help()):
-            return by_help
+        if found := resume.settled(each, prompt, read_help):
+            return found
         raise resume.UnclearLaunchError(
             f"neither its --help nor its transcript tells whether a value or a prompt follows {each.name}"
         )
@@ -148,7 +149,9 @@ def _last_mode(ended: TrackedAgent, rules: ResumeRules) -> tuple[Mode, str]:
     except (OSError, UnknownRecordError) as error:
         why = cause_of(error) if isinstance(error, OSError) else error
         return Mode(), f"its last mode cannot be told, since its transcript cannot be read ({why})"
-    evidence = ModeEvidence(recorded, agent.mode, agent.mode_left, watched=not ended.unattended)
+    # The monitor goes down with the machine, and so has watched until that end.
+    watched = not ended.unattended and (not agent.ended_unseen or ended.status.cause is StateCause.REBOOT)
+    evidence = ModeEvidence(recorded, agent.mode, agent.mode_left, watched)
     return modes.last_mode(evidence, rules.modes)
 
 

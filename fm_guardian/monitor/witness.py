@@ -101,6 +101,7 @@ class Witness:
             shell_code=self._exits.exit_code(followed.first.fingerprint) if followed.first else None,
             outlived_terminal=self._outlived.get(ended.fingerprint),
             memory_kill=_recount(followed.memory).kill,
+            followed=True,
         )
 
     def _meet(self, agent: Agent) -> _Followed:

@@ -95,6 +95,21 @@ def test_a_mode_that_only_its_last_screen_shows_counts(world, phone):
     assert wait_back(agent, "gybe")["argv"][2:] == PLAN
 
 
+def test_with_no_monitor_and_no_screen_left_its_mode_cannot_be_told(world, phone):
+    configure_restore(world, phone)
+    agent = talking_agent(world, "fog", stop="working", launch=f"{{}} {BYPASS}; clear; touch cleared")
+    monitor = start_monitor(world)
+    wait_recorded(agent)
+    monitor.kill()
+    monitor.wait()
+    agent.choose("plan")
+    crash(agent)
+    wait_for((world.root / "fog/cleared").exists, "the screen to be cleared")
+    start_monitor(world)
+    assert wait_back(agent, "fog")["argv"][2:] == PLAN
+    assert_only_reopened(world, phone, agent, "fog", "the monitor was not running")
+
+
 def test_an_unknown_mode_is_reopened_in_the_narrowest_and_waits_for_a_person(world, phone):
     configure_restore(world, phone, guardian="relaunch_interval = 0")
     agent = talking_agent(world, "luff", launch=f"{{}} {BYPASS}")
@@ -215,6 +230,17 @@ def test_with_other_variables_it_is_not_continued_and_never_meets_production(
     start = wait_back(staging, "shop")
     assert_only_reopened(world, phone, staging, "shop", words, "DATABASE_URL")
     assert "DATABASE_URL" not in start["env"] and mode in (None, start["argv"][2:])
+
+
+def test_an_ordinary_profile_and_a_virtualenv_stop_no_continuation(world, phone):
+    configure_restore(world, phone)
+    profile = 'export LIBS=/cuda:$LIBS MY_API_KEY=k; [ -z "$TMUX" ] && exec tmux new'
+    (world.user / ".bash_profile").write_text(f"{profile}\n")
+    launch = "LIBS=/cuda:/cuda: MY_API_KEY=k VIRTUAL_ENV_PROMPT=venv {}"
+    agent = talking_agent(world, "cabin", stop="working", launch=launch)
+    crash_unwatched(world, start_monitor(world), agent)
+    assert wait_back(agent, "cabin")["env"]["LIBS"] == "/cuda:/cuda:"
+    assert wait_for(agent.submitted) == ["continue"]
 
 
 def test_a_login_shell_that_hangs_is_named(world, phone):

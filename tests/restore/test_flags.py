@@ -125,23 +125,28 @@ def test_ordinary_values_are_stored_and_so_outlast_a_reboot(harness, given):
 @pytest.mark.parametrize(
     ("given", "prompt", "kept"),
     [
-        ("--new value", "", "--new value"),
+        ("--new one two", "", "--new one two"),
         ("--new value", "typed later", "--new value"),
         ("--new 'fix  it'", "fix it", "--new"),
         ("--new value 'fix it'", "fix it", "--new value"),
         ("--new fix it", "fix it", "--new"),
+        ("--new value fix quickly", "fix", "--new value"),
+        ("--new 'fix it'", "Implement the following plan", None),
+        ("--new @notes.md", "the text of that file", None),
+        ("--new fix", "[Image] fix", None),
+        ("--new value", None, None),
     ],
 )
 def test_the_first_prompt_tells_a_prompt_from_a_value(given, prompt, kept):
     (unknown,) = options("gemini", given)
-    assert unknown.is_uncertain
-    assert texts([resume.settled_by_prompt(unknown, prompt)]) == kept.split()
+    found = resume.settled(unknown, prompt, lambda: "")
+    assert unknown.is_uncertain and (found and " ".join(texts([found]))) == kept
 
 
 @pytest.mark.parametrize("text", [COMMANDER, CLAP, YARGS], ids=["commander", "clap", "yargs"])
 def test_help_gives_a_flags_arity(text):
     def settled(given):
-        found = resume.settled_by_help(*options("codex", given), text)
+        found = resume.settled(*options("codex", given), None, lambda: text)
         return found and " ".join(texts([found]))
 
     given = ("--anchor 5 go", "--keel go", "-k go", "--drift go", "--ropes a b")

@@ -192,8 +192,8 @@ def test_claude_gets_what_was_chosen_last(tmp_path, launch, records, seen, flags
     assert (flags_of(found), found.doubt) == (flags, "")
 
 
-def turn_context(sandbox):
-    payload = {"approval_policy": "untrusted", "sandbox_policy": {"type": sandbox}, "model": "old"}
+def turn_context(sandbox, **more):
+    payload = {"approval_policy": "untrusted", "sandbox_policy": {"type": sandbox}, "model": "old", **more}
     return {"type": "turn_context", "timestamp": stamp(1), "payload": payload}
 
 
@@ -271,6 +271,8 @@ def test_opencode_attaches_again(tmp_path):
             "not in a form that we know",
         ),
         ("gemini", [], {"mode": Mode("YOLO"), "unattended": True}, "the monitor was not running"),
+        ("claude", [prompt(1, "auto")], {"mode": Mode("auto"), "ended_unseen": True}, "was not running"),
+        ("codex", [turn_context("read-only", collaboration_mode={"mode": "plan"})], {}, "an older Codex"),
         ("gemini", [], {"mode": Mode("hidden")}, "hidden"),
         ("opencode", [], {"mode": Mode("review"), "mode_left": Mode("build")}, "showed another at its end"),
     ],
@@ -284,7 +286,7 @@ def test_what_cannot_be_told_is_the_narrowest(tmp_path, harness, records, more, 
         "opencode": "--agent plan",
     }
     found = reopen(tmp_path, harness, wide, records, **more)
-    assert flags_of(found) == narrowest[harness] and why in found.doubt
+    assert flags_of(found).removesuffix(" -m old") == narrowest[harness] and why in found.doubt
 
 
 def test_a_mode_far_back_in_a_large_transcript_is_found(tmp_path):
@@ -297,7 +299,8 @@ def test_a_mode_far_back_in_a_large_transcript_is_found(tmp_path):
     ("found", "difference"),
     [
         (Mode("plan", "big-2", grants="a"), ""),
-        (Mode("plan", "big", grants="a"), ""),
+        (Mode("plan", "", grants="a"), ""),
+        (Mode("plan", "big-2-lite", grants="a"), "came up on big-2-lite"),
         (Mode(), "does not show"),
         (Mode("auto", "big-2", grants="a"), "came up in auto mode"),
         (Mode("plan", "big-2", grants="b"), "its sandbox"),
@@ -307,6 +310,11 @@ def test_a_mode_far_back_in_a_large_transcript_is_found(tmp_path):
 def test_a_restored_agent_is_compared_with_what_it_was_to_be(found, difference):
     said = modes.difference(Mode("plan", "big-2", grants="a"), found)
     assert difference in said and bool(said) == bool(difference)
+
+
+def test_a_model_that_was_picked_later_wins_over_a_variable():
+    mode = Mode("auto", asked_model="claude-opus-5-6", default_model="sonnet")
+    assert resume.value_of(CLAUDE.apply([], mode), "--model") == "claude-opus-5-6"
 
 
 def test_a_later_screen_wins_over_the_records_for_the_model_too():
@@ -381,7 +389,12 @@ def lives(draw):
     harness = draw(st.sampled_from(sorted(POWERS)))
     launch = " ".join(draw(st.lists(st.sampled_from(LAUNCHES[harness]), max_size=3)))
     steps = st.sampled_from(["prompt", "look", *range(len(POWERS[harness]))])
-    return harness, launch, draw(st.lists(steps, max_size=10)), draw(st.sampled_from(["look", "left", "cut"]))
+    return (
+        harness,
+        launch,
+        draw(st.lists(steps, max_size=10)),
+        draw(st.sampled_from(["look", "left", "cut", "unseen"])),
+    )
 
 
 @settings(max_examples=600)
@@ -399,10 +412,16 @@ def test_no_restore_is_wider_than_the_agent_that_ended(tmp_path_factory, life):
             seen["mode" if step == "look" else "mode_left"] = Mode(SHOWN[harness][power], at=START + at)
     is_cut = last_sign == "cut"  # no look came after its last change, and its transcript is cut off
     found = reopen(
-        tmp_path_factory.getbasetemp(), harness, launch, records, tail="{" * is_cut, unattended=is_cut, **seen
+        tmp_path_factory.getbasetemp(),
+        harness,
+        launch,
+        records,
+        tail="{" * is_cut,
+        unattended=last_sign in ("cut", "unseen"),
+        **seen,
     )
     given_power = power_of(
         harness, flags_of(found), power if harness == "codex" else len(POWERS[harness]) - 1
     )
     assert given_power <= power
-    assert given_power == (0 if found.doubt else power) or last_sign == "left"
+    assert given_power == (0 if found.doubt else power) or last_sign in ("left", "unseen")

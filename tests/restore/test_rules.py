@@ -45,6 +45,10 @@ def test_only_listed_variables_are_stored_and_only_credentials_and_settings_are_
     assert (variables.is_public(name, rules), variables.is_required(name, rules)) == (public, required)
 
 
+def test_a_registry_counts_and_what_npx_makes_up_does_not():
+    assert variables.counts("npm_config_registry") and not variables.counts("npm_config_user_agent")
+
+
 def ended(name="api", state=AgentState.CRASHED, cause=StateCause.KILLED, ago=1):
     agent = Agent(f"boot:{name}:1", 1, "claude", name=name, backend="tmux", pane="%1", conversation=name)
     return TrackedAgent(agent, AgentStatus(state, cause, since=NOW - ago, ended=True, stop_id=name))

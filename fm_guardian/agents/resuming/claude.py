@@ -98,7 +98,7 @@ def _apply(options: list[Option], mode: Mode) -> list[Option]:
     given = [option("--permission-mode", _MODES[mode.permissions])]
     if mode.permissions == "bypass permissions":
         given = [option(_BYPASS)]
-    chosen = mode.model or value_of(options, "--model")
+    chosen = mode.model or value_of(options, "--model") or mode.default_model
     if chosen and mode.asked_model and not _stands_for(chosen, mode.asked_model):  # Alt-P writes no record
         chosen = mode.asked_model
     for flag, value in (("--model", chosen), ("--effort", mode.effort)):
@@ -197,6 +197,7 @@ RESUME = ResumeRules(
     syntax=SYNTAX,
     modes=ModeRules(tuple(_MODES), _apply, on_screen=_on_screen, in_transcript=_in_transcript),
     first_prompt=_first_prompt,
+    model_variable="ANTHROPIC_MODEL",
     variable_prefixes=("ANTHROPIC_", "CLAUDE_"),
     public_variables=(
         r"CLAUDE_CONFIG_DIR|CLAUDE_CODE_(DISABLE|ENABLE|USE|MAX|EXPERIMENTAL)_\w+|ANTHROPIC_(\w+_)?MODEL"

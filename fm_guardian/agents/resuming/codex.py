@@ -99,7 +99,9 @@ def _in_transcript(path: str, started_at: float) -> Mode:
             if turn:
                 break
             turn = record
-    return _mode_of(turn["payload"], timestamp(turn)) if turn else Mode()
+    mode = _mode_of(turn["payload"], timestamp(turn)) if turn else Mode()
+    has_no_flag = re.search(f"{_CUSTOM}|plan", mode.permissions)  # and such a version does not reapply it
+    return mode._replace(permissions=f"{mode.permissions}, of an older Codex") if has_no_flag else mode
 
 
 def _mode_of(settings: JsonObject, at: float) -> Mode:

@@ -19,5 +19,6 @@ class ResumeRules(NamedTuple):
     # The prompt of its launch, from its transcript and its start: empty for none, None if that cannot tell.
     first_prompt: Callable[[str, float], str | None] | None = None
     loads_late: bool = False  # it draws its composer first, and has its history once it writes its transcript
+    model_variable: str = ""  # it overrides the model of a conversation that is resumed
     variable_prefixes: tuple[str, ...] = ()  # of the variables that configure it
     public_variables: str = ""  # a pattern for the names of those that hold no secret
