@@ -80,9 +80,9 @@ def prepare(ended: TrackedAgent, known: Launch, secrets: LaunchSecrets | None, d
     return with_deadline(agent.cwd, on_disk)
 
 
-def by_hand(ended: TrackedAgent, found: Reopening | None) -> str:
+def by_hand(agent: Agent, found: Reopening | None) -> str:
     """A sentence that gives the command by which a person can resume it. Empty if we know of none."""
-    agent, program = ended.agent, program_of(ended.agent.harness)
+    program = program_of(agent.harness)
 
     def command(cwd: str, words: str) -> str:
         return printable(f"`cd {shlex.quote(cwd)} && {words}`" if os.path.isabs(cwd) else f"`{words}`")

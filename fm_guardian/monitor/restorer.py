@@ -121,12 +121,13 @@ class Restorer:
             obstacle = obstacle or RestoreObstacle(RestoreReason.CANNOT_WRITE, detail)
         own = [each for each in self._tries if each.fingerprint == agent.fingerprint]
         tried = [each for each in own if each.outcome is not RestoreOutcome.REQUESTED]
-        found = self.book.reopening_of(ended)
+        is_proven = obstacle is None or obstacle.reason is not RestoreReason.NO_CONVERSATION
+        found = self.book.reopening_of(ended) if is_proven else None
         return RestoreCase(
             ended,
             home=roster.homes.get(home),
             command=found.shown if found else "",
-            by_hand=reopening.by_hand(ended, found),
+            by_hand=reopening.by_hand(agent if is_proven else agent._replace(conversation=""), found),
             obstacle=obstacle,
             last=tried[-1] if tried else None,
             requested=self._request_for(agent.fingerprint) is not None,

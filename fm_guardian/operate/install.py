@@ -10,6 +10,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from fm_guardian import fleet
+from fm_guardian.agents.environment import KEY_FILE
 from fm_guardian.alarms import channels, last_good, sender_unit
 from fm_guardian.errors import GuardianError, UsageError
 from fm_guardian.guardian import commands
@@ -22,6 +23,7 @@ from fm_guardian.operate import configuration, ending_stays, machine, maintenanc
 from fm_guardian.settings import Settings, config_path
 from fm_guardian.store.database import FILE_NAME
 from fm_guardian.store.monitor_lock import MonitorLock
+from fm_guardian.store.restores import REQUEST_FILE
 
 Say = Callable[[str], None]
 _START_WITHIN = 15
@@ -293,6 +295,7 @@ def _purge(settings: Settings) -> None:
     state = glob.escape(settings.state_dir)
     patterns = (f"{glob.escape(config_path())}.*.bak", f"{state}/{FILE_NAME}*", f"{state}/*.lock")
     found = [path for pattern in patterns for path in glob.glob(pattern)]
+    found += (f"{settings.state_dir}/{name}" for name in (KEY_FILE, REQUEST_FILE))
     for path in (config_path(), units.environment_file(), settings.log, f"{settings.log}.1", *found):
         if os.path.isfile(path):
             os.unlink(path)

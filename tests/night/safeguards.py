@@ -31,7 +31,9 @@ REMOVALS = {
         "crash-idle", "monitor/restore_follow.py", "if message or restore.turn_cut:", "if True:"
     ),
     # Take a quit for a crash.
-    "revived": Removal("quit", "agents/ending.py", "AgentState.QUIT", "AgentState.CRASHED"),
+    "revived": Removal(
+        "quit", "agents/ending.py", "AgentStatus(AgentState.QUIT", "AgentStatus(AgentState.CRASHED"
+    ),
     # Forget that a channel has been told.
     "noisy": Removal(
         "prompt",

@@ -50,7 +50,8 @@ def test_each_thing_that_is_gone_or_unknown_is_named_and_the_record_is_kept(worl
     causes = {each["agent"]: each["cause"] for each in world.fm_json("report")["incidents"]}
     for name, reason in reasons.items():
         assert "crashed; it is not restored" in causes[name] and reason in causes[name]
-        assert "To resume it by hand" in wait_line(phone, f"{name} (")
+        assert "To resume it by hand" in world.fm("agent", "restore", name, code=1).stderr
+    assert "--resume ID`" in world.fm("agent", "restore", "fork", code=1).stderr
     assert "s3cret" not in store_text()
     assert stored()["no-log"].conversation == fleet["no-log"].conversation
     assert (tries(), {len(agent.starts()) for agent in fleet.values()}) == ([], {1})
