@@ -1,8 +1,8 @@
 """An agent's variables without their values: keyed hashes, and finding the values again by them."""
 
 import contextlib
-import hmac
 import os
+from _blake2 import blake2b  # as `hashlib` has it, without the 4 MB of OpenSSL that that loads
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -34,7 +34,7 @@ def key_in(state_dir: str) -> bytes:
 
 def hashes_of(values: Mapping[str, str], key: bytes) -> dict[str, str]:
     return {
-        name: hmac.new(key, os.fsencode(f"{name}={value}"), "sha256").hexdigest()[:24]
+        name: blake2b(os.fsencode(f"{name}={value}"), key=key, digest_size=12).hexdigest()
         for name, value in values.items()
     }
 

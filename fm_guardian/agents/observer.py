@@ -145,8 +145,10 @@ class Observer:
 
 def _with_folder(agent: Agent, root: AgentRoot) -> Agent:
     """It may move as it starts, into a worktree or a project, and perhaps after our first look."""
-    if agent.conversation and time.time() - agent.started_at > _STARTS_WITHIN:
-        return agent
+    with contextlib.suppress(OSError):
+        is_settled = agent.conversation and time.time() - agent.started_at > _STARTS_WITHIN
+        if is_settled or proc.cwd(agent.pid) == agent.cwd:
+            return agent
     cwd = finding.pin(root).cwd
     return agent._replace(cwd=cwd) if cwd and not cwd.endswith(" (deleted)") else agent
 

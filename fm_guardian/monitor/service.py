@@ -39,6 +39,7 @@ from fm_guardian.store.database import StoreError, open_store
 from fm_guardian.store.monitor_lock import MonitorLock
 
 _NEWCOMERS_EVERY = 1.0
+_MEMORY_KILLS_EVERY = 5.0
 _HOME_SETTLE = 0.5  # seconds after a home's file changes, so that a burst of writes costs one round
 _STANDBY_POLL = 1.0
 _PASS_TIMEOUT = 150
@@ -119,7 +120,7 @@ class Monitor:
         self._seen: dict[str, Observation] = {}  # since the last round
         self._news: dict[str, ServerNews] = {}  # likewise, by the server's fingerprint
         self._terminals = signs.TerminalWatch(service, self._terminal_closed)
-        self._memory_kills = memory_kills.on_machine()
+        self._memory_kills, self._counted_at = memory_kills.on_machine(), time.monotonic()
         self._unstored: list[Alarm] = []
 
         self._newcomers, self._poll_at = signs.Newcomers(), 0.0
@@ -164,10 +165,7 @@ class Monitor:
             if (servers := job.result()) is not None:
                 self._poll(servers)
             return min(_NEWCOMERS_EVERY, self._poll_at - time.monotonic())
-        if (
-            kills := memory_kills.on_machine()
-        ) != self._memory_kills:  # a scan dates it, and finds whose it was
-            self._memory_kills, self._poll_at = kills, 0
+        self._check_memory_kills()
         candidates = self._newcomers.candidates()
         work: Callable[[], list[PaneServer] | None] = self._find_servers
         if time.monotonic() < self._poll_at:
@@ -177,6 +175,13 @@ class Monitor:
             work = functools.partial(self._servers_if_new, candidates, known, set(self._watches))
         self._discovery_job = self._service.run_in_thread(work, self._discovery)
         return NEVER
+
+    def _check_memory_kills(self) -> None:
+        """A new one calls for a scan, which dates it and finds whose it was."""
+        if time.monotonic() - self._counted_at >= _MEMORY_KILLS_EVERY:
+            kills, self._counted_at = memory_kills.on_machine(), time.monotonic()
+            if kills != self._memory_kills:
+                self._memory_kills, self._poll_at = kills, 0
 
     def _servers_if_new(
         self, pids: list[int], known: Collection[str], servers: Collection[str]
