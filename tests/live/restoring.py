@@ -52,8 +52,7 @@ def wait_back(agent, conversation):
 
 def begin_turn(agent, prompt):
     agent.model.answering.clear()
-    agent.draft(prompt)
-    agent.keys("Enter")
+    agent.deliver(prompt)
     agent.wait(lambda: agent.model.heard(prompt), "the prompt")
 
 

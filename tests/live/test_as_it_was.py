@@ -204,7 +204,7 @@ def test_an_agent_on_staging_that_dies_while_the_monitor_is_down(
     if envrc_stays:
         assert agent.wait((agent.home / "database").read_text, "its command") == "staging\n"
     else:
-        wait_line(phone, "was reopened", "not continued, because DATABASE_URL would have another value")
+        wait_line(phone, "was reopened", "not continued", "DATABASE_URL would have another value")
         assert not agent.model.heard(TEXT) and "DATABASE_URL" not in proc.environ(agent.pid)
     assert "staging" not in store_text()
 
