@@ -5,6 +5,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from enum import Enum, auto
 from typing import NamedTuple
 
+from fm_guardian.errors import GuardianError
+
 MASK = "***"
 NAME = (
     r"[\w.:/@\[\],+-]{0,200}"  # the public values of a flag that takes a name or a choice, and no free text
@@ -80,7 +82,7 @@ class Option(NamedTuple):
         return self.rule.values is FlagValues.UNKNOWN and len(self.words) > 1
 
 
-class UnclearLaunchError(ValueError):
+class UnclearLaunchError(GuardianError):
     """The launch cannot be repeated with certainty. The message says why, and quotes no value."""
 
 

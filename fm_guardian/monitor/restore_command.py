@@ -11,7 +11,7 @@ from fm_guardian.agents import environment, resume, variables
 from fm_guardian.agents.agent import Agent
 from fm_guardian.agents.environment import RebuiltVariables
 from fm_guardian.agents.launch import Launch, LaunchSecrets
-from fm_guardian.agents.resume import FlagFate, FlagValues, UnclearLaunchError
+from fm_guardian.agents.resume import FlagFate, FlagValues
 from fm_guardian.errors import GuardianError
 from fm_guardian.host import proc
 from fm_guardian.host.files import decode
@@ -38,17 +38,14 @@ class RestoreCommand(NamedTuple):
 
 
 def make(ended: TrackedAgent, known: Launch, secrets: LaunchSecrets | None, state_dir: str) -> RestoreCommand:
-    """Raises RestoreRefusedError, or OSError."""
+    """Raises RestoreRefusedError, UnclearLaunchError or OSError."""
     agent = ended.agent
     rebuilt = RebuiltVariables(dict(secrets.variables)) if secrets else _rebuilt(agent, known, state_dir)
     found = reopening.prepare(ended, known, secrets, rebuilt.failure)
     program, head = launch_book.program_to_run(agent, known, [word.text for word in found.head])
     execution = Execution(program, head, known.variables | rebuilt.values, found.cwd, known.umask)
     _refuse_if_lost(found._replace(options=()))
-    try:
-        found = reopening.settled(found, agent, known, functools.cache(lambda: _help_of(execution)))
-    except UnclearLaunchError as error:
-        raise RestoreRefusedError(str(error)) from None
+    found = reopening.settled(found, agent, known, functools.cache(lambda: _help_of(execution)))
     found, left_out = _without_lost_spares(found)
     _refuse_if_lost(found)
     doubts = [found.doubt] if found.doubt else []

@@ -8,6 +8,7 @@ from fm_guardian.agents import finding, lookup, modes
 from fm_guardian.agents.agent import Agent, Observation
 from fm_guardian.agents.modes import Mode
 from fm_guardian.agents.own_records import with_deadline
+from fm_guardian.agents.resuming.rules import ResumeRules
 from fm_guardian.agents.states import StateCause
 from fm_guardian.agents.transcripts import UnknownRecordError
 from fm_guardian.agents.wording import describe
@@ -90,7 +91,7 @@ class StartFollower:
         roster: Roster,
     ) -> bool:
         """True once the restore is over."""
-        loaded = seen if seen and _has_its_history(seen) else None
+        loaded = seen if seen and _has_its_history(seen, reopening.rules_of(ended.agent)) else None
         sign, now = judge_start(restore, loaded, settings, time.time()), time.monotonic()
         if self._signs.get(restore.id, (None, 0))[0] is not sign:
             self._signs[restore.id] = sign, now
@@ -131,10 +132,10 @@ class StartFollower:
         return any(time.monotonic() - since < 2 * SETTLE for _, since in self._signs.values())
 
 
-def _has_its_history(seen: Observation) -> bool:
+def _has_its_history(seen: Observation, rules: ResumeRules) -> bool:
     """False while one that draws its composer first has not yet written its transcript."""
     agent, status = seen
-    if not reopening.rules_of(agent).loads_late or status.menu_open:
+    if not rules.loads_late or status.menu_open:
         return True
     with contextlib.suppress(OSError):
         return (
@@ -148,7 +149,7 @@ def _difference(restore: Restore, old: Agent, new: Agent) -> str:
     if old.first_title and new.first_title != old.first_title:
         return "its conversation has another title than it had"
     found = new.mode
-    if reopening.rules_of(new).modes.on_screen is None:
+    if reopening.rules_of(old).modes.on_screen is None:
         with contextlib.suppress(OSError, UnknownRecordError):  # it then shows no mode
             found = reopening.recorded_mode(new)
     return modes.difference(Mode(restore.permissions, restore.model, grants=restore.grants), found)

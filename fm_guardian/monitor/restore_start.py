@@ -9,6 +9,7 @@ from typing import NamedTuple
 from fm_guardian.agents import holders, own_records
 from fm_guardian.agents.agent import Observation
 from fm_guardian.agents.launch import Launch, LaunchSecrets
+from fm_guardian.agents.resume import UnclearLaunchError
 from fm_guardian.errors import GuardianError, cause_of
 from fm_guardian.host import clock, proc, units
 from fm_guardian.host.handover import Handover
@@ -50,7 +51,7 @@ def carry_out(settings: Settings, job: RestoreJob) -> None:
     try:
         command = restore_command.make(job.ended, job.launch, job.secrets, settings.state_dir)
         _check_nobody_holds(settings, job)
-    except (RestoreRefusedError, OSError) as error:
+    except (RestoreRefusedError, UnclearLaunchError, OSError) as error:
         with open_store(settings) as db:
             conclude(settings, db, restore._replace(outcome=RestoreOutcome.REFUSED, problem=cause_of(error)))
         return
