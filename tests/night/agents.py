@@ -90,7 +90,9 @@ class AgentNight:
         # A logout holds the restores of its account, so the person mends those first.
         for name, kind in sorted(dealt.items(), key=lambda each: each[1] != "logout"):
             self.settle(name, kind, before[name])
-        wait_for(self.all_is_told, "the messages", BOUND)
+        # One that was wrongly revived may be only reopened, and that alarm stays open.
+        was_quit = self.quit.values()
+        wait_for(lambda: self.all_is_told() or any(it.revived() for it in was_quit), "the messages", BOUND)
         for name, kind in dealt.items():
             self.judge(name, kind, before[name], lines(self.phone)[heard:])
         for name, agent in self.quit.items():
