@@ -11,7 +11,15 @@ import pytest
 
 from fm_guardian.settings import load
 from fm_guardian.store.database import FILE_NAME
-from tests.support.monitoring import lines, named_agent, start_monitor, stored, wait_line, wait_stored
+from tests.support.monitoring import (
+    freeze_monitor,
+    lines,
+    named_agent,
+    start_monitor,
+    stored,
+    wait_line,
+    wait_stored,
+)
 from tests.support.person import attach
 from tests.support.restoring import (
     MANUAL,
@@ -88,7 +96,7 @@ def test_a_mode_that_only_its_last_screen_shows_counts(world, phone):
     agent = talking_agent(world, "gybe", stop="working", launch=f"{{}} {BYPASS}; sleep 600")
     monitor = start_monitor(world)
     wait_recorded(agent)
-    os.kill(monitor.pid, signal.SIGSTOP)
+    freeze_monitor(monitor.pid)
     agent.choose("plan")
     crash(agent)
     os.kill(monitor.pid, signal.SIGCONT)
@@ -293,7 +301,7 @@ def test_a_first_prompt_that_no_monitor_saw_is_still_resumed(world, phone):
     agent = named_agent(world, "late")
     monitor = start_monitor(world)
     wait_recorded(agent)
-    os.kill(monitor.pid, signal.SIGSTOP)
+    freeze_monitor(monitor.pid)
     agent.play("working")
     crash(agent)
     monitor.kill()

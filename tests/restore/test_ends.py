@@ -16,7 +16,7 @@ from fm_guardian.monitor.recorder import Recorder
 from fm_guardian.monitor.service import Monitor
 from fm_guardian.settings import load
 from tests.restore.test_rounds import Rounds
-from tests.support.monitoring import lines, start_monitor, stored, wait_line, wait_stored
+from tests.support.monitoring import freeze_monitor, lines, start_monitor, stored, wait_line, wait_stored
 from tests.support.person import attach
 from tests.support.restoring import (
     configure_restore,
@@ -188,7 +188,7 @@ def test_a_closing_just_after_a_kill_is_a_quit(world, phone, closing, shell):
     other_window(world)
     agent = talking_agent(world, "plug", shell=shell)
     monitor = watch(world, phone, agent)
-    monitor.send_signal(signal.SIGSTOP)  # so that no restore starts first, however slow this machine is
+    freeze_monitor(monitor.pid)  # so that no restore starts first, however slow this machine is
     crash(agent)
     close(world, closing, agent)
     monitor.send_signal(signal.SIGCONT)

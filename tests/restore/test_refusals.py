@@ -8,7 +8,15 @@ import termios
 
 from fm_guardian.settings import load
 from fm_guardian.store.database import FILE_NAME
-from tests.support.monitoring import lines, named_agent, start_monitor, stored, wait_line, wait_stored
+from tests.support.monitoring import (
+    freeze_monitor,
+    lines,
+    named_agent,
+    start_monitor,
+    stored,
+    wait_line,
+    wait_stored,
+)
 from tests.support.restoring import (
     MANUAL,
     configure_restore,
@@ -183,7 +191,7 @@ def test_a_turn_that_a_person_interrupted_is_not_continued(world, phone):
     monitor = start_monitor(world)
     wait_recorded(agent)
     wait_stored(anchor="working")
-    os.kill(monitor.pid, signal.SIGSTOP)  # so that only the transcript can tell
+    freeze_monitor(monitor.pid)  # so that only the transcript can tell
     agent.play("interrupted")
     crash(agent)
     os.kill(monitor.pid, signal.SIGCONT)

@@ -4,8 +4,11 @@ A monitor sees every agent of the user. Unless root runs the tests, those includ
 So each test has it ignore other folders, and gives its agents names that no other test uses.
 """
 
+import os
+import signal
 import subprocess
 
+from fm_guardian.host import proc
 from fm_guardian.settings import load
 from fm_guardian.store import agent_rows
 from fm_guardian.store.database import open_store
@@ -42,6 +45,14 @@ def start_monitor(world):
     process = world.spawn(COMMAND, "monitor", stdout=subprocess.DEVNULL)
     wait_for(lambda: MonitorLock(load()).holder_pid() == str(process.pid), "the monitor")
     return process
+
+
+def freeze_monitor(pid):
+    """SIGSTOP it at a moment when it has no lock on the store, which would keep everybody else out."""
+    with open_store(load()) as db:
+        db.execute("BEGIN EXCLUSIVE")
+        os.kill(pid, signal.SIGSTOP)
+        wait_for(lambda: proc.read(pid).state == "T", "the monitor to stop")
 
 
 def stored():
