@@ -18,6 +18,7 @@ from fm_guardian.store.agent_rows import AgentRole, AgentRow
 from fm_guardian.store.restores import RestorePlan
 
 _HUNG_ALARM_AFTER = 20  # seconds, so that the second pass to see a hang alarms
+_END_JUDGED_WITHIN = 20  # seconds in which the monitor says how a session ended, unless its server hangs
 
 
 class HomeClass(StrEnum):
@@ -120,7 +121,18 @@ class Case(NamedTuple):
 
     @property
     def session_is_gone(self) -> bool:
-        return self.memory.gone and not self.facts.session.present
+        return self.memory.gone and not self.facts.session.present and not self._awaits_monitor
+
+    @property
+    def _awaits_monitor(self) -> bool:
+        """Whether the session has just exited, and the monitor has yet to say how. It then starts a pass.
+
+        An alarm or a relaunch before that would take a quit for a death, or race a restore.
+        """
+        locked_at = self.facts.session.locked_at
+        running = (row for row in self.agents if row.role is AgentRole.SESSION and not row.ended)
+        is_unjudged = any(row.locked_at == locked_at for row in running)
+        return is_unjudged and elapsed(self.memory.ended_since, self.now) < _END_JUDGED_WITHIN
 
     @property
     def in_fresh_grace(self) -> bool:

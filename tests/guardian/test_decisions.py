@@ -41,6 +41,7 @@ class Night:
         self.member, self.settings = member, resolve({}, {})._replace(**settings)
         self.now, self.memory, self.history = Instant(1e9, 5000, "boot"), memory.HomeMemory(), []
         self.facts, self.pause = Facts(has_work=True, session=ALIVE, beacon=self.now.wall), None
+        self.agents = []
 
     def after(self, seconds=0, *, asleep=0, beacon_age=None, **facts):
         """One pass, as `class action steps... ALARM`."""
@@ -49,9 +50,8 @@ class Night:
             facts["beacon"] = self.now.wall - beacon_age
         self.facts = self.facts._replace(**facts)
         known = memory.advance(self.memory, self.facts, self.settings, self.now)
-        self.plan = plan(
-            Case(self.member, self.facts, known, self.history, self.settings, self.now), self.pause
-        )
+        case = Case(self.member, self.facts, known, self.history, self.settings, self.now, agents=self.agents)
+        self.plan = plan(case, self.pause)
         self.memory, self.reason = self.plan.memory, self.plan.verdict.reason
         if "relaunch" in self.plan.steps:
             self.history.append(attempts.RelaunchAttempt(0, self.now, "launched", ""))
@@ -320,3 +320,23 @@ def test_a_proven_crash_is_an_alarm_without_confirm():
 def test_a_relaunch_waits_for_confirm_even_after_a_proven_crash():
     _, proven = crashed_session(MATE)
     assert (proven.steps, proven.alarms) == ((), ())
+
+
+@pytest.mark.parametrize(("member", "steps"), [(MAIN, ("arm",)), (MATE, ("relaunch",))])
+def test_a_session_whose_end_the_monitor_has_yet_to_judge_waits_for_that_but_not_for_long(member, steps):
+    night = Night(member, confirm=0)
+    night.after()
+    night.agents = [AgentRow("boot:7:100", "api", "claude", 7, "idle", 0, role=AgentRole.SESSION)]
+    assert night.after(1, session=ENDED) == "healthy none"
+    assert night.after(19) == "healthy none"
+    assert night.after(1).startswith("dead")
+    assert night.plan.steps == steps
+
+
+def test_with_default_settings_a_quit_that_no_pass_saw_coming_is_not_taken_for_a_death():
+    night = Night()
+    running = AgentRow("boot:7:100", "api", "claude", 7, "idle", 0, role=AgentRole.SESSION)
+    night.agents = [running]
+    assert "ALARM" not in night.after(session=ENDED, beacon_age=999)
+    night.agents = [running._replace(state="quit", ended=True, quit_by_person=True)]
+    assert night.after(1) == "dead rearm+escalate arm"

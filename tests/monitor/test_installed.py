@@ -10,6 +10,7 @@ from fm_guardian.host import units
 from fm_guardian.settings import load
 from tests.support.monitoring import (
     configure,
+    freeze_monitor,
     ignoring_others,
     lines,
     named_agent,
@@ -175,6 +176,22 @@ def test_a_session_that_is_quit_with_nobody_typing_is_an_alarm_that_says_so(worl
     session.quit()
     wait_line(phone, f"{home}: the session was quit (skipper, claude); unattended: fix, paint")
     assert [each.priority for each in phone.requests] == [ntfy.URGENT]
+
+
+def test_a_pass_that_sees_an_end_before_the_monitor_does_leaves_the_alarm_until_its_cause_is_known(
+    world, manager, phone
+):
+    home, session = session_with_work(world, phone, confirm=0)
+    monitor = int(manager.show(units.MONITOR, "MainPID"))
+    freeze_monitor(monitor)
+    try:
+        session.quit()
+        wait_for(lambda: not is_running(session.pid), "the session to exit")
+        manager.ctl("start", units.PASS)
+        assert world.fm_json("report")["incidents"] == []
+    finally:
+        os.kill(monitor, signal.SIGCONT)
+    wait_line(phone, f"{home}: the session was quit (skipper, claude)")
 
 
 def test_a_session_that_is_ended_in_a_turn_is_an_alarm_that_skips_confirm(world, manager, phone):

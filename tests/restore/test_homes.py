@@ -134,11 +134,6 @@ def test_a_checkouts_session_is_told_to_take_its_lock_and_its_workers_are_left(
     configure_restore(world, phone, homes=[home], agents="restore = true", guardian=options)
     world.fm("install")
     wait_recorded(session, worker)
-    # With no `confirm`, the timer's first pass would be right to alarm before the monitor has seen the crash.
-    wait_for(
-        lambda: manager.show(units.TIMER, "LastTriggerUSec") not in ("", "n/a"), "the timer's first pass"
-    )
-    manager.ctl("start", units.PASS)
     lock = (home / "state/.lock").read_text()
     crash(worker)
     crash(session)
