@@ -26,7 +26,13 @@ class IncidentEnding(StrEnum):
     FORGOTTEN = "it did not come back, and was forgotten"
     EXPIRED = "it did not come back within a day"
     UNWATCHED = "it is no longer watched"
-    REPLACED = "then it ended"  # no recovery notice is sent: the alarm for that end takes its place
+    REPLACED = "then it ended"
+    REOPENED = "then it was only reopened"
+
+    @property
+    def has_own_alarm(self) -> bool:
+        """Whether another alarm tells of it, in place of a recovery notice."""
+        return self in (IncidentEnding.REPLACED, IncidentEnding.REOPENED)
 
 
 def kind_for(family: str, name: str, key: StopKey) -> str:
@@ -72,5 +78,5 @@ def close(settings: Settings, db: Database, incident: Incident, ending: Incident
         alarm = Alarm(incident.home, incident.kind, f"{incident.cause}; {ending}", "")
         incidents.open_incident(settings, db, alarm, now)
     incidents.close_incident(settings, db, incident.home, incident.kind, now)
-    if ending is IncidentEnding.REPLACED or kinds.look_up(incident.kind).name == kinds.AGENT_IDLE:
+    if ending.has_own_alarm or kinds.look_up(incident.kind).name == kinds.AGENT_IDLE:
         incidents.archive(db, incident.id)

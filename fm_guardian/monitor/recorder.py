@@ -215,6 +215,7 @@ class Recorder:
 
     def _endings(self, settings: Settings) -> dict[str, IncidentEnding]:
         endings = {each.tag: _ENDINGS[reason] for each, reason in self.roster.departed}
+        endings |= dict.fromkeys(map(short_hash, self.restorer.only_reopened), IncidentEnding.REOPENED)
         for each in self.roster.agents.values():
             if not self.roster.is_watched(each, settings):
                 endings[each.tag] = IncidentEnding.UNWATCHED

@@ -60,6 +60,11 @@ class Restorer:
         return {each.successor for each in self._tries if each.outcome is RestoreOutcome.REFUSED} - {""}
 
     @property
+    def only_reopened(self) -> set[str]:
+        """The agents whose return is no recovery, by the fingerprints that they had."""
+        return {each.fingerprint for each in self._tries if each.outcome is RestoreOutcome.REOPENED}
+
+    @property
     def is_busy(self) -> bool:
         """Whether the panes should be looked at often."""
         return self._follower.is_settling or any(plan.is_under_way for plan in self.plans.values())

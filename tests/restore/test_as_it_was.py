@@ -9,8 +9,9 @@ import time
 
 import pytest
 
+from fm_guardian.alarms import incidents
 from fm_guardian.settings import load
-from fm_guardian.store.database import FILE_NAME
+from fm_guardian.store.database import FILE_NAME, open_store
 from tests.support.monitoring import (
     freeze_monitor,
     lines,
@@ -138,6 +139,22 @@ def test_an_unknown_mode_is_reopened_in_the_narrowest_and_waits_for_a_person(wor
     wait_for(lambda: time.time() > tries()[-1].back_at + 2.5)
     agent.play("working")
     wait_line(phone, "Recovered", "luff")
+
+
+def test_a_crash_that_was_told_is_not_called_recovered_when_its_agent_is_only_reopened(world, phone):
+    configure_restore(world, phone, agents='watch = "all"')
+    agent = talking_agent(world, "heave")
+    agent.choose("turbo")
+    agent.play("working")
+    start_monitor(world)
+    wait_recorded(agent)
+    crash(agent)
+    wait_line(phone, "heave (claude): crashed")
+    assert "Reopened heave" in world.fm("agent", "restore", "heave", code=None).stdout
+    wait_line(phone, "heave (", "was reopened")
+    with open_store(load(), write=False) as db:
+        assert ["was reopened" in each.cause for each in incidents.in_outbox(db)] == [True]
+    assert not [line for line in lines(phone) if "Recovered" in line]
 
 
 def test_one_that_comes_up_wider_than_it_was_gets_nothing_typed_not_even_after_an_error(world, phone):
