@@ -12,10 +12,10 @@ from fm_guardian.home.layout import AUTOARM, AWAY_FLAG, BEACON, DAEMON_LOCK, KEE
 from fm_guardian.home.relaunching import MateHold, MateHoldReason
 from fm_guardian.home.session import Session, SessionState, Sighting, read_session
 from fm_guardian.host import deadline, files, proc, units
+from fm_guardian.host.text import MOST_LISTED
 from fm_guardian.settings import Settings
 
 HUNG = "state-dir-hangs"
-_TASKS_NAMED = 8
 # What a wake needs, with room to spare: a lock's folder and files, the counter, the row and a cursor.
 _ROOM_BLOCKS, _ROOM_FILES = 16, 16
 
@@ -121,7 +121,7 @@ def _read(member: Member, settings: Settings, known: Sighting | None) -> Facts:
         tasks=len(tasks),
         waiting_tasks=()
         if session.present
-        else tuple(_task_with_verb(home, task.id) for task in tasks[:_TASKS_NAMED]),
+        else tuple(_task_with_verb(home, task.id) for task in tasks[:MOST_LISTED]),
         session=session,
         model=model,
         beacon=files.mtime(home.file(BEACON)),

@@ -10,6 +10,7 @@ from fm_guardian.alarms.kinds import DEAD, FILES, LAPSED, SHARED_ENDS, UNREADABL
 from fm_guardian.guardian.classify import Action, Case, HomeClass, HomeVerdict, classify
 from fm_guardian.guardian.memory import HomeMemory, elapsed, keep_running
 from fm_guardian.home.session import SessionState
+from fm_guardian.host.text import listed
 from fm_guardian.store.pauses import Pause
 
 
@@ -124,8 +125,7 @@ def _state_alarm(case: Case, verdict: HomeVerdict) -> list[Alarm]:
 def _dead_cause(case: Case, verdict: HomeVerdict) -> str:
     facts, parts = case.facts, [verdict.explanation]
     if facts.waiting_tasks:
-        more = facts.tasks - len(facts.waiting_tasks)
-        parts.append("unattended: " + ", ".join(facts.waiting_tasks) + (f" and {more} more" if more else ""))
+        parts.append(f"unattended: {listed(facts.waiting_tasks, facts.tasks)}")
     if facts.watcher.pid and not case.beacon_is_fresh:
         parts.append(f"the watcher (pid {facts.watcher.pid}) is alive but not beating")
     if case.monitor_problem:

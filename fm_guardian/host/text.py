@@ -1,5 +1,9 @@
 """Text that is safe to show, log or type."""
 
+from collections.abc import Sequence
+
+MOST_LISTED = 8
+
 
 def printable(text: str, limit: int = 2000) -> str:
     """One printable line: white space becomes a space, any other control or format character `?`."""
@@ -22,3 +26,10 @@ def format_duration(seconds: float) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(names: Sequence[str], total: int = 0) -> str:
+    """The first few, and how many more there are. Give `total` if `names` is already cut short."""
+    shown = names[:MOST_LISTED]
+    more = max(total, len(names)) - len(shown)
+    return ", ".join(shown) + (f" and {more} more" if more else "")

@@ -13,7 +13,7 @@ from fm_guardian.alarms.agent_incidents import StopKey, kind_for
 from fm_guardian.alarms.incidents import Alarm
 from fm_guardian.home import status as status_log
 from fm_guardian.host import files
-from fm_guardian.host.text import printable
+from fm_guardian.host.text import listed, printable
 from fm_guardian.monitor import hearing
 from fm_guardian.monitor.belonging import HomeView
 from fm_guardian.monitor.continuation import ContinuationPlan, StandBackReason
@@ -25,7 +25,6 @@ from fm_guardian.store import pauses
 from fm_guardian.store.agent_rows import AgentRole
 
 _QUOTE_LIMIT = 300
-_TASKS_NAMED = 8
 _REPORTS = {"needs-decision": "needs a decision", "blocked": "is blocked", "failed": "has failed"}
 
 
@@ -157,7 +156,7 @@ def _of_state(
     if status.turn_cut:
         words += ", in the middle of a turn"
     if heard.reason is TellReason.SESSION_QUIT and home:
-        words += f"; {_work_left(home)}"
+        words += f"; unattended: {listed([task.id for task in home.tasks]) or 'its event sources'}"
     role = " session" if each.belonging.role is AgentRole.SESSION else ""
     cause = f"{agent.name} ({agent.harness}{role}): {words}{_quoted(status.quote, settings)}"
     fix = f"Attach: {each.attach}" if each.attach else f"It ran in {agent.cwd}."
@@ -179,13 +178,6 @@ def _of_state(
         origin=_origin(each, heard),
     )
     return Concern(agent.name, key, heard, alarm)
-
-
-def _work_left(home: HomeView) -> str:
-    named, more = [task.id for task in home.tasks[:_TASKS_NAMED]], len(home.tasks) - _TASKS_NAMED
-    return f"unattended: {', '.join(named) or 'its event sources'}" + (
-        f" and {more} more" if more > 0 else ""
-    )
 
 
 def _origin(each: TrackedAgent, heard: Hearing) -> str:

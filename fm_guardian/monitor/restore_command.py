@@ -4,7 +4,6 @@ It runs the user's login shell, direnv and the program's `--help`, so it belongs
 """
 
 import functools
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from fm_guardian.agents import environment, resume, variables
@@ -17,13 +16,12 @@ from fm_guardian.host import proc
 from fm_guardian.host.files import decode
 from fm_guardian.host.handover import Execution
 from fm_guardian.host.run import run
-from fm_guardian.host.text import printable
+from fm_guardian.host.text import listed, printable
 from fm_guardian.monitor import launch_book, reopening
 from fm_guardian.monitor.reopening import Reopening
 from fm_guardian.monitor.tracked import TrackedAgent
 
 _HELP_TIMEOUT = 15
-_MOST_NAMES = 8
 
 
 class RestoreRefusedError(GuardianError):
@@ -63,18 +61,13 @@ def _rebuilt(agent: Agent, known: Launch, state_dir: str) -> RebuiltVariables:
         if "DIRENV_DIR" not in known.variables:
             sources = "your login shell does not set"
         why = f"and {rebuilt.failure}" if rebuilt.failure else f"which {sources}"
-        raise RestoreRefusedError(f"it had {_listed(missing)}, {why}")
+        raise RestoreRefusedError(f"it had {printable(listed(missing))}, {why}")
     return rebuilt
 
 
 def _variable_doubts(rebuilt: RebuiltVariables) -> list[str]:
     kinds = (("would have another value now", rebuilt.changed), ("could not be found again", rebuilt.missing))
-    return [f"{_listed(names)} {words}" for words, names in kinds if names]
-
-
-def _listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
-    return printable(", ".join(names[:_MOST_NAMES])) + more
+    return [f"{printable(listed(names))} {words}" for words, names in kinds if names]
 
 
 def _help_of(execution: Execution) -> str:

@@ -12,7 +12,7 @@ from fm_guardian.alarms import channels, history, last_good, ping
 from fm_guardian.errors import cause_of
 from fm_guardian.host import units
 from fm_guardian.host.bus import BusError
-from fm_guardian.host.text import counted, format_duration
+from fm_guardian.host.text import counted, format_duration, listed
 from fm_guardian.monitor import launch_book, restore_policy, roster
 from fm_guardian.monitor.restore_policy import RestoreCase
 from fm_guardian.monitor.roster import Roster
@@ -26,7 +26,6 @@ from fm_guardian.settings import Settings
 from fm_guardian.store import events, pauses
 from fm_guardian.store.database import open_store
 
-_MOST_NAMES = 8
 _PHONE_TRUSTED_FOR = 7 * 86400
 _RECORD_KEYS = ("window", "backend", "harness", "kind", "home")
 _STOPPED = (AgentState.ASKING, AgentState.ERROR, AgentState.STALLED)
@@ -80,9 +79,7 @@ def _live(settings: Settings, agents: Roster) -> list[TrackedAgent]:
 
 
 def _names(agents: Sequence[TrackedAgent]) -> str:
-    names = sorted(each.agent.name for each in agents)
-    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
-    return ", ".join(names[:_MOST_NAMES]) + more
+    return listed(sorted(each.agent.name for each in agents))
 
 
 def _unwatched(settings: Settings, agents: Roster) -> Iterator[BedtimeFinding]:
