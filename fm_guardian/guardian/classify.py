@@ -73,12 +73,15 @@ class Case(NamedTuple):
     keeps_watchers: bool = False  # the units are installed, and this is the fleet that they guard
 
     @property
+    def _lock_holders(self) -> list[AgentRow]:
+        """The agents that the monitor has stored as holding this very lock, ended or not."""
+        locked_at = self.facts.session.locked_at
+        return [row for row in self.agents if row.role is AgentRole.SESSION and row.locked_at == locked_at]
+
+    @property
     def session_agent(self) -> AgentRow | None:
         """The agent that holds the lock, or held it until it ended."""
-        session = self.facts.session
-        holders = (row for row in self.agents if row.role is AgentRole.SESSION)
-        same = (row for row in holders if row.locked_at == session.locked_at and row.ended != session.present)
-        return next(same, None)
+        return next((row for row in self._lock_holders if row.ended != self.facts.session.present), None)
 
     @property
     def session_crashed(self) -> bool:
@@ -129,9 +132,7 @@ class Case(NamedTuple):
 
         An alarm or a relaunch before that would take a quit for a death, or race a restore.
         """
-        locked_at = self.facts.session.locked_at
-        running = (row for row in self.agents if row.role is AgentRole.SESSION and not row.ended)
-        is_unjudged = any(row.locked_at == locked_at for row in running)
+        is_unjudged = any(not row.ended for row in self._lock_holders)
         return is_unjudged and elapsed(self.memory.ended_since, self.now) < _END_JUDGED_WITHIN
 
     @property

@@ -133,8 +133,8 @@ def settled(found: Reopening, agent: Agent, known: Launch, read_help: Callable[[
         if not (takes_prompt and each.is_uncertain):
             return each
         prompt = None if any(word.is_lost for word in each.words) else own_records.first_prompt(agent)
-        if found := resume.settled(each, prompt, read_help):
-            return found
+        if certain := resume.settled(each, prompt, read_help):
+            return certain
         raise resume.UnclearLaunchError(
             f"neither its --help nor its transcript tells whether a value or a prompt follows {each.name}"
         )
