@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 
 from fm_guardian.agents import command_lines, finding
 from fm_guardian.agents.agent import Agent, Observation
-from fm_guardian.agents.observer import AgentSighting, Observer
+from fm_guardian.agents.reader import AgentReader, AgentSighting
 from fm_guardian.agents.registry import could_be_agent, harness_of, program_of
 from fm_guardian.host import proc
 from fm_guardian.settings import Settings
@@ -20,7 +20,7 @@ def find_holder(ended: Agent, ended_at: float, in_panes: Collection[Observation]
     known = {each.agent.fingerprint: each for each in in_panes}
     roots = [root for root in finding.all_roots() if root.harness == ended.harness]
     unproven = set()
-    for agent, _ in Observer(settings, in_panes).observe(map(AgentSighting, roots)):
+    for agent, _ in AgentReader(settings, in_panes).observe(map(AgentSighting, roots)):
         if not agent.conversation:
             unproven.add(agent.pid)
         if agent.conversation == ended.conversation:

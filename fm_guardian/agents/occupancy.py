@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from fm_guardian.agents.finding import AgentRoot
 from fm_guardian.agents.messages import MessageTime
-from fm_guardian.agents.observer import AgentSighting, Observer
+from fm_guardian.agents.reader import AgentReader, AgentSighting
 from fm_guardian.agents.registry import harness_of, program_of
 from fm_guardian.agents.screens import judge_screen
 from fm_guardian.agents.states import AgentStatus
@@ -44,7 +44,7 @@ def occupant(endpoint: Endpoint) -> Occupant:
 
 
 def survey(
-    endpoints: Mapping[Endpoint, str], settings: Settings, observer: Observer | None = None
+    endpoints: Mapping[Endpoint, str], settings: Settings, observer: AgentReader | None = None
 ) -> dict[Endpoint, PaneSummary]:
     """A look at many panes, each given with its recorded harness. Two processes for each tmux server.
 
@@ -57,7 +57,7 @@ def survey(
             contents.update(backend_of(name).survey(group, harness_of))
         except PaneError as error:
             contents.update(dict.fromkeys(group, PaneContents(error.occupant)))
-    statuses = _statuses(contents, settings, observer or Observer(settings))
+    statuses = _statuses(contents, settings, observer or AgentReader(settings))
     return {
         endpoint: _summarize(contents[endpoint], harness, settings)._replace(status=statuses.get(endpoint))
         for endpoint, harness in endpoints.items()
@@ -65,11 +65,11 @@ def survey(
 
 
 def status_in(
-    endpoint: Endpoint, seen: TypingCheck, settings: Settings, observer: Observer | None = None
+    endpoint: Endpoint, seen: TypingCheck, settings: Settings, observer: AgentReader | None = None
 ) -> AgentStatus | None:
     """The state of the agent in a pane that was just looked at, on any backend. It starts no process."""
     contents = {endpoint: PaneContents(seen.occupant, seen.capture)}
-    return _statuses(contents, settings, observer or Observer(settings)).get(endpoint)
+    return _statuses(contents, settings, observer or AgentReader(settings)).get(endpoint)
 
 
 def close_shell(endpoint: Endpoint) -> bool:
@@ -85,7 +85,7 @@ def close_shell(endpoint: Endpoint) -> bool:
 
 
 def _statuses(
-    contents: Mapping[Endpoint, PaneContents], settings: Settings, observer: Observer
+    contents: Mapping[Endpoint, PaneContents], settings: Settings, observer: AgentReader
 ) -> dict[Endpoint, AgentStatus]:
     statuses, sightings = {}, {}
     for endpoint, (found, capture) in contents.items():

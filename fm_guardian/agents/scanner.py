@@ -19,7 +19,7 @@ from fm_guardian.agents.ending import (
 )
 from fm_guardian.agents.finding import AgentRoot
 from fm_guardian.agents.modes import Mode
-from fm_guardian.agents.observer import AgentSighting, Observer
+from fm_guardian.agents.reader import AgentReader, AgentSighting
 from fm_guardian.agents.registry import harness_of, program_of
 from fm_guardian.agents.screens import mode_left_on
 from fm_guardian.agents.states import AgentState
@@ -62,7 +62,7 @@ class Scanner:
         find_servers: Callable[[], list[PaneServer]] = all_servers,
     ) -> None:
         self._find_servers = find_servers
-        self._settings, self._observer = settings, Observer(settings, known)
+        self._reader = AgentReader(settings, known)
         self._captures: dict[str, dict[str, CachedCapture]] = {}  # by server, then by pane
         self.servers: list[PaneServer] = []  # as of the last scan
         self.views: dict[str, ServerView] = {}  # of each server that it has listed, or found ended
@@ -82,7 +82,7 @@ class Scanner:
         that has gone ended, by `Agent.server`. `testify` gives what the kernel told of an agent's end.
         `also_view` are servers that belong in `views` even if they have no agent.
         """
-        known = self._observer.known
+        known = self._reader.known
         self.servers = self._find_servers()
         running = {server.process.fingerprint for server in self.servers}
         self._captures = {key: panes for key, panes in self._captures.items() if key in running}
@@ -96,7 +96,7 @@ class Scanner:
         ends = {server: server_ends.get(server, ServerEnd.UNKNOWN) for server in wanted - running}
         self._judge_ends(gone, witnessed, ends, listings)
         new = {each.root.process.fingerprint for each in sightings} - known.keys()
-        for agent, _ in self._observer.observe(sightings):
+        for agent, _ in self._reader.observe(sightings):
             # It went before its folder was read, so no home and no `ignore` rule could tell whose it was.
             if agent.fingerprint in new and not agent.cwd and finding.is_gone_or_exiting(agent):
                 self.forget(agent)
@@ -111,14 +111,18 @@ class Scanner:
         An agent that has ended is returned unchanged: only a scan can tell how it ended.
         """
         process = finding.live_process(agent)
-        return self._observer.recheck(process) if process else self._observer.known[agent.fingerprint]
+        return self._reader.recheck(process) if process else self._reader.known[agent.fingerprint]
+
+    def follow(self, settings: Settings) -> None:
+        if settings != self._reader.settings:
+            self._reader = AgentReader(settings, self._reader.known.values())
 
     def forget(self, agent: Agent) -> None:
-        self._observer.forget(agent.fingerprint)
+        self._reader.forget(agent.fingerprint)
 
     def rewind(self, known: Iterable[Observation]) -> None:
         """Go back to these observations, so that the ends since are judged again."""
-        self._observer = Observer(self._settings, known)
+        self._reader = AgentReader(self._reader.settings, known)
 
     def _judge_ends(
         self,
@@ -149,7 +153,7 @@ class Scanner:
             view = self.views.get(agent.server, ServerView())
             since = last.status.since if last.status.ended else time.time()
             status = judge_end(last.agent, evidence._replace(server_emptied=view.emptied), since)
-            self._observer.known[agent.fingerprint] = Observation(agent, status)
+            self._reader.known[agent.fingerprint] = Observation(agent, status)
 
     def _view_servers(self, ends: Mapping[str, ServerEnd], listings: Mapping[str, list[PaneInfo]]) -> None:
         self.views = {
@@ -201,7 +205,7 @@ class Scanner:
     def _strays(self, seen: set[str]) -> list[AgentSighting]:
         """Known agents that still run, but were not found in a pane."""
         unseen = [
-            each for key, each in self._observer.known.items() if key not in seen and not each.status.ended
+            each for key, each in self._reader.known.items() if key not in seen and not each.status.ended
         ]
         return [
             AgentSighting(AgentRoot(process, each.agent.harness), problem="it no longer runs in a pane")

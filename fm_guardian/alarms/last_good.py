@@ -104,7 +104,7 @@ def forget() -> None:
     files.remove(units.last_resort_script())
 
 
-def load_anyway() -> tuple[Settings, ConfigError | None]:
+def load_or_last_good() -> tuple[Settings, ConfigError | None]:
     """The settings. With a broken config: the defaults with the last good alarm settings, and the error."""
     try:
         settings = load()

@@ -72,7 +72,7 @@ class Reporter:
         from fm_guardian.alarms import dispatch, incidents, last_good
 
         # With the channels that we started with, we would drop the messages of one that was added since.
-        settings = self._settings._replace(channels=last_good.load_anyway()[0].channels)
+        settings = self._settings._replace(channels=last_good.load_or_last_good()[0].channels)
         if trouble is None:
             return dispatch.clear_alarm(settings, self._home, kind)
         cause, fix, began = trouble

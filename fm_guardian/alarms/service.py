@@ -15,7 +15,7 @@ from fm_guardian.store.database import StoreError, open_store
 def run() -> int:
     """Run the unit once. It exits 0 even if a channel fails, since the outbox holds the retry."""
     sender_unit.accept_requests()
-    settings, _ = last_good.load_anyway()
+    settings, _ = last_good.load_or_last_good()
     pinging = threading.Thread(target=ping.send_requested, args=(settings,))
     pinging.start()
     try:

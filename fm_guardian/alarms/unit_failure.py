@@ -111,7 +111,7 @@ def alarm_for(failure: UnitFailure, config_error: ConfigError | None) -> Alarm |
 
 
 def handle(unit: str) -> int:
-    settings, config_error = last_good.load_anyway()
+    settings, config_error = last_good.load_or_last_good()
     if alarm := alarm_for(observe(unit, os.environ), config_error):
         # The handler runs without `--from-unit`, so this sends directly: the sender may be what failed.
         dispatch.record_and_send(settings, alarm)

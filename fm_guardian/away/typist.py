@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from fm_guardian.agents import occupancy, submit, wording
 from fm_guardian.agents.look import look
-from fm_guardian.agents.observer import Observer
+from fm_guardian.agents.reader import AgentReader
 from fm_guardian.agents.states import OWN_WAIT_FIRES_WITHIN, AgentState, AgentStatus
 from fm_guardian.away import buffer, digest, open_turn, retype_limit, target
 from fm_guardian.away.open_turn import OpenTurn, TurnOutcome
@@ -79,7 +79,11 @@ def must_wait(status: AgentStatus | None, now: float) -> bool:
 
 
 def check_turn(
-    settings: Settings, endpoint: Endpoint, session: Session, turn: OpenTurn, observer: Observer | None = None
+    settings: Settings,
+    endpoint: Endpoint,
+    session: Session,
+    turn: OpenTurn,
+    observer: AgentReader | None = None,
 ) -> TurnOutcome:
     """Look at the agent that took a digest. A turn that its agent did not outlive has failed."""
     if session.process is None or session.process.fingerprint != turn.session:
@@ -95,7 +99,7 @@ def check_turn(
 class DigestTypist:
     def __init__(self, settings: Settings, home: Home, is_stopping: Callable[[], bool]) -> None:
         self._settings, self._home, self._is_stopping = settings, home, is_stopping
-        self.observer = Observer(settings)
+        self.observer = AgentReader(settings)
 
     def try_once(self, request: TryRequest) -> TryResult:
         """Raises StayEnded, or an OSError if the attempt cannot be counted. Nothing is typed then."""

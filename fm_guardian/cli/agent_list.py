@@ -8,7 +8,7 @@ from fm_guardian.agents.states import AgentState
 from fm_guardian.cli import json_records
 from fm_guardian.cli.output import print_json, warn
 from fm_guardian.host.text import format_duration, printable
-from fm_guardian.monitor import roster, tracked
+from fm_guardian.observe import roster, watched
 from fm_guardian.store.agent_rows import AgentRow
 
 _STYLES: dict[str, str] = {
@@ -21,7 +21,7 @@ _STYLES: dict[str, str] = {
 
 def run(*, as_json: bool) -> int:
     found, now = roster.look(settings.load()), time.time()
-    rows = sorted((tracked.to_row(each, now) for each in found.agents.values()), key=lambda row: row.name)
+    rows = sorted((watched.to_row(each, now) for each in found.agents.values()), key=lambda row: row.name)
     if as_json:
         print_json({"agents": [json_records.agent(each) for each in rows]})
         return 0

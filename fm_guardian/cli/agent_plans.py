@@ -33,13 +33,13 @@ def _restores(settings: Settings, agents: Sequence[AgentRow]) -> list[AgentStep]
     names = {row.fingerprint: row.name for row in agents if row.ended}
     if not names or not (settings.restore or settings.restore_main):
         return []
-    from fm_guardian.monitor import roster, tracked
     from fm_guardian.monitor.restorer import Restorer
+    from fm_guardian.observe import roster, watched
 
     restorer, now = Restorer(), time.time()
     try:
         with open_store(settings, write=False) as db:
-            known, paused = tracked.recall(db), pauses.active(db, now)
+            known, paused = watched.recall(db), pauses.active(db, now)
             restorer.recall(db)
     except StoreError:  # `--list` has warned of that
         return []
@@ -56,11 +56,12 @@ def _restores(settings: Settings, agents: Sequence[AgentRow]) -> list[AgentStep]
 def _continuations(settings: Settings, agents: Sequence[AgentRow]) -> list[AgentStep]:
     if not agents or not settings.auto_continue:  # spares a fleet of homes the imports below
         return []
-    from fm_guardian.monitor import continuation, continuer, tracked
+    from fm_guardian.monitor import continuation, continuer
+    from fm_guardian.observe import watched
 
     try:
         with open_store(settings, write=False) as db:
-            known = list(tracked.recall(db).values())
+            known = list(watched.recall(db).values())
             plans = continuation.plan(known, continuer.read_state(db, known), settings)
     except StoreError:  # `--list` has warned of that
         return []

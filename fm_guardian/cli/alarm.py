@@ -227,7 +227,7 @@ def send(
 
     if units.in_unit():
         raise typer.Exit(service.run())
-    settings, config_error = last_good.load_anyway()
+    settings, config_error = last_good.load_or_last_good()
     if config_error:
         warn(str(config_error), "Sending on the last good channels.")
     with open_store(settings) as db:

@@ -54,7 +54,7 @@ def uninstall(
     from fm_guardian.alarms import last_good
     from fm_guardian.operate import install as installer
 
-    settings, _ = last_good.load_anyway()  # a broken config must not prevent this
+    settings, _ = last_good.load_or_last_good()  # a broken config must not prevent this
     installer.uninstall(settings, purge=purge, say=say)
 
 

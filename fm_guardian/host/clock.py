@@ -10,6 +10,16 @@ class Instant(NamedTuple):
     awake: float  # stands still in suspend; comparable between processes of one boot
     boot: str
 
+    def since(self, earlier: "Instant") -> float:
+        """The seconds between them. Within one boot, no suspend or correction moves that."""
+        if self.boot == earlier.boot:
+            return self.awake - earlier.awake
+        return max(self.awake, self.wall - earlier.wall)
+
+    def at_wall(self, wall: float) -> "Instant":
+        """The instant of a wall time, such as a record's, if the clock has not moved since."""
+        return Instant(wall, self.awake - (self.wall - wall), self.boot)
+
 
 @functools.cache
 def boot_id() -> str:

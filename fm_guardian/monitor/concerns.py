@@ -15,11 +15,11 @@ from fm_guardian.home import status as status_log
 from fm_guardian.host import files
 from fm_guardian.host.text import listed, printable
 from fm_guardian.monitor import hearing
-from fm_guardian.monitor.belonging import HomeView
 from fm_guardian.monitor.continuation import ContinuationPlan, StandBackReason
 from fm_guardian.monitor.hearing import Circumstances, Hearing, TellReason
-from fm_guardian.monitor.roster import Roster, is_ignored
-from fm_guardian.monitor.tracked import TrackedAgent
+from fm_guardian.observe.homes import HomeView
+from fm_guardian.observe.roster import Roster, is_ignored
+from fm_guardian.observe.watched import WatchedAgent
 from fm_guardian.settings import Settings
 from fm_guardian.store import pauses
 from fm_guardian.store.agent_rows import AgentRole
@@ -124,13 +124,13 @@ def _reports_in(view: HomeView) -> list[WorkerReport]:
     return list(waiting())
 
 
-def _is_retired(report: WorkerReport, worker: TrackedAgent | None) -> bool:
+def _is_retired(report: WorkerReport, worker: WatchedAgent | None) -> bool:
     """Whether the worker has begun a turn since, and so was answered."""
     return worker is not None and worker.turn_began > report.written_at + 1
 
 
 def _of_state(
-    each: TrackedAgent,
+    each: WatchedAgent,
     home: HomeView | None,
     heard: Hearing,
     around: Circumstances,
@@ -180,7 +180,7 @@ def _of_state(
     return Concern(agent.name, key, heard, alarm)
 
 
-def _origin(each: TrackedAgent, heard: Hearing) -> str:
+def _origin(each: WatchedAgent, heard: Hearing) -> str:
     """The cause that it may share with other agents, so that they get one message."""
     status, harness = each.status, each.agent.harness
     if heard.reason is TellReason.LIMITED:
@@ -193,7 +193,7 @@ def _origin(each: TrackedAgent, heard: Hearing) -> str:
 
 
 def _of_report(
-    report: WorkerReport, worker: TrackedAgent | None, heard: Hearing, settings: Settings, now: float
+    report: WorkerReport, worker: WatchedAgent | None, heard: Hearing, settings: Settings, now: float
 ) -> Concern:
     words, said = _REPORTS[status_log.verb(report.line)], report.line.partition(":")[2].strip()
     cause = f"{report.task}: {words}, and no session can act on that{_quoted(said, settings)}"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from fm_guardian.agents.states import OWN_WAIT_FIRES_WITHIN, AgentState, AgentStatus, EvidenceSource
 from fm_guardian.host.waiting import backoff
 from fm_guardian.monitor.restore_policy import awaits_person
-from fm_guardian.monitor.tracked import TrackedAgent
+from fm_guardian.observe.watched import WatchedAgent
 from fm_guardian.settings import Settings
 from fm_guardian.store import pauses
 from fm_guardian.store.agent_rows import AgentRole
@@ -51,7 +51,7 @@ class StandBackReason(StrEnum):
 
 
 class ContinuationPlan(NamedTuple):
-    tracked: TrackedAgent
+    tracked: WatchedAgent
     reason: ContinueReason | StandBackReason
     record: Continuation  # for this stop, whether or not it is stored yet
     due_at: float | None = None  # None where we stand back
@@ -73,12 +73,12 @@ class ContinuationState(NamedTuple):
     reopened: Mapping[str, Restore] = {}  # by the fingerprint of the agent that came up
 
 
-def subject_of(each: TrackedAgent) -> str:
+def subject_of(each: WatchedAgent) -> str:
     return each.agent.conversation or each.agent.fingerprint
 
 
 def plan(
-    agents: Iterable[TrackedAgent], state: ContinuationState, settings: Settings
+    agents: Iterable[WatchedAgent], state: ContinuationState, settings: Settings
 ) -> list[ContinuationPlan]:
     """One plan for each live agent that has failed, or that a restore has asked a message for."""
     live = [each for each in agents if not each.status.ended]
@@ -106,7 +106,7 @@ def is_as_planned(planned: ContinuationPlan, seen: AgentStatus, now: float) -> b
 
 
 def is_spent(
-    request: ContinuationRequest, agents: Iterable[TrackedAgent], settings: Settings, now: float
+    request: ContinuationRequest, agents: Iterable[WatchedAgent], settings: Settings, now: float
 ) -> bool:
     """Whether a request has lost its point. A cut turn that runs on, or fails, needs nothing from it."""
     theirs = [each.status for each in agents if each.agent.conversation == request.conversation]
@@ -117,7 +117,7 @@ def is_spent(
     return not settings.auto_continue or any(not it.ended and (it.in_turn or it.failed) for it in theirs)
 
 
-def is_over(record: Continuation, agents: Iterable[TrackedAgent], now: float) -> bool:
+def is_over(record: Continuation, agents: Iterable[WatchedAgent], now: float) -> bool:
     """Whether a record can go: its agent has left, or has since finished a turn."""
     theirs = [each.status for each in agents if subject_of(each) == record.subject]
     if record.phase is ContinuationPhase.TYPING and now - record.typed_at < _NEW_STREAK:
@@ -126,7 +126,7 @@ def is_over(record: Continuation, agents: Iterable[TrackedAgent], now: float) ->
     return not theirs or any(it.state is AgentState.IDLE and it.since > since > 0 for it in theirs)
 
 
-def _after_failure(each: TrackedAgent, state: ContinuationState, settings: Settings) -> ContinuationPlan:
+def _after_failure(each: WatchedAgent, state: ContinuationState, settings: Settings) -> ContinuationPlan:
     status, stored = each.status, state.records.get(subject_of(each))
     is_known = stored is not None and stored.stop == status.stop_id
     record = stored if stored and is_known else _for_new_stop(each, stored)
@@ -151,7 +151,7 @@ def _after_failure(each: TrackedAgent, state: ContinuationState, settings: Setti
     return ContinuationPlan(each, ContinueReason.LIMIT_RESET, record, reset + _AFTER_RESET)
 
 
-def _for_new_stop(each: TrackedAgent, earlier: Continuation | None) -> Continuation:
+def _for_new_stop(each: WatchedAgent, earlier: Continuation | None) -> Continuation:
     new = Continuation(subject_of(each), each.status.stop_id)
     if earlier and each.status.since - earlier.typed_at < _NEW_STREAK:
         return new._replace(tries=earlier.tries, typed_at=earlier.typed_at)
@@ -159,7 +159,7 @@ def _for_new_stop(each: TrackedAgent, earlier: Continuation | None) -> Continuat
 
 
 def _why_not(
-    each: TrackedAgent, record: Continuation, settings: Settings, *, is_known: bool
+    each: WatchedAgent, record: Continuation, settings: Settings, *, is_known: bool
 ) -> StandBackReason | None:
     status = each.status
     if not settings.auto_continue:
@@ -185,7 +185,7 @@ def _reset_of(status: AgentStatus, record: Continuation) -> float | None:
     return status.until
 
 
-def _requested(each: TrackedAgent, state: ContinuationState, settings: Settings) -> ContinuationPlan | None:
+def _requested(each: WatchedAgent, state: ContinuationState, settings: Settings) -> ContinuationPlan | None:
     if each.status.state is not AgentState.IDLE:
         return None
     stored = state.records.get(subject_of(each))
@@ -199,7 +199,7 @@ def _requested(each: TrackedAgent, state: ContinuationState, settings: Settings)
 
 
 def _in_turn(
-    mine: ContinuationPlan, live: list[TrackedAgent], records: Mapping[str, Continuation]
+    mine: ContinuationPlan, live: list[WatchedAgent], records: Mapping[str, Continuation]
 ) -> ContinuationPlan:
     """Put it off while the agent that went before it, on the same account, runs or is limited again."""
     if mine.due_at is None or mine.reason in (ContinueReason.LEFTOVER, ContinueReason.RESTORED):

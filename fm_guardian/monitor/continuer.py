@@ -15,7 +15,7 @@ from fm_guardian.homes import open_home
 from fm_guardian.host.service import NEVER, Job, Service
 from fm_guardian.monitor import continuation
 from fm_guardian.monitor.continuation import ContinuationPlan, ContinuationState, ContinueReason
-from fm_guardian.monitor.tracked import TrackedAgent
+from fm_guardian.observe.watched import WatchedAgent
 from fm_guardian.panes.submit import MARK, Submission, SubmitState
 from fm_guardian.settings import Settings
 from fm_guardian.store import continuations, events, pauses, restores
@@ -28,7 +28,7 @@ _SLOWEST_LOOK = 15  # also bounds a sleep, since the loop's clock stands still i
 _STILL_AWAY = " (automatic message; the captain is still away)"
 
 
-def read_state(db: Database, agents: Iterable[TrackedAgent]) -> ContinuationState:
+def read_state(db: Database, agents: Iterable[WatchedAgent]) -> ContinuationState:
     limited = (each.belonging for each in agents if each.status.state is AgentState.LIMITED)
     homes = {each.home for each in limited if each.role is AgentRole.SESSION}
     return ContinuationState(
@@ -73,7 +73,7 @@ class Continuer:
 
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._offered: tuple[Settings, list[TrackedAgent]] | None = None
+        self._offered: tuple[Settings, list[WatchedAgent]] | None = None
         self._job: Job[float] | None = None
         self._run_at = NEVER
         self._in_the_way: dict[str, float] = {}  # by fingerprint: when to look again
@@ -83,7 +83,7 @@ class Continuer:
     def running(self) -> bool:
         return self._job is not None and not self._job.done
 
-    def offer(self, settings: Settings, agents: list[TrackedAgent], *, has_work: bool) -> None:
+    def offer(self, settings: Settings, agents: list[WatchedAgent], *, has_work: bool) -> None:
         """Give it the watched agents as they are now."""
         self._offered = settings, agents
         if has_work:
@@ -102,7 +102,7 @@ class Continuer:
         self._job = self._service.run_in_thread(lambda: self._run(*offered), self._source, limit=NEVER)
         return NEVER
 
-    def _run(self, settings: Settings, agents: list[TrackedAgent]) -> float:
+    def _run(self, settings: Settings, agents: list[WatchedAgent]) -> float:
         """Carry out the plan that is most overdue, and return the seconds until the next."""
         try:
             with open_store(settings) as db, transaction(db):
@@ -128,7 +128,7 @@ class Continuer:
         return 0
 
 
-def _plan_and_tidy(db: Database, agents: list[TrackedAgent], settings: Settings) -> list[ContinuationPlan]:
+def _plan_and_tidy(db: Database, agents: list[WatchedAgent], settings: Settings) -> list[ContinuationPlan]:
     state, now = read_state(db, agents), time.time()
     for request in state.requests.values():
         if continuation.is_spent(request, agents, settings, now):

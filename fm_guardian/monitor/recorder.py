@@ -15,15 +15,16 @@ from fm_guardian.alarms import agent_incidents, incidents
 from fm_guardian.alarms.agent_incidents import IncidentEnding, StopKey
 from fm_guardian.alarms.incidents import Alarm
 from fm_guardian.host.files import short_hash
-from fm_guardian.monitor import closing, concerns, continuation, continuer, restore_concerns, roster, tracked
-from fm_guardian.monitor.closing import ServerNews
+from fm_guardian.monitor import concerns, continuation, continuer, restore_concerns
 from fm_guardian.monitor.concerns import Concern
 from fm_guardian.monitor.continuation import ContinuationPlan, ContinuationState
 from fm_guardian.monitor.hearing import TYPING_LASTS
 from fm_guardian.monitor.restore_start import RestoreJob
 from fm_guardian.monitor.restorer import Restorer
-from fm_guardian.monitor.roster import Departure, Roster
-from fm_guardian.monitor.tracked import TrackedAgent
+from fm_guardian.observe import closing, roster, watched
+from fm_guardian.observe.closing import ServerNews
+from fm_guardian.observe.roster import Departure, Roster
+from fm_guardian.observe.watched import WatchedAgent
 from fm_guardian.panes import tmux_clients
 from fm_guardian.settings import Settings
 from fm_guardian.store import agent_rows, pauses
@@ -62,7 +63,7 @@ class _StoreView(NamedTuple):
 class Recorder:
     """It is for one thread at a time, and never the loop's: it reads homes and waits for the store."""
 
-    def __init__(self, known: Mapping[str, TrackedAgent], manager: str) -> None:
+    def __init__(self, known: Mapping[str, WatchedAgent], manager: str) -> None:
         self.roster = Roster(known)
         self.restorer = Restorer()
         self._manager = manager
@@ -84,7 +85,7 @@ class Recorder:
         """
         last_key = functools.cache(lambda: max(map(tmux_clients.last_typed_at, sockets), default=0))
 
-        def somebody_types(quit_: TrackedAgent) -> bool:
+        def somebody_types(quit_: WatchedAgent) -> bool:
             if quit_.agent.fingerprint in self._unseen:  # it may have ended long ago
                 return False
             news = servers.get(quit_.agent.server)
@@ -158,9 +159,9 @@ class Recorder:
     def mark_unattended(self, settings: Settings) -> None:
         """Note that nobody watches from now on, so that a later reboot is not taken for the agents' end."""
         with contextlib.suppress(StoreError), open_store(settings) as db, transaction(db):
-            for each in tracked.recall(db).values():
+            for each in watched.recall(db).values():
                 if not each.status.ended:
-                    agent_rows.put(db, tracked.to_row(each._replace(unattended=True), time.time()))
+                    agent_rows.put(db, watched.to_row(each._replace(unattended=True), time.time()))
 
     def _next_restore(self) -> RestoreJob | None:
         """None while a window or server has gone that no scan has judged yet: a person may have closed it."""
@@ -185,18 +186,18 @@ class Recorder:
             self.roster, reports, self._view.paused, settings, time.time(), last_key(), plans=plans
         )
 
-    def _store_agents(self, settings: Settings, db: Database, now: float) -> dict[str, TrackedAgent]:
+    def _store_agents(self, settings: Settings, db: Database, now: float) -> dict[str, WatchedAgent]:
         saved = {}
         for each in self.roster.watched(settings):
             key = each.agent.fingerprint
             last = self._saved.get(key) if key in self._view.marks else None
             if last is None or _differs(last, each):
-                agent_rows.put(db, tracked.to_row(each, now))
+                agent_rows.put(db, watched.to_row(each, now))
                 last = each
             saved[key] = last
         for each, reason in self.roster.departed:
             if reason is not Departure.FORGOTTEN and each.agent.fingerprint in self._view.marks:
-                agent_rows.put(db, tracked.to_row(each, now))  # its end belongs in its history
+                agent_rows.put(db, watched.to_row(each, now))  # its end belongs in its history
             if reason is not Departure.RETURNED:  # or the next agent of that name would start paused
                 pauses.drop(db, pauses.agent_key(each.agent.name))
         agent_rows.drop(db, self._view.marks.keys() - saved.keys(), now)
@@ -240,8 +241,8 @@ class Recorder:
         return False
 
 
-def _differs(saved: TrackedAgent, new: TrackedAgent) -> bool:
-    def without_progress(each: TrackedAgent) -> TrackedAgent:
+def _differs(saved: WatchedAgent, new: WatchedAgent) -> bool:
+    def without_progress(each: WatchedAgent) -> WatchedAgent:
         return each._replace(status=each.status._replace(progress="", progress_at=0, quote=""))
 
     moved = new.status.progress_at - saved.status.progress_at

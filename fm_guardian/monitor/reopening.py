@@ -18,7 +18,7 @@ from fm_guardian.agents.states import StateCause
 from fm_guardian.agents.transcripts import UnknownRecordError
 from fm_guardian.errors import cause_of
 from fm_guardian.host.text import printable
-from fm_guardian.monitor.tracked import TrackedAgent
+from fm_guardian.observe.watched import WatchedAgent
 
 
 class Reopening(NamedTuple):
@@ -47,7 +47,7 @@ def rules_of(agent: Agent) -> ResumeRules:
     return rules
 
 
-def prepare(ended: TrackedAgent, known: Launch, secrets: LaunchSecrets | None, doubt: str = "") -> Reopening:
+def prepare(ended: WatchedAgent, known: Launch, secrets: LaunchSecrets | None, doubt: str = "") -> Reopening:
     """Without `secrets`, its private words stay masked. A `doubt` makes the mode the narrowest.
 
     Raises OSError if its files cannot be read in time.
@@ -142,7 +142,7 @@ def settled(found: Reopening, agent: Agent, known: Launch, read_help: Callable[[
     return found._replace(options=list(map(settle, found.options)))
 
 
-def _last_mode(ended: TrackedAgent, rules: ResumeRules) -> tuple[Mode, str]:
+def _last_mode(ended: WatchedAgent, rules: ResumeRules) -> tuple[Mode, str]:
     agent = ended.agent
     try:
         recorded = recorded_mode(agent)

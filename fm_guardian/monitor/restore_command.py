@@ -17,9 +17,9 @@ from fm_guardian.host.files import decode
 from fm_guardian.host.handover import Execution
 from fm_guardian.host.run import run
 from fm_guardian.host.text import listed, printable
-from fm_guardian.monitor import launch_book, reopening
+from fm_guardian.monitor import launches, reopening
 from fm_guardian.monitor.reopening import Reopening
-from fm_guardian.monitor.tracked import TrackedAgent
+from fm_guardian.observe.watched import WatchedAgent
 
 _HELP_TIMEOUT = 15
 
@@ -35,12 +35,12 @@ class RestoreCommand(NamedTuple):
     left_out: list[str]  # the flags that it can do without, and whose values were lost
 
 
-def make(ended: TrackedAgent, known: Launch, secrets: LaunchSecrets | None, state_dir: str) -> RestoreCommand:
+def make(ended: WatchedAgent, known: Launch, secrets: LaunchSecrets | None, state_dir: str) -> RestoreCommand:
     """Raises RestoreRefusedError, UnclearLaunchError or OSError."""
     agent = ended.agent
     rebuilt = RebuiltVariables(dict(secrets.variables)) if secrets else _rebuilt(agent, known, state_dir)
     found = reopening.prepare(ended, known, secrets, rebuilt.failure)
-    program, head = launch_book.program_to_run(agent, known, [word.text for word in found.head])
+    program, head = launches.program_to_run(agent, known, [word.text for word in found.head])
     execution = Execution(program, head, known.variables | rebuilt.values, found.cwd, known.umask)
     _refuse_if_lost(found._replace(options=()))
     found = reopening.settled(found, agent, known, functools.cache(lambda: _help_of(execution)))

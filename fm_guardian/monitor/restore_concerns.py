@@ -11,8 +11,8 @@ from fm_guardian.host.files import short_hash
 from fm_guardian.host.text import counted, printable
 from fm_guardian.monitor.concerns import Concern
 from fm_guardian.monitor.hearing import Hearing, HoldBackReason, TellReason
-from fm_guardian.monitor.roster import Roster
-from fm_guardian.monitor.tracked import TrackedAgent
+from fm_guardian.observe.roster import Roster
+from fm_guardian.observe.watched import WatchedAgent
 from fm_guardian.store.restores import RestoreAction, RestorePlan, RestoreReason
 
 
@@ -38,7 +38,7 @@ def amend(found: list[Concern], plans: Mapping[str, RestorePlan], roster: Roster
     return [*amended, *(_of_reopened(each, plan) for each, plan in waiting if each and not each.status.ended)]
 
 
-def _of_reopened(each: TrackedAgent, plan: RestorePlan) -> Concern:
+def _of_reopened(each: WatchedAgent, plan: RestorePlan) -> Concern:
     agent, key = each.agent, StopKey(each.tag, "reopened")
     held_by = None if plan.action is RestoreAction.ESCALATE else HoldBackReason.PAUSED
     alarm = Alarm(

@@ -21,8 +21,8 @@ from fm_guardian.host.text import format_duration, printable
 from fm_guardian.monitor import reopening
 from fm_guardian.monitor.restore_policy import SETTLE, StartSign, asks_for_login, judge_start
 from fm_guardian.monitor.restore_start import conclude
-from fm_guardian.monitor.roster import Roster
-from fm_guardian.monitor.tracked import TrackedAgent
+from fm_guardian.observe.roster import Roster
+from fm_guardian.observe.watched import WatchedAgent
 from fm_guardian.panes.backends import backend_of
 from fm_guardian.panes.model import PaneError
 from fm_guardian.panes.screen import plain_text
@@ -86,7 +86,7 @@ class StartFollower:
         settings: Settings,
         db: Database,
         restore: Restore,
-        ended: TrackedAgent,
+        ended: WatchedAgent,
         seen: Observation | None,
         roster: Roster,
     ) -> bool:
@@ -188,7 +188,7 @@ def _quoted(words: str, settings: Settings) -> str:
 
 
 def _welcome(
-    settings: Settings, db: Database, restore: Restore, ended: TrackedAgent, seen: Observation, roster: Roster
+    settings: Settings, db: Database, restore: Restore, ended: WatchedAgent, seen: Observation, roster: Roster
 ) -> None:
     message = ""
     with contextlib.suppress(OSError):  # the pass reports a home that cannot be written, or has no session
@@ -222,7 +222,7 @@ def _welcome(
             incidents.insert(db, notice, restore.back_at, closed=restore.back_at)
 
 
-def _give_back_its_place(restore: Restore, ended: TrackedAgent, new: Agent, roster: Roster) -> str:
+def _give_back_its_place(restore: Restore, ended: WatchedAgent, new: Agent, roster: Roster) -> str:
     """Point its task's record at its pane, and make a session the holder. Returns what it must be told."""
     view = roster.homes.get(restore.home)
     if view is None:

@@ -8,8 +8,8 @@ from fm_guardian.agents.agent import Observation
 from fm_guardian.agents.states import AgentState, AgentStatus, EvidenceSource, StateCause
 from fm_guardian.agents.wording import describe
 from fm_guardian.host.text import counted
-from fm_guardian.monitor.belonging import HomeView
-from fm_guardian.monitor.tracked import TrackedAgent
+from fm_guardian.observe.homes import HomeView
+from fm_guardian.observe.watched import WatchedAgent
 from fm_guardian.settings import Settings
 from fm_guardian.store.agent_rows import AgentRole
 from fm_guardian.store.attempts import MOST_ATTEMPTS, HoldReason
@@ -34,7 +34,7 @@ class RestoreObstacle(NamedTuple):
 class RestoreCase(NamedTuple):
     """Everything that the decision may depend on."""
 
-    ended: TrackedAgent
+    ended: WatchedAgent
     home: HomeView | None = None
     command: str = ""
     by_hand: str = ""
@@ -176,7 +176,7 @@ def judge_start(restore: Restore, seen: Observation | None, settings: Settings, 
     return StartSign.OTHER_CONVERSATION if seen.agent.conversation or is_late else StartSign.NOTHING_YET
 
 
-def awaits_person(each: TrackedAgent, reopened: Restore | None) -> bool:
+def awaits_person(each: WatchedAgent, reopened: Restore | None) -> bool:
     """Whether it was only reopened, and nobody has given it a prompt since."""
     if reopened is None:
         return False
@@ -211,6 +211,6 @@ def asks_for_login(dialog: str) -> bool:
     return re.search(r"\b(log|sign)[ -]?in\b", dialog, re.IGNORECASE) is not None
 
 
-def precedence(each: TrackedAgent) -> tuple[bool, bool, float]:
+def precedence(each: WatchedAgent) -> tuple[bool, bool, float]:
     """Sessions first, then those whose turn was cut."""
     return each.belonging.role is not AgentRole.SESSION, not each.status.turn_cut, each.agent.started_at

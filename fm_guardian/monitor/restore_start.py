@@ -15,10 +15,11 @@ from fm_guardian.host import clock, proc, units
 from fm_guardian.host.handover import Handover
 from fm_guardian.host.run import run
 from fm_guardian.host.waiting import poll_until
-from fm_guardian.monitor import closing, launch_book, restore_command
+from fm_guardian.monitor import launches, restore_command
 from fm_guardian.monitor.restore_command import RestoreCommand, RestoreRefusedError
 from fm_guardian.monitor.restore_policy import MOST_CONTINUATIONS, awaits_person, continued_before
-from fm_guardian.monitor.tracked import TrackedAgent
+from fm_guardian.observe import closing
+from fm_guardian.observe.watched import WatchedAgent
 from fm_guardian.panes import foreground, tmux_clients
 from fm_guardian.panes.backends import backend_of
 from fm_guardian.panes.model import TIMEOUT, PaneError, PaneInfo, PaneServer
@@ -38,7 +39,7 @@ _FOR_A_SERVER = ("HOME", "USER", "LOGNAME", "SHELL", "PATH", "LANG", "TMUX_TMPDI
 
 class RestoreJob(NamedTuple):
     restore: Restore  # not stored yet, unless it was requested
-    ended: TrackedAgent
+    ended: WatchedAgent
     launch: Launch
     secrets: LaunchSecrets | None  # None if this process never saw the agent alive
     live: list[Observation]
@@ -115,7 +116,7 @@ def _described(job: RestoreJob, command: RestoreCommand, last: Continuation | No
     if job.earlier and job.earlier.doubt and awaits_person(job.ended, job.earlier):
         doubts.append(job.earlier.doubt)  # its launch is that of the agent that we reopened
     remarks = [f"without the masked values of {', '.join(command.left_out)}"] if command.left_out else []
-    if launch_book.was_updated(job.launch):
+    if launches.was_updated(job.launch):
         remarks.append("on a new version of its program")
     return job.restore._replace(
         command=command.reopening.shown,

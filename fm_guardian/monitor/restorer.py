@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterable, Mapping
 from fm_guardian.agents.agent import Agent, Observation
 from fm_guardian.agents.states import StateCause
 from fm_guardian.host import clock, proc, shutdown
-from fm_guardian.monitor import launch_book, reopening, restore_policy, restore_start
-from fm_guardian.monitor.launch_book import LaunchBook
+from fm_guardian.monitor import launches, reopening, restore_policy, restore_start
+from fm_guardian.monitor.launches import LaunchBook
 from fm_guardian.monitor.restore_follow import StartFollower
 from fm_guardian.monitor.restore_policy import RestoreCase, RestoreObstacle
 from fm_guardian.monitor.restore_start import RestoreJob
-from fm_guardian.monitor.roster import KEEP_ENDED, Roster
-from fm_guardian.monitor.tracked import TrackedAgent
+from fm_guardian.observe.roster import KEEP_ENDED, Roster
+from fm_guardian.observe.watched import WatchedAgent
 from fm_guardian.panes.foreground import is_prompt
 from fm_guardian.settings import Settings
 from fm_guardian.store import attempts, pauses, restores
@@ -116,11 +116,11 @@ class Restorer:
         self.plans = plans
 
     def case(
-        self, settings: Settings, ended: TrackedAgent, roster: Roster, paused: Mapping[str, pauses.Pause]
+        self, settings: Settings, ended: WatchedAgent, roster: Roster, paused: Mapping[str, pauses.Pause]
     ) -> RestoreCase:
         agent, home = ended.agent, ended.belonging.home
         known = self.book.launches.get(agent.fingerprint)
-        obstacle = launch_book.find_obstacle(agent, known)
+        obstacle = launches.find_obstacle(agent, known)
         if self._store_problem and time.monotonic() < self._retry_at:
             detail = f"no attempt can be recorded: {self._store_problem}"
             obstacle = obstacle or RestoreObstacle(RestoreReason.CANNOT_WRITE, detail)
@@ -223,13 +223,13 @@ class Restorer:
         boot = clock.boot_id()
         return next((each for each in requests if (each.fingerprint, each.boot) == (fingerprint, boot)), None)
 
-    def _hold(self, settings: Settings, ended: TrackedAgent) -> HoldReason | None:
+    def _hold(self, settings: Settings, ended: WatchedAgent) -> HoldReason | None:
         if _has_lasted(ended, self._attempts, settings):
             return None
         hold = attempts.hold(self._attempts.get(_limiter_key(ended), ()), settings, clock.now())
         return hold.reason if hold else None
 
-    def _failed_login(self, ended: TrackedAgent, roster: Roster) -> str:
+    def _failed_login(self, ended: WatchedAgent, roster: Roster) -> str:
         for each in self._tries:
             if (each.harness, each.config_dir) != (ended.agent.harness, ended.agent.config_dir):
                 continue
@@ -244,15 +244,15 @@ class Restorer:
                 return each.name
         return ""
 
-    def _is_conversation_kept(self, departed: TrackedAgent, roster: Roster) -> bool:
+    def _is_conversation_kept(self, departed: WatchedAgent, roster: Roster) -> bool:
         return any(each.agent.conversation == departed.agent.conversation for each in roster.agents.values())
 
 
-def _limiter_key(each: TrackedAgent) -> str:
+def _limiter_key(each: WatchedAgent) -> str:
     return restores.limiter_key(each.belonging.home, each.belonging.role, each.agent.conversation)
 
 
-def _has_lasted(each: TrackedAgent, history: Mapping[str, list[RelaunchAttempt]], settings: Settings) -> bool:
+def _has_lasted(each: WatchedAgent, history: Mapping[str, list[RelaunchAttempt]], settings: Settings) -> bool:
     """Whether it ran for so long after the last attempt that the attempts no longer count."""
     last = history.get(_limiter_key(each), [])[-1:]
     until = each.status.since if each.status.ended else time.time()

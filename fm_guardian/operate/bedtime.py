@@ -13,10 +13,11 @@ from fm_guardian.errors import cause_of
 from fm_guardian.host import units
 from fm_guardian.host.bus import BusError
 from fm_guardian.host.text import counted, format_duration, listed
-from fm_guardian.monitor import launch_book, restore_policy, roster
+from fm_guardian.monitor import launches, restore_policy
 from fm_guardian.monitor.restore_policy import RestoreCase
-from fm_guardian.monitor.roster import Roster
-from fm_guardian.monitor.tracked import TrackedAgent
+from fm_guardian.observe import roster
+from fm_guardian.observe.roster import Roster
+from fm_guardian.observe.watched import WatchedAgent
 from fm_guardian.operate import suspending
 from fm_guardian.operate.doctor import CheckState, DoctorFinding
 from fm_guardian.operate.report import SUMMARY_SENT
@@ -40,7 +41,7 @@ class BedtimeFinding(NamedTuple):
 
 def examine(earlier: Sequence[DoctorFinding]) -> list[DoctorFinding]:
     """The findings that follow the set-up's. The last one is the answer."""
-    settings, broken = last_good.load_anyway()
+    settings, broken = last_good.load_or_last_good()
     found: list[tuple[str, BedtimeFinding]] = []
     if not broken:
         try:
@@ -74,11 +75,11 @@ def _answer(findings: Sequence[DoctorFinding], blocking: Sequence[str]) -> Docto
     return DoctorFinding("bedtime", CheckState.OK, "Can you go to bed? Yes.")
 
 
-def _live(settings: Settings, agents: Roster) -> list[TrackedAgent]:
+def _live(settings: Settings, agents: Roster) -> list[WatchedAgent]:
     return [each for each in agents.watched(settings) if not each.status.ended]
 
 
-def _names(agents: Sequence[TrackedAgent]) -> str:
+def _names(agents: Sequence[WatchedAgent]) -> str:
     return listed(sorted(each.agent.name for each in agents))
 
 
@@ -115,18 +116,18 @@ def _misspelt_records(_: Settings, agents: Roster) -> Iterator[BedtimeFinding]:
 
 
 def _restorable(settings: Settings, agents: Roster) -> Iterator[BedtimeFinding]:
-    book, live = launch_book.LaunchBook(), _live(settings, agents)
+    book, live = launches.LaunchBook(), _live(settings, agents)
     with open_store(settings, write=False) as db:
         book.recall(db)
     book.follow(live)
-    off, stuck = [], dict[str, list[TrackedAgent]]()
+    off, stuck = [], dict[str, list[WatchedAgent]]()
     for each in live:
         case = RestoreCase(each, agents.homes.get(each.belonging.home))
         if restore_policy.other_repairer(case, settings):
             continue
         if not restore_policy.is_on(case, settings):
             off.append(each)
-        elif obstacle := launch_book.find_obstacle(each.agent, book.launches.get(each.agent.fingerprint)):
+        elif obstacle := launches.find_obstacle(each.agent, book.launches.get(each.agent.fingerprint)):
             stuck.setdefault(obstacle.detail, []).append(each)
     if off:
         fix = "Set agents.restore, and guardian.restore_main for a home's main session."
@@ -149,7 +150,7 @@ def _in_the_way(settings: Settings, agents: Roster) -> Iterator[BedtimeFinding]:
         yield BedtimeFinding("no dialog or draft is in the way")
 
 
-def _obstacle(each: TrackedAgent, settings: Settings) -> str:
+def _obstacle(each: WatchedAgent, settings: Settings) -> str:
     if each.status.ended or each.status.state in _STOPPED:
         return describe(each.status, time.time())
     if each.status.problem:  # its server may hang, and the set-up's check has named it

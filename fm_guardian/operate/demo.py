@@ -17,7 +17,7 @@ from fm_guardian.home.layout import BEACON, WATCH_LOCK, Home
 from fm_guardian.host import config_file, files, proc, service, systemd, units
 from fm_guardian.host.run import Child
 from fm_guardian.host.waiting import poll_until
-from fm_guardian.monitor import tracked
+from fm_guardian.observe.watched import to_row
 from fm_guardian.operate import demo_agents, machine
 from fm_guardian.settings import load
 from fm_guardian.store.agent_rows import AgentRow
@@ -91,7 +91,7 @@ class Demo:
 
                 def rows() -> list[AgentRow]:
                     watched = watch.monitor.roster.watched(watch.monitor.settings)
-                    return [tracked.to_row(each, time.time()) for each in watched]
+                    return [to_row(each, time.time()) for each in watched]
 
                 watch.run_until(lambda: [row.state for row in rows()] == ["working"] * 4, "its agents")
                 self.say(

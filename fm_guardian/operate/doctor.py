@@ -16,7 +16,7 @@ from fm_guardian.guardian.classify import HomeClass
 from fm_guardian.home import meta
 from fm_guardian.host import notify, systemd, unit_files, units
 from fm_guardian.host.text import counted, format_duration
-from fm_guardian.monitor import roster
+from fm_guardian.observe import roster
 from fm_guardian.operate import configuration, install, machine, old_code, status
 from fm_guardian.panes import tmux
 from fm_guardian.panes.backends import BACKENDS
@@ -41,7 +41,7 @@ class DoctorFinding(NamedTuple):
 
 
 def examine() -> list[DoctorFinding]:
-    settings, broken = last_good.load_anyway()
+    settings, broken = last_good.load_or_last_good()
     findings = list(_manager())
     has_bus = all(finding.state == CheckState.OK for finding in findings)
     findings += [_linger(), _pystemd(), *_packages(), *_wsl()]

@@ -16,7 +16,7 @@ from fm_guardian.homes import existing_home, one_home
 from fm_guardian.host import clock, unit_files
 from fm_guardian.host.text import format_duration, printable
 from fm_guardian.host.waiting import poll_until
-from fm_guardian.monitor import roster
+from fm_guardian.observe import roster
 from fm_guardian.settings import Settings
 from fm_guardian.store import agent_rows, attempts, pauses
 from fm_guardian.store.database import Database, StoreError, open_store, transaction

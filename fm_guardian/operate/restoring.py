@@ -11,10 +11,11 @@ from fm_guardian.alarms import dispatch
 from fm_guardian.errors import GuardianError
 from fm_guardian.host import clock, files
 from fm_guardian.host.waiting import poll_until
-from fm_guardian.monitor import restore_policy, roster, tracked
+from fm_guardian.monitor import restore_policy
 from fm_guardian.monitor.recorder import Recorder
 from fm_guardian.monitor.restorer import Restorer
-from fm_guardian.monitor.tracked import TrackedAgent
+from fm_guardian.observe import roster, watched
+from fm_guardian.observe.watched import WatchedAgent
 from fm_guardian.settings import Settings
 from fm_guardian.store import restores
 from fm_guardian.store.database import open_store, transaction
@@ -34,7 +35,7 @@ class RestoreAnswer(NamedTuple):
     by_hand: str = ""
 
 
-def choose(settings: Settings, names: Sequence[str]) -> list[tuple[TrackedAgent, RestorePlan]]:
+def choose(settings: Settings, names: Sequence[str]) -> list[tuple[WatchedAgent, RestorePlan]]:
     """The named agents, each with its plan if it were asked for. With no names, all crashed ones of ours."""
     found, restorer = roster.look(settings), Restorer()
     with open_store(settings, write=False) as db:
@@ -59,13 +60,13 @@ def choose(settings: Settings, names: Sequence[str]) -> list[tuple[TrackedAgent,
     return chosen
 
 
-def foresee(ended: TrackedAgent, plan: RestorePlan) -> RestoreAnswer:
+def foresee(ended: WatchedAgent, plan: RestorePlan) -> RestoreAnswer:
     problem = "it is being restored already" if plan.action is RestoreAction.AWAIT_START else plan.detail
     by_hand = "" if plan.is_under_way else plan.by_hand
     return RestoreAnswer(ended.agent.name, plan.command, problem, plan.attach, by_hand=by_hand)
 
 
-def restore(settings: Settings, ended: TrackedAgent, plan: RestorePlan) -> RestoreAnswer:
+def restore(settings: Settings, ended: WatchedAgent, plan: RestorePlan) -> RestoreAnswer:
     """Have the monitor restore it, since only that has its secrets. With no monitor, stand in for one."""
     if plan.action is not RestoreAction.RESTORE:
         return foresee(ended, plan)
@@ -87,7 +88,7 @@ def restore(settings: Settings, ended: TrackedAgent, plan: RestorePlan) -> Resto
 
 
 @contextlib.contextmanager
-def _requested(settings: Settings, ended: TrackedAgent) -> Iterator[Restore]:
+def _requested(settings: Settings, ended: WatchedAgent) -> Iterator[Restore]:
     """A request that nobody has taken up is withdrawn when its command ends."""
     agent, now = ended.agent, clock.now()
     request = Restore(
@@ -113,7 +114,7 @@ def _monitor_rounds(settings: Settings) -> Iterator[Callable[[], None]]:
         return
     only_by_hand = settings._replace(restore=False, restore_main=False)
     with open_store(settings, write=False) as db:
-        known = tracked.recall(db)
+        known = watched.recall(db)
     recorder, scanner = Recorder(known, ""), Scanner(settings, [each.observation for each in known.values()])
 
     def run_round() -> None:

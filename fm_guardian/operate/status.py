@@ -109,8 +109,9 @@ def _look_at_agents(
     settings: Settings, stored: survey.StoredState
 ) -> tuple[list[AgentStanding], list[Alarm]]:
     """Judge the agents now, as the monitor would."""
-    from fm_guardian.monitor import concerns, restore_concerns, roster, tracked
+    from fm_guardian.monitor import concerns, restore_concerns
     from fm_guardian.monitor.hearing import TellReason
+    from fm_guardian.observe import roster, watched
 
     found, now = roster.look(settings), time.time()
     every = concerns.find(found, concerns.read_reports(found, settings), stored.pauses, settings, now)
@@ -119,7 +120,7 @@ def _look_at_agents(
     in_need = {each.key.agent for each in pressing}
     agents = [
         AgentStanding(
-            tracked.to_row(each, now),
+            watched.to_row(each, now),
             each.tag in in_need,
             pauses.covering(stored.pauses, each.belonging.home, each.agent.name),
         )

@@ -36,9 +36,7 @@ class RelaunchAttempt(NamedTuple):
     error: str
 
     def age(self, now: Instant) -> float:
-        if now.boot == self.at.boot:
-            return now.awake - self.at.awake
-        return max(now.awake, now.wall - self.at.wall)
+        return now.since(self.at)
 
 
 class RelaunchHold(NamedTuple):

@@ -15,7 +15,7 @@ from fm_guardian.store.database import Database
 LOG_LIMIT = 5 << 20  # bytes; a larger log is renamed to `.1`
 HISTORY_ROWS = 20_000
 _DETAIL_LIMIT = 600
-_SOUND = "typeof(at) = 'real' AND at BETWEEN 0 AND 1e11" + "".join(  # a later time cannot be shown
+_VALID_ROW = "typeof(at) = 'real' AND at BETWEEN 0 AND 1e11" + "".join(  # a later time cannot be shown
     f" AND typeof({column}) = 'text'" for column in ("level", "home", "action", "detail", "class")
 )
 # Syslog priorities. INFO is sent as a notice, because the pass's unit drops anything lower.
@@ -64,13 +64,14 @@ def record(settings: Settings, db: Database | None, event: Event) -> None:
 
 def count_damaged(db: Database) -> int:
     """How many rows `since` leaves out."""
-    return int(db.execute(f"SELECT count(*) FROM events WHERE NOT ({_SOUND})").fetchone()[0])
+    return int(db.execute(f"SELECT count(*) FROM events WHERE NOT ({_VALID_ROW})").fetchone()[0])
 
 
 def since(db: Database, start: float) -> list[LoggedEvent]:
     """The history from `start` on. SQLite leaves out damaged rows, since there may be thousands to check."""
     rows = db.execute(
-        f"SELECT at, level, home, action, detail, class FROM events WHERE at >= ? AND {_SOUND} ORDER BY id",
+        f"SELECT at, level, home, action, detail, class FROM events WHERE at >= ? AND {_VALID_ROW}"
+        " ORDER BY id",
         (start,),
     )
     return [

@@ -8,7 +8,7 @@ from fm_guardian.store.database import Database
 KEEP_SECONDS = 35 * 86400
 KEEP_ROWS = 50_000
 EVERY_PASS = ""  # in place of a home: its stretches say when passes ran, even with no home to guard
-_SOUND = "typeof(home) = 'text' AND typeof(first) = 'real' AND typeof(last) = 'real'"
+_VALID_ROW = "typeof(home) = 'text' AND typeof(first) = 'real' AND typeof(last) = 'real'"
 
 
 class Stretch(NamedTuple):
@@ -46,13 +46,13 @@ def extend(db: Database, states: Mapping[str, str], now: float, longest_gap: flo
 
 def count_damaged(db: Database) -> int:
     """How many rows `since` leaves out."""
-    return int(db.execute(f"SELECT count(*) FROM stretches WHERE NOT ({_SOUND})").fetchone()[0])
+    return int(db.execute(f"SELECT count(*) FROM stretches WHERE NOT ({_VALID_ROW})").fetchone()[0])
 
 
 def since(db: Database, start: float) -> list[Stretch]:
     """The stretches that reach past `start`. Damaged rows are left out, so their time reads as unknown."""
     rows = db.execute(
-        f"SELECT home, state, first, last FROM stretches WHERE last >= ? AND {_SOUND} ORDER BY id",
+        f"SELECT home, state, first, last FROM stretches WHERE last >= ? AND {_VALID_ROW} ORDER BY id",
         (start,),
     )
     return [Stretch(home, state, first, last) for home, state, first, last in rows]

@@ -19,8 +19,8 @@ from fm_guardian.agents.ending import (
 from fm_guardian.agents.states import TerminalMark
 from fm_guardian.host import kernel, memory_kills
 from fm_guardian.host.service import Service
-from fm_guardian.monitor.signs import ExitWatch
-from fm_guardian.monitor.witness import MemoryTally
+from fm_guardian.observe.signs import ExitWatch
+from fm_guardian.observe.witness import MemoryTally
 from tests.support.world import is_running, wait_for
 
 MARKS = (TerminalMark.ALTERNATE_SCREEN,)

@@ -13,8 +13,8 @@ from fm_guardian.agents import finding, holders, lookup, observer, own_records
 from fm_guardian.agents.agent import Agent, Observation
 from fm_guardian.agents.ending import ServerEnd
 from fm_guardian.agents.look import look
-from fm_guardian.agents.observer import Observer
 from fm_guardian.agents.occupancy import occupant, survey
+from fm_guardian.agents.reader import AgentReader
 from fm_guardian.agents.scanner import Scanner
 from fm_guardian.agents.states import AgentStatus
 from fm_guardian.agents.submit import submit
@@ -459,7 +459,7 @@ def test_a_survey_gives_each_panes_state_and_an_observer_keeps_it_steady(world):
     asking, plain = StandIn.in_tmux(world, harness="codex"), StandIn.in_tmux(world, "menu", window="plain")
     asking.play("permission")
     wanted = dict.fromkeys([asking.endpoint, plain.endpoint, Endpoint("tmux", "%9")], "")
-    observer = Observer(settings.load())
+    observer = AgentReader(settings.load())
     first, second = (
         [each.status for each in survey(wanted, settings.load(), observer).values()] for _ in "12"
     )

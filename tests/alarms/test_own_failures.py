@@ -91,11 +91,11 @@ def test_last_good_holds_the_files_channels_and_changes_only_with_them(world, mo
     assert (os.stat(last_good.path()).st_ino, first.st_mode & 0o777) == (first.st_ino, 0o600)
     world.configure("[alarms")
     monkeypatch.setenv("FM_GUARDIAN_GRACE", "junk")
-    settings, error = last_good.load_anyway()
+    settings, error = last_good.load_or_last_good()
     assert (settings.channels, settings.remind_after, settings.alarm_exec) == (("herdr",), 3600, "")
     assert "config.toml" in str(error)
     last_good.forget()
-    assert last_good.load_anyway()[0].channels == ()
+    assert last_good.load_or_last_good()[0].channels == ()
 
 
 def test_last_good_keeps_unknown_keys_and_one_wrong_value_costs_no_channel(world):
@@ -104,7 +104,7 @@ def test_last_good_keeps_unknown_keys_and_one_wrong_value_costs_no_channel(world
     saved.write_text(json.dumps({"alarms.later": 1, "alarms.timeout": [], "alarms.channels": ["herdr"]}))
     assert "wrong value for alarms.timeout" in world.fm("doctor", "--json", code=None).stdout
     world.configure("[alarms")
-    assert last_good.load_anyway()[0].channels == ("herdr",)
+    assert last_good.load_or_last_good()[0].channels == ("herdr",)
     configure(world, "herdr")
     last_good.remember(load())
     assert (json.loads(saved.read_text())["alarms.later"], last_good.problem()) == (1, "")
@@ -114,7 +114,7 @@ def test_last_good_keeps_unknown_keys_and_one_wrong_value_costs_no_channel(world
 def test_a_damaged_last_good_file_gives_the_defaults(world, text):
     world.configure("[alarms")
     Path(last_good.path()).write_text(text)
-    assert last_good.load_anyway()[0].channels == ()
+    assert last_good.load_or_last_good()[0].channels == ()
     assert last_good.problem() == "cannot be read as a JSON object"
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from fm_guardian.agents.launch import Launch
 from fm_guardian.host import records
-from fm_guardian.monitor import tracked
+from fm_guardian.observe import watched
 from fm_guardian.settings import load
 from fm_guardian.store import agent_rows, continuations, pauses, restores
 from fm_guardian.store.database import DAMAGED_ROWS_FILE, open_store
@@ -56,7 +56,7 @@ def test_live_and_ended_agents_are_read_whole(crew):
     assert [each["name"] for each in stored] == sorted(NAMES)
     with open_store(load()) as db:
         assert as_stored(agent_rows.current(db), stored) == stored
-        assert as_stored(tracked.recall(db), details) == details
+        assert as_stored(watched.recall(db), details) == details
 
 
 def test_pauses_are_read_from_the_store_and_from_its_copy(crew):

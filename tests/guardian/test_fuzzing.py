@@ -147,7 +147,10 @@ def test_an_odd_config_value_stops_no_alarm_or_is_one_itself(fleet):
             load()
         except GuardianError as error:  # as the pass's unit then fails, and its handler runs
             failure = unit_failure.UnitFailure(units.PASS, True, "exit-code", str(error.exit_code), home="")
-            assert "the config is broken" in unit_failure.alarm_for(failure, last_good.load_anyway()[1]).cause
+            assert (
+                "the config is broken"
+                in unit_failure.alarm_for(failure, last_good.load_or_last_good()[1]).cause
+            )
         else:
             fleet.assert_a_pass_alarms()
 

@@ -11,8 +11,8 @@ from fm_guardian.errors import GuardianError
 from fm_guardian.home import away
 from fm_guardian.monitor import concerns, continuation, continuer
 from fm_guardian.monitor.continuation import ContinuationState, ContinueReason, StandBackReason
-from fm_guardian.monitor.roster import Roster
-from fm_guardian.monitor.tracked import Belonging, TrackedAgent
+from fm_guardian.observe.roster import Roster
+from fm_guardian.observe.watched import Belonging, WatchedAgent
 from fm_guardian.settings import load
 from fm_guardian.store.agent_rows import AgentRole
 from fm_guardian.store.continuations import Continuation, ContinuationPhase, ContinuationRequest
@@ -31,7 +31,7 @@ def settings(world):
 
 def agent(status, name="a", started_at=T - 100, harness="claude"):
     found = Agent(f"pid-{name}", 9, harness, started_at, name, backend="tmux", conversation=name)
-    return TrackedAgent(found, status)
+    return WatchedAgent(found, status)
 
 
 def tried(tries, at=T - 1, stop="s0", subject="a"):

@@ -11,12 +11,13 @@ from fm_guardian.agents.states import AgentState, AgentStatus, StateCause
 from fm_guardian.alarms import agent_incidents, incidents, kinds, outbox
 from fm_guardian.alarms.agent_incidents import StopKey
 from fm_guardian.alarms.channel_types import SendResult
-from fm_guardian.monitor import concerns, roster
+from fm_guardian.monitor import concerns
 from fm_guardian.monitor.concerns import WorkerReport
 from fm_guardian.monitor.hearing import Circumstances, decide
 from fm_guardian.monitor.recorder import Recorder
-from fm_guardian.monitor.roster import Departure, Roster
-from fm_guardian.monitor.tracked import Belonging, TrackedAgent
+from fm_guardian.observe import roster
+from fm_guardian.observe.roster import Departure, Roster
+from fm_guardian.observe.watched import Belonging, WatchedAgent
 from fm_guardian.settings import load
 from fm_guardian.settings.loading import resolve
 from fm_guardian.store import pauses
@@ -116,7 +117,7 @@ def test_typing_delays_only_an_agent_in_no_home_and_for_wedge_after_at_most():
 
 def tracked(words, name="api", belonging=Belonging(), started_at=T0 - 500, **fields):  # noqa: B008
     place = {"cwd": "/src/api", "backend": "tmux", "socket": "/s", "server": "s", "pane": "%1"} | fields
-    return TrackedAgent(
+    return WatchedAgent(
         Agent(f"b:{name}:{started_at}", 1, "claude", started_at, name, **place), status(words), belonging
     )
 

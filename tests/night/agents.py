@@ -15,7 +15,7 @@ from collections import Counter
 
 from fm_guardian.alarms import history, incidents
 from fm_guardian.host import units
-from fm_guardian.monitor import tracked
+from fm_guardian.observe import watched
 from fm_guardian.settings import load
 from fm_guardian.store.database import open_store
 from tests.night import safeguards
@@ -73,7 +73,7 @@ class AgentNight:
     def all_are_seen_drawn(self):
         """A kill of Codex is proven by what it leaves in its pane, so the monitor must have seen that."""
         with open_store(load(), write=False) as db:
-            agents = [each.agent for each in tracked.recall(db).values()]
+            agents = [each.agent for each in watched.recall(db).values()]
         return self.crew.keys() <= {each.name for each in agents if each.marks}
 
     def play(self, kinds):

@@ -18,7 +18,7 @@ from fm_guardian.agents.registry import PROGRAMS
 from fm_guardian.agents.screens import mode_left_on, read_screen
 from fm_guardian.agents.states import AgentState, AgentStatus
 from fm_guardian.monitor import reopening
-from fm_guardian.monitor.tracked import TrackedAgent
+from fm_guardian.observe.watched import WatchedAgent
 from fm_guardian.panes.model import Capture
 from fm_guardian.settings import load
 from tests.support.screens import STOPS
@@ -73,7 +73,7 @@ def reopen(folder, harness, launch, records, *, tail="", unattended=False, **see
     known = Launch(flags=tuple(word.masked for word in words), cwd=str(folder), hashes={})
     places = {"cwd": str(folder), "config_dir": str(folder), "transcript": str(path)}
     agent = Agent("b:1:1", 1, harness, START, conversation="c", **places, **seen)
-    ended = TrackedAgent(agent, AgentStatus(AgentState.CRASHED, ended=True), unattended=unattended)
+    ended = WatchedAgent(agent, AgentStatus(AgentState.CRASHED, ended=True), unattended=unattended)
     return reopening.prepare(
         ended, known, LaunchSecrets(tuple(word.text for word in words if word.private), {})
     )

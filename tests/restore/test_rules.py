@@ -13,8 +13,8 @@ from fm_guardian.homes import open_home
 from fm_guardian.host.handover import Execution, Handover, exit_in
 from fm_guardian.monitor import concerns, restore_concerns
 from fm_guardian.monitor.restore_policy import RestoreCase, RestoreObstacle, decide
-from fm_guardian.monitor.roster import Roster
-from fm_guardian.monitor.tracked import TrackedAgent
+from fm_guardian.observe.roster import Roster
+from fm_guardian.observe.watched import WatchedAgent
 from fm_guardian.settings import load
 from fm_guardian.store.attempts import HoldReason
 from fm_guardian.store.restores import Restore, RestoreOutcome, RestoreReason
@@ -51,7 +51,7 @@ def test_a_registry_counts_and_what_npx_makes_up_does_not():
 
 def ended(name="api", state=AgentState.CRASHED, cause=StateCause.KILLED, ago=1):
     agent = Agent(f"boot:{name}:1", 1, "claude", name=name, backend="tmux", pane="%1", conversation=name)
-    return TrackedAgent(agent, AgentStatus(state, cause, since=NOW - ago, ended=True, stop_id=name))
+    return WatchedAgent(agent, AgentStatus(state, cause, since=NOW - ago, ended=True, stop_id=name))
 
 
 def tried(outcome):

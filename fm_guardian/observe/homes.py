@@ -15,7 +15,7 @@ from fm_guardian.home import meta
 from fm_guardian.home.layout import canonical
 from fm_guardian.home.session import Session, SessionState, read_session
 from fm_guardian.host import proc
-from fm_guardian.monitor.tracked import START_SLACK, Belonging, TrackedAgent
+from fm_guardian.observe.watched import START_SLACK, Belonging, WatchedAgent
 from fm_guardian.panes.model import Endpoint
 from fm_guardian.settings import Settings
 from fm_guardian.store.agent_rows import AgentRole
@@ -32,7 +32,7 @@ class HomeView(NamedTuple):
 
 
 def view_homes(
-    settings: Settings, agents: Collection[TrackedAgent], before: Mapping[str, HomeView] = {}
+    settings: Settings, agents: Collection[WatchedAgent], before: Mapping[str, HomeView] = {}
 ) -> dict[str, HomeView]:
     """The configured homes, and each checkout that an agent runs in or belonged to, by path.
 
@@ -60,7 +60,7 @@ def view_homes(
     return views
 
 
-def assign(agents: Collection[TrackedAgent], views: Mapping[str, HomeView]) -> dict[str, Belonging]:
+def assign_homes(agents: Collection[WatchedAgent], views: Mapping[str, HomeView]) -> dict[str, Belonging]:
     """Each agent's belonging, by fingerprint. One that has no home is left out.
 
     A worker stays with its task while the record names the same endpoint, whatever is renamed.
@@ -85,7 +85,7 @@ def assign(agents: Collection[TrackedAgent], views: Mapping[str, HomeView]) -> d
     return found
 
 
-def _session_of(home: str, view: HomeView, agents: Collection[TrackedAgent]) -> Iterator[TrackedAgent]:
+def _session_of(home: str, view: HomeView, agents: Collection[WatchedAgent]) -> Iterator[WatchedAgent]:
     """The agent that holds the lock; or the one that held it last, until the lock is written again."""
     session = view.session
     if session.process:
@@ -104,7 +104,7 @@ def _session_of(home: str, view: HomeView, agents: Collection[TrackedAgent]) -> 
             yield each
 
 
-def _workers_of(task: meta.Task, worker: Belonging, free: list[TrackedAgent]) -> list[TrackedAgent]:
+def _workers_of(task: meta.Task, worker: Belonging, free: list[WatchedAgent]) -> list[WatchedAgent]:
     """The task's agent; and one that has ended, together with its successor."""
     pinned = [each for each in free if each.belonging == worker]
     if any(not each.status.ended for each in pinned):

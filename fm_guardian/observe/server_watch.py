@@ -1,4 +1,4 @@
-"""The agents of one pane server. Each server has its own thread, so a hung one delays no other."""
+"""The agents of one pane server. Each server has its own lane, so a hung one delays no other."""
 
 import contextlib
 import functools
@@ -13,13 +13,14 @@ from fm_guardian.agents.ending import ServerEnd, ServerView
 from fm_guardian.agents.scanner import Scanner
 from fm_guardian.agents.states import AgentState, EvidenceSource, Remains
 from fm_guardian.host import proc, shutdown
+from fm_guardian.host.executor import Executor
 from fm_guardian.host.file_changes import FileChanges
 from fm_guardian.host.run import Child
-from fm_guardian.host.service import NEVER, Job, Service
-from fm_guardian.monitor.closing import ServerNews
-from fm_guardian.monitor.roster import went_down
-from fm_guardian.monitor.signs import FolderWatch, watch_keys
-from fm_guardian.monitor.witness import Witness
+from fm_guardian.host.service import NEVER, Service
+from fm_guardian.observe.closing import ServerNews
+from fm_guardian.observe.roster import went_down
+from fm_guardian.observe.signs import FolderWatch, watch_keys
+from fm_guardian.observe.witness import Witness
 from fm_guardian.panes import tmux_clients
 from fm_guardian.panes.model import PaneServer
 from fm_guardian.settings import Settings
@@ -47,6 +48,7 @@ class ServerWatch:
     def __init__(
         self,
         service: Service,
+        executor: Executor,
         changes: FileChanges,
         settings: Settings,
         key: str,
@@ -55,7 +57,7 @@ class ServerWatch:
         report: Callable[[list[Observation], dict[str, ServerNews]], None],
     ) -> None:
         self._service, self._report, self.server = service, report, server
-        self._key = key
+        self._executor, self._key, self.settings = executor, key, settings
         self._scanner = Scanner(settings, known, self._running_server)
         self.live = {each.agent.fingerprint: each for each in known}
         self.has_scanned = self.finished = False
@@ -70,19 +72,18 @@ class ServerWatch:
         self._changed: set[str] = set()  # the agents whose records were written
         self._written_at: dict[str, float] = {}
         self._scans_at, self._recheck_at = [0.0], NEVER
-        self._job: Job[ServerReading] | None = None
         self._waiter: Child | None = None
         self._end, self._ending_until = ServerEnd.UNKNOWN, 0.0
-        self._source = service.add(self._step)
+        self._look_when_due()
 
     def scan_soon(self, after: float = 0) -> None:
         at = time.monotonic() + after
         if not any(at <= planned <= at + _SETTLE for planned in self._scans_at):
             self._scans_at.append(at)
-        self._source.wake(after)
+        self._look_when_due()
 
     def close(self) -> None:
-        self._service.remove(self._source)
+        self._executor.cancel(self)
         self.witness.close()
         self._records.follow(())
         self._keys.follow(())
@@ -91,28 +92,20 @@ class ServerWatch:
             self._waiter.finish()
             self._waiter = None
 
-    def _step(self) -> float:
-        if self._job:
-            if not self._job.done:
-                return NEVER
-            job, self._job = self._job, None
-            self._take(job.result())
-        now = time.monotonic()
-        scan_at = min(self._scans_at, default=NEVER)
-        if now < (due := min(scan_at, self._recheck_at)):
-            return due - now
-        if now < self._ending_until and self._running_server():
-            return 0.1
+    def _look_when_due(self, at_least: float = 0) -> None:
+        if (due := min([*self._scans_at, self._recheck_at])) < NEVER:
+            self._executor.submit(self, self._begin, self._take, after=max(at_least, due - time.monotonic()))
+
+    def _begin(self) -> Callable[[], ServerReading] | None:
+        now, scan_at = time.monotonic(), min(self._scans_at, default=NEVER)
+        if now < min(scan_at, self._recheck_at) or (now < self._ending_until and self._running_server()):
+            self._look_when_due(at_least=0.1)
+            return None
         changed = [self.live[key].agent for key in self._changed if key in self.live]
-        work = (
-            self._scan
-            if now >= scan_at or not self.has_scanned
-            else functools.partial(self._recheck, changed)
-        )
-        self._job = self._service.run_in_thread(work, self._source)
+        self._scanner.follow(self.settings)
         self._scans_at = [at for at in self._scans_at if at > now]
         self._changed, self._recheck_at = set(), NEVER
-        return NEVER
+        return self._scan if now >= scan_at or not self.has_scanned else lambda: self._recheck(changed)
 
     def _scan(self) -> ServerReading:
         awaits_verdict = self._waiter is not None
@@ -190,6 +183,7 @@ class ServerWatch:
             if reading.server_runs and (self.live or self.has_remains) and not self._waiter:
                 self._start_waiter()
         self._report(reading.seen, {self._key: reading.news} if reading.news else {})
+        self._look_when_due()
 
     def _is_unsettled(self, agent: Agent) -> bool:
         return time.time() - max(agent.started_at, self._written_at.get(agent.fingerprint, 0)) < _UNSETTLED
@@ -212,7 +206,7 @@ class ServerWatch:
             self._changed.update(fingerprints)
             self._written_at.update(dict.fromkeys(fingerprints, time.time()))
             self._recheck_at = min(self._recheck_at, time.monotonic() + _SETTLE)
-            self._source.wake(_SETTLE)
+            self._look_when_due()
 
     def _running_server(self) -> list[PaneServer]:
         if self.server is None:

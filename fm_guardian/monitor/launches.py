@@ -16,7 +16,7 @@ from fm_guardian.host import records
 from fm_guardian.monitor import reopening
 from fm_guardian.monitor.reopening import Reopening
 from fm_guardian.monitor.restore_policy import RestoreObstacle
-from fm_guardian.monitor.tracked import TrackedAgent
+from fm_guardian.observe.watched import WatchedAgent
 from fm_guardian.store import restores
 from fm_guardian.store.database import Database
 from fm_guardian.store.restores import RestoreReason
@@ -28,7 +28,7 @@ class LaunchBook:
     def __init__(self) -> None:
         self.launches: dict[str, Launch] = {}
         self.secrets: dict[str, LaunchSecrets] = {}
-        self._reopenings: dict[str, tuple[TrackedAgent, Reopening]] = {}  # each with what it was made from
+        self._reopenings: dict[str, tuple[WatchedAgent, Reopening]] = {}  # each with what it was made from
         self._key = b""  # of the hashes
 
     def recall(self, db: Database) -> None:
@@ -48,7 +48,7 @@ class LaunchBook:
             self._key = key
         restores.put_launches(db, dict(self.launches))
 
-    def follow(self, agents: Collection[TrackedAgent]) -> None:
+    def follow(self, agents: Collection[WatchedAgent]) -> None:
         """Read the launch of each new agent, and drop those of all others than these."""
         keys = {each.agent.fingerprint for each in agents}
         self.launches = {key: each for key, each in self.launches.items() if key in keys}
@@ -58,7 +58,7 @@ class LaunchBook:
             with contextlib.suppress(OSError):  # it has just ended, or its folder hangs
                 self._follow(each.agent)
 
-    def reopening_of(self, ended: TrackedAgent) -> Reopening | None:
+    def reopening_of(self, ended: WatchedAgent) -> Reopening | None:
         """None if there is no command for it. It is kept, since making it reads the transcript."""
         key = ended.agent.fingerprint
         known = self.launches.get(key)

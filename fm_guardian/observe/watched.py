@@ -27,7 +27,7 @@ class Belonging(NamedTuple):
     locked_at: float = 0  # the mtime of a session's lock
 
 
-class TrackedAgent(NamedTuple):
+class WatchedAgent(NamedTuple):
     agent: Agent
     status: AgentStatus
     belonging: Belonging = Belonging()
@@ -47,7 +47,7 @@ class TrackedAgent(NamedTuple):
         """What its incidents know it by."""
         return short_hash(self.agent.fingerprint)
 
-    def came_after(self, ended: "TrackedAgent") -> bool:
+    def came_after(self, ended: "WatchedAgent") -> bool:
         """Whether it appeared only once that agent had ended, and so did not run beside it."""
         if self.agent.server != ended.agent.server:  # each server is looked at in its own time
             return self.agent.started_at >= ended.status.since - START_SLACK
@@ -69,7 +69,7 @@ class TrackedAgent(NamedTuple):
         return shlex.join(agent.attach_command)
 
 
-def to_row(tracked: TrackedAgent, now: float) -> AgentRow:
+def to_row(tracked: WatchedAgent, now: float) -> AgentRow:
     agent, status, belonging = tracked.agent, tracked.status, tracked.belonging
     # By name and not by position, so that another release can read the parts.
     details = tracked._asdict() | {
@@ -105,10 +105,10 @@ def to_row(tracked: TrackedAgent, now: float) -> AgentRow:
     )
 
 
-def recall(db: Database) -> dict[str, TrackedAgent]:
+def recall(db: Database) -> dict[str, WatchedAgent]:
     """The stored agents, by fingerprint. One whose record is damaged is found afresh."""
     found = {}
     for row in agent_rows.current(db):
         with contextlib.suppress(records.DamagedRecordError):
-            found[row.fingerprint] = records.decode(TrackedAgent, row.details)
+            found[row.fingerprint] = records.decode(WatchedAgent, row.details)
     return found

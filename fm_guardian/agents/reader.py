@@ -45,12 +45,12 @@ class LastLook(NamedTuple):
     mode: Mode = Mode()
 
 
-class Observer:
+class AgentReader:
     """It starts no process. It is for one thread at a time."""
 
     def __init__(self, settings: Settings, known: Iterable[Observation] = ()) -> None:
         self.known = {each.agent.fingerprint: each for each in known}
-        self._settings = settings
+        self.settings = settings
         self._looks: dict[str, LastLook] = {}
         self._roots: list[AgentRoot] | None = None
 
@@ -100,7 +100,7 @@ class Observer:
             screen, mode = None, Mode()
         elif changed or screen is None:
             shown = MessageTime(output_at or time.time(), agent.zone)
-            screen, mode = read_screen(capture, program_of(agent.harness), shown, self._settings)
+            screen, mode = read_screen(capture, program_of(agent.harness), shown, self.settings)
         last = last._replace(capture=capture, screen=screen, mode=mode)
         records = self._read_records(agent, last, pane_changed=changed or not agent.conversation)
         self._looks[agent.fingerprint] = last._replace(records=records)
@@ -120,7 +120,7 @@ class Observer:
         agent = agent._replace(
             conversation=records.conversation, transcript=records.transcript, pid_file=records.pid_file
         )
-        status = judge(evidence, previous, time.time(), self._settings.busy_max)
+        status = judge(evidence, previous, time.time(), self.settings.busy_max)
         self.known[agent.fingerprint] = observation = Observation(agent, status)
         return observation
 

@@ -8,7 +8,7 @@ from fm_guardian.agents.agent import Observation
 from fm_guardian.agents.ending import ServerEnd, ServerView, judge_closing
 from fm_guardian.agents.states import Remains
 from fm_guardian.host import clock, proc
-from fm_guardian.monitor.tracked import TrackedAgent
+from fm_guardian.observe.watched import WatchedAgent
 from fm_guardian.panes.backends import backend_of
 from fm_guardian.panes.model import PaneError
 
@@ -21,7 +21,7 @@ class ServerNews(NamedTuple):
     typed_at: float = 0  # the last key in a terminal that is attached, or was until moments ago
 
 
-def follow(each: TrackedAgent, servers: Mapping[str, ServerNews], manager: str, now: float) -> TrackedAgent:
+def follow(each: WatchedAgent, servers: Mapping[str, ServerNews], manager: str, now: float) -> WatchedAgent:
     """The agent, given what has become of its pane and server. `servers` are by fingerprint."""
     agent, news = each.agent, servers.get(each.agent.server)
     if news is None:
@@ -37,7 +37,7 @@ def follow(each: TrackedAgent, servers: Mapping[str, ServerNews], manager: str, 
     return each._replace(status=judge_closing(agent, each.status, view, now))
 
 
-def is_news(each: TrackedAgent, servers: Mapping[str, ServerNews]) -> bool:
+def is_news(each: WatchedAgent, servers: Mapping[str, ServerNews]) -> bool:
     """Whether `follow` has something to make of them."""
     if (news := servers.get(each.agent.server)) is None:
         return False

@@ -11,10 +11,10 @@ from fm_guardian.agents.agent import Observation
 from fm_guardian.agents.ending import EndEvidence, as_closed, judge_end
 from fm_guardian.agents.scanner import Scanner
 from fm_guardian.agents.states import AgentState, AgentStatus, StateCause
-from fm_guardian.monitor import belonging, closing, tracked
-from fm_guardian.monitor.belonging import HomeView
-from fm_guardian.monitor.closing import ServerNews
-from fm_guardian.monitor.tracked import Belonging, TrackedAgent
+from fm_guardian.observe import closing, watched
+from fm_guardian.observe.closing import ServerNews
+from fm_guardian.observe.homes import HomeView, assign_homes, view_homes
+from fm_guardian.observe.watched import Belonging, WatchedAgent
 from fm_guardian.settings import Settings
 from fm_guardian.store.agent_rows import AgentRole
 from fm_guardian.store.database import StoreError, open_store
@@ -33,15 +33,15 @@ class Departure(Enum):
 
 
 class Roster(NamedTuple):
-    agents: Mapping[str, TrackedAgent] = {}  # by fingerprint
+    agents: Mapping[str, WatchedAgent] = {}  # by fingerprint
     homes: Mapping[str, HomeView] = {}
-    departed: tuple[tuple[TrackedAgent, Departure], ...] = ()  # in the update that made it
+    departed: tuple[tuple[WatchedAgent, Departure], ...] = ()  # in the update that made it
 
-    def watched(self, settings: Settings) -> list[TrackedAgent]:
+    def watched(self, settings: Settings) -> list[WatchedAgent]:
         found = (each for each in self.agents.values() if self.is_watched(each, settings))
         return sorted(found, key=lambda each: each.agent.name)
 
-    def is_watched(self, each: TrackedAgent, settings: Settings) -> bool:
+    def is_watched(self, each: WatchedAgent, settings: Settings) -> bool:
         if is_ignored(settings, each.agent.name, each.agent.cwd):
             return False
         view = self.homes.get(each.belonging.home)
@@ -56,7 +56,7 @@ def look(settings: Settings) -> Roster:
     """Every agent now, with the names and the ends that a monitor has stored. It writes nothing."""
     try:
         with open_store(settings, write=False) as db:
-            known = tracked.recall(db)
+            known = watched.recall(db)
     except StoreError:
         known = {}
     seen = Scanner(settings, [each.observation for each in known.values()]).scan()
@@ -73,7 +73,7 @@ def update(
     manager: str = "",
     strangers: Collection[str] = (),
     servers: Mapping[str, ServerNews] = {},
-    somebody_types: Callable[[TrackedAgent], bool] = lambda each: False,
+    somebody_types: Callable[[WatchedAgent], bool] = lambda each: False,
 ) -> Roster:
     """The roster after these observations, and after a fresh look at the homes.
 
@@ -88,8 +88,8 @@ def update(
         was = before.agents.get(key)
         if kept.status.state is AgentState.QUIT and not (was and was.status.state is AgentState.QUIT):
             agents[key] = kept._replace(quit_by_person=somebody_types(kept))
-    homes = belonging.view_homes(settings, agents.values(), before.homes)
-    found = belonging.assign(agents.values(), homes)
+    homes = view_homes(settings, agents.values(), before.homes)
+    found = assign_homes(agents.values(), homes)
     placed = {key: each._replace(belonging=found.get(key, Belonging())) for key, each in agents.items()}
     live = [each for key, each in placed.items() if not each.status.ended and key not in strangers]
     departed = []
@@ -108,9 +108,9 @@ def update(
 
 
 def departure(
-    old: TrackedAgent,
-    ended: TrackedAgent,
-    live: Iterable[TrackedAgent],
+    old: WatchedAgent,
+    ended: WatchedAgent,
+    live: Iterable[WatchedAgent],
     now: float,
     home: HomeView | None = None,
 ) -> Departure | None:
@@ -131,7 +131,7 @@ def departure(
     return None
 
 
-def is_return_of(ended: TrackedAgent, successor: TrackedAgent) -> bool:
+def is_return_of(ended: WatchedAgent, successor: WatchedAgent) -> bool:
     """Whether a live agent has taken the place of one that ended."""
     old, new = ended.agent, successor.agent
     if old.conversation and old.conversation == new.conversation:
@@ -150,10 +150,10 @@ def went_down(seen: Observation) -> AgentStatus:
     return judge_end(seen.agent, EndEvidence(rebooted=True, in_turn=seen.status.turn_cut), seen.status.since)
 
 
-def _follow(last: TrackedAgent | None, seen: Observation, manager: str, now: float) -> TrackedAgent:
+def _follow(last: WatchedAgent | None, seen: Observation, manager: str, now: float) -> WatchedAgent:
     agent, status = seen
     if last is None:
-        last = TrackedAgent(agent._replace(name=""), AgentStatus(AgentState.UNKNOWN), first_seen=now)
+        last = WatchedAgent(agent._replace(name=""), AgentStatus(AgentState.UNKNOWN), first_seen=now)
     elif last.status.ended:
         return last
     agent = agent._replace(name=last.agent.name)  # a scanner's names are unique only among its own agents
@@ -164,7 +164,7 @@ def _follow(last: TrackedAgent | None, seen: Observation, manager: str, now: flo
     return last._replace(agent=agent, status=status, turn_began=turn_began, manager=manager, unattended=False)
 
 
-def _end_of(last: TrackedAgent, seen: Observation) -> AgentStatus:
+def _end_of(last: WatchedAgent, seen: Observation) -> AgentStatus:
     """The end, corrected by what became of the monitor since it last saw the agent alive."""
     if last.window_closed and seen.status.cause is not StateCause.MEMORY:  # which closes its pane first
         return as_closed(seen.status)

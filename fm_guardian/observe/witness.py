@@ -12,7 +12,7 @@ from fm_guardian.agents.ending import MemoryKill, Witnessed
 from fm_guardian.host import memory_kills, proc
 from fm_guardian.host.proc import Process
 from fm_guardian.host.service import Service
-from fm_guardian.monitor.signs import ExitWatch
+from fm_guardian.observe.signs import ExitWatch
 
 _ENDS_WITHIN = 15  # seconds after a memory kill in which an agent that it takes down has ended
 
