@@ -9,7 +9,7 @@ import uuid
 import pytest
 
 from fm_guardian import settings
-from fm_guardian.agents import finding, holders, lookup, observer, own_records
+from fm_guardian.agents import finding, holders, lookup, own_records, reader
 from fm_guardian.agents.agent import Agent, Observation
 from fm_guardian.agents.ending import ServerEnd
 from fm_guardian.agents.look import look
@@ -459,9 +459,9 @@ def test_a_survey_gives_each_panes_state_and_an_observer_keeps_it_steady(world):
     asking, plain = StandIn.in_tmux(world, harness="codex"), StandIn.in_tmux(world, "menu", window="plain")
     asking.play("permission")
     wanted = dict.fromkeys([asking.endpoint, plain.endpoint, Endpoint("tmux", "%9")], "")
-    observer = AgentReader(settings.load())
+    reader = AgentReader(settings.load())
     first, second = (
-        [each.status for each in survey(wanted, settings.load(), observer).values()] for _ in "12"
+        [each.status for each in survey(wanted, settings.load(), reader).values()] for _ in "12"
     )
     assert [each and each[:2] for each in first] == [("asking", "permission"), ("limited", ""), None]
     assert first == second
@@ -532,7 +532,7 @@ def test_opencodes_session_flag_holds_only_under_the_title_with_which_it_started
     assert list(map(conversation_under, titles)) == ["", session, "", "", session]
     assert "jetty" not in records.encode(only(scanner).agent)
 
-    monkeypatch.setattr(observer, "_STARTS_WITHIN", 0)
+    monkeypatch.setattr(reader, "_STARTS_WITHIN", 0)
     seen_late = only(Scanner(settings.load())).agent
     assert seen_late.conversation == ""
     ended = Agent("gone", 1, "opencode", cwd="/elsewhere", conversation=session)
