@@ -9,7 +9,7 @@ from typing import NamedTuple
 from fm_guardian.agents.agent import Agent
 from fm_guardian.agents.command_lines import folder_in, is_helper
 from fm_guardian.agents.registry import could_be_agent, harness_of, program_of
-from fm_guardian.host import clock, proc
+from fm_guardian.host import proc
 from fm_guardian.host.proc import Process
 from fm_guardian.panes import foreground, herdr_servers
 from fm_guardian.panes.foreground import Attachment
@@ -48,7 +48,7 @@ def all_roots() -> list[AgentRoot]:
     found = {}
     for pid, name in proc.own_names():
         with contextlib.suppress(OSError):
-            if could_be_agent(name) and (process := proc.read(pid)) and process.running and is_agent(process):
+            if could_be_agent(name) and (process := proc.alive(pid)) and is_agent(process):
                 found[pid] = AgentRoot(process, harness_of(process) or "")
     return [root for root in found.values() if root.process.parent not in found]
 
@@ -67,11 +67,10 @@ def pin(root: AgentRoot) -> Agent:
     return agent._replace(cwd=cwd, config_dir=config_dir, zone=environ.get("TZ", ""))
 
 
-def live_process(agent: Agent) -> proc.Process | None:
+def live_process(agent: Agent) -> Process | None:
+    """None if it has ended, and also if we could not tell."""
     with contextlib.suppress(OSError):
-        process = proc.read(agent.pid) if proc.is_own(agent.pid) else None
-        if process and process.running and process.fingerprint == agent.fingerprint:
-            return process
+        return proc.find(agent.fingerprint)
     return None
 
 
@@ -82,15 +81,12 @@ def is_gone_or_exiting(agent: Agent) -> bool:
 
 
 def has_ended(agent: Agent) -> bool:
-    if not agent.fingerprint.startswith(f"{clock.boot_id()}:"):
-        return True
+    """Whether its process has ended, or its launcher has become a shell. False if we could not tell."""
     try:
-        process = proc.read(agent.pid)
-    except OSError:  # we could not tell
+        process = proc.find(agent.fingerprint)
+    except OSError:
         return False
-    if process is None or not process.running or process.fingerprint != agent.fingerprint:
-        return True
-    return harness_of(process) is None and foreground.is_prompt(process)  # its launcher has become a shell
+    return process is None or (harness_of(process) is None and foreground.is_prompt(process))
 
 
 def _roots_in_pane(first: Process) -> Iterator[AgentRoot]:
@@ -108,5 +104,5 @@ def _roots_in_pane(first: Process) -> Iterator[AgentRoot]:
 def _own_running(pids: Iterable[int]) -> Iterator[Process]:
     for pid in pids:
         with contextlib.suppress(PermissionError):  # hidden from us
-            if proc.is_own(pid) and (process := proc.read(pid)) and process.running:
+            if proc.is_own(pid) and (process := proc.alive(pid)):
                 yield process

@@ -51,11 +51,6 @@ def turn_runs_on(ended: Agent) -> bool:
 def _helpers(harness: str) -> Iterator[proc.Process]:
     for pid, name in proc.own_names():
         with contextlib.suppress(OSError):  # it has just ended
-            process = proc.read(pid) if could_be_agent(name) else None
-            if (
-                process
-                and process.running
-                and harness_of(process) == harness
-                and not finding.is_agent(process)
-            ):
+            process = proc.alive(pid) if could_be_agent(name) else None
+            if process and harness_of(process) == harness and not finding.is_agent(process):
                 yield process

@@ -46,8 +46,8 @@ def _foreground_agent(endpoint: Endpoint, found: Occupant, pid: int | None) -> t
     present = found.harness if found.state is OccupantKind.AGENT else NO_AGENT
     if pid is None:
         return present, found.detail if present == NO_AGENT else ""
-    process = proc.read(pid)
-    if process is None or not process.running:
+    process = proc.alive(pid)
+    if process is None:
         return present, f"pid {pid} has exited"
     attachment = backend_of(endpoint.backend).attachment(endpoint, found, process, harness_of(process) or "")
     if attachment is Attachment.ELSEWHERE:

@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from fm_guardian.agents import command_lines, transcripts
 from fm_guardian.agents.agent import Agent
@@ -15,15 +15,11 @@ from fm_guardian.agents.registry import harness_of, program_of
 from fm_guardian.agents.states import AgentStatus, EvidenceSource
 from fm_guardian.agents.transcripts import MALFORMED, Conversation, UnknownRecordError
 from fm_guardian.errors import cause_of
-from fm_guardian.host import files, mounts, proc
-from fm_guardian.host.deadline import BackgroundCall
+from fm_guardian.host import files, proc
+from fm_guardian.host.deadline import read_in
 from fm_guardian.host.text import printable
 
-READ_TIMEOUT = 3.0
 _LAUNCHER_DEPTH = 3  # an agent's records belong to its root process, or to a copy of it this far below
-
-T = TypeVar("T")
-_hung_reads: dict[str, dict[str, BackgroundCall[Any]]] = {}  # by folder, then by reader
 
 
 class FileSignature(NamedTuple):
@@ -70,7 +66,7 @@ def read(
         return _read(agent, rules, title, neighbours)
 
     try:
-        return with_deadline(agent.config_dir, work, agent.fingerprint)
+        return read_in(agent.config_dir, work, agent.fingerprint)
     except (OSError, *MALFORMED) as error:
         evidence = RecordEvidence(problem=_problem(agent.config_dir, error))
         return RecordReading(evidence, agent.conversation, agent.transcript, agent.pid_file)
@@ -92,7 +88,7 @@ def pid_file_remains(agent: Agent) -> bool | None:
         return True if same_process or found.conversation == agent.conversation else None
 
     try:
-        return with_deadline(agent.config_dir, work, agent.fingerprint)
+        return read_in(agent.config_dir, work, agent.fingerprint)
     except (OSError, *MALFORMED):
         return None
 
@@ -103,7 +99,7 @@ def last_turn(agent: Agent) -> AgentStatus | None:
     if rules is None or not agent.transcript:
         return None
     with contextlib.suppress(OSError, *MALFORMED):
-        return with_deadline(
+        return read_in(
             agent.config_dir, lambda: _read_transcript(agent.transcript, rules, agent.zone), agent.fingerprint
         )
     return None
@@ -125,7 +121,7 @@ def recorded_mode(agent: Agent, path: str) -> Mode:
         except MALFORMED as error:
             raise UnknownRecordError(_what_is_wrong(error)) from None
 
-    return with_deadline(agent.config_dir, work, agent.fingerprint)
+    return read_in(agent.config_dir, work, agent.fingerprint)
 
 
 def first_prompt(agent: Agent) -> str | None:
@@ -133,7 +129,7 @@ def first_prompt(agent: Agent) -> str | None:
     rules = program_of(agent.harness).resume
     with contextlib.suppress(OSError, *MALFORMED):
         if rules and (read := rules.first_prompt):
-            return with_deadline(agent.config_dir, lambda: read(agent.transcript, agent.started_at))
+            return read_in(agent.config_dir, lambda: read(agent.transcript, agent.started_at))
     return None
 
 
@@ -144,7 +140,7 @@ def logged_conversation(agent: Agent) -> Conversation | None:
     def work() -> Conversation | None:
         return next(filter(None, (read(each.pid) for each in _own_processes(agent))), None) if read else None
 
-    return with_deadline(agent.cwd, work, agent.fingerprint)
+    return read_in(agent.cwd, work, agent.fingerprint)
 
 
 def watch_paths(agent: Agent) -> list[str]:
@@ -285,23 +281,3 @@ def _problem(path: str, error: Exception) -> str:
 
 def _what_is_wrong(error: Exception) -> str:
     return str(error) if isinstance(error, UnknownRecordError) else "a record is not in a form that we know"
-
-
-def with_deadline(folder: str, work: Callable[[], T], reader: str = "") -> T:
-    """Run `work` in a thread, since a read from a hung mount cannot be ended.
-
-    A read that hangs blocks only its `reader`. Once two hang, the whole folder is taken for hung, so that
-    each of its other agents does not wait for the deadline in turn.
-    """
-
-    def read() -> T:
-        mounts.wait_for_answer(folder)
-        return work()
-
-    hung = {who: call for who, call in _hung_reads.get(folder, {}).items() if not call.done}
-    if reader not in hung and len(hung) < 2:
-        call = BackgroundCall(read)
-        if call.wait(READ_TIMEOUT):
-            return call.result()
-        _hung_reads[folder] = hung | {reader: call}
-    raise TimeoutError(f"reading it takes over {READ_TIMEOUT:.0f} s")

@@ -41,7 +41,7 @@ def _home_channels(settings: Settings, home: str) -> tuple[list[Channel], str]:
     folder = (overridden and os.environ.get("FM_CONFIG_OVERRIDE")) or f"{home}/config"
     path = f"{folder}/wedge-alarm"
     try:
-        text = deadline.read_in(home, lambda: files.read_text(path, _FILE_LIMIT), _READ_TIMEOUT)
+        text = deadline.read_in(home, lambda: files.read_text(path, _FILE_LIMIT), timeout=_READ_TIMEOUT)
     except (NotADirectoryError, ValueError, deadline.HungError):
         return [], path
     except OSError as error:

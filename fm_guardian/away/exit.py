@@ -128,7 +128,9 @@ def leave(settings: Settings, home: Home, show: Callable[[CatchUp], None]) -> bo
             if size := buffer.size(home):
                 buffer.keep_copy(home, size)
         report = home.run_return()
-        if left_running and not (_has_ended(left_running) or away.is_firstmates(left_running)):
+        if left_running and not (
+            proc.has_ended(left_running.fingerprint) or away.is_firstmates(left_running)
+        ):
             _end_daemon(settings, home, left_running)  # it hangs, and the script never kills
             left_running, report = None, home.run_return()
         catch_up = catch_up._replace(firstmate=report.lines, clear=report.clear)
@@ -172,16 +174,11 @@ def _stop(daemon: proc.Process) -> None:
     """A daemon that hangs is killed. Its items are on disk."""
     for number, patience in ((signal.SIGTERM, _STOP_WITHIN), (signal.SIGKILL, 5)):
         proc.send_signal(daemon, number)
-        if poll_until(lambda: _has_ended(daemon), patience, 0.05):
+        if poll_until(lambda: proc.has_ended(daemon.fingerprint), patience, 0.05):
             return
     raise GuardianError(
         f"the away daemon (pid {daemon.pid}) does not end", "Run `fm-guardian away off` again."
     )
-
-
-def _has_ended(process: proc.Process) -> bool:
-    now = proc.read(process.pid)
-    return now is None or not now.running or now.start_ticks != process.start_ticks
 
 
 def _mark_holdup(settings: Settings, home: Home) -> None:

@@ -30,8 +30,8 @@ def field(lock: str, name: str) -> str:
 def holder(lock: str) -> Holder | None:
     """The running process behind a lock. None if the pid has since been given to another process."""
     pid = proc.parse_pid(field(lock, "pid"))
-    process = proc.read(pid) if pid else None
-    if process is None or not process.running:
+    process = proc.alive(pid)
+    if process is None:
         return None
     identity = field(lock, "pid-identity")
     if identity.startswith("linux-starttime=") and identity.split()[0] != process.identity.split()[0]:

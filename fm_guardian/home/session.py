@@ -67,8 +67,8 @@ def _read(home: Home, known: Sighting | None) -> Session:
     pid = proc.parse_pid(_first_line(home))
     if pid is None:
         return Session(SessionState.ENDED, "the session lock names no pid", locked_at=locked_at)
-    process = proc.read(pid)
-    if process is None or not process.running:
+    process = proc.alive(pid)
+    if process is None:
         return Session(SessionState.ENDED, f"pid {pid} has exited", locked_at=locked_at, exited_pid=pid)
 
     sighting = Sighting(f"{pid}@{locked_at!r}", process.fingerprint)

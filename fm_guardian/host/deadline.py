@@ -13,12 +13,12 @@ from fm_guardian.host import mounts
 T = TypeVar("T")
 Item = TypeVar("Item")
 
-READ_TIMEOUT = 4.0  # seconds for one home
+READ_TIMEOUT = 4.0  # seconds for one read
 _STALL = 0.1  # seconds on one item, after which the others go on without it
 
 
 class BackgroundCall(Generic[T]):
-    """It starts at once."""
+    """A call that starts at once, in a thread that is never joined."""
 
     def __init__(self, work: Callable[[], T]) -> None:
         self._work, self._running = work, _held_lock()
@@ -52,19 +52,19 @@ class BackgroundCall(Generic[T]):
 
 
 class _CallerThread:
-    """It is kept for the next call, since starting a thread costs more than most reads do."""
+    """A thread that is reused, since starting a thread costs more than most reads do."""
 
     def __init__(self) -> None:
-        self._has_none = _held_lock()
+        self._work_given = _held_lock()
         self._next: Callable[[Callable[[], None]], None]
         threading.Thread(target=self._serve, daemon=True).start()
 
     def give(self, call: BackgroundCall[T]) -> None:
         self._next = call.run
-        self._has_none.release()
+        self._work_given.release()
 
     def _serve(self) -> None:
-        while self._has_none.acquire():
+        while self._work_given.acquire():
             self._next(lambda: _idle.append(self))
 
 
@@ -126,25 +126,30 @@ def read_each(
     items: Sequence[Item],
     folder_of: Callable[[Item], str],
     timeout: float = READ_TIMEOUT,
+    *,
+    reader: str = "",
 ) -> list[T | Exception]:
-    """`call_each` for reads. A folder in which an earlier read still hangs is not waited for again."""
+    """`call_each` for reads. While a reader's earlier read of a folder hangs, its next ones fail at once.
+
+    Once two readers hang, the folder fails for all, so that the rest do not wait out the deadline in turn.
+    """
 
     def read(item: Item) -> T:
-        if error := _still_hung(folder_of(item)):
+        if error := _still_hung(folder_of(item), reader):
             raise error
         mounts.wait_for_answer(folder_of(item))
         return work(item)
 
     results = call_each(read, items, timeout)
     for item, result in zip(items, results, strict=True):
-        if isinstance(result, HungError):
-            _hung_folders[folder_of(item)] = result
+        if isinstance(result, HungError) and not _still_hung(folder := folder_of(item), reader):
+            _hung_reads[folder] = _hung_readers(folder) | {reader: result}
     return results
 
 
-def read_in(folder: str, work: Callable[[], T], timeout: float = READ_TIMEOUT) -> T:
-    """One read. Raises what it raises, or a HungError."""
-    (result,) = read_each(lambda _: work(), [folder], str, timeout)
+def read_in(folder: str, work: Callable[[], T], reader: str = "", *, timeout: float = READ_TIMEOUT) -> T:
+    """One read in that folder. Raises what `work` raises, or a HungError, which is an OSError."""
+    (result,) = read_each(lambda _: work(), [folder], str, timeout, reader=reader)
     if isinstance(result, Exception):
         raise result
     return result
@@ -152,12 +157,16 @@ def read_in(folder: str, work: Callable[[], T], timeout: float = READ_TIMEOUT) -
 
 def is_hung(folder: str) -> bool:
     """Whether a read in that folder has passed its deadline, and has still not returned."""
-    return _still_hung(folder) is not None
+    return bool(_hung_readers(folder))
 
 
-def _still_hung(folder: str) -> HungError | None:
-    error = _hung_folders.get(folder)
-    return error if error and not error.has_returned() else None
+def _still_hung(folder: str, reader: str) -> HungError | None:
+    hung = _hung_readers(folder)
+    return next(iter(hung.values())) if len(hung) >= 2 else hung.get(reader)
 
 
-_hung_folders: dict[str, HungError] = {}
+def _hung_readers(folder: str) -> dict[str, HungError]:
+    return {who: error for who, error in _hung_reads.get(folder, {}).items() if not error.has_returned()}
+
+
+_hung_reads: dict[str, dict[str, HungError]] = {}  # by folder, then by reader

@@ -60,24 +60,43 @@ def parse_pid(text: str) -> int | None:
     return int(word) or None if word.isascii() and word.isdigit() and len(word) < 10 else None
 
 
-def read(pid: int) -> Process | None:
+def read(pid: int, start_ticks: int | None = None) -> Process | None:
+    """The process, which may be a zombie. With `start_ticks`, a later holder of the pid is None."""
     try:
         head, _, tail = _read(pid, "stat").rpartition(b")")
+        state, parent, group, _, tty, foreground, *rest = tail.split()
+        if start_ticks not in (None, int(rest[13])):
+            return None
         cmdline = _read(pid, "cmdline")
     except (FileNotFoundError, ProcessLookupError):
         _check_not_hidden(pid)
         return None
-    state, parent, group, _, tty, foreground, *rest = tail.split()
     comm = os.fsdecode(head.partition(b"(")[2])
     return Process(
         pid, comm, state.decode(), int(parent), int(group), int(tty), int(foreground), int(rest[13]), cmdline
     )
 
 
+def alive(pid: int | None, start_ticks: int | None = None) -> Process | None:
+    """Is this process alive? The process if it is, None if it has ended, an OSError if we could not tell."""
+    process = read(pid, start_ticks) if pid else None
+    return process if process and process.running else None
+
+
 def find(fingerprint: str) -> Process | None:
-    """The process that has this fingerprint, if it still runs."""
-    process = read(parse_pid(fingerprint.partition(":")[2].partition(":")[0]) or 0)
-    return process if process and process.running and process.fingerprint == fingerprint else None
+    """`alive`, for the process that has this fingerprint."""
+    match fingerprint.split(":"):
+        case [boot, pid, ticks] if boot == clock.boot_id() and ticks.isdecimal():
+            return alive(parse_pid(pid), int(ticks))
+    return None
+
+
+def has_ended(fingerprint: str) -> bool:
+    """Whether the process is known to have ended. False if we could not tell."""
+    try:
+        return find(fingerprint) is None
+    except OSError:
+        return False
 
 
 def _check_not_hidden(pid: int) -> None:
@@ -203,8 +222,7 @@ def send_signal(process: Process, number: int) -> bool:
     except ProcessLookupError:
         return False
     try:
-        current = read(process.pid)
-        if current is None or current.start_ticks != process.start_ticks:
+        if read(process.pid, process.start_ticks) is None:
             return False
         kernel.pidfd_send_signal(handle, number)
         return True

@@ -5,7 +5,6 @@ import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from fm_guardian.agents.own_records import with_deadline
 from fm_guardian.agents.states import AgentState, StateCause
 from fm_guardian.agents.wording import describe
 from fm_guardian.alarms import kinds
@@ -13,6 +12,7 @@ from fm_guardian.alarms.agent_incidents import StopKey, kind_for
 from fm_guardian.alarms.incidents import Alarm
 from fm_guardian.home import status as status_log
 from fm_guardian.host import files
+from fm_guardian.host.deadline import read_in
 from fm_guardian.host.text import listed, printable
 from fm_guardian.monitor import hearing
 from fm_guardian.monitor.continuation import ContinuationPlan, StandBackReason
@@ -49,7 +49,7 @@ def read_reports(roster: Roster, settings: Settings) -> list[WorkerReport]:
     for view in roster.homes.values():
         if view.configured or settings.watch == "all":
             try:
-                found += with_deadline(view.member.key, functools.partial(_reports_in, view))
+                found += read_in(view.member.key, functools.partial(_reports_in, view))
             except OSError:  # the pass reports a home that cannot be read
                 continue
     return found

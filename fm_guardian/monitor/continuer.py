@@ -7,11 +7,11 @@ from collections.abc import Iterable
 
 from fm_guardian.agents import occupancy, submit
 from fm_guardian.agents.look import look
-from fm_guardian.agents.own_records import with_deadline
 from fm_guardian.agents.states import AgentState
 from fm_guardian.errors import GuardianError, cause_of
 from fm_guardian.home import away
 from fm_guardian.homes import open_home
+from fm_guardian.host.deadline import read_in
 from fm_guardian.host.service import NEVER, Job, Service
 from fm_guardian.monitor import continuation
 from fm_guardian.monitor.continuation import ContinuationPlan, ContinuationState, ContinueReason
@@ -42,7 +42,7 @@ def read_state(db: Database, agents: Iterable[WatchedAgent]) -> ContinuationStat
 
 def _has_digest_waiting(home: str) -> bool:
     try:
-        return with_deadline(home, lambda: away.has_digest_waiting(open_home(home)))
+        return read_in(home, lambda: away.has_digest_waiting(open_home(home)))
     except OSError:  # the pass reports a home that cannot be read
         return False
 
@@ -65,7 +65,7 @@ def text_of(plan: ContinuationPlan, settings: Settings) -> str:
             return home.marked(text + _STILL_AWAY)
         return home.marked(text) if asked else text
 
-    return with_deadline(belonging.home, for_its_home)
+    return read_in(belonging.home, for_its_home)
 
 
 class Continuer:

@@ -7,12 +7,12 @@ from collections.abc import Collection, Sequence
 from fm_guardian.agents import environment, finding, launch
 from fm_guardian.agents.agent import Agent
 from fm_guardian.agents.launch import Launch, LaunchSecrets
-from fm_guardian.agents.own_records import with_deadline
 from fm_guardian.agents.registry import program_of
 from fm_guardian.agents.resume import UnclearLaunchError
 from fm_guardian.agents.transcripts import UnknownRecordError
 from fm_guardian.errors import cause_of
 from fm_guardian.host import records
+from fm_guardian.host.deadline import read_in
 from fm_guardian.monitor import reopening
 from fm_guardian.monitor.reopening import Reopening
 from fm_guardian.monitor.restore_policy import RestoreObstacle
@@ -74,7 +74,7 @@ class LaunchBook:
     def _follow(self, agent: Agent) -> None:
         key = agent.fingerprint
         if key not in self.secrets and (process := finding.live_process(agent)):
-            found, secrets = with_deadline(agent.cwd, lambda: launch.read(agent, process))
+            found, secrets = read_in(agent.cwd, lambda: launch.read(agent, process))
             if finding.live_process(agent):  # else its files in /proc may have been empty
                 self.launches[key] = _merged(self.launches.get(key, found), found)
                 self.secrets[key] = secrets
@@ -83,7 +83,7 @@ class LaunchBook:
         if (
             known
             and is_unseen
-            and with_deadline(agent.config_dir, lambda: os.path.exists(reopening.transcript_of(agent)))
+            and read_in(agent.config_dir, lambda: os.path.exists(reopening.transcript_of(agent)))
         ):
             self.launches[key] = known._replace(
                 transcript_seen=agent.conversation, withdrawn=_withdrawn_earlier(agent, known)
@@ -116,7 +116,7 @@ def find_obstacle(agent: Agent, known: Launch | None) -> RestoreObstacle | None:
     if not agent.conversation:
         return RestoreObstacle(RestoreReason.NO_CONVERSATION, "nothing proves which conversation was its own")
     try:
-        return with_deadline(agent.cwd, lambda: _obstacle_on_disk(agent, known))
+        return read_in(agent.cwd, lambda: _obstacle_on_disk(agent, known))
     except OSError as error:
         return RestoreObstacle(RestoreReason.UNREADABLE, f"its files cannot be read: {cause_of(error)}")
 

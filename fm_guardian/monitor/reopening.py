@@ -10,13 +10,13 @@ from fm_guardian.agents import launch, modes, own_records, resume
 from fm_guardian.agents.agent import Agent
 from fm_guardian.agents.launch import Launch, LaunchSecrets
 from fm_guardian.agents.modes import Mode, ModeEvidence
-from fm_guardian.agents.own_records import with_deadline
 from fm_guardian.agents.registry import program_of
 from fm_guardian.agents.resume import LaunchWord, Option
 from fm_guardian.agents.resuming.rules import ResumeRules
 from fm_guardian.agents.states import StateCause
 from fm_guardian.agents.transcripts import UnknownRecordError
 from fm_guardian.errors import cause_of
+from fm_guardian.host.deadline import read_in
 from fm_guardian.host.text import printable
 from fm_guardian.observe.watched import WatchedAgent
 
@@ -77,7 +77,7 @@ def prepare(ended: WatchedAgent, known: Launch, secrets: LaunchSecrets | None, d
             head, opening_words(agent, known), rules.modes.apply(options, mode), cwd, mode, doubt
         )
 
-    return with_deadline(agent.cwd, on_disk)
+    return read_in(agent.cwd, on_disk)
 
 
 def by_hand(agent: Agent, found: Reopening | None) -> str:
@@ -121,7 +121,7 @@ def transcript_of(agent: Agent) -> str:
 
 def recorded_mode(agent: Agent) -> Mode:
     """Raises UnknownRecordError, or OSError."""
-    return own_records.recorded_mode(agent, with_deadline(agent.config_dir, lambda: transcript_of(agent)))
+    return own_records.recorded_mode(agent, read_in(agent.config_dir, lambda: transcript_of(agent)))
 
 
 def settled(found: Reopening, agent: Agent, known: Launch, read_help: Callable[[], str]) -> Reopening:

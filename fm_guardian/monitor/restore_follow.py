@@ -7,7 +7,6 @@ from collections.abc import Collection, Iterable, Iterator
 from fm_guardian.agents import finding, lookup, modes
 from fm_guardian.agents.agent import Agent, Observation
 from fm_guardian.agents.modes import Mode
-from fm_guardian.agents.own_records import with_deadline
 from fm_guardian.agents.resuming.rules import ResumeRules
 from fm_guardian.agents.states import StateCause
 from fm_guardian.agents.transcripts import UnknownRecordError
@@ -17,6 +16,7 @@ from fm_guardian.alarms.agent_incidents import StopKey
 from fm_guardian.alarms.incidents import Alarm
 from fm_guardian.home import meta
 from fm_guardian.host import clock, files, handover, proc
+from fm_guardian.host.deadline import read_in
 from fm_guardian.host.text import format_duration, printable
 from fm_guardian.monitor import reopening
 from fm_guardian.monitor.restore_policy import SETTLE, StartSign, asks_for_login, judge_start
@@ -138,9 +138,7 @@ def _has_its_history(seen: Observation, rules: ResumeRules) -> bool:
     if not rules.loads_late or status.menu_open:
         return True
     with contextlib.suppress(OSError):
-        return (
-            with_deadline(agent.config_dir, lambda: files.mtime(agent.transcript)) or 0
-        ) > agent.started_at
+        return (read_in(agent.config_dir, lambda: files.mtime(agent.transcript)) or 0) > agent.started_at
     return False
 
 

@@ -32,7 +32,7 @@ def follow(each: WatchedAgent, servers: Mapping[str, ServerNews], manager: str, 
         return each._replace(window_closed=True) if is_closed else each
     if not _is_less(view.remains_of(agent), each.observation):
         return each._replace(manager=manager)
-    if not agent.fingerprint.startswith(clock.boot_id()) or (each.manager and not still_runs(each.manager)):
+    if not agent.fingerprint.startswith(clock.boot_id()) or (each.manager and proc.has_ended(each.manager)):
         view = view._replace(end=ServerEnd.SHUTDOWN)
     return each._replace(status=judge_closing(agent, each.status, view, now))
 
@@ -56,15 +56,7 @@ def is_overtaken(ended: Observation) -> bool:
         if server:
             view = ServerView(frozenset(pane.id for pane in backend.list_panes(server)))
             return _is_less(view.remains_of(agent), ended)
-    return not still_runs(agent.server)
-
-
-def still_runs(fingerprint: str) -> bool:
-    """True also if we could not tell."""
-    try:
-        return proc.find(fingerprint) is not None
-    except OSError:
-        return True
+    return proc.has_ended(agent.server)
 
 
 def _is_less(remains: Remains | None, ended: Observation) -> bool:

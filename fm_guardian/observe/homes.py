@@ -9,12 +9,12 @@ from typing import NamedTuple
 from fm_guardian import fleet
 from fm_guardian.agents import lookup
 from fm_guardian.agents.agent import Agent
-from fm_guardian.agents.own_records import with_deadline
 from fm_guardian.firstmate import is_checkout
 from fm_guardian.home import meta
 from fm_guardian.home.layout import canonical
 from fm_guardian.home.session import Session, SessionState, read_session
 from fm_guardian.host import proc
+from fm_guardian.host.deadline import read_in
 from fm_guardian.observe.watched import START_SLACK, Belonging, WatchedAgent
 from fm_guardian.panes.model import Endpoint
 from fm_guardian.settings import Settings
@@ -48,7 +48,7 @@ def view_homes(
         if spelling in views:
             continue
         try:
-            found = with_deadline(
+            found = read_in(
                 spelling, functools.partial(_view_fleet, spelling, before, configured=spelling in configured)
             )
         except OSError:
@@ -166,6 +166,6 @@ def _checkouts_near(pid: int, cwd: str) -> tuple[str, ...]:
         return tuple(filter(is_checkout, places))
 
     try:
-        return with_deadline(cwd, look)
+        return read_in(cwd, look)
     except OSError:
         return ()

@@ -11,6 +11,7 @@ from fm_guardian.agents.agent import Observation
 from fm_guardian.agents.ending import EndEvidence, as_closed, judge_end
 from fm_guardian.agents.scanner import Scanner
 from fm_guardian.agents.states import AgentState, AgentStatus, StateCause
+from fm_guardian.host import proc
 from fm_guardian.observe import closing, watched
 from fm_guardian.observe.closing import ServerNews
 from fm_guardian.observe.homes import HomeView, assign_homes, view_homes
@@ -170,6 +171,6 @@ def _end_of(last: WatchedAgent, seen: Observation) -> AgentStatus:
         return as_closed(seen.status)
     if last.unattended and seen.status.cause is StateCause.REBOOT:  # it may have been quit long before
         return judge_end(seen.agent, EndEvidence(), seen.status.since)
-    if last.manager and not last.unattended and not closing.still_runs(last.manager):
+    if last.manager and not last.unattended and proc.has_ended(last.manager):
         return went_down(seen)
     return seen.status

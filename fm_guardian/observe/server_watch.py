@@ -13,6 +13,7 @@ from fm_guardian.agents.ending import ServerEnd, ServerView
 from fm_guardian.agents.scanner import Scanner
 from fm_guardian.agents.states import AgentState, EvidenceSource, Remains
 from fm_guardian.host import proc, shutdown
+from fm_guardian.host.deadline import read_in
 from fm_guardian.host.executor import Executor
 from fm_guardian.host.file_changes import FileChanges
 from fm_guardian.host.run import Child
@@ -209,14 +210,7 @@ class ServerWatch:
             self._look_when_due()
 
     def _running_server(self) -> list[PaneServer]:
-        if self.server is None:
-            return []
-        try:
-            process = proc.read(self.server.process.pid)
-        except OSError:  # we could not tell
-            return [self.server]
-        runs = process and process.running and process.fingerprint == self.server.process.fingerprint
-        return [self.server] if runs else []
+        return [self.server] if self.server and not proc.has_ended(self.server.process.fingerprint) else []
 
     def _start_waiter(self) -> None:
         if self.server and self.server.backend == "tmux":
@@ -262,4 +256,4 @@ def _nearest_folder(path: str, config_dir: str) -> str:
             folder = os.path.dirname(folder)
         return folder
 
-    return own_records.with_deadline(config_dir, climb)
+    return read_in(config_dir, climb)

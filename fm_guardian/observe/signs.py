@@ -137,8 +137,8 @@ def any_is_new(pids: Iterable[int], known: Collection[str], servers: Collection[
     """Whether one is a server, or an agent in a server's pane, that we do not know. Both by fingerprint."""
     for pid in pids:
         with contextlib.suppress(OSError):  # it has just ended
-            process = proc.read(pid) if proc.is_own(pid) else None
-            if process is None or not process.running or process.fingerprint in servers:
+            process = proc.alive(pid) if proc.is_own(pid) else None
+            if process is None or process.fingerprint in servers:
                 continue
             if process.comm == "tmux: server":
                 return True

@@ -61,8 +61,8 @@ def attachment(process: Process, terminal: int) -> Attachment:
 
 def occupant_under(root: int, pane: str, recognize: Recognizer, *, every_pid: bool) -> Occupant:
     """Without `every_pid` the walk ends at an agent: it has many threads, and each is a file to read."""
-    first = proc.read(root)
-    if first is None or not first.running:
+    first = proc.alive(root)
+    if first is None:
         return Occupant(OccupantKind.UNKNOWN, pane=pane, detail=f"the pane's process {root} has just ended")
     members = list(family(first, recognize, under_agents=every_pid))
     agents = [(process, harness) for process, harness in members if harness]
@@ -79,14 +79,13 @@ def family(first: Process, recognize: Recognizer, *, under_agents: bool) -> Iter
         yield process, harness
         for pid in proc.children(process.pid) if under_agents or not harness else ():
             try:
-                child = proc.read(pid)
+                child = proc.alive(pid)
             except PermissionError:
-                if (
-                    agent_seen
-                ):  # an agent's hidden tool changes nothing, but a hidden program may be the agent
+                # An agent's hidden tool changes nothing, but a hidden program may be the agent.
+                if agent_seen:
                     continue
                 raise
-            if child and child.running:
+            if child:
                 waiting.append(child)
 
 

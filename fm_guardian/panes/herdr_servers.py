@@ -33,7 +33,7 @@ def find() -> list[PaneServer]:
     found = []
     for pid, name in proc.own_names():
         with contextlib.suppress(OSError):  # it has just ended
-            if name == PROGRAM and (process := proc.read(pid)) and process.running:
+            if name == PROGRAM and (process := proc.alive(pid)):
                 found += [PaneServer("herdr", process, path) for path in _api_sockets(pid)[:1]]
     return without_forks(found)
 

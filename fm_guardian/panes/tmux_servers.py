@@ -16,8 +16,8 @@ def find() -> list[PaneServer]:
         if not name.startswith("tmux") or name.endswith(": client"):
             continue
         with contextlib.suppress(OSError):  # it has just ended, or is a client that forbids the look
-            process = proc.read(pid)
-            if process and process.running:
+            process = proc.alive(pid)
+            if process:
                 socket = _sockets.get(process.fingerprint) or next(proc.listening_sockets(pid), "")
                 if socket:
                     found.append(PaneServer("tmux", process, socket))

@@ -123,12 +123,7 @@ def _ask_watcher(home: Home, *, force: bool) -> Claim | None:
 def _outer_pid(request: ClaimRequest) -> int | None:
     for pid, _ in proc.own_names():
         with contextlib.suppress(OSError):
-            process = proc.read(pid)
-            if (
-                process
-                and process.start_ticks == request.start_ticks
-                and proc.inner_pid(pid) == request.inner_pid
-            ):
+            if proc.alive(pid, request.start_ticks) and proc.inner_pid(pid) == request.inner_pid:
                 return pid
     return None
 
@@ -151,8 +146,8 @@ def _record(home: Home, process: proc.Process, *, force: bool) -> Claim:
 
 
 def _named(pid: int) -> proc.Process:
-    process = proc.read(pid) if pid > 0 else None
-    if process is None or not process.running:
+    process = proc.alive(pid)
+    if process is None:
         raise GuardianError(f"no running process has pid {pid}", "Give the supervising agent's pid.")
     return process
 

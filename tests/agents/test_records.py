@@ -79,12 +79,11 @@ def test_records_longer_than_a_read_come_whole_and_newest_first(tmp_path):
 
 def test_a_read_that_hangs_is_given_up_and_not_begun_again(tmp_path, monkeypatch):
     released, begun = threading.Event(), []
-    monkeypatch.setattr(own_records, "READ_TIMEOUT", 0.05)
     monkeypatch.setattr(own_records, "_signature", lambda path: begun.append(released) or released.wait())
     agent = Agent("boot:1:1", 1, "claude", config_dir=str(tmp_path))
     try:
         problems = [own_records.read(agent, "", None, None, pane_changed=True).evidence.problem for _ in "12"]
-        assert all(problem.startswith(f"{tmp_path}: reading it takes over") for problem in problems)
+        assert all(problem.startswith(f"{tmp_path}: no answer within") for problem in problems)
         assert len(begun) <= 1
     finally:
         released.set()

@@ -460,9 +460,7 @@ def test_a_survey_gives_each_panes_state_and_an_observer_keeps_it_steady(world):
     asking.play("permission")
     wanted = dict.fromkeys([asking.endpoint, plain.endpoint, Endpoint("tmux", "%9")], "")
     reader = AgentReader(settings.load())
-    first, second = (
-        [each.status for each in survey(wanted, settings.load(), reader).values()] for _ in "12"
-    )
+    first, second = ([each.status for each in survey(wanted, settings.load(), reader).values()] for _ in "12")
     assert [each and each[:2] for each in first] == [("asking", "permission"), ("limited", ""), None]
     assert first == second
 

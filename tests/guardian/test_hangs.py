@@ -6,6 +6,8 @@ import subprocess
 import threading
 import time
 
+import pytest
+
 from fm_guardian.host import deadline, units
 from tests.support.fleet import (
     QUICK,
@@ -54,6 +56,22 @@ def test_items_that_hang_wait_side_by_side_and_a_hung_folder_is_not_asked_again(
     assert sorted(asked) == sorted([*names, "0", "2"])
     release.set()
     wait_for(lambda: deadline.read_each(work, names[:1], str) == [True], "the folder to be read again")
+
+
+def test_a_hung_read_blocks_only_its_own_reader_until_a_second_one_hangs(tmp_path):
+    folder, mount = str(tmp_path), threading.Event()
+
+    def others_can_read():
+        with contextlib.suppress(deadline.HungError):
+            return deadline.read_in(folder, lambda: True, "other")
+
+    for reader in ("first", "second"):
+        assert others_can_read()
+        with pytest.raises(deadline.HungError):
+            deadline.read_in(folder, mount.wait, reader, timeout=0.05)
+    assert not others_can_read()
+    mount.set()
+    wait_for(others_can_read)
 
 
 def test_a_hung_home_reaches_the_phone_and_the_manager_and_the_others_go_on(world, manager, hung_mount):

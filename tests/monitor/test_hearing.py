@@ -1,11 +1,7 @@
 """Who hears of each state, and when; and how long an agent that has ended is kept."""
 
-import contextlib
-import threading
-
 import pytest
 
-from fm_guardian.agents import own_records
 from fm_guardian.agents.agent import Agent, Observation
 from fm_guardian.agents.states import AgentState, AgentStatus, StateCause
 from fm_guardian.alarms import agent_incidents, incidents, kinds, outbox
@@ -23,7 +19,6 @@ from fm_guardian.settings.loading import resolve
 from fm_guardian.store import pauses
 from fm_guardian.store.agent_rows import AgentRole
 from fm_guardian.store.database import open_in_memory
-from tests.support.world import wait_for
 
 SETTINGS = resolve({"agents": {"watch": "all"}}, {})
 T0, DAY = 1_000_000, 86400
@@ -212,20 +207,3 @@ def test_a_stored_stop_is_not_told_before_its_agent_is_seen_again(world):
     recorder = Recorder({last.agent.fingerprint: last}, manager="")
     assert not recorder.run(settings, [], []).has_news
     assert recorder.run(settings, [last.observation], []).has_news
-
-
-def test_a_hung_read_blocks_only_its_own_reader_until_a_second_one_hangs(world, monkeypatch):
-    monkeypatch.setattr(own_records, "READ_TIMEOUT", 0.05)
-    folder, mount = str(world.root), threading.Event()
-
-    def others_can_read():
-        with contextlib.suppress(TimeoutError):
-            return own_records.with_deadline(folder, lambda: True, "other")
-
-    for reader in ("first", "second"):
-        wait_for(others_can_read)
-        with pytest.raises(TimeoutError):
-            own_records.with_deadline(folder, mount.wait, reader)
-    assert not others_can_read()
-    mount.set()
-    wait_for(others_can_read)
