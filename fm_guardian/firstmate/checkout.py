@@ -10,7 +10,16 @@ from fm_guardian.agents.registry import program_of
 from fm_guardian.errors import GuardianError
 from fm_guardian.firstmate import features, script
 from fm_guardian.home import locks, queue, status
-from fm_guardian.home.layout import AUTOARM, WATCH_LOCK, DigestFrame, Home, HomeNote, ReturnReport
+from fm_guardian.home.layout import (
+    AUTOARM,
+    AWAY_FLAG,
+    WAKE_SLACK,
+    WATCH_LOCK,
+    DigestFrame,
+    Home,
+    HomeNote,
+    ReturnReport,
+)
 from fm_guardian.home.meta import Task
 from fm_guardian.home.relaunching import Launching, MateHold, MateHoldReason
 from fm_guardian.home.session import Session
@@ -48,6 +57,15 @@ class Checkout(Home):
         if model != SupervisionModel.EXTENSION or session.process is None:
             return False
         return any(self._extensions_loaded(agent, session.process.pid) for agent in _EXTENSIONS)
+
+    def has_woken_session(self, task: Task, since: float) -> bool:
+        """In away mode its watcher wakes only the daemon, so only what our daemon passed on counts."""
+        from fm_guardian.firstmate import deliveries
+
+        if super().has_woken_session(task, since):
+            return True
+        is_away = os.path.lexists(self.file(AWAY_FLAG))
+        return not is_away and deliveries.has_woken(self, task, since - WAKE_SLACK)
 
     def keep_own_watcher(self, settings: Settings) -> None:
         from fm_guardian.firstmate import keeper

@@ -92,6 +92,7 @@ class StaleTimers:
             item = _ITEMS[verdict.reason].format(age=timer.age, window=timer.task.endpoint)
             self._context.sink.accept(Ruling(Handling.ESCALATE, item))
             self._context.sink.commit()
+            self._home.mark_woken(timer.task.id)
         if verdict.reason == StaleReason.PAUSED:
             _restart(timer.path)
         else:

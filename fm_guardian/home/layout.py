@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from fm_guardian.errors import GuardianError
+from fm_guardian.host import files
 
 if TYPE_CHECKING:
     from fm_guardian.home.feed import Feed, FeedContext
@@ -22,6 +23,9 @@ WATCH_LOCK = ".watch.lock"
 KEEPER_LOCK = ".fm-guardian-keeper.lock"
 DAEMON_LOCK = ".supervise-daemon.lock"
 AWAY_FLAG = ".afk"
+WOKEN = ".fm-guardian-woken"  # a folder with a file for each task, dated by the last wake about its pane
+
+WAKE_SLACK = 3  # seconds by which a wake may seem older than its stop, since each is dated by a look
 
 # The supervision model in which the watcher may rest between wakes, so that a fresh beacon is proof enough.
 AUTOARM = "autoarm"
@@ -106,6 +110,22 @@ class Home:
     def watcher_is_proven(self, model: str, holder: "Holder | None", session: "Session") -> bool:
         """Whether there is the proof of a watcher that models other than AUTOARM ask for."""
         return False
+
+    def has_woken_session(self, task: "Task", since: float) -> bool:
+        """Whether the session was given a wake about the task's stop, from about that wall time on.
+
+        It stays true once the wake is drained. Raises OSError.
+        """
+        return (files.mtime(self.file(f"{WOKEN}/{task.id}")) or 0) >= since - WAKE_SLACK
+
+    def mark_woken(self, task_id: str) -> None:
+        """Record that a wake about the task's pane is on disk, and drop the marks of tasks that are gone."""
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(self.file(WOKEN), 0o700)
+        files.write(self.file(f"{WOKEN}/{task_id}"), "", sync=False)
+        for name in os.listdir(self.file(WOKEN)):
+            if not os.path.lexists(self.file(f"{name}.meta")):
+                files.remove(self.file(f"{WOKEN}/{name}"))
 
     def keep_own_watcher(self, settings: "Settings") -> None:
         """Keep the home's own watcher running until a session returns. Needs `has_own_watcher`."""

@@ -138,6 +138,8 @@ class PaneWatch:
             unreadable_reported=record.unreadable_reported and pane.activity == Activity.UNKNOWN,
         )
         self._records.update(task.id, record, rows)
+        if rows:
+            self._home.mark_woken(task.id)
 
     def _was_answered(self, task_id: str, record: TaskRecord, pane: WorkerPane) -> bool:
         """Whether a task that asked for something has had another turn since. Its question is then over."""

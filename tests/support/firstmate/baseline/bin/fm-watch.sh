@@ -22,6 +22,7 @@ leave() {
 
 wake() {
   echo "$1"
+  printf '%s\t%s\t%s\n' $$ "$(identity_of $$)" "${1//[$'\t\n']/ }" >>"$state/.watch-deliveries.log"
   exit 0
 }
 
