@@ -12,7 +12,6 @@ from fm_guardian.errors import GuardianError
 from fm_guardian.home import away, away_log, locks
 from fm_guardian.home.feed import FeedContext
 from fm_guardian.home.layout import AWAY_FLAG, DAEMON_LOCK, WATCH_LOCK, Home
-from fm_guardian.homes import open_home
 from fm_guardian.host import files, notify, units
 from fm_guardian.host.file_changes import Change, FileChanges
 from fm_guardian.host.service import RETRY_AFTER, Service, already_running, take_singleton
@@ -21,9 +20,7 @@ from fm_guardian.watcher.service import WatcherSlot
 
 PID_FILE = ".supervise-daemon.pid"
 _ROLE = "away daemon"
-_HAND_OVER_WITHIN = (
-    3  # seconds. Firstmate's return allows ten in all, and the feed and a delivery come first.
-)
+_HAND_OVER_WITHIN = 3  # seconds, of the ten that firstmate's return allows for the whole stop
 _WRITE_PATIENCE = 1.5 * RETRY_AFTER  # so that the third failure in a row is the alarm
 
 
@@ -70,21 +67,12 @@ def serve(service: Service, settings: Settings, home: Home, lock: locks.Lock) ->
         lock.release()
 
 
-def has_watcher_unit(home: Home) -> bool:
-    return units.is_enabled(units.instance(units.WATCHER, home.path))
-
-
 class AwayDaemon:
     def __init__(
         self, service: Service, settings: Settings, home: Home, stay: away.Stay, lock: locks.Lock
     ) -> None:
-        self._service, self._settings, self._home, self._stay, self._lock = (
-            service,
-            settings,
-            home,
-            stay,
-            lock,
-        )
+        self._service, self._settings, self._home = service, settings, home
+        self._stay, self._lock = stay, lock
         self._intake = Intake(home)
         self._reporter = Reporter(service, settings, home.path, kinds.Owner.AWAY_DAEMON)
         self._changes = FileChanges(service)
@@ -143,10 +131,10 @@ class AwayDaemon:
 
     def _ensure_watcher(self) -> float:
         """Only a watcher follows a plain home's status logs. Where it has no unit, it runs on our loop."""
-        if has_watcher_unit(self._home) or open_home(self._home.path).has_own_watcher:
+        if self._home.has_watcher_unit():
             self._watcher.close()
         else:
-            with contextlib.suppress(GuardianError):  # its lock cannot be made: our own writes fail too
+            with contextlib.suppress(GuardianError):  # a checkout, or a disk that fails our writes too
                 self._watcher.fill(prepare=self._intake.hand_positions_to)
         return self._settings.tick
 

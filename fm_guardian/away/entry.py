@@ -138,7 +138,7 @@ def _write_records(
             back_up(name)
             files.remove(home.file(name))
         back_up(MEMORY)
-        watcher_expected = daemon.has_watcher_unit(home) or bool(locks.holder(home.file(WATCH_LOCK)))
+        watcher_expected = home.has_watcher_unit() or bool(locks.holder(home.file(WATCH_LOCK)))
         Intake(home).begin_stay(settings, watcher_expected=watcher_expected)
     if away.flag_stamp(home) is None:  # one that exists may say `quiet`, and is not ours to rewrite
         back_up(AWAY_FLAG)
@@ -219,7 +219,7 @@ def _warnings(settings: Settings, home: Home, seen: TypingCheck, *, foreground: 
 def _start_watcher_unit(home: Home) -> None:
     """Start a plain home's watcher if its unit is down. Without a unit, the daemon runs a watcher itself."""
     unit = units.instance(units.WATCHER, home.path)
-    if home.has_own_watcher or not daemon.has_watcher_unit(home) or locks.holder(home.file(WATCH_LOCK)):
+    if not home.has_watcher_unit() or locks.holder(home.file(WATCH_LOCK)):
         return
     try:
         systemd.start(unit)

@@ -119,11 +119,11 @@ def leave(settings: Settings, home: Home, show: Callable[[CatchUp], None]) -> bo
             blockers=blockers,
             firstmate=[],
         )
-        if not home.has_own_watcher:
+        if not home.return_script:
             if blockers:
                 _write_gate(home)
             files.remove(home.file(AWAY_FLAG))
-    if home.has_own_watcher and has_catch_up:
+    if home.return_script and has_catch_up:
         with contextlib.suppress(OSError):  # the script deletes the buffer before we have shown its output
             if size := buffer.size(home):
                 buffer.keep_copy(home, size)
@@ -152,7 +152,7 @@ def _end_daemon(settings: Settings, home: Home, daemon: proc.Process | None) -> 
     """Stop our daemon and finish what it had begun. Returns the items that did not fit on the disk."""
     stay = away.read_stay(home)
     files.remove(home.file(away.STAY))  # first, so that no pass starts the daemon again
-    if daemon and not (home.has_own_watcher and away.is_firstmates(daemon)):
+    if daemon and not (home.return_script and away.is_firstmates(daemon)):
         _stop(daemon)
     units.remove_instance(units.instance(units.DAEMON, home.path))
     intake = Intake(home)

@@ -10,13 +10,13 @@ from fm_guardian.home import meta, queue, status
 from fm_guardian.home.feed import CATCH_ALL
 from fm_guardian.home.layout import Home
 from fm_guardian.home.log_follower import LogPosition
+from fm_guardian.home.task_record import stored_record
 from fm_guardian.home.triage import Handling, Ruling
 from fm_guardian.host import files, records
 from fm_guardian.host.records import StoredAs
 from fm_guardian.host.text import printable
 from fm_guardian.settings import Settings
 from fm_guardian.watcher.signals import Signals
-from fm_guardian.watcher.task_records import stored_record
 
 MEMORY = ".fm-guardian-away-memory"
 _FILE_LIMIT = 256 << 20
@@ -89,27 +89,17 @@ class Intake:
         """
         home = self._home
         task_ids = meta.ids_in(os.listdir(home.state), status.STATUS)
-        # The records before the queue: a line that a record calls queued, and the queue lacks, was handled.
-        watched = {task_id: stored_record(home, task_id) for task_id in task_ids}
+        known = set(task_ids)
         waiting = [wake.payload for wake in queue.read(home)]
         self._once, self._ahead_of_row = [], collections.Counter()
-        self._last_lines = {key: tag for key, tag in self._last_lines.items() if key in watched}
-        self.positions = {key: position for key, position in self.positions.items() if key in watched}
-
-        def comes_as_row(task_id: str, line: str) -> bool:
-            if home.has_own_watcher:
-                return False
-            if (record := watched[task_id]) is None:
-                return watcher_expected
-            return (
-                record.last_queued != files.short_hash(line) or f"signal: {_item(task_id, line)}" in waiting
-            )
-
+        self._last_lines = {key: tag for key, tag in self._last_lines.items() if key in known}
+        self.positions = {key: position for key, position in self.positions.items() if key in known}
         for task_id in task_ids:
             depth = _UNHEARD_LINES if home.has_unheard_lines(task_id, waiting) else 0
             for line in self._skip_to_end(settings, task_id, depth):
-                if not comes_as_row(task_id, line):
-                    self._add_line(task_id, line, CATCH_ALL)
+                if not home.feed_brings_line(task_id, line, watcher_expected=watcher_expected):
+                    self._add(f"{task_id}{status.STATUS}: {line}{CATCH_ALL}")
+                    self._last_lines.pop(task_id, None)  # its position now says how far it is escalated
         self._save()
 
     def hand_positions_to(self, signals: Signals) -> None:
@@ -142,6 +132,9 @@ class Intake:
                         recent.append(line)
                     elif not depth:
                         recent.clear()
+                    else:
+                        for answered in [each for each in recent if status.closes(line, each)]:
+                            recent.remove(answered)
         except OSError:
             return []  # whoever follows the log reports that
         self.positions[task_id] = LogPosition(new.cursor, before.unfinished_hash if new.unfinished else "")
@@ -160,13 +153,12 @@ class Intake:
         except OSError:
             return False
 
-    def _add_line(self, task_id: str, line: str, suffix: str = "") -> None:
-        self._add(f"{printable(task_id + status.STATUS)}: {line}{suffix}")
-        if not self._home.has_own_watcher:  # there the positions say what has been escalated
-            self._last_lines.pop(task_id, None)
-            self._last_lines[task_id] = _line_hash(line)
-            if len(self._last_lines) > _MOST_ONCE:
-                del self._last_lines[next(iter(self._last_lines))]
+    def _add_line(self, task_id: str, line: str) -> None:
+        self._add(f"{task_id}{status.STATUS}: {line}")
+        self._last_lines.pop(task_id, None)
+        self._last_lines[task_id] = _line_hash(line)
+        if len(self._last_lines) > _MOST_ONCE:
+            del self._last_lines[next(iter(self._last_lines))]
 
     def _add(self, item: str) -> None:
         self.unbuffered.append(printable(item, buffer.ITEM_LIMIT))

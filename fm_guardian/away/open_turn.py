@@ -12,13 +12,12 @@ from typing import NamedTuple
 from fm_guardian.agents.states import AgentState, AgentStatus, EvidenceSource
 from fm_guardian.away import buffer, retype_limit
 from fm_guardian.away.retype_limit import TypedDigest
-from fm_guardian.home.away import BUFFER
+from fm_guardian.home.away import BUFFER, TURN_ITEMS
 from fm_guardian.home.layout import Home
 from fm_guardian.host import files, records
 from fm_guardian.settings import Settings
 
 RECORD = ".fm-guardian-away-turn"
-ITEMS = ".fm-guardian-away-turn-items"
 _RECORDS_LAG = 5  # seconds in which an agent's files may still show the turn before
 
 
@@ -61,7 +60,7 @@ def read(home: Home) -> OpenTurn | None:
 def begin(home: Home, turn: OpenTurn) -> None:
     """Move the digest's items out of the buffer. After a crash, the same call completes it."""
     if buffer.content_id(home, turn.typed.end) == turn.typed.content:
-        files.write(home.file(ITEMS), buffer.chunks(home, 0, turn.typed.end))
+        files.write(home.file(TURN_ITEMS), buffer.chunks(home, 0, turn.typed.end))
         records.save(home.file(RECORD), turn)
         buffer.remove_through(home, turn.typed.end, turn.typed.at)
     retype_limit.clear(home)
@@ -69,8 +68,8 @@ def begin(home: Home, turn: OpenTurn) -> None:
 
 def put_back(home: Home, turn: OpenTurn) -> None:
     """Return the items to the front of the buffer. The failed turn counts towards the retype limit."""
-    if buffer.content_id(home, turn.typed.end) != turn.typed.content and files.mtime(home.file(ITEMS)):
-        with open(files.open_regular(home.file(ITEMS))[0], "rb") as items:
+    if buffer.content_id(home, turn.typed.end) != turn.typed.content and files.mtime(home.file(TURN_ITEMS)):
+        with open(files.open_regular(home.file(TURN_ITEMS))[0], "rb") as items:
             rest = buffer.chunks(home, 0, buffer.size(home))
             files.write(home.file(BUFFER), itertools.chain(items, rest))
     buffer.set_since(home, turn.oldest_since)
@@ -83,11 +82,11 @@ def put_back(home: Home, turn: OpenTurn) -> None:
 
 def count(home: Home) -> int:
     """How many items the open turn's digest stands for."""
-    with contextlib.suppress(OSError), open(files.open_regular(home.file(ITEMS))[0], "rb") as items:
+    with contextlib.suppress(OSError), open(files.open_regular(home.file(TURN_ITEMS))[0], "rb") as items:
         return sum(1 for line in items if line.strip())
     return 0
 
 
 def end(home: Home) -> None:
     files.remove(home.file(RECORD))
-    files.remove(home.file(ITEMS))
+    files.remove(home.file(TURN_ITEMS))

@@ -88,9 +88,9 @@ def _details(plan: Plan, snapshot: Snapshot) -> Text:
         if facts.away.on:
             parts.append(f"away {away_state(plan)}")
         rows.append(text(", ".join(parts), "dim"))
-        home = plan.case.member.home
-        if home.has_own_watcher and facts.session.process and not (facts.away.on or plan.case.member.task):
-            rows.append(text(f"to go away, use {home.away_command(facts.session.harness)}", "dim"))
+        can_go_away = facts.session.process and not (facts.away.on or plan.case.member.task)
+        if can_go_away and (hint := plan.case.member.home.away_hint(facts.session.harness)):
+            rows.append(text(hint, "dim"))
         rows += [text(f"cannot read {problem}", "yellow") for problem in facts.problems]
     if plan.pause:
         rows.append(_pause(plan.pause, now))

@@ -29,7 +29,7 @@ def list_wakes(home: HomeOption = None, as_json: JsonOption = False) -> None:
     from fm_guardian.watcher import inbox
 
     found = one_home(home, load())
-    wakes = inbox.waiting(found, queue.READ_LIMIT if as_json else inbox.PAGE_BYTES)
+    wakes = found.waiting_wakes(queue.READ_LIMIT if as_json else inbox.PAGE_BYTES)
     _show(found, wakes, as_json)
 
 
@@ -89,8 +89,6 @@ def _own_home(flag: str | None) -> Home:
 
 def _show(home: Home, wakes: list[queue.Wake] | None, as_json: bool) -> None:
     """`wakes` is None when the away daemon takes them."""
-    import shlex
-
     page, waiting = wakes or [], queue.count(home)
     through = max((wake.seq for wake in page), default=None)
     if as_json:
@@ -107,6 +105,5 @@ def _show(home: Home, wakes: list[queue.Wake] | None, as_json: bool) -> None:
         say(_AWAY)
     elif not page:
         say("No wakes.")
-    elif not home.has_own_watcher:
-        command = f"fm-guardian wake ack --through {through} --home {shlex.quote(home.path)}"
+    elif command := home.ack_command(through or 0):
         say(f"When these are handled: {command}")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from fm_guardian.agents.program import SupervisionModel
 from fm_guardian.agents.registry import program_of
 from fm_guardian.errors import GuardianError
-from fm_guardian.firstmate import features, script
+from fm_guardian.firstmate import features
 from fm_guardian.home import locks, queue, status
 from fm_guardian.home.layout import (
     AUTOARM,
@@ -42,7 +42,9 @@ _EXTENSIONS = {
 
 class Checkout(Home):
     has_own_watcher = True
+    keeps_unknown_rows = True
     can_spawn = True
+    return_script = "bin/fm-afk-return.sh"
     required_tools = ("bash", "git", "tmux")
     how_to_claim = ""
     how_to_take_lock = "Firstmate takes no lock on a resume: tell that agent to run bin/fm-session-start.sh"
@@ -67,6 +69,9 @@ class Checkout(Home):
         is_away = os.path.lexists(self.file(AWAY_FLAG))
         return not is_away and deliveries.has_woken(self, task, since - WAKE_SLACK)
 
+    def has_watcher_unit(self) -> bool:
+        return False
+
     def keep_own_watcher(self, settings: Settings) -> None:
         from fm_guardian.firstmate import keeper
 
@@ -89,6 +94,25 @@ class Checkout(Home):
             "This session crashed, and fm-guardian has restored it. It no longer holds this home's lock."
             " Run bin/fm-session-start.sh now, then carry on with what you were doing."
         )
+
+    def waiting_wakes(self, limit: int) -> list[queue.Wake]:
+        return queue.read(self, limit)
+
+    def ack_command(self, through: int) -> str:
+        return ""
+
+    def has_queued_line(self, task_id: str, line: str) -> bool:
+        """Its watcher marks a log as seen just after it queues the wake."""
+        seen_at = files.mtime(self.file(f".seen-{task_id.replace('.', '_')}_status"))
+        return seen_at is not None and seen_at >= (files.mtime(status.path_of(self, task_id)) or 0)
+
+    def wake_carries_line(self, payload: str, task_id: str, line: str = "") -> bool:
+        """Its wakes name a log, and not its lines."""
+        return f"/{task_id}{status.STATUS}" in payload
+
+    def stub_prints(self, wake: queue.Wake, script: str) -> bool:
+        """Any other row would hide the one under the script's path. The downtime marker announces it."""
+        return wake.key == script
 
     def shared_check_key(self, script: str) -> str:
         # Its watcher queues what a check prints under the check's path, and its drain shows one row for each
@@ -116,6 +140,9 @@ class Checkout(Home):
             return "`/afk` in the session"
         return super().away_command(harness)
 
+    def away_hint(self, harness: str) -> str:
+        return f"to go away, use {self.away_command(harness)}"
+
     def check_can_go_away(self, harness: str) -> None:
         if self._extension_serves_away(harness):
             raise GuardianError(
@@ -128,10 +155,11 @@ class Checkout(Home):
         return features.AWAY_RECORD.found_in(self)
 
     def has_unheard_lines(self, task_id: str, waiting: Sequence[str]) -> bool:
-        if any(f"/{task_id}{status.STATUS}" in payload for payload in waiting):
-            return True
-        last_look = files.mtime(self.file(f".seen-{task_id.replace('.', '_')}_status"))
-        return last_look is None or last_look < (files.mtime(status.path_of(self, task_id)) or 0)
+        is_named = any(self.wake_carries_line(payload, task_id) for payload in waiting)
+        return is_named or not self.has_queued_line(task_id, "")
+
+    def feed_brings_line(self, task_id: str, line: str, *, watcher_expected: bool) -> bool:
+        return False
 
     def digest_frame(self, events: int) -> DigestFrame:
         from fm_guardian.firstmate.doorbell import PREFIX
@@ -163,7 +191,7 @@ class Checkout(Home):
     def run_return(self) -> ReturnReport:
         from fm_guardian.host.run import run
 
-        path = script(self.path, "fm-afk-return.sh")
+        path = f"{self.path}/{self.return_script}"
         env = self.environment()
         result = run([path], timeout=_RETURN_TIMEOUT, env=env, cwd=self.path, limit=_RETURN_LIMIT)
         if result.code not in (0, _CATCH_UP_KEPT):

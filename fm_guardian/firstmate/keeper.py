@@ -14,8 +14,8 @@ from fm_guardian.alarms.reporter import Reporter
 from fm_guardian.firstmate import script, watcher
 from fm_guardian.home import locks
 from fm_guardian.home.away import live_daemon
-from fm_guardian.home.layout import KEEPER_LOCK, SESSION_LOCK, Home
-from fm_guardian.home.session import SessionState, read_session
+from fm_guardian.home.layout import KEEPER_LOCK, Home
+from fm_guardian.home.session import SESSION_LOCK, SessionState, read_session
 from fm_guardian.host import files, units
 from fm_guardian.host.run import Result
 from fm_guardian.host.run import run as run_program

@@ -1,5 +1,6 @@
 """Whether a home is in away mode, and who serves it."""
 
+import contextlib
 import os
 import re
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from fm_guardian.panes.model import Endpoint
 
 STAY = ".fm-guardian-away"  # written by `away on`
 BUFFER = ".subsuper-escalations"  # what waits for the next digest
+TURN_ITEMS = ".fm-guardian-away-turn-items"  # those of a digest whose turn has not ended yet
 RETURN_GATE = ".afk-return-catchup"
 LAUNCH_LOCK = ".afk-launch.lock"
 CONTRACT = ".afk-contract"  # a later firstmate's record of a stay, which may have no daemon
@@ -91,3 +93,15 @@ def has_digest_waiting(home: Home) -> bool:
         return os.path.getsize(home.file(BUFFER)) > 0 and live_daemon(home) is not None
     except OSError:
         return False
+
+
+def holds_item(home: Home, start: str) -> bool:
+    """Whether an item that starts so is not delivered yet."""
+    for name in (BUFFER, TURN_ITEMS):
+        with (
+            contextlib.suppress(FileNotFoundError),
+            open(files.open_regular(home.file(name))[0], "rb") as file,
+        ):
+            if any(item.startswith(start.encode()) for item in file):
+                return True
+    return False

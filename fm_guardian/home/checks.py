@@ -117,11 +117,10 @@ def remove(home: Home, name: str) -> str:
         check, kept = find(home, name), ""
         if check.argv:
             files.remove(path_of(home, name))
-        elif home.has_own_watcher:
-            raise GuardianError(
-                f"{path_of(home, name)} was not made by `check add`", "Leave its removal to firstmate."
-            )
         else:
+            home.require_plain(
+                f"{path_of(home, name)} was not made by `check add`: leave its removal to firstmate."
+            )
             kept = f"{path_of(home, name)}.removed-{files.short_hash(check.script)}"
             os.rename(path_of(home, name), kept)
         files.remove(home.file(name + TRUST))

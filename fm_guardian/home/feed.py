@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 from fm_guardian.home import queue, triage
-from fm_guardian.home.layout import Home
+from fm_guardian.home.folder import HomeFolder
 from fm_guardian.home.log_follower import LogPosition
 from fm_guardian.host.file_changes import Change, FileChanges
 from fm_guardian.host.service import Service, Source
@@ -51,7 +51,7 @@ class Feed(Protocol):
 class QueueFeed:
     """Takes the rows that our watcher queues, and acknowledges them in the agent's place."""
 
-    def __init__(self, home: Home, context: FeedContext) -> None:
+    def __init__(self, home: HomeFolder, context: FeedContext) -> None:
         self._home, self._settings, self._sink = home, context.settings, context.sink
         self._source = context.service.add(self._step)
         self.sources = [self._source]

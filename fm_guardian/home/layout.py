@@ -1,24 +1,27 @@
-"""A home: where its files are, and everything in which one kind of home differs from another."""
+"""A home, with everything in which one kind of home differs from another."""
 
 import contextlib
 import os
+import shlex
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from fm_guardian.errors import GuardianError
+from fm_guardian.home.folder import HomeFolder
 from fm_guardian.host import files
+from fm_guardian.host.text import printable
 
 if TYPE_CHECKING:
     from fm_guardian.home.feed import Feed, FeedContext
     from fm_guardian.home.locks import Holder
     from fm_guardian.home.meta import Task
+    from fm_guardian.home.queue import Wake
     from fm_guardian.home.relaunching import Launching, MateHold
     from fm_guardian.home.session import Session
     from fm_guardian.host.proc import Process
     from fm_guardian.settings import Settings
 
 BEACON = ".last-watcher-beat"
-SESSION_LOCK = ".lock"
 WATCH_LOCK = ".watch.lock"
 KEEPER_LOCK = ".fm-guardian-keeper.lock"
 DAEMON_LOCK = ".supervise-daemon.lock"
@@ -63,10 +66,11 @@ def canonical(spelling: str) -> str:
     return os.path.realpath(os.path.expanduser(spelling))
 
 
-class Home:
+class Home(HomeFolder):
     """The interface of a home, as a plain home implements it. `firstmate.checkout.Checkout` overrides it.
 
-    `homes.open_home` chooses between the two. No other code asks which kind it has.
+    `homes.open_home` chooses between the two. Only the code that starts a watcher asks which kind it has.
+    Every command imports this, so the heavier parts are imported on use.
     """
 
     has_own_watcher = False  # its own scripts watch it and drain its queue, so ours must stay out
@@ -75,26 +79,7 @@ class Home:
     how_to_claim = ", and have it run `fm-guardian session claim`"  # ends "Start the supervising agent ..."
     how_to_take_lock = "Have that agent run `fm-guardian session claim`"
     watcher_fix = "Run `fm-guardian install`, which gives each plain home a watcher."
-
-    def __init__(self, path: str) -> None:
-        self.path = path  # canonical
-        self.state = f"{path}/state"
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Home) and other.path == self.path
-
-    def __hash__(self) -> int:
-        return hash(self.path)
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.path!r})"
-
-    @property
-    def name(self) -> str:
-        return os.path.basename(self.path)
-
-    def file(self, name: str) -> str:
-        return f"{self.state}/{name}"
+    return_script = ""  # the script that ends away mode here, if that is not left to us
 
     def environment(self) -> dict[str, str]:
         """The environment for a script or a check of this home."""
@@ -127,6 +112,12 @@ class Home:
             if not os.path.lexists(self.file(f"{name}.meta")):
                 files.remove(self.file(f"{WOKEN}/{name}"))
 
+    def has_watcher_unit(self) -> bool:
+        """Whether our always-on watcher is enabled for it."""
+        from fm_guardian.host import units
+
+        return units.is_enabled(units.instance(units.WATCHER, self.path))
+
     def keep_own_watcher(self, settings: "Settings") -> None:
         """Keep the home's own watcher running until a session returns. Needs `has_own_watcher`."""
         raise NotImplementedError
@@ -149,11 +140,40 @@ class Home:
         session.claim(self, process)
         return ""
 
+    # Wakes
+
+    def waiting_wakes(self, limit: int) -> "list[Wake]":
+        """The oldest rows of the queue, to be shown. Damaged ones are first set aside."""
+        from fm_guardian.home import queue
+
+        with contextlib.suppress(OSError):  # a full disk must not hide whole rows; the watcher alarms for it
+            return queue.read_mended(self, limit=limit)
+        return queue.read(self, limit)
+
+    def ack_command(self, through: int) -> str:
+        """The command that acknowledges the wakes up to that number. Empty if it is not ours to give."""
+        return f"fm-guardian wake ack --through {through} --home {shlex.quote(self.path)}"
+
+    def has_queued_line(self, task_id: str, line: str) -> bool:
+        """Whether the home's watcher has made a wake of this line, which is the last of its log."""
+        from fm_guardian.home.task_record import stored_record
+
+        record = stored_record(self, task_id)
+        return record is not None and record.last_queued == files.short_hash(line)
+
+    def wake_carries_line(self, payload: str, task_id: str, line: str) -> bool:
+        """Whether a session learns of that status line through this wake."""
+        return payload == f"signal: {printable(task_id)}.status: {printable(line)}"
+
     # Checks
 
     def shared_check_key(self, script: str) -> str:
         """The queue key under which the home's own watcher repeats a check's output; empty if none does."""
         return ""
+
+    def stub_prints(self, wake: "Wake", script: str) -> bool:
+        """Whether the stub of a check puts this wake on its standard output."""
+        return True
 
     def vouches_for_check(self, name: str) -> bool:
         """Whether the home trusts this check in a way of its own, without a trust file."""
@@ -177,6 +197,10 @@ class Home:
         """What to use here to go away, with that agent as the session."""
         return "`fm-guardian away on`"
 
+    def away_hint(self, harness: str) -> str:
+        """What `status` says about going away. Empty where there is only our own way."""
+        return ""
+
     def check_can_go_away(self, harness: str) -> None:
         """Raise GuardianError if our daemon must not serve that agent here."""
 
@@ -187,6 +211,18 @@ class Home:
     def has_unheard_lines(self, task_id: str, waiting: Sequence[str]) -> bool:
         """Whether a status log holds news that only the log itself can give. `waiting`: queued payloads."""
         return False
+
+    def feed_brings_line(self, task_id: str, line: str, *, watcher_expected: bool) -> bool:
+        """Whether a log's last line, written before a stay, will still reach the daemon as a wake."""
+        from fm_guardian.home import queue
+        from fm_guardian.home.task_record import stored_record
+
+        if stored_record(self, task_id) is None:
+            return watcher_expected
+        # The record before the queue: a line that it calls queued, and that the queue lacks, was handled.
+        return not self.has_queued_line(task_id, line) or any(
+            self.wake_carries_line(wake.payload, task_id, line) for wake in queue.read(self)
+        )
 
     def digest_frame(self, events: int) -> DigestFrame:
         noun = "event" if events == 1 else "events"
@@ -209,7 +245,7 @@ class Home:
         return []
 
     def run_return(self) -> ReturnReport:
-        """End away mode through the home's own script. Needs `has_own_watcher`."""
+        """End away mode through `return_script`."""
         raise NotImplementedError
 
     # Secondmates

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from fm_guardian.errors import cause_of
 from fm_guardian.home import status
-from fm_guardian.home.layout import Home
+from fm_guardian.home.folder import HomeFolder
 from fm_guardian.host import files
 
 UNFINISHED_WAIT = 2.0  # seconds that a last line may lack its newline before it counts as it is
@@ -31,7 +31,7 @@ class LogNews(NamedTuple):
 
 
 class LogFollower:
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: HomeFolder) -> None:
         self._home = home
         self._deleted: set[str] = set()
         self._unfinished: dict[str, tuple[str, float]] = {}  # the line, and when it counts anyway

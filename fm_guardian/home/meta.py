@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 
 from fm_guardian.errors import cause_of
-from fm_guardian.home.layout import Home
+from fm_guardian.home.folder import HomeFolder
 from fm_guardian.host import files
 
 TASK_ID = re.compile(r"[A-Za-z0-9_-][A-Za-z0-9._-]{0,63}")
@@ -42,7 +42,7 @@ def ids_in(names: list[str], suffix: str) -> list[str]:
     return sorted(name.removesuffix(suffix) for name in names if name.endswith(suffix) and name[0] != ".")
 
 
-def read_task(home: Home, task_id: str) -> Task | None:
+def read_task(home: HomeFolder, task_id: str) -> Task | None:
     """None if there is no such record."""
     path = home.file(f"{task_id}.meta")
     try:
@@ -57,13 +57,13 @@ def read_task(home: Home, task_id: str) -> Task | None:
     return Task(task_id, {key.strip(): value.strip() for key, equals, value in pairs if equals})
 
 
-def read_tasks(home: Home, names: list[str] | None = None) -> list[Task]:
+def read_tasks(home: HomeFolder, names: list[str] | None = None) -> list[Task]:
     """`names` is the listing of `state/`, for a caller that has it."""
     tasks = (read_task(home, task_id) for task_id in ids_in(names or os.listdir(home.state), ".meta"))
     return [task for task in tasks if task]
 
 
-def has_sources(home: Home, names: list[str]) -> bool:
+def has_sources(home: HomeFolder, names: list[str]) -> bool:
     """Whether a check or an event source needs a watcher, even with no task."""
     checks = set(ids_in(names, ".check.sh"))
     if "x-watch" in checks or checks.intersection(ids_in(names, ".check-trust")):
@@ -72,7 +72,7 @@ def has_sources(home: Home, names: list[str]) -> bool:
     return "procevent" in names and os.path.isdir(sources) and bool(ids_in(os.listdir(sources), ".source"))
 
 
-def set_endpoint(home: Home, task: Task, target: str) -> None:
+def set_endpoint(home: HomeFolder, task: Task, target: str) -> None:
     """Point a plain home's record at another pane. Every other line stays as it is."""
     path, key = home.file(f"{task.id}.meta"), "window" if task.get("window") else "terminal"
     line = re.compile(rf"(?<![^\r\n])[ \t]*{key}[ \t]*=[^\r\n]*")

@@ -14,7 +14,7 @@ from typing import BinaryIO, NamedTuple
 
 from fm_guardian.errors import GuardianError
 from fm_guardian.home import locks
-from fm_guardian.home.layout import Home
+from fm_guardian.home.folder import HomeFolder
 from fm_guardian.host import files, records
 from fm_guardian.host.text import printable
 
@@ -82,12 +82,12 @@ def subject_of(key: str) -> str:
     return key.rpartition(":")[0]
 
 
-def read(home: Home, limit: int = READ_LIMIT) -> list[Wake]:
+def read(home: HomeFolder, limit: int = READ_LIMIT) -> list[Wake]:
     """The oldest waiting rows, without damaged ones. Takes no lock; OSError if it cannot tell."""
     return _read_page(home, limit)[0]
 
 
-def read_mended(home: Home, wait: float = _LOCK_WAIT, limit: int = READ_LIMIT) -> list[Wake]:
+def read_mended(home: HomeFolder, wait: float = _LOCK_WAIT, limit: int = READ_LIMIT) -> list[Wake]:
     """The same, for whoever handles the rows: damage is first set aside, and a notice queued."""
     wakes, damaged = _read_page(home, limit)
     if not damaged:
@@ -98,19 +98,19 @@ def read_mended(home: Home, wait: float = _LOCK_WAIT, limit: int = READ_LIMIT) -
     return read(home, limit)
 
 
-def count(home: Home) -> int:
+def count(home: HomeFolder) -> int:
     """How many rows wait, however many that is."""
     with _opened(home) as file:
         return _scan(home, file, _load_checkpoint(home, file))[0].rows if file else 0
 
 
-def count_foreign(home: Home) -> int:
+def count_foreign(home: HomeFolder) -> int:
     """How many whole lines the home's own scripts wrote that we cannot read."""
     with _opened(home) as file:
         return _scan(home, file, _load_checkpoint(home, file))[0].foreign if file else 0
 
 
-def append(home: Home, rows: Iterable[Row], wait: float = _LOCK_WAIT) -> list[Wake]:
+def append(home: HomeFolder, rows: Iterable[Row], wait: float = _LOCK_WAIT) -> list[Wake]:
     """Queue the rows. They are on disk when this returns; after an OSError, assume that none is."""
     with _locked(home, wait):
         wakes = _numbered(rows, _mend(home, wait))
@@ -120,7 +120,7 @@ def append(home: Home, rows: Iterable[Row], wait: float = _LOCK_WAIT) -> list[Wa
         return wakes
 
 
-def mend(home: Home, wait: float) -> None:
+def mend(home: HomeFolder, wait: float) -> None:
     """Set aside a damaged row that another writer left, even though we have nothing to add."""
     with _opened(home) as file:
         damaged = file is not None and _scan(home, file, _load_checkpoint(home, file))[1]
@@ -128,7 +128,7 @@ def mend(home: Home, wait: float) -> None:
         append(home, [], wait)
 
 
-def ack(home: Home, through: int, wait: float = _LOCK_WAIT) -> int:
+def ack(home: HomeFolder, through: int, wait: float = _LOCK_WAIT) -> int:
     """Remove the rows up to that sequence number, and return how many there were."""
 
     def is_handled(line: _Line) -> bool:
@@ -150,28 +150,28 @@ def ack(home: Home, through: int, wait: float = _LOCK_WAIT) -> int:
         return handled
 
 
-def last_ack(home: Home) -> float | None:
+def last_ack(home: HomeFolder) -> float | None:
     return files.mtime(home.file(LAST_ACK))
 
 
-def mark_shown(home: Home, through: int) -> None:
+def mark_shown(home: HomeFolder, through: int) -> None:
     """Note that the agent has been handed the rows up to this one. 0 takes that back."""
     files.write(home.file(SHOWN), f"{through}\n", sync=False)
 
 
-def last_shown(home: Home) -> tuple[int, float]:
+def last_shown(home: HomeFolder) -> tuple[int, float]:
     """The number of the last `mark_shown`, and its wall time."""
     return _read_number(home.file(SHOWN)), files.mtime(home.file(SHOWN)) or 0
 
 
 @contextlib.contextmanager
-def _locked(home: Home, wait: float) -> Iterator[None]:
+def _locked(home: HomeFolder, wait: float) -> Iterator[None]:
     """Firstmate's lock names a pid, which means nothing in a sandbox. A kernel lock holds there too."""
     with files.exclusive(home.state, wait), locks.holding(home.file(f"{QUEUE}.lock"), wait):
         yield
 
 
-def _opened(home: Home) -> contextlib.AbstractContextManager[BinaryIO | None]:
+def _opened(home: HomeFolder) -> contextlib.AbstractContextManager[BinaryIO | None]:
     try:
         descriptor, _ = files.open_regular(home.file(QUEUE))
     except FileNotFoundError:
@@ -184,7 +184,7 @@ def _read_number(path: str) -> int:
     return int(text) if re.fullmatch(r"[0-9]{1,18}", text) else 0
 
 
-def _lines(home: Home, file: BinaryIO, start: int = 0) -> Iterator[_Line]:
+def _lines(home: HomeFolder, file: BinaryIO, start: int = 0) -> Iterator[_Line]:
     file.seek(start)
     damage = 0
     while head := file.readline(ROW_LIMIT):
@@ -203,7 +203,7 @@ def _lines(home: Home, file: BinaryIO, start: int = 0) -> Iterator[_Line]:
         start = end
 
 
-def _read_page(home: Home, limit: int) -> tuple[list[Wake], bool]:
+def _read_page(home: HomeFolder, limit: int) -> tuple[list[Wake], bool]:
     """The oldest rows, and whether there is damage among them."""
     wakes, damaged, size = [], False, 0
     with _opened(home) as file:
@@ -218,7 +218,7 @@ def _read_page(home: Home, limit: int) -> tuple[list[Wake], bool]:
     return wakes, damaged
 
 
-def _load_checkpoint(home: Home, file: BinaryIO) -> _Checkpoint:
+def _load_checkpoint(home: HomeFolder, file: BinaryIO) -> _Checkpoint:
     """The stored checkpoint, if the file still begins with what it describes."""
     info = os.fstat(file.fileno())
     if info.st_size < _CHECKPOINT_EVERY:
@@ -231,12 +231,12 @@ def _load_checkpoint(home: Home, file: BinaryIO) -> _Checkpoint:
     return _Checkpoint()
 
 
-def _needs_mending(home: Home, line: _Line) -> bool:
+def _needs_mending(home: HomeFolder, line: _Line) -> bool:
     """Where the home's own scripts write too, a whole line that we cannot read may be in a later format."""
-    return line.damaged and not (line.complete and home.has_own_watcher)
+    return line.damaged and not (line.complete and home.keeps_unknown_rows)
 
 
-def _scan(home: Home, file: BinaryIO, known: _Checkpoint) -> tuple[_Checkpoint, bool]:
+def _scan(home: HomeFolder, file: BinaryIO, known: _Checkpoint) -> tuple[_Checkpoint, bool]:
     """The checkpoint moved on to the end of the file, and whether anything past it needs mending."""
     offset, rows, last, foreign, damaged = known.offset, known.rows, known.last, known.foreign, False
     for line in _lines(home, file, known.offset):
@@ -251,7 +251,7 @@ def _scan(home: Home, file: BinaryIO, known: _Checkpoint) -> tuple[_Checkpoint, 
     return _Checkpoint(offset, os.fstat(file.fileno()).st_ino, edges, rows, last, foreign), damaged
 
 
-def _mend(home: Home, wait: float) -> int:
+def _mend(home: HomeFolder, wait: float) -> int:
     """Set damaged rows aside, and return the highest sequence number so far. Needs the lock."""
     last = _read_number(home.file(SEQUENCE))
     with _opened(home) as file:
@@ -269,7 +269,7 @@ def _mend(home: Home, wait: float) -> int:
     return last
 
 
-def _set_aside(home: Home, file: BinaryIO, last: int, wait: float) -> None:
+def _set_aside(home: HomeFolder, file: BinaryIO, last: int, wait: float) -> None:
     aside = b"".join(_copy(home, file, lambda line: _needs_mending(home, line)))
     text = (
         f"check: damaged rows of the wake queue were moved to {home.file(SET_ASIDE)}: "
@@ -282,13 +282,13 @@ def _set_aside(home: Home, file: BinaryIO, last: int, wait: float) -> None:
     _rewrite(home, itertools.chain(kept, [notice]))  # in one step, so that the damage never goes unsaid
 
 
-def _copy(home: Home, file: BinaryIO, wanted: Callable[[_Line], object]) -> Iterator[bytes]:
+def _copy(home: HomeFolder, file: BinaryIO, wanted: Callable[[_Line], object]) -> Iterator[bytes]:
     for line in filter(wanted, _lines(home, file)):
         length = line.end - line.start
         yield line.head if length == len(line.head) else os.pread(file.fileno(), length, line.start)
 
 
-def _rewrite(home: Home, lines: Iterable[bytes]) -> None:
+def _rewrite(home: HomeFolder, lines: Iterable[bytes]) -> None:
     files.remove(home.file(CHECKPOINT))
     files.write(home.file(QUEUE), lines)
 
@@ -310,7 +310,7 @@ def _encode(wakes: list[Wake]) -> bytes:
     return "".join(rows).encode("utf-8", "surrogateescape")
 
 
-def _announce(home: Home, last: int, wait: float) -> None:
+def _announce(home: HomeFolder, last: int, wait: float) -> None:
     """Set the downtime marker, which makes firstmate's watcher wake its session, and reserve the numbers."""
     marker = home.file(DOWNTIME)
     with locks.holding(f"{marker}.lock", wait):

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from fm_guardian.agents.registry import harness_of
 from fm_guardian.errors import cause_of
-from fm_guardian.home.layout import SESSION_LOCK, Home
+from fm_guardian.home.folder import HomeFolder
 from fm_guardian.host import files, proc
 
+SESSION_LOCK = ".lock"
 CLAIM = ".fm-guardian-session"
 _CLOCK_SLACK = 5  # seconds by which a process may seem younger than the lock it wrote
 
@@ -43,24 +44,24 @@ class Session(NamedTuple):
         return self.state in (SessionState.ALIVE, SessionState.UNKNOWN)
 
 
-def read_session(home: Home, known: Sighting | None = None) -> Session:
+def read_session(home: HomeFolder, known: Sighting | None = None) -> Session:
     try:
         return _read(home, known)
     except OSError as error:
         return Session(SessionState.UNKNOWN, cause_of(error))
 
 
-def claim(home: Home, process: proc.Process) -> None:
+def claim(home: HomeFolder, process: proc.Process) -> None:
     """Make a process, of any program, the session of a plain home."""
     files.write(home.file(CLAIM), f"{process.fingerprint}\n")
     files.write(home.file(SESSION_LOCK), f"{process.pid}\n", 0o644)
 
 
-def _first_line(home: Home) -> str:
+def _first_line(home: HomeFolder) -> str:
     return files.read_text(home.file(SESSION_LOCK)).strip().partition("\n")[0]
 
 
-def _read(home: Home, known: Sighting | None) -> Session:
+def _read(home: HomeFolder, known: Sighting | None) -> Session:
     locked_at = files.mtime(home.file(SESSION_LOCK))
     if locked_at is None:
         return Session(SessionState.ABSENT, "no session lock")
@@ -98,7 +99,9 @@ def _read(home: Home, known: Sighting | None) -> Session:
     )
 
 
-def _could_have_locked(home: Home, process: proc.Process, locked_at: float, *, is_harness: bool) -> bool:
+def _could_have_locked(
+    home: HomeFolder, process: proc.Process, locked_at: float, *, is_harness: bool
+) -> bool:
     """Whether a process that we see for the first time is the one that wrote the lock.
 
     Its folder and FM_HOME decide if they can. Its start time comes last, since a step of the clock shifts it.
@@ -112,6 +115,6 @@ def _could_have_locked(home: Home, process: proc.Process, locked_at: float, *, i
         return True
     for place in places:
         with contextlib.suppress(OSError):
-            if place != home.path and proc.parse_pid(_first_line(Home(place))) == process.pid:
+            if place != home.path and proc.parse_pid(_first_line(HomeFolder(place))) == process.pid:
                 return False  # another home's agent
     return process.started_at <= locked_at + _CLOCK_SLACK

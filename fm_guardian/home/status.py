@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Callable
 from typing import NamedTuple
 
-from fm_guardian.home.layout import Home
+from fm_guardian.home.folder import HomeFolder
 from fm_guardian.host import files
 from fm_guardian.settings import Settings
 
@@ -49,7 +49,7 @@ class Blocker(NamedTuple):
     text: str
 
 
-def path_of(home: Home, task_id: str) -> str:
+def path_of(home: HomeFolder, task_id: str) -> str:
     return home.file(task_id + STATUS)
 
 
@@ -73,7 +73,13 @@ def is_relevant(line: str, settings: Settings) -> bool:
     return word in REPORTS or bool(re.search(_RELEVANT, _split_tags(line)[0], re.I))
 
 
-def last_line(home: Home, task_id: str, wanted: Callable[[str], bool] = bool) -> str:
+def closes(line: str, earlier: str) -> bool:
+    """Whether the line settles an earlier `needs-decision` or `blocked`."""
+    is_pair = verb(line) in _CLOSING and verb(earlier) in ("needs-decision", "blocked")
+    return is_pair and _key_and_note(line)[0] == _key_and_note(earlier)[0]
+
+
+def last_line(home: HomeFolder, task_id: str, wanted: Callable[[str], bool] = bool) -> str:
     """The last wanted line, finished or not. Empty if there is none, or it cannot be read."""
     try:
         descriptor, info = files.open_regular(path_of(home, task_id))
@@ -92,7 +98,7 @@ def last_line(home: Home, task_id: str, wanted: Callable[[str], bool] = bool) ->
     return ""
 
 
-def open_blockers(home: Home, task_id: str, *, end_closes: bool = False) -> list[Blocker]:
+def open_blockers(home: HomeFolder, task_id: str, *, end_closes: bool = False) -> list[Blocker]:
     """Each `blocked` that no later line with its key has closed. OSError if the log cannot be read.
 
     With `end_closes`, a `done` or `failed` closes them all. That holds for a worker, which has one job.
@@ -106,14 +112,10 @@ def open_blockers(home: Home, task_id: str, *, end_closes: bool = False) -> list
             if end_closes and word in ("done", "failed"):
                 blockers.clear()
             elif word == "blocked" or word in _CLOSING:
-                plain, tags = _split_tags(line)
-                note = plain.partition(":")[2].strip()
-                leading = re.match(r"\[key=([^\]]+)\]\s*", note)
-                found = re.search(r"\[key=([^\]]+)\]", tags) or leading
-                key = found[1] if found else "default"
+                key, note = _key_and_note(line)
                 blockers.pop(key, None)
                 if word == "blocked":
-                    blockers[key] = Blocker(task_id, key, note[leading.end() :] if leading else note)
+                    blockers[key] = Blocker(task_id, key, note)
     return list(blockers.values())
 
 
@@ -162,6 +164,15 @@ def _hidden_breaks(data: bytes, cursor: Cursor) -> list[int]:
     """
     places = {cursor.dangling, *range(-cursor.offset % _PAGE, len(data), _PAGE)}
     return sorted(place for place in places if place and _REPORT.match(data, place))
+
+
+def _key_and_note(line: str) -> tuple[str, str]:
+    """The `[key=...]` that stands before or just after the colon, and the text after both."""
+    plain, tags = _split_tags(line)
+    note = plain.partition(":")[2].strip()
+    leading = re.match(r"\[key=([^\]]+)\]\s*", note)
+    found = re.search(r"\[key=([^\]]+)\]", tags) or leading
+    return found[1] if found else "default", note[leading.end() :] if leading else note
 
 
 def _split_tags(line: str) -> tuple[str, str]:

@@ -2,7 +2,7 @@
 
 import functools
 import shlex
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from fm_guardian.agents.states import AgentState, StateCause
@@ -11,6 +11,7 @@ from fm_guardian.alarms import kinds
 from fm_guardian.alarms.agent_incidents import StopKey, kind_for
 from fm_guardian.alarms.incidents import Alarm
 from fm_guardian.home import status as status_log
+from fm_guardian.home.reports import WorkerReport, waiting
 from fm_guardian.host import files
 from fm_guardian.host.deadline import read_in
 from fm_guardian.host.text import listed, printable
@@ -28,15 +29,6 @@ _QUOTE_LIMIT = 300
 _REPORTS = {"needs-decision": "needs a decision", "blocked": "is blocked", "failed": "has failed"}
 
 
-class WorkerReport(NamedTuple):
-    """A task whose last status line waits for somebody."""
-
-    home: str
-    task: str
-    line: str
-    written_at: float
-
-
 class Concern(NamedTuple):
     name: str
     key: StopKey
@@ -49,7 +41,7 @@ def read_reports(roster: Roster, settings: Settings) -> list[WorkerReport]:
     for view in roster.homes.values():
         if view.configured or settings.watch == "all":
             try:
-                found += read_in(view.member.key, functools.partial(_reports_in, view))
+                found += read_in(view.member.key, functools.partial(waiting, view.member.home, view.tasks))
             except OSError:  # the pass reports a home that cannot be read
                 continue
     return found
@@ -109,19 +101,6 @@ def find(
             heard = hearing.decide_report(report.written_at, around, settings, now)
             found.append(_of_report(report, worker, heard, settings, now))
     return found
-
-
-def _reports_in(view: HomeView) -> list[WorkerReport]:
-    home = view.member.home
-
-    def waiting() -> Iterator[WorkerReport]:
-        for task in view.tasks:
-            line = status_log.last_line(home, task.id)
-            if ":" in line and status_log.verb(line) in _REPORTS:
-                written_at = files.mtime(status_log.path_of(home, task.id)) or 0
-                yield WorkerReport(home.path, task.id, line, written_at)
-
-    return list(waiting())
 
 
 def _is_retired(report: WorkerReport, worker: WatchedAgent | None) -> bool:

@@ -16,7 +16,8 @@ from fm_guardian.agents.scanner import all_servers
 from fm_guardian.alarms import dispatch
 from fm_guardian.alarms.incidents import Alarm
 from fm_guardian.errors import GuardianError, cause_of
-from fm_guardian.home.layout import SESSION_LOCK
+from fm_guardian.home.queue import QUEUE
+from fm_guardian.home.session import SESSION_LOCK
 from fm_guardian.home.status import STATUS
 from fm_guardian.host import files, proc, shutdown, units
 from fm_guardian.host.executor import Executor
@@ -146,7 +147,7 @@ class Monitor:
             self._recorder.mark_unattended(self.settings)
 
     def _home_changed(self, folder: str, name: str) -> None:
-        if name in ("", SESSION_LOCK) or name.endswith((".meta", STATUS)):
+        if name in ("", SESSION_LOCK, QUEUE) or name.endswith((".meta", STATUS)):
             self._round_soon(_HOME_SETTLE)
 
     def _store_folder_changed(self, folder: str, name: str) -> None:

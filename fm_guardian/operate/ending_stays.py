@@ -58,5 +58,5 @@ def _show(home: Home, say: Callable[[str], None], catch_up: away_exit.CatchUp) -
             say(f"The catch-up is saved in {path}. Show it to the session.")
         except OSError as error:
             say(f"Warning: the catch-up could not be saved, so copy it from here: {cause_of(error)}")
-    if home.has_own_watcher and not catch_up.clear:
-        say("Once each blocker is resolved, run bin/fm-afk-return.sh in that home.")
+    if home.return_script and not catch_up.clear:
+        say(f"Once each blocker is resolved, run {home.return_script} in that home.")

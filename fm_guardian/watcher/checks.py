@@ -62,9 +62,7 @@ def judge(
     said = printable(output, _SHOWN) + (f" ({'; '.join(notes)})" if notes else "")
     news = [said] if output and output != before.seen else []
     if answered(result):
-        return CheckRecord(
-            output
-        ), news  # silence clears the marker: an edge-triggered check may repeat itself
+        return CheckRecord(output), news  # silence clears the marker, so the same output is news again
 
     failures = before.failures + 1
     problem = f"timed out after {timeout:g}s" if result.timed_out else result.outcome
@@ -120,7 +118,10 @@ def run_one(settings: Settings, home: Home, name: str) -> int:
     from_stub = checks.STUB_VARIABLE in os.environ
     timeout = _within_firstmate(settings) if from_stub else settings.check_timeout
     result, wakes = run_now(home, name, timeout)
-    _print(wakes, checks.path_of(home, name), for_own_watcher=from_stub and home.has_own_watcher)
+    path = checks.path_of(home, name)
+    for wake in wakes:
+        stream = sys.stdout if not from_stub or home.stub_prints(wake, path) else sys.stderr
+        print(wake.payload.removeprefix(f"check: {printable(path)}: "), file=stream)
     if from_stub or answered(result):
         return 0
     raise GuardianError(f"the check {name} {result.complaint}", "`fm-guardian check list` shows its command.")
@@ -156,13 +157,6 @@ def run_now(home: Home, name: str, timeout: float) -> tuple[run.Result, list[que
 def _key(home: Home, name: str) -> str:
     shared = home.shared_check_key(checks.path_of(home, name))
     return shared or queue.own_key(printable(name + checks.SCRIPT))
-
-
-def _print(wakes: list[queue.Wake], path: str, *, for_own_watcher: bool) -> None:
-    for wake in wakes:
-        # Printed, any other row would hide the one under our path. The downtime marker announces those.
-        stream = sys.stderr if for_own_watcher and wake.key != path else sys.stdout
-        print(wake.payload.removeprefix(f"check: {printable(path)}: "), file=stream)
 
 
 def _within_firstmate(settings: Settings) -> float:

@@ -14,7 +14,8 @@ from fm_guardian.agents.registry import harness_of, program_of
 from fm_guardian.agents.scanner import Scanner
 from fm_guardian.errors import GuardianError, UsageError
 from fm_guardian.home import locks, session
-from fm_guardian.home.layout import BEACON, SESSION_LOCK, WATCH_LOCK, Home
+from fm_guardian.home.layout import BEACON, WATCH_LOCK, Home
+from fm_guardian.home.session import SESSION_LOCK
 from fm_guardian.host import clock, files, proc, records
 from fm_guardian.host.file_changes import Change
 from fm_guardian.host.service import NEVER, Job, Service

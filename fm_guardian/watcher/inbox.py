@@ -32,7 +32,7 @@ def wait(home: Home, timeout: float | None) -> list[queue.Wake] | None:
         def has_answer() -> bool:
             if not os.path.isdir(home.state):
                 raise GuardianError(f"{home.state} no longer exists", "No wake can arrive there.")
-            page[:] = waiting(home, PAGE_BYTES)
+            page[:] = home.waiting_wakes(PAGE_BYTES)
             return bool(page) or _is_away(home)
 
         service.wait_for(has_answer, NEVER if timeout is None else timeout, interval)
@@ -46,13 +46,6 @@ def wait(home: Home, timeout: float | None) -> list[queue.Wake] | None:
                 queue.mark_shown(home, 0)
                 return None
     return page
-
-
-def waiting(home: Home, limit: int = queue.READ_LIMIT) -> list[queue.Wake]:
-    if not home.has_own_watcher:
-        with contextlib.suppress(OSError):  # a full disk must not hide whole rows; the watcher alarms for it
-            return queue.read_mended(home, limit=limit)
-    return queue.read(home, limit)
 
 
 def _is_away(home: Home) -> bool:

@@ -7,12 +7,13 @@ from fm_guardian.agents.states import AgentStatus
 from fm_guardian.home import meta, queue, stale, status
 from fm_guardian.home.layout import Home
 from fm_guardian.home.stale import Activity, StaleReason, TaskState
+from fm_guardian.home.task_record import TaskRecord
 from fm_guardian.host import clock, files
 from fm_guardian.host.service import NEVER, Job, Service
 from fm_guardian.host.text import counted, printable
 from fm_guardian.settings import Settings
 from fm_guardian.watcher.signals import Signals
-from fm_guardian.watcher.task_records import TaskRecord, TaskRecords
+from fm_guardian.watcher.wake_writer import TaskRecords
 from fm_guardian.watcher.worker_survey import WorkerPane, WorkerSurvey
 
 _WORDING = {

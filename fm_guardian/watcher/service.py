@@ -21,8 +21,7 @@ from fm_guardian.watcher.claims import ClaimDesk
 from fm_guardian.watcher.pane_watch import PaneWatch
 from fm_guardian.watcher.signals import Signals
 from fm_guardian.watcher.status_watch import Listing, StatusWatch
-from fm_guardian.watcher.task_records import TaskRecords
-from fm_guardian.watcher.wake_writer import WakeWriter
+from fm_guardian.watcher.wake_writer import TaskRecords, WakeWriter
 
 _LOCK_WAIT = 0.5
 _STANDBY_POLL = 1.0
@@ -30,13 +29,11 @@ _STANDBY_POLL = 1.0
 
 def run(settings: Settings, home: Home) -> int:
     """Watch until told to stop. In a unit, wait for another watcher to leave rather than fail."""
-    _refuse_checkout(home)
     service = Service()
     service.stop_on_signals()
     with contextlib.closing(WatcherSlot(service, settings, home)) as slot:
 
         def step() -> float:
-            _refuse_checkout(home)  # it may have become one
             if slot.fill():
                 return NEVER
             if not units.in_unit():
@@ -62,7 +59,11 @@ class WatcherSlot:
         self._watcher: Watcher | None = None
 
     def fill(self, prepare: Callable[[Signals], None] | None = None) -> bool:
-        """Start the watcher unless it runs. False if another holds the lock. `prepare` precedes any read."""
+        """Start the watcher unless it runs. False if another holds the lock. `prepare` precedes any read.
+
+        Raises GuardianError if the home is a checkout, or has become one.
+        """
+        self._refuse_checkout()
         if self._watcher and self.lock.is_mine():
             return True
         self.close()
@@ -84,6 +85,16 @@ class WatcherSlot:
                 watcher.close()
         finally:
             self.lock.release()
+
+    def _refuse_checkout(self) -> None:
+        hint = "It has a watcher of its own, which its session arms and the guardian keeps running."
+        try:
+            open_home(self._home.path).require_plain(hint)
+        except GuardianError as error:
+            self.close()
+            if units.in_unit():  # a unit does not restart after a ConfigError
+                raise ConfigError(str(error), hint) from None
+            raise
 
 
 class Watcher:
@@ -162,15 +173,6 @@ class Watcher:
     def _flush_markers(self) -> float:
         self._writer.flush_all()
         return NEVER
-
-
-def _refuse_checkout(home: Home) -> None:
-    if open_home(home.path).has_own_watcher:
-        error = ConfigError if units.in_unit() else GuardianError  # a unit does not restart on the first
-        raise error(
-            f"{home.path} is a firstmate checkout, which has a watcher of its own",
-            "Its session arms that one, and the guardian keeps it running when there is no session.",
-        )
 
 
 def _say(message: str) -> None:

@@ -8,10 +8,11 @@ from fm_guardian.home.layout import Home
 from fm_guardian.home.log_follower import LogFollower, LogNews, LogPosition
 from fm_guardian.home.stale import TaskState, task_state_of
 from fm_guardian.home.status import STATUS, TURN_ENDED
+from fm_guardian.home.task_record import TaskRecord
 from fm_guardian.host import files
 from fm_guardian.host.text import printable
 from fm_guardian.settings import Settings
-from fm_guardian.watcher.task_records import TaskRecord, TaskRecords
+from fm_guardian.watcher.wake_writer import TaskRecords
 
 
 class _TaskFiles(NamedTuple):

@@ -10,25 +10,18 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from fm_guardian.agents import lookup
-from fm_guardian.agents.agent import Agent, Observation
+from fm_guardian.agents.agent import Observation
 from fm_guardian.agents.occupancy import PaneSummary, survey
 from fm_guardian.agents.scanner import Scanner
 from fm_guardian.agents.states import UNKNOWN_STATUS, AgentState, AgentStatus
 from fm_guardian.errors import cause_of
 from fm_guardian.home import meta, stale
 from fm_guardian.home.stale import Activity
+from fm_guardian.home.task_record import WorkerPin
 from fm_guardian.host import clock, files
 from fm_guardian.panes.backends import BACKENDS
 from fm_guardian.panes.model import Endpoint, OccupantKind
 from fm_guardian.settings import Settings
-
-
-class WorkerPin(NamedTuple):
-    """The agent that was found for a task."""
-
-    window: str  # as the task's record named it. When that changes, the agent is sought again.
-    agent: Agent
-    ended_at: float = 0  # the wall time at which it was seen to have ended
 
 
 class WorkerPane(NamedTuple):

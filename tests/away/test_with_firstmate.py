@@ -10,6 +10,7 @@ from fm_guardian.host import proc, unit_files, units
 from fm_guardian.settings import load
 from tests.support.away import Stay
 from tests.support.stand_in_agent import StandIn
+from tests.support.watching import wake_and_drain
 from tests.support.world import is_running, report, wait_for
 
 QUICK = {"FM_POLL": 1, "FM_SIGNAL_GRACE": 1, "FM_CHECK_INTERVAL": 1}
@@ -165,3 +166,12 @@ def test_term_ends_it_though_the_watcher_ignores_it(world, home):
     stay.fm("status")
     stay.stop()
     assert not is_running(child)
+
+
+def test_a_question_that_was_drained_and_resolved_before_the_stay_is_not_repeated(world, home):
+    report(home, "api", "needs-decision [key=db]: which database?")
+    wake_and_drain(world, home)
+    report(home, "api", "blocked [key=ci]: no runner\nresolved [key=db]: the old one")
+    stay = Stay(world, home=home, **QUICK).on()
+    stay.settle()
+    assert [stay.heard().count(text) for text in ("which database", "no runner")] == [0, 1]

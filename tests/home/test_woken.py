@@ -1,15 +1,14 @@
 """Whether a home's session was woken for a worker's stop, in both kinds of home."""
 
 import os
-import re
 import signal
 import time
 
 from fm_guardian.home import meta, queue
 from fm_guardian.homes import open_home
 from tests.support.stand_in_agent import StandIn
-from tests.support.watching import start, wait_row
-from tests.support.world import queued, wait_for
+from tests.support.watching import start, wait_row, wake_and_drain
+from tests.support.world import wait_for
 
 
 def woken(home, task, since):
@@ -34,26 +33,16 @@ def test_a_plain_home_remembers_a_wake_after_it_is_drained(world):
 
 def test_a_checkout_remembers_a_wake_after_it_is_drained_and_others_have_followed(world, firstmate):
     home = world.checkout(firstmate)
-    env = {"FM_HOME": home, "FM_POLL": 1, "FM_SIGNAL_GRACE": 1}
-
-    def wake_and_drain():
-        said = world.run(home / "bin/fm-watch.sh", env=env).stdout
-        drain = home / "bin/fm-wake-drain.sh"
-        asked = re.search(r"--ack-through \d+ --recovery-generation \S+", world.run(drain, env=env).stderr)
-        world.run(drain, *asked[0].split(), env=env)
-        assert not queued(home)
-        return said
-
     world.tmux("new-session", "-d", "-s", "fleet", "-n", "fm-api", "bash", "--norc")
     world.task(home, "api", window="fleet:fm-api", harness="claude")
     world.task(home, "ap", window="fleet:fm-ap-gone", harness="claude")
     stopped_at = time.time() + 3.5  # so that even with the slack, the watcher is older than the stop
     assert not woken(home, "api", stopped_at)
-    assert "stale: fleet:fm-api" in wake_and_drain()
+    assert "stale: fleet:fm-api" in wake_and_drain(world, home)
     assert woken(home, "api", stopped_at) and not woken(home, "ap", stopped_at)
 
     (home / "state/ap.turn-ended").touch()
-    wait_for(lambda: "ap.turn-ended" in wake_and_drain())
+    wait_for(lambda: "ap.turn-ended" in wake_and_drain(world, home))
     assert woken(home, "api", stopped_at) and woken(home, "ap", stopped_at)
     assert not woken(home, "api", time.time() + 10)
     (home / "state/.afk").touch()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 
@@ -55,6 +56,16 @@ def beats(home, count):
     for _ in range(count):
         before = wait_for(lambda: beacon.stat().st_mtime_ns)
         wait_for(lambda before=before: beacon.stat().st_mtime_ns != before, "a beat")
+
+
+def wake_and_drain(world, home):
+    """As a checkout's session would: run its watcher until a wake, drain and acknowledge. Gives the wake."""
+    env, drain = {"FM_HOME": home, "FM_POLL": 1, "FM_SIGNAL_GRACE": 1}, home / "bin/fm-wake-drain.sh"
+    said = world.run(home / "bin/fm-watch.sh", env=env).stdout
+    asked = re.search(r"--ack-through \d+ --recovery-generation \S+", world.run(drain, env=env).stderr)
+    world.run(drain, *asked[0].split(), env=env)
+    assert not queued(home)
+    return said
 
 
 def remembered(home, task):

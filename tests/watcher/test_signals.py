@@ -11,8 +11,7 @@ from fm_guardian.homes import open_home
 from fm_guardian.settings import load
 from fm_guardian.watcher import signals
 from fm_guardian.watcher.status_watch import heartbeat_wait
-from fm_guardian.watcher.task_records import TaskRecords
-from fm_guardian.watcher.wake_writer import WakeWriter
+from fm_guardian.watcher.wake_writer import TaskRecords, WakeWriter
 from tests.support.watching import beats, payloads, remembered, replace, settle, start, stop, wait_row
 from tests.support.world import queued, report, wait_for
 
