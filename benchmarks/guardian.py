@@ -11,7 +11,7 @@ from benchmarks.measure import FIRSTMATE, cost, show
 from fm_guardian.alarms import incidents
 from fm_guardian.guardian import survey
 from fm_guardian.guardian.run_pass import longest_gap
-from fm_guardian.host import deadline
+from fm_guardian.host import clock, deadline
 from fm_guardian.settings import load
 from fm_guardian.store import events, timeline
 from fm_guardian.store.database import FILE_NAME, open_store, transaction
@@ -73,9 +73,14 @@ def month():
                     events.record(settings, db, events.Event("INFO", home, "confirm-wedge", "x" * 200))
                 if number % 120 == 0:  # an incident an hour
                     incidents.open_incident(
-                        settings, db, incidents.Alarm(home, "guardian-dead", "x" * 200, ""), at
+                        settings,
+                        db,
+                        incidents.Alarm(home, "guardian-dead", "x" * 200, ""),
+                        clock.now().at_wall(at),
                     )
-                    incidents.close_incident(settings, db, home, "guardian-dead", at + 60)
+                    incidents.close_incident(
+                        settings, db, home, "guardian-dead", clock.now().at_wall(at + 60)
+                    )
                     incidents.archive(db, incidents.in_outbox(db)[0].id)
         size = (world.user / ".local/state/fm-guardian" / FILE_NAME).stat().st_size / 2**20
         # Turn about with a new store, so that a change in the machine's speed meets both.

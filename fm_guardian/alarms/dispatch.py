@@ -11,16 +11,15 @@ the later steps are imported only when they have work.
 """
 
 import contextlib
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from fm_guardian.alarms import incidents, sender_unit
 from fm_guardian.alarms.incidents import Alarm
 from fm_guardian.errors import cause_of
-from fm_guardian.host import units
+from fm_guardian.host import clock, units
 from fm_guardian.settings import Settings
-from fm_guardian.store import events, fallback_store
+from fm_guardian.store import events, fallback_store, pauses
 from fm_guardian.store.database import FOLDER_HINT, Database, StoreError, open_store
 
 if TYPE_CHECKING:
@@ -36,7 +35,7 @@ def raise_alarm(settings: Settings, alarm: Alarm) -> None:
 def record_and_send(settings: Settings, alarm: Alarm) -> None:
     try:
         with open_store(settings) as db:
-            incidents.open_incident(settings, db, alarm, time.time())
+            incidents.open_incident(settings, db, alarm, clock.now())
             send_due(settings, db)
     except StoreError:
         _send_from_fallback(settings, [alarm])
@@ -56,7 +55,7 @@ def clear_alarm(settings: Settings, home: str, kind: str) -> bool:
                 if not incidents.find_open(db, home, kind):
                     return True
             with open_store(settings) as db:
-                incidents.close_incident(settings, db, home, kind, time.time())
+                incidents.close_incident(settings, db, home, kind, clock.now())
                 closed = True
                 send_due(settings, db)
     return closed
@@ -74,6 +73,30 @@ def send_due_now(settings: Settings, db: Database) -> None:
         _send(settings, db)
 
 
+def request_sending(settings: Settings) -> None:
+    """Get what is due sent. A unit only starts the sender, and so writes nothing. Never raises."""
+    with _errors_logged(settings):
+        if not (units.in_unit() and sender_unit.start(settings)):
+            try:
+                with open_store(settings) as db:
+                    send_due_now(settings, db)
+            except StoreError:
+                send_from_unwritable_store(settings)
+
+
+def send_from_unwritable_store(settings: Settings) -> None:
+    """Send the open incidents of a store that can still be read, such as one that has filled up."""
+    alarms, now = [], clock.now()
+    with contextlib.suppress(StoreError), open_store(settings, write=False) as db:
+        paused = pauses.active(db, now.wall)
+        alarms = [
+            found.as_alarm(now)._replace(already_told=incidents.was_told(db, found))
+            for found in incidents.open_incidents(db)
+            if not pauses.covering(paused, found.home, found.agent_name)
+        ]
+    send_directly(settings, alarms)
+
+
 def update_outbox(settings: Settings, db: Database) -> list["OutboxEntry"]:
     """Take back the fallback store's incidents, archive those that are done, and return what is owed."""
     fallback_store.take_back_outbox(settings, db)
@@ -81,7 +104,7 @@ def update_outbox(settings: Settings, db: Database) -> list["OutboxEntry"]:
         return []
     from fm_guardian.alarms import outbox
 
-    return outbox.update(settings, db, time.time())
+    return outbox.update(settings, db, clock.now())
 
 
 def is_due(entries: Iterable["OutboxEntry"]) -> bool:
@@ -112,9 +135,8 @@ def _send_from_fallback(settings: Settings, alarms: Sequence[Alarm]) -> None:
 
     def record_and_send_these(db: Database) -> None:
         for alarm in alarms:
-            incidents.open_incident(settings, db, alarm, time.time())
-        wanted = {(alarm.home, alarm.kind) for alarm in alarms}
-        ids = [found.id for found in incidents.open_incidents(db) if (found.home, found.kind) in wanted]
+            incidents.open_incident(settings, db, alarm, clock.now())
+        ids = [found.id for alarm in alarms if (found := incidents.latest_for(db, alarm))]
         with contextlib.suppress(TimeoutError):  # another sender holds the lock
             sender.send(settings, db, only=ids)
 
@@ -126,7 +148,7 @@ def _close_in_fallback(settings: Settings, home: str, kind: str) -> None:
 
     with fallback_store.open_fallback(settings) as db:
         if incident := incidents.find_open(db, home, kind):
-            incidents.close_incident(settings, db, home, kind, time.time())
+            incidents.close_incident(settings, db, home, kind, clock.now())
             sender.send(settings, db, only=[incident.id])
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from fm_guardian.alarms import incidents, kinds
 from fm_guardian.alarms.incidents import Incident
 from fm_guardian.host import records
+from fm_guardian.host.clock import Instant
 from fm_guardian.store.database import Database
 
 
@@ -45,6 +46,12 @@ class ChannelDelivery(NamedTuple):
     at: float  # when the last attempt ended
     attempts: int
     error: str
+    awake: float = 0
+    boot: str = ""
+
+    @property
+    def instant(self) -> Instant:
+        return Instant(self.at, self.awake, self.boot)
 
 
 def reach(db: Database) -> Reach:

@@ -34,11 +34,12 @@ AGENT_RESTORED = "agent-restored"
 RESTART_LOOP = "restart-loop"
 UNIT = "unit"
 TEST = "test"
-SUMMARY = "summary"  # its cause is the title, and then the lines of the body
+SUMMARY = "summary"  # its headline is the title, and its cause the body
 
-# The origin of an incident, by the cause of an agent's crash that takes other agents with it.
+# The codes of causes that many incidents can share, with their words. The ends are events.
+DISK_FULL = "disk-full"
 SHARED_ENDS = {"tmux": "the tmux server died", "reboot": "the machine went down"}
-DISK_FULL = "the disk is full"  # the origin of what cannot be written for want of room
+SHARED_CAUSES = SHARED_ENDS | {DISK_FULL: "the disk is full"}
 
 
 class Owner(StrEnum):
@@ -63,40 +64,41 @@ class Urgency(StrEnum):
 class IncidentKind(NamedTuple):
     name: str
     owner: Owner | None  # None for a kind that this release does not know
+    headline: str = ""  # for a title, unless the incident has its own
     urgency: Urgency = Urgency.URGENT
     inhibits: tuple[str, ...] = ()  # kinds that would only repeat it, for the same home
     is_family: bool = False
     reminds: bool = True
     is_notice: bool = False  # it is over when it is stored, so one message says it all
-    symptoms: tuple[str, ...] = ()  # kinds that it explains, which are sent only if they outlast it
+    symptoms: tuple[str, ...] = ()  # kinds that it explains, and that share its messages
 
 
 TABLE = (
-    IncidentKind(DEAD, Owner.PASS, symptoms=(AWAY_UNDELIVERED, AWAY_WATCHER)),
-    IncidentKind(LAPSED, Owner.PASS),
-    IncidentKind(UNREADABLE, Owner.PASS),
-    IncidentKind(FILES, Owner.PASS),
-    IncidentKind(REPAIR, Owner.PASS),
-    IncidentKind(STORE_UNUSABLE, Owner.PASS),
-    IncidentKind(STORE_CORRUPT, Owner.PASS),
-    IncidentKind(STORE_LOST, Owner.STORE, is_notice=True),
-    IncidentKind(PACKAGE_MISSING, Owner.PASS),
-    IncidentKind(CHANNEL_BROKEN, Owner.PASS),
-    IncidentKind(MONITOR_DOWN, Owner.PASS),
-    IncidentKind(RESTART_LOOP, Owner.PASS, is_family=True),
-    IncidentKind(WATCHER_CANNOT_WRITE, Owner.WATCHER, inhibits=(FILES,)),
-    IncidentKind(KEEPER_FAILING, Owner.KEEPER),
-    IncidentKind(AWAY_UNDELIVERED, Owner.AWAY_DAEMON),
-    IncidentKind(AWAY_CANNOT_WRITE, Owner.AWAY_DAEMON, inhibits=(FILES,)),
-    IncidentKind(AWAY_WATCHER, Owner.AWAY_DAEMON),
-    IncidentKind(AGENT_STOP, Owner.MONITOR, is_family=True),
-    IncidentKind(AGENT_END, Owner.MONITOR, is_family=True, reminds=False),
-    IncidentKind(AGENT_LIMIT, Owner.MONITOR, Urgency.QUIET, is_family=True, reminds=False),
-    IncidentKind(AGENT_IDLE, Owner.MONITOR, Urgency.QUIET, is_family=True, reminds=False),
-    IncidentKind(AGENT_RESTORED, Owner.MONITOR, Urgency.QUIET, is_family=True, is_notice=True),
-    IncidentKind(UNIT, Owner.UNIT, inhibits=(LAPSED,), is_family=True),
-    IncidentKind(SUMMARY, Owner.REPORT, Urgency.QUIET, is_notice=True),
-    IncidentKind(TEST, Owner.TEST, Urgency.QUIET),
+    IncidentKind(DEAD, Owner.PASS, "the session is gone", symptoms=(AWAY_UNDELIVERED, AWAY_WATCHER)),
+    IncidentKind(LAPSED, Owner.PASS, "supervision has lapsed"),
+    IncidentKind(UNREADABLE, Owner.PASS, "cannot be read"),
+    IncidentKind(FILES, Owner.PASS, "its files cannot be used"),
+    IncidentKind(REPAIR, Owner.PASS, "a repair failed"),
+    IncidentKind(STORE_UNUSABLE, Owner.PASS, "the store cannot be used"),
+    IncidentKind(STORE_CORRUPT, Owner.PASS, "the database was corrupt"),
+    IncidentKind(STORE_LOST, Owner.STORE, "the store was deleted or damaged", is_notice=True),
+    IncidentKind(PACKAGE_MISSING, Owner.PASS, "a package is missing"),
+    IncidentKind(CHANNEL_BROKEN, Owner.PASS, "the config is broken"),
+    IncidentKind(MONITOR_DOWN, Owner.PASS, "the monitor is down"),
+    IncidentKind(RESTART_LOOP, Owner.PASS, "a service keeps ending", is_family=True),
+    IncidentKind(WATCHER_CANNOT_WRITE, Owner.WATCHER, "the watcher cannot write", inhibits=(FILES,)),
+    IncidentKind(KEEPER_FAILING, Owner.KEEPER, "the watcher keeps failing"),
+    IncidentKind(AWAY_UNDELIVERED, Owner.AWAY_DAEMON, "updates are not delivered"),
+    IncidentKind(AWAY_CANNOT_WRITE, Owner.AWAY_DAEMON, "the away daemon cannot write", inhibits=(FILES,)),
+    IncidentKind(AWAY_WATCHER, Owner.AWAY_DAEMON, "the watcher keeps failing"),
+    IncidentKind(AGENT_STOP, Owner.MONITOR, "has stopped"),
+    IncidentKind(AGENT_END, Owner.MONITOR, "has ended", reminds=False),
+    IncidentKind(AGENT_LIMIT, Owner.MONITOR, "at its usage limit", Urgency.QUIET, reminds=False),
+    IncidentKind(AGENT_IDLE, Owner.MONITOR, "is idle", Urgency.QUIET, reminds=False),
+    IncidentKind(AGENT_RESTORED, Owner.MONITOR, "was restored", Urgency.QUIET, is_notice=True),
+    IncidentKind(UNIT, Owner.UNIT, "a unit failed", inhibits=(LAPSED,), is_family=True),
+    IncidentKind(SUMMARY, Owner.REPORT, "summary", Urgency.QUIET, is_notice=True),
+    IncidentKind(TEST, Owner.TEST, "test alarm", Urgency.QUIET),
 )
 
 _SINGLE = {row.name: row for row in TABLE if not row.is_family}
@@ -126,9 +128,8 @@ def subject_of(kind: str) -> str:
     return kind.removeprefix(f"{row.name}-") if row.is_family else ""
 
 
-def agent_name(kind: str) -> str:
-    """The agent that an incident is about. Empty if it is about none."""
-    return subject_of(kind).partition("/")[0] if look_up(kind).owner is Owner.MONITOR else ""
+def is_quiet(kind: str) -> bool:
+    return look_up(kind).urgency is Urgency.QUIET
 
 
 def owned_by(owner: Owner) -> tuple[str, ...]:

@@ -1,6 +1,6 @@
 """The outbox: what each channel is owed, and the record of every attempt."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from typing import Any, NamedTuple
 
 from fm_guardian.alarms import channels, grouping, history, incidents, kinds, policy
@@ -10,6 +10,7 @@ from fm_guardian.alarms.history import DeliveryState, ReachState
 from fm_guardian.alarms.incidents import Incident
 from fm_guardian.alarms.policy import LatestMessage, SendDecision
 from fm_guardian.host import records
+from fm_guardian.host.clock import Instant
 from fm_guardian.settings import Settings
 from fm_guardian.store import events, pauses
 from fm_guardian.store.database import Database, transaction
@@ -30,15 +31,15 @@ class OutboxEntry(NamedTuple):
         return {"incident": self.incident.id, "key": self.channel.key, "number": self.decision.number, **more}
 
 
-def update(settings: Settings, db: Database, now: float) -> list[OutboxEntry]:
+def update(settings: Settings, db: Database, now: Instant) -> list[OutboxEntry]:
     """Return what is still owed, now or later.
 
     On the way, drop the messages of channels that were removed, and archive incidents that owe nothing more.
     """
     is_fallback = db.folder != settings.state_dir
-    paused = pauses.from_copy(settings, now) if is_fallback else pauses.active(db, now)
+    paused = pauses.from_copy(settings, now.wall) if is_fallback else pauses.active(db, now.wall)
     routes: dict[str, dict[str, Channel]] = {}
-    groups: dict[tuple[str, str], list[tuple[Channel, GroupMember]]] = {}  # by channel and group
+    groups: dict[tuple[str, Hashable], list[tuple[Channel, GroupMember]]] = {}  # by channel and group
     channels.note_hung_homes({incident.home for incident in incidents.in_outbox(db)})
     with transaction(db):
         found = incidents.in_outbox(db)
@@ -47,7 +48,7 @@ def update(settings: Settings, db: Database, now: float) -> list[OutboxEntry]:
             if incident.home not in routes:
                 routes[incident.home] = {c.key: c for c in channels.route(settings, incident.home).channels}
             route, latest = routes[incident.home], _latest_messages(db, incident.id)
-            pause = pauses.covering(paused, incident.home, kinds.agent_name(incident.kind))
+            pause = pauses.covering(paused, incident.home, incident.agent_name)
             owed = _owed(incident, route, latest, settings, now, paused=pause is not None)
             for key, message in latest.items():
                 if key not in route and message.delivery.state == DeliveryState.PENDING:
@@ -56,7 +57,7 @@ def update(settings: Settings, db: Database, now: float) -> list[OutboxEntry]:
                 incidents.archive(db, incident.id)
             for entry in owed:
                 key = entry.channel.key
-                member = GroupMember(incident, entry.decision, key in latest and _was_told(latest[key]))
+                member = GroupMember(incident, entry.decision, _told_at(incident, latest.get(key)))
                 groups.setdefault((key, group_of[incident.id]), []).append((entry.channel, member))
     entries = []
     for group in groups.values():
@@ -68,6 +69,12 @@ def update(settings: Settings, db: Database, now: float) -> list[OutboxEntry]:
 
 def _was_told(latest: LatestMessage) -> bool:
     return latest.number > 0 or latest.delivery.state == DeliveryState.SENT
+
+
+def _told_at(incident: Incident, latest: LatestMessage | None) -> Instant | None:
+    if latest:
+        return latest.delivery.instant if _was_told(latest) else None
+    return incident.opened_at if incident.already_told and not incident.flaps else None
 
 
 def _latest_messages(db: Database, incident_id: int) -> dict[str, LatestMessage]:
@@ -85,7 +92,7 @@ def _owed(
     route: Mapping[str, Channel],
     latest: Mapping[str, LatestMessage],
     settings: Settings,
-    now: float,
+    now: Instant,
     *,
     paused: bool,
 ) -> list[OutboxEntry]:
@@ -106,13 +113,14 @@ def _drop_pending(db: Database, incident_id: int, key: str, *, below: int) -> No
     )
 
 
-def enqueue(db: Database, entries: Collection[OutboxEntry], now: float) -> None:
+def enqueue(db: Database, entries: Collection[OutboxEntry], now: Instant) -> None:
     """Store every channel's message before any is tried, so that a sender that dies leaves none out."""
     for entry in entries:
         added = db.execute(
             "INSERT OR IGNORE INTO deliveries (incident, key, number, channel, message, state, at, attempts,"
-            " error) VALUES (:incident, :key, :number, :channel, :message, 'pending', :now, 0, '')",
-            entry.row(channel=entry.channel.label, message=entry.decision.message, now=now),
+            " error, awake, boot)"
+            " VALUES (:incident, :key, :number, :channel, :message, 'pending', :wall, 0, '', :awake, :boot)",
+            entry.row(channel=entry.channel.label, message=entry.decision.message, **now._asdict()),
         )
         if added.rowcount and entry.decision.number:
             # A recovery notice replaces a reminder that is still pending.
@@ -136,7 +144,7 @@ def count_attempt(db: Database, entries: Collection[OutboxEntry]) -> None:
 
 
 def record_result(
-    settings: Settings, db: Database, entries: list[OutboxEntry], result: SendResult, now: float
+    settings: Settings, db: Database, entries: list[OutboxEntry], result: SendResult, now: Instant
 ) -> None:
     """Store how one message went. A failure is logged once, and again only if its cause changes."""
     first = entries[0]
@@ -154,7 +162,7 @@ def record_result(
         what = kind if kind in (kinds.TEST, kinds.SUMMARY) else first.decision.message
         detail = f"detail={what} to {first.channel.label}"
         if not result.error:
-            _set_reach(db, ReachState.REACHED, now, first.channel.label)
+            _set_reach(db, ReachState.REACHED, now.wall, first.channel.label)
             events.record(settings, db, events.Event("INFO", home, "alarm-sent", detail))
         elif any(error_changed):
             events.record(
@@ -162,14 +170,17 @@ def record_result(
             )
 
 
-def _update_delivery(db: Database, entry: OutboxEntry, state: DeliveryState, error: str, now: float) -> bool:
+def _update_delivery(
+    db: Database, entry: OutboxEntry, state: DeliveryState, error: str, now: Instant
+) -> bool:
     """True if the error differs from that of the attempt before."""
     before = db.execute(f"SELECT error, state FROM deliveries WHERE {_THIS_ROW}", entry.row()).fetchone()
     if error and before and before["state"] == DeliveryState.DROPPED:
         state = DeliveryState.DROPPED  # it was dropped while it was being sent, so it gets no retry
     db.execute(
-        f"UPDATE deliveries SET state = :state, at = :now, error = :error WHERE {_THIS_ROW}",
-        entry.row(state=state, now=now, error=error),
+        "UPDATE deliveries SET state = :state, error = :error, at = :wall, awake = :awake, boot = :boot"
+        f" WHERE {_THIS_ROW}",
+        entry.row(state=state, error=error, **now._asdict()),
     )
     return not before or before["error"] != error
 

@@ -6,13 +6,13 @@ from typing import NamedTuple
 from fm_guardian.alarms import kinds
 from fm_guardian.alarms.history import ChannelDelivery, DeliveryState, MessageKind
 from fm_guardian.alarms.incidents import Incident
+from fm_guardian.host.clock import Instant
 from fm_guardian.host.waiting import backoff
 from fm_guardian.settings import Settings
 
 LONGEST_REMINDER_WAIT = 8 * 3600
 LONGEST_RETRY_WAIT = 600
 GIVE_UP_AFTER = 86400  # seconds from an incident's end
-_CLOCK_SLACK = 5
 
 
 class SendReason(Enum):
@@ -34,7 +34,7 @@ class WaitReason(Enum):
     FLAPPING = auto()
     # From `grouping`.
     GATHERING = auto()
-    INHIBITED = auto()
+    GROUP_JUST_TOLD = auto()
     OTHERS_STILL_OPEN = auto()
 
 
@@ -76,12 +76,20 @@ def decide(
     incident: Incident,
     latest: LatestMessage | None,
     settings: Settings,
-    now: float,
+    now: Instant,
     *,
     paused: bool,
     announced: bool,
 ) -> SendDecision:
     """The channel's next message. `announced` says that some channel has taken this incident's alarm."""
+    if latest is None and incident.already_told:
+        if incident.flaps and not incident.closed_at:  # the third in a row, or later: told if it lasts
+            wait = backoff(settings.group_interval, incident.flaps - 2, settings.remind_after)
+            is_early = is_waiting(incident.opened_at, wait, now)
+            return SendDecision(WaitReason.FLAPPING if is_early else SendReason.NEW)
+        wall, awake, boot = incident.opened_at
+        sent = ChannelDelivery("", MessageKind.ALARM, DeliveryState.SENT, wall, 1, "", awake, boot)
+        latest = LatestMessage(0, sent)
     if latest is None:
         if announced and incident.closed is not None:
             return SendDecision(DoneReason.ENDED_BEFORE_IT_WAS_ADDED)
@@ -90,35 +98,36 @@ def decide(
     if incident.kind == kinds.TEST:  # tried once, unless its sender died before it knew the result
         untried = last.state == DeliveryState.PENDING and not last.error
         return SendDecision(SendReason.RETRY if untried else DoneReason.TOLD)
-    if incident.closed is None:
-        is_quieted = paused or now < incident.snoozed_until
+    if incident.closed_at is None:
+        is_quieted = paused or now.wall < incident.snoozed_until
         if is_quieted and (last.state == DeliveryState.SENT or last.message == MessageKind.REMINDER):
             return SendDecision(WaitReason.PAUSED)
         if last.state != DeliveryState.SENT:
             return _retry(latest, settings, now)
         if not kinds.look_up(incident.kind).reminds:
             return SendDecision(WaitReason.NO_REMINDERS)
-        if is_waiting(last.at, _doubled(settings.remind_after, number, LONGEST_REMINDER_WAIT), now):
+        if is_waiting(last.instant, _doubled(settings.remind_after, number, LONGEST_REMINDER_WAIT), now):
             return SendDecision(WaitReason.REMINDER_NOT_DUE, MessageKind.REMINDER, number + 1)
         return SendDecision(SendReason.REMINDER, MessageKind.REMINDER, number + 1)
     if last.state != DeliveryState.SENT and last.message != MessageKind.REMINDER:
-        if last.state == DeliveryState.FAILED or (last.error and last.at - incident.closed > GIVE_UP_AFTER):
+        is_stale = last.error and last.instant.since(incident.closed_at) > GIVE_UP_AFTER
+        if last.state == DeliveryState.FAILED or is_stale:
             return SendDecision(DoneReason.GAVE_UP)
         return _retry(latest, settings, now)
     if last.message == MessageKind.RECOVERY or kinds.look_up(incident.kind).is_notice:
         return SendDecision(DoneReason.TOLD)
-    if incident.flaps and is_waiting(incident.closed, settings.remind_after, now):
+    if incident.flaps and is_waiting(incident.closed_at, settings.remind_after, now):
         return SendDecision(WaitReason.FLAPPING)
     return SendDecision(SendReason.RECOVERED, MessageKind.RECOVERY, number + 1)
 
 
-def _retry(latest: LatestMessage, settings: Settings, now: float) -> SendDecision:
+def _retry(latest: LatestMessage, settings: Settings, now: Instant) -> SendDecision:
     last = latest.delivery
     first, longest = settings.retry_after, LONGEST_RETRY_WAIT
     if last.state == DeliveryState.FAILED:  # only a person can mend it, so try as seldom as a reminder
         first, longest = max(settings.remind_after, settings.retry_after), LONGEST_REMINDER_WAIT
     # With no error on record, the sender died before it knew the result: try again at once.
-    if last.error and is_waiting(last.at, _doubled(first, last.attempts - 1, longest), now):
+    if last.error and is_waiting(last.instant, _doubled(first, last.attempts - 1, longest), now):
         return SendDecision(WaitReason.BACKING_OFF, last.message, latest.number)
     return SendDecision(SendReason.RETRY, last.message, latest.number)
 
@@ -128,6 +137,6 @@ def _doubled(first: float, doublings: int, longest: float) -> float:
     return max(first, backoff(first, doublings, longest))
 
 
-def is_waiting(since: float, wait: float, now: float) -> bool:
-    """Whether the wait still runs. One that starts in the future is over: the clock has stepped back."""
-    return wait > 0 and since - _CLOCK_SLACK <= now < since + wait
+def is_waiting(since: Instant, wait: float, now: Instant) -> bool:
+    """Whether the wait still runs. A start far in the future is a damaged row's, and holds nothing back."""
+    return abs(now.since(since)) < wait

@@ -25,15 +25,15 @@ class Reporter:
     def __init__(self, service: Service, settings: Settings, home: str, owner: kinds.Owner) -> None:
         self._service, self._settings, self._home = service, settings, home
         self._may_be_open = set(kinds.owned_by(owner))
-        self._open: dict[str, tuple[str, str, float]] = {}  # the cause, the fix, and when it began
+        self._open: dict[str, tuple[str, str, float, str]] = {}
         self._due: dict[str, float] = {}  # when each kind is next raised or cleared
         self._job: tuple[str, Job[bool]] | None = None
         self._source = service.add(self._step)
 
-    def report(self, kind: str, cause: str, fix: str, lasted: float = 0) -> None:
+    def report(self, kind: str, cause: str, fix: str, lasted: float = 0, shared_cause: str = "") -> None:
         """Raise the alarm, or bring its words up to date."""
         if self._open.get(kind, ())[:2] != (cause, fix):
-            self._open[kind] = (cause, fix, time.monotonic() - lasted)
+            self._open[kind] = (cause, fix, time.monotonic() - lasted, shared_cause)
             self._may_be_open.add(kind)
             self._due[kind] = 0
             self._source.wake()
@@ -67,7 +67,7 @@ class Reporter:
         self._due[kind] = time.monotonic() + (_REPEAT if kind in self._open else _RETRY_CLEARING)
         return NEVER
 
-    def _update_store(self, kind: str, trouble: tuple[str, str, float] | None) -> bool:
+    def _update_store(self, kind: str, trouble: tuple[str, str, float, str] | None) -> bool:
         """True if the incident is now known to be closed."""
         from fm_guardian.alarms import dispatch, incidents, last_good
 
@@ -75,8 +75,10 @@ class Reporter:
         settings = self._settings._replace(channels=last_good.load_or_last_good()[0].channels)
         if trouble is None:
             return dispatch.clear_alarm(settings, self._home, kind)
-        cause, fix, began = trouble
-        alarm = incidents.Alarm(self._home, kind, cause, fix, time.monotonic() - began)
+        cause, fix, began, shared_cause = trouble
+        alarm = incidents.Alarm(
+            self._home, kind, cause, fix, time.monotonic() - began, shared_cause=shared_cause
+        )
         dispatch.raise_alarm(settings, alarm)
         return False
 
@@ -111,7 +113,8 @@ class WriteAlarm:
             if lasted >= (self._lock_patience if isinstance(source.error, TimeoutError) else self._patience):
                 cause = f"{self._cause} ({cause_of(source.error)})"
                 fix = f"{self._remedy(source.error)}. It then catches up by itself."
-                self._reporter.report(self._kind, cause, fix, lasted)
+                shared_cause = kinds.DISK_FULL if source.error.errno == errno.ENOSPC else ""
+                self._reporter.report(self._kind, cause, fix, lasted, shared_cause)
                 break
         return NEVER
 

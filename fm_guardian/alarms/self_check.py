@@ -4,13 +4,12 @@ import contextlib
 import importlib.util
 import os
 import sys
-import time
 
 from fm_guardian.alarms import incidents, kinds, last_good
 from fm_guardian.alarms.incidents import Alarm
 from fm_guardian.alarms.sender_unit import runtime_file
 from fm_guardian.errors import GuardianError
-from fm_guardian.host import units
+from fm_guardian.host import clock, units
 from fm_guardian.settings import Settings, config_path
 from fm_guardian.store.database import Database
 
@@ -52,6 +51,6 @@ def run(settings: Settings, db: Database) -> None:
 
 def _set_open(settings: Settings, db: Database, alarm: Alarm, is_open: bool) -> None:
     if is_open:
-        incidents.open_incident(settings, db, alarm, time.time())
+        incidents.open_incident(settings, db, alarm, clock.now())
     else:
-        incidents.close_incident(settings, db, alarm.home, alarm.kind, time.time())
+        incidents.close_incident(settings, db, alarm.home, alarm.kind, clock.now())

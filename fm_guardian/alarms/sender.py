@@ -16,6 +16,7 @@ from fm_guardian.alarms.channel_types import SendResult
 from fm_guardian.alarms.history import MessageKind
 from fm_guardian.alarms.outbox import OutboxEntry
 from fm_guardian.alarms.policy import WaitReason
+from fm_guardian.host import clock
 from fm_guardian.host.text import printable
 from fm_guardian.settings import Settings
 from fm_guardian.store.database import SENDER_LOCK, Database, transaction
@@ -65,8 +66,8 @@ def _send_until_done(
     tried: set[tuple[int, str, bool]] = set()
     attempts: list[SendAttempt] = []
     while True:
-        now = time.time()
         with transaction(db):
+            now = clock.now()  # under the lock, so that no incident is later
             owed = [
                 entry
                 for entry in outbox.update(settings, db, now)
@@ -74,17 +75,18 @@ def _send_until_done(
             ]
             outbox.enqueue(db, [entry for entry in owed if entry.decision.due], now)
             batches = _batches([entry for entry in owed if entry.channel.key not in busy_channels], at_once)
-            for batch in batches:
-                outbox.count_attempt(db, batch)
-        for batch in batches:
-            busy_channels.add(batch[0].channel.key)
-            tried.update(map(_tried_key, batch))
-            threading.Thread(target=_deliver, args=(settings, batch, finished)).start()
+            pages = [wording.first_page(batch, os.uname().nodename, now) for batch in batches]
+            for page in pages:
+                outbox.count_attempt(db, page.entries)
+        for page in pages:
+            busy_channels.add(page.entries[0].channel.key)
+            tried.update(map(_tried_key, page.entries))
+            threading.Thread(target=_deliver, args=(settings, page, finished)).start()
         if not busy_channels and not any(entry.decision.reason is WaitReason.GATHERING for entry in owed):
             return attempts
         with contextlib.suppress(queue.Empty):
             attempt = finished.get(timeout=_RECHECK_EVERY)
-            outbox.record_result(settings, db, attempt.entries, attempt.outcome, time.time())
+            outbox.record_result(settings, db, attempt.entries, attempt.outcome, clock.now())
             busy_channels.remove(attempt.entries[0].channel.key)
             attempts.append(attempt)
 
@@ -114,11 +116,9 @@ def _batches(owed: list[OutboxEntry], at_once: bool) -> list[list[OutboxEntry]]:
     return list(chosen.values())
 
 
-def _deliver(
-    settings: Settings, entries: list[OutboxEntry], finished: queue.SimpleQueue[SendAttempt]
-) -> None:
+def _deliver(settings: Settings, page: wording.Page, finished: queue.SimpleQueue[SendAttempt]) -> None:
+    entries, message = page
     try:
-        message = wording.compose(entries, os.uname().nodename, time.time())
         result = entries[0].channel.deliver(settings, message)
     except Exception as error:  # only its type is kept: its text may quote the channel's secret
         result = SendResult(f"could not be tried ({type(error).__name__})")

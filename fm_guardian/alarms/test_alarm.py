@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from fm_guardian.alarms import channels, history, incidents, kinds, last_good, outbox, sender, sender_unit
 from fm_guardian.alarms.history import ChannelDelivery, DeliveryState
-from fm_guardian.alarms.incidents import Alarm
+from fm_guardian.alarms.incidents import Alarm, Outcome
 from fm_guardian.errors import GuardianError
-from fm_guardian.host import units
+from fm_guardian.host import clock, units
 from fm_guardian.host.waiting import poll_until
 from fm_guardian.settings import Settings
 from fm_guardian.store.database import Database, open_store, transaction
@@ -30,9 +30,8 @@ def run(settings: Settings, home: str) -> TestAlarmResult:
     if not route.channels:
         return TestAlarmResult([], through_unit=False, silenced_by=route.silenced_by)
     with open_store(settings) as db:
-        now = time.time()
         with transaction(db):  # closed from the start, so that no report shows it as trouble
-            test = incidents.insert(db, Alarm(home, kinds.TEST, _TEXT, ""), now, closed=now)
+            test = incidents.insert(db, Alarm(home, kinds.TEST, _TEXT, ""), clock.now(), Outcome.RECOVERED)
         # Prefer the unit, which has the PATH and the bus of a real alarm. It cannot see this shell's
         # variables, so if one of them sets a channel we send from here.
         through_unit = not last_good.from_environment() and sender_unit.start(settings)

@@ -107,7 +107,7 @@ def alarm_for(failure: UnitFailure, config_error: ConfigError | None) -> Alarm |
         what += ", so no home is guarded"
     elif unit == units.MONITOR:
         what += ", so no agent is watched"
-    return Alarm(failure.home, kinds.with_subject(kinds.UNIT, unit), f"{what}: {how}", fix)
+    return Alarm(failure.home, kinds.with_subject(kinds.UNIT, unit), f"{what}: {how}", fix, headline=what)
 
 
 def handle(unit: str) -> int:

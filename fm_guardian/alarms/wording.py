@@ -1,65 +1,116 @@
-"""The text of a message. Pure."""
+"""The text of a message, made from its incidents' fields. Pure."""
 
-import os
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
 
 from fm_guardian.alarms import grouping, kinds
 from fm_guardian.alarms.channel_types import Message, Tone
 from fm_guardian.alarms.history import MessageKind
-from fm_guardian.alarms.incidents import Incident, sentence
+from fm_guardian.alarms.incidents import Incident, Outcome, named_cause, sentence
 from fm_guardian.alarms.outbox import OutboxEntry
+from fm_guardian.host.clock import Instant
 from fm_guardian.host.text import counted, format_duration, printable
 
 BODY_LIMIT = 1900  # characters; the chat services take 2000
-_NAMES_LIMIT = 300
-_LINES_LIMIT = BODY_LIMIT - _NAMES_LIMIT - 100  # leaves room for the line that names the rest
-_MOST_LINES_FOR_A_CAUSE = 3
+SEPARATOR = len(" | ")  # what joins the lines for a channel that takes only one
+_MOST_WHOLE_LINES = 3  # of one cause; more share a line that says it once
+_MOST_FIXES = 40  # of one cause; more would take many messages, so `status` has them
 _HEADLINE_LIMIT = 70
+_SEE_STATUS = "`fm-guardian status` says what to do for each."
 
 
-def compose(entries: Sequence[OutboxEntry], host: str, now: float) -> Message:
-    """One message for entries that are a summary, all tests, all recoveries, or all alarms and reminders."""
-    first, tone = entries[0], _tone(entries)
-    if first.incident.kind == kinds.SUMMARY:
-        title, _, body = first.incident.cause.partition("\n")
-        return Message(tone, title, body, "", urgent=False)
-    is_test = first.incident.kind == kinds.TEST
-    title = printable(f"fm-guardian on {host}: test alarm" if is_test else _title(entries, tone), 200)
-    body = _body(entries, printable(host, 64), now)
-    return Message(tone, title, body, first.incident.home, urgent=is_test or tone is Tone.FAILURE)
+class Ending(NamedTuple):
+    """The words for an outcome that gets a notice."""
+
+    title: str
+    sentence: str = ""
+
+
+_ENDINGS = {
+    Outcome.WENT_ON: Ending("recovered", " It went on."),
+    Outcome.RESTORED: Ending("recovered", " It was restored."),
+    Outcome.GIVEN_UP: Ending("given up", " It did not come back within a day."),
+    Outcome.UNWATCHED: Ending("no longer watched"),
+    Outcome.UNGUARDED: Ending("no longer guarded", " It was not repaired, but has left the fleet."),
+}
+
+
+class Page(NamedTuple):
+    """One message, and the entries that it names."""
+
+    entries: list[OutboxEntry]
+    message: Message
+
+
+def first_page(entries: Sequence[OutboxEntry], host: str, now: Instant) -> Page:
+    """A message for as many entries as fit, those that need a person first. The rest go in the next one.
+
+    The entries are a summary, all tests, all recoveries, or all alarms and reminders.
+    """
+    first = entries[0].incident
+    if first.kind == kinds.SUMMARY:
+        return Page(list(entries), Message(Tone.INFO, first.headline, first.cause, "", urgent=False))
+    named: list[OutboxEntry] = []
+    lines: list[str] = []
+    for part, is_brief in _parts(sorted(entries, key=_is_quiet)):
+        where = "" if lines else f" on {printable(host, 64)}"
+        room = BODY_LIMIT - sum(len(line) + SEPARATOR for line in lines)
+        count, fitted = _most_that_fit(part, is_brief, where, now, room)
+        if not (count or lines):
+            count, fitted = 1, [printable(_line(part[0], where, now), BODY_LIMIT)]
+        named, lines = named + part[:count], lines + fitted
+        if count < len(part):
+            break
+    is_test, tone = first.kind == kinds.TEST, _tone(named)
+    title = printable(f"fm-guardian on {host}: test alarm" if is_test else _title(named, tone), 200)
+    urgent = is_test or tone is Tone.FAILURE
+    return Page(named, Message(tone, title, "\n".join(lines), named[0].incident.home, urgent))
 
 
 def _title(entries: Sequence[OutboxEntry], tone: Tone) -> str:
     """Who, and what."""
     about = [entry.incident for entry in entries]
-    subject, origins = _subject(about), {grouping.origin_of(each) for each in about}
-    if entries[0].decision.message == MessageKind.RECOVERY:
-        unguarded = [each.left_unguarded for each in about]
-        if any(unguarded):
-            return f"{subject} no longer guarded" if all(unguarded) else f"{subject}: news"
-        return f"{subject} recovered"
-    if len(about) == 1:
-        what = _headline(about[0])
-    elif len(origins) == 1 and "" not in origins:
+    subject = _subject(about)
+    if _is_recovery(entries[0]):
+        endings = {_ending(each).title for each in about}
+        return f"{subject} {endings.pop()}" if len(endings) == 1 else f"{subject}: news"
+    origins, headlines = set(map(_origin, about)), set(map(_headline, about))
+    if len(about) > 1 and len(origins) == 1 and "" not in origins:
         what = origins.pop()
+    elif len(headlines) == 1:
+        what = headlines.pop()
     else:
         what = "news" if tone is Tone.INFO else counted(len(about), "problem")
-    still = "Still: " if all(entry.decision.message == MessageKind.REMINDER for entry in entries) else ""
-    return f"{still}{subject}: {what}"
+    return f"{_still(entries)}{subject}: {what}"
 
 
 def _headline(incident: Incident) -> str:
-    """The first clause of its cause, with no name and no quote."""
-    cause = incident.cause.partition(": ")[2] if kinds.agent_name(incident.kind) else incident.cause
-    return printable(re.split(r'[;.] |: "| \(', cause)[0], _HEADLINE_LIMIT)
+    return printable(
+        incident.headline or kinds.look_up(incident.kind).headline or incident.cause, _HEADLINE_LIMIT
+    )
+
+
+def _origin(incident: Incident) -> str:
+    code = grouping.event_of(incident) or incident.shared_cause
+    return incident.origin or kinds.SHARED_CAUSES.get(code, "")
+
+
+def _ending(incident: Incident) -> Ending:
+    return _ENDINGS.get(incident.outcome, Ending("recovered"))
+
+
+def _short_name(incident: Incident) -> str:
+    """Such as `fix-login (shop)`."""
+    return (
+        incident.agent._replace(harness="", is_session=False).full_name if incident.agent else incident.name
+    )
 
 
 def _subject(about: Sequence[Incident]) -> str:
-    agents = {kinds.agent_name(incident.kind) for incident in about} - {""}
-    homes = {incident.home for incident in about if not kinds.agent_name(incident.kind)}
+    agents = {_short_name(each) for each in about if each.agent}
+    homes = {each.home for each in about if not each.agent}
     if len(agents) + len(homes) == 1:
-        return name_of(about[0])
+        return _short_name(about[0])
     groups = ((agents, "agent"), (homes - {""}, "home"))
     parts = [counted(len(group), noun) for group, noun in groups if group]
     return " and ".join([*parts, "fm-guardian"] if "" in homes else parts)
@@ -68,80 +119,99 @@ def _subject(about: Sequence[Incident]) -> str:
 def _tone(entries: Sequence[OutboxEntry]) -> Tone:
     if all(map(_is_quiet, entries)):
         return Tone.INFO
-    return Tone.SUCCESS if entries[0].decision.message == MessageKind.RECOVERY else Tone.FAILURE
+    if not _is_recovery(entries[0]):
+        return Tone.FAILURE
+    return Tone.SUCCESS if all(entry.incident.outcome.is_recovery for entry in entries) else Tone.INFO
 
 
 def _is_quiet(entry: OutboxEntry) -> bool:
-    return kinds.look_up(entry.incident.kind).urgency == kinds.Urgency.QUIET
+    return kinds.is_quiet(entry.incident.kind)
 
 
-def _body(entries: Sequence[OutboxEntry], host: str, now: float) -> str:
-    """What needs a person comes first. Those that do not fit are counted and named in a last line."""
-    parts = list(_by_cause(sorted(entries, key=_is_quiet)))
-    lines: list[str] = []
-    for at, part in enumerate(parts):
-        where = "" if lines else f" on {host}"
-        line = _line(part[0], where, now) if len(part) == 1 else _cause_line(part, where, now)
-        line = printable(line, _LINES_LIMIT)
-        if lines and len("\n".join([*lines, line])) > _LINES_LIMIT:
-            rest = [entry for later in parts[at:] for entry in later]
-            lines.append(f"And {len(rest)} more: {_names(rest)}. See `fm-guardian status`.")
-            break
-        lines.append(line)
-    return "\n".join(lines)
+def _is_recovery(entry: OutboxEntry) -> bool:
+    return entry.decision.message == MessageKind.RECOVERY
 
 
-def _by_cause(entries: Sequence[OutboxEntry]) -> Iterator[list[OutboxEntry]]:
-    """The entries of each line: a few with one cause keep a line each, and many share one."""
-    groups: dict[str, list[OutboxEntry]] = {}
-    for at, entry in enumerate(entries):
-        origin = "" if entry.incident.left_unguarded else grouping.origin_of(entry.incident)
-        groups.setdefault(origin or str(at), []).append(entry)
-    for group in groups.values():
-        yield from [group] if len(group) > _MOST_LINES_FOR_A_CAUSE else ([entry] for entry in group)
+def _still(entries: Sequence[OutboxEntry]) -> str:
+    return "Still: " if all(entry.decision.message == MessageKind.REMINDER for entry in entries) else ""
 
 
-def name_of(incident: Incident) -> str:
-    return kinds.agent_name(incident.kind) or os.path.basename(incident.home) or "fm-guardian"
+def _parts(entries: Sequence[OutboxEntry]) -> Iterator[tuple[list[OutboxEntry], bool]]:
+    """The entries that share a line, and whether that line is brief: it gives names, and no fixes."""
+    by_cause: dict[Hashable, list[OutboxEntry]] = {}
+    for entry in entries:
+        about = entry.incident
+        code = about.agent.cause if about.agent else about.shared_cause
+        key = (about.kind, code or about.cause, grouping.cause_key(about), about.outcome, _still([entry]))
+        by_cause.setdefault(key, []).append(entry)
+    for group in by_cause.values():
+        needs_nothing = all(each.incident.closed_at or _is_quiet(each) for each in group)
+        is_shared = grouping.cause_key(group[0].incident) is not None
+        is_brief = bool(_still(group) or (needs_nothing and is_shared)) or len(group) > _MOST_FIXES
+        same_words: dict[str, list[OutboxEntry]] = {}
+        for entry in group:
+            same_words.setdefault("" if is_brief else entry.incident.cause, []).append(entry)
+        for part in same_words.values():
+            yield from (
+                [(part, is_brief)] if len(part) > _MOST_WHOLE_LINES else (([one], False) for one in part)
+            )
 
 
-def _names(entries: Sequence[OutboxEntry]) -> str:
-    return printable(", ".join(dict.fromkeys(name_of(entry.incident) for entry in entries)), _NAMES_LIMIT)
+def _most_that_fit(
+    part: Sequence[OutboxEntry], is_brief: bool, where: str, now: Instant, room: int
+) -> tuple[int, list[str]]:
+    """How many of the part's entries fit in that room, and their lines."""
+    for count in range(len(part), 0, -1):
+        if count == 1:
+            lines = [_line(part[0], where, now)]
+        else:
+            lines = _shared_lines(part[:count], is_brief, where, now)
+        if len(" | ".join(lines)) <= room:
+            return count, [printable(line) for line in lines]
+    return 0, []
 
 
-def _cause_line(group: Sequence[OutboxEntry], where: str, now: float) -> str:
+def _shared_lines(group: Sequence[OutboxEntry], is_brief: bool, where: str, now: Instant) -> list[str]:
+    """One line for the cause. If the fixes differ, a line for each follows, unless it is to be brief."""
     about = [entry.incident for entry in group]
-    who, origin = f"{_subject(about)} ({_names(group)})", grouping.origin_of(about[0])
-    lasted = format_duration(max(each.lasted(now) for each in about))
-    if group[0].decision.message == MessageKind.RECOVERY:
-        return f"Recovered after {lasted}: {who}. It was: {origin}."
-    if kinds.look_up(about[0].kind).is_notice:
-        return f"{who}: {origin}."
-    still = "Still: " if any(entry.decision.message == MessageKind.REMINDER for entry in group) else ""
-    return f"{still}{who}: {origin}. It has lasted {lasted}{where}. See `fm-guardian status`."
+    first, names = about[0], ", ".join(dict.fromkeys(map(_short_name, about)))
+    is_same = all(each.cause == first.cause for each in about)
+    cause = sentence(first.cause if is_same else _origin(first) or _headline(first))
+    who, lasted = f"{_subject(about)} ({names})", format_duration(max(each.lasted(now) for each in about))
+    if _is_recovery(group[0]):
+        return [_recovery(first, who, cause, lasted)]
+    if kinds.look_up(first.kind).is_notice:
+        return [f"{who}: {cause}"]
+    if first.closed_at:
+        return [f"{who}: {cause} It lasted {lasted}{where} and has ended."]
+    what = f"{cause} It has lasted {lasted}{where}."
+    if all(each.fix == first.fix for each in about):
+        return [f"{_still(group)}{who}: {what} {first.fix}".rstrip()]
+    if is_brief:
+        return [f"{_still(group)}{who}: {what} {_SEE_STATUS}"]
+    return [f"{_subject(about)}: {what}", *(f"{_short_name(each)}: {each.fix}" for each in about)]
 
 
-def _line(entry: OutboxEntry, where: str, now: float) -> str:
-    incident, message = entry.incident, entry.decision.message
-    who = incident.home or "fm-guardian"
-    cause, lasted = sentence(incident.cause), format_duration(incident.lasted(now))
+def _recovery(incident: Incident, who: str, cause: str, lasted: str) -> str:
+    ending = _ending(incident)
+    return f"{ending.title.capitalize()} after {lasted}: {who}. It was: {cause}{ending.sentence}"
+
+
+def _line(entry: OutboxEntry, where: str, now: Instant) -> str:
+    incident = entry.incident
+    cause, lasted = sentence(named_cause(incident)), format_duration(incident.lasted(now))
     if incident.kind == kinds.TEST:
         return cause
-    head = f"{who}: "
-    if agent := kinds.agent_name(incident.kind):  # its cause begins with its name
-        who, head = agent, f"{incident.home}: " if incident.home else ""
-    if message == MessageKind.RECOVERY:
-        if incident.left_unguarded:
-            return f"No longer guarded: {who}. It was: {cause}"
-        return f"Recovered after {lasted}: {who}. It was: {cause}"
+    if _is_recovery(entry):
+        return _recovery(incident, incident.agent_name or incident.home or "fm-guardian", cause, lasted)
+    if incident.home or not incident.agent:
+        cause = f"{incident.home or 'fm-guardian'}: {cause}"
     if kinds.look_up(incident.kind).is_notice:
-        return f"{head}{cause}"
-    if incident.closed is not None:
-        return (
-            f"{head}{cause} It lasted {lasted}{where} and ended {format_duration(now - incident.closed)} ago."
-        )
+        return cause
+    if incident.closed_at:
+        ago = format_duration(now.since(incident.closed_at))
+        return f"{cause} It lasted {lasted}{where} and ended {ago} ago."
     flapping = ""
     if incident.flaps:
         flapping = " This has happened before, so its recovery notice waits until the recovery holds."
-    still = "Still: " if message == MessageKind.REMINDER else ""
-    return f"{still}{head}{cause} It has lasted {lasted}{where}.{flapping} {incident.fix}".rstrip()
+    return f"{_still([entry])}{cause} It has lasted {lasted}{where}.{flapping} {incident.fix}".rstrip()

@@ -10,7 +10,7 @@ from fm_guardian.cli import json_records
 from fm_guardian.cli.options import FromUnitOption, HomeOption, JsonOption, group, seconds
 from fm_guardian.cli.output import print_json, say, warn
 from fm_guardian.errors import GuardianError, UsageError
-from fm_guardian.host import units
+from fm_guardian.host import clock, units
 from fm_guardian.host.text import counted, format_duration
 from fm_guardian.settings import Settings, config_path, load
 
@@ -176,19 +176,19 @@ def list_alarms(as_json: JsonOption = False) -> None:
     from fm_guardian.alarms import channels, history
     from fm_guardian.store.database import open_store
 
-    settings, now = load(), time.time()
+    settings, now = load(), clock.now()
     with open_store(settings, write=False) as db:
         reach = history.reach(db)
         found = [
             (one, history.deliveries(db, one.id))
-            for one in history.incidents_since(db, now - _LISTED_SECONDS)
+            for one in history.incidents_since(db, now.wall - _LISTED_SECONDS)
         ]
     homes = dict.fromkeys([*_configured_homes(settings), *(incident.home for incident, _ in found)])
     shared = channels.route(settings)
     with_own_channels = [home for home in homes if home and channels.route(settings, home) != shared]
     routes = [_route(settings, home) for home in ("", *with_own_channels)]
     if as_json:
-        incidents = [json_records.incident(incident, deliveries) for incident, deliveries in found]
+        incidents = [json_records.incident(incident, deliveries, now) for incident, deliveries in found]
         print_json({"routes": routes, "reach": json_records.reach(reach), "incidents": incidents})
         return
     for row in routes:
@@ -199,7 +199,7 @@ def list_alarms(as_json: JsonOption = False) -> None:
             say(f"  turned off by {row['silenced_by']}")
         elif not row["reaches_absent_person"]:
             say(f"  Note: {_NO_REMOTE_CHANNEL}. {_ADD_CHANNEL_HINT}")
-    ago = format_duration(now - (reach.at or now))
+    ago = format_duration(now.wall - (reach.at or now.wall))
     say(
         {
             "untested": "No alarm has been sent yet. Try one: fm-guardian alarm test",
@@ -285,20 +285,20 @@ def _route(settings: Settings, home: str) -> dict[str, Any]:
     }
 
 
-def _describe_incident(incident: "Incident", now: float) -> str:
-    from fm_guardian.alarms import kinds
+def _describe_incident(incident: "Incident", now: clock.Instant) -> str:
+    from fm_guardian.alarms import incidents, kinds
 
-    lasted = format_duration(incident.lasted(now))
-    state = f"OPEN for {lasted}" if incident.closed is None else f"Ended after {lasted}"
+    lasted, cause = format_duration(incident.lasted(now)), incidents.named_cause(incident)
+    state = f"OPEN for {lasted}" if incident.closed is None else f"Ended after {lasted} ({incident.outcome})"
     if kinds.look_up(incident.kind).is_notice:
         state = "Notice"
-    if kinds.agent_name(incident.kind) and not incident.home:  # its cause begins with its name
-        return f"{state}: {incident.cause}"
-    return f"{state}: {incident.home or 'fm-guardian'}: {incident.cause}"
+    if incident.agent and not incident.home:
+        return f"{state}: {cause}"
+    return f"{state}: {incident.home or 'fm-guardian'}: {cause}"
 
 
-def _describe_delivery(delivery: "ChannelDelivery", now: float) -> str:
+def _describe_delivery(delivery: "ChannelDelivery", now: clock.Instant) -> str:
     head = f"{delivery.message} to {delivery.channel}: {delivery.state}"
     if delivery.error:
         return f"{head} after {counted(delivery.attempts, 'attempt')}: {delivery.error}"
-    return f"{head} {format_duration(now - delivery.at)} ago" if delivery.state == "sent" else head
+    return f"{head} {format_duration(now.since(delivery.instant))} ago" if delivery.state == "sent" else head

@@ -16,6 +16,7 @@ if TYPE_CHECKING:  # each command pays only for the imports that it needs
     from fm_guardian.away.overview import Overview
     from fm_guardian.guardian.plan import Plan
     from fm_guardian.home.queue import Wake
+    from fm_guardian.host.clock import Instant
     from fm_guardian.operate.doctor import DoctorFinding
     from fm_guardian.operate.report import Report, Story
     from fm_guardian.operate.status import Status
@@ -164,23 +165,15 @@ def report(past: Report) -> Json:
             {"name": each.name, "cause": each.words, "since": each.since, "fix": each.fix}
             for each in past.waiting
         ],
-        "incidents": [_story(story, past.end) for story in past.stories],
+        "incidents": [_story(story) for story in past.stories],
         "other": [_event(entry) for entry in past.other],
     }
 
 
-def _story(story: Story, now: float) -> Json:
-    from fm_guardian.alarms.kinds import agent_name
-
-    return {
+def _story(story: Story) -> Json:
+    return _incident_fields(story.incident) | {
         "home": story.incident.home or None,
-        "agent": agent_name(story.incident.kind) or None,
-        "kind": story.incident.kind,
-        "cause": story.incident.cause,
-        "fix": story.incident.fix,
-        "began": story.incident.began,
-        "closed": story.incident.closed,
-        "duration": story.incident.lasted(now),
+        "duration": story.lasted,
         "done": [_event(entry) for entry in story.done],
         "told": [delivery(each) for each in story.told],
     }
@@ -207,16 +200,32 @@ def reach(latest: Reach) -> Json:
     return {"state": latest.state, "at": latest.at, "detail": latest.detail}
 
 
-def incident(stored: Incident, deliveries: list[ChannelDelivery]) -> Json:
+def _incident_fields(stored: Incident) -> Json:
+    from fm_guardian.alarms.incidents import named_cause
+
+    about = stored.agent
     return {
+        "kind": f"{stored.kind}-{about.name}/{about.tag}/{about.stop}" if about else stored.kind,
+        "cause": named_cause(stored),
+        "fix": stored.fix,
+        "began": stored.began,
+        "closed": stored.closed,
+        "outcome": stored.outcome or None,
+        "cause_code": (about and about.cause) or stored.shared_cause or None,
+        "agent": about and about.name,
+        "harness": (about and about.harness) or None,
+        "project": (about and about.project) or None,
+        "account": (about and about.account) or None,
+        "until": about and about.until,
+    }
+
+
+def incident(stored: Incident, deliveries: list[ChannelDelivery], now: Instant) -> Json:
+    return _incident_fields(stored) | {
         "id": stored.id,
         "home": stored.home,
-        "kind": stored.kind,
-        "cause": stored.cause,
-        "fix": stored.fix,
-        "opened": stored.opened,
-        "closed": stored.closed,
-        "began": stored.began,
+        "opened": stored.opened_at.wall,
+        "duration": stored.lasted(now),
         "flaps": stored.flaps,
         "home_class": stored.home_class,
         "deliveries": [delivery(each) for each in deliveries],

@@ -9,7 +9,8 @@ from rich.table import Table
 from rich.text import Text
 
 from fm_guardian.alarms.history import ChannelDelivery
-from fm_guardian.alarms.kinds import agent_name, look_up
+from fm_guardian.alarms.incidents import named_cause
+from fm_guardian.alarms.kinds import look_up
 from fm_guardian.cli.output import wrapped
 from fm_guardian.cli.screens import grid, lines, short_names, show, text
 from fm_guardian.cli.strips import Strips
@@ -80,8 +81,8 @@ def draw(report: Report) -> None:
     if report.homes:
         parts += [Text(), *_homes(report, names, start)]
     for story in stories:
-        name = agent_name(story.incident.kind) or names[story.incident.home]
-        parts += [Text(), *_story(story, name, report.end)]
+        name = story.incident.agent_name or names[story.incident.home]
+        parts += [Text(), *_story(story, name)]
     if report.other:
         parts += [Text(), text("Also", "bold"), _entries(report.other, names)]
     show(*parts)
@@ -160,7 +161,7 @@ def _alarms(report: Report, home: str, start: float) -> Iterator[Segment]:
     reached = start
     for incident in sorted((story.incident for story in report.stories), key=lambda each: each.began):
         last = incident.closed or report.end
-        if incident.home == home and not agent_name(incident.kind) and last > reached:
+        if incident.home == home and not incident.agent and last > reached:
             yield Segment(_ALARM, max(incident.began, reached), last)
             reached = last
 
@@ -184,12 +185,12 @@ def _entries(entries: list[LoggedEvent], names: dict[str, str] | None = None) ->
     return lines(*rows)
 
 
-def _story(story: Story, name: str, now: float) -> tuple[Text, Table]:
+def _story(story: Story, name: str) -> tuple[Text, Table]:
     incident = story.incident
-    length = format_duration(incident.lasted(now))
+    length = format_duration(story.lasted)
     ending = f"still open after {length}" if incident.closed is None else f"ended after {length}"
     table = grid("", "")
-    table.add_row("  Cause", text(incident.cause))
+    table.add_row("  Cause", text(named_cause(incident)))
     table.add_row("  Done", _entries(story.done) if story.done else text("no repair was made"))
     table.add_row("  Told", lines(*map(_delivery, story.told)) if story.told else text("nobody", "red"))
     if incident.closed is None:

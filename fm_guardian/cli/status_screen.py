@@ -96,7 +96,7 @@ def _details(plan: Plan, snapshot: Snapshot) -> Text:
         rows.append(_pause(plan.pause, now))
     for incident in snapshot.incidents_of(plan.case.member.key):
         cause = incident.cause.removeprefix(plan.verdict.explanation).removeprefix("; ")
-        headline = f"alarm open for {format_duration(incident.lasted(now))}"
+        headline = f"alarm open for {format_duration(incident.lasted(snapshot.now))}"
         rows.append(text(f"{headline}: {cause}" if cause else headline, "red"))
         if not plan.pause:
             rows.append(text(incident.fix))

@@ -76,7 +76,7 @@ def _review_homes_named_by_hand(
         if isinstance(state, FileNotFoundError | NotADirectoryError):
             _forget(settings, db, key, may_have_watcher=known[key].gone)
         elif state is SessionState.ALIVE:
-            incidents.close_incident(settings, db, key, kinds.DEAD, time.time())
+            incidents.close_incident(settings, db, key, kinds.DEAD, clock.now())
 
 
 def _forget(settings: Settings, db: Database, home: str, *, may_have_watcher: bool) -> None:
@@ -85,9 +85,7 @@ def _forget(settings: Settings, db: Database, home: str, *, may_have_watcher: bo
     attempts.clear(db, home)
     for incident in incidents.open_incidents(db):
         if incident.home == home:
-            cause = f"{incident.cause[: incidents.CAUSE_LIMIT - 100]}; {incidents.UNGUARDED}"
-            incidents.open_incident(settings, db, Alarm(home, incident.kind, cause, ""), time.time())
-            incidents.close_incident(settings, db, home, incident.kind, time.time())
+            incidents.close(settings, db, incident, incidents.Outcome.UNGUARDED, clock.now())
     always_on = units.instance(units.WATCHER, home)
     if may_have_watcher or units.is_enabled(always_on):
         from fm_guardian.host import systemd
@@ -103,7 +101,7 @@ def review_own_incidents(settings: Settings, db: Database) -> None:
     if damaged:
         cause = f"the database was corrupt, and is kept as {damaged[-1]}; its history starts afresh"
         alarm = Alarm("", kinds.STORE_CORRUPT, cause, "Move or delete that file.")
-        incidents.open_incident(settings, db, alarm, time.time())
+        incidents.open_incident(settings, db, alarm, clock.now())
     for incident in incidents.open_incidents(db):
         if incident.kind == kinds.STORE_CORRUPT:
             over = not damaged
@@ -116,7 +114,7 @@ def review_own_incidents(settings: Settings, db: Database) -> None:
         else:
             over = False
         if over:
-            incidents.close_incident(settings, db, incident.home, incident.kind, time.time())
+            incidents.close_incident(settings, db, incident.home, incident.kind, clock.now())
 
 
 def _works_again(unit: str, settings: Settings) -> bool:

@@ -1,6 +1,5 @@
 """Whether the monitor runs, and what a pass does when it does not."""
 
-import time
 from enum import StrEnum
 
 from fm_guardian.alarms import incidents, kinds
@@ -48,7 +47,7 @@ def keep_running(settings: Settings, db: Database, state: MonitorState) -> None:
     if not state.problem:
         if missed:
             memory.save_monitor_missed(db, None)
-        incidents.close_incident(settings, db, "", kinds.MONITOR_DOWN, now.wall)
+        incidents.close_incident(settings, db, "", kinds.MONITOR_DOWN, now)
         return
     if missed is None or missed.boot != now.boot:
         memory.save_monitor_missed(db, missed := now)
@@ -59,9 +58,7 @@ def keep_running(settings: Settings, db: Database, state: MonitorState) -> None:
         unit_failure = kinds.with_subject(kinds.UNIT, units.MONITOR)
         if not incidents.find_open(db, "", unit_failure):
             cause = f"{state.problem}: {failure}" if failure else state.problem
-            incidents.open_incident(
-                settings, db, Alarm("", kinds.MONITOR_DOWN, cause, FIX, lasted), time.time()
-            )
+            incidents.open_incident(settings, db, Alarm("", kinds.MONITOR_DOWN, cause, FIX, lasted), now)
 
 
 def _start(settings: Settings, state: MonitorState) -> str:

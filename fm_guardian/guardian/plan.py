@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from fm_guardian.alarms import kinds
-from fm_guardian.alarms.incidents import Alarm
+from fm_guardian.alarms.incidents import Alarm, Incident
 from fm_guardian.alarms.kinds import DEAD, FILES, LAPSED, SHARED_ENDS, UNREADABLE, Owner
 from fm_guardian.guardian.classify import Action, Case, HomeClass, HomeVerdict, classify
 from fm_guardian.guardian.memory import HomeMemory, elapsed, keep_running
@@ -109,9 +109,10 @@ def _state_alarm(case: Case, verdict: HomeVerdict) -> list[Alarm]:
             not case.memory.lock and not case.beacon_is_fresh and case.facts.beacon
         ):  # it died before we first looked
             lasted = max(lasted, case.now.wall - case.facts.beacon)
-        origin = SHARED_ENDS.get(case.session_agent.cause, "") if case.session_agent else ""
+        end = case.session_agent.cause if case.session_agent else ""
+        shared = end if end in SHARED_ENDS else ""
         cause, fix = _dead_cause(case, verdict), _dead_fix(case)
-        return [Alarm(home, DEAD, cause, fix, lasted, verdict.home_class, origin)]
+        return [Alarm(home, DEAD, cause, fix, lasted, verdict.home_class, shared_cause=shared)]
     # The pass that first sees a lapse never alarms.
     if lapse is None or lapse.name != case.memory.lapse or case.in_fresh_grace:
         return []
@@ -158,12 +159,12 @@ def _files_alarm(case: Case, verdict: HomeVerdict) -> list[Alarm]:
     lasted = elapsed(case.memory.problem_since, case.now)
     if facts.unwritable and facts.has_work:
         cause = f"{facts.unwritable}, so no wake can be queued"
-        fix, origin = "Free some space, or fix the permissions.", kinds.DISK_FULL if facts.nearly_full else ""
+        fix, shared = "Free some space, or fix the permissions.", kinds.DISK_FULL if facts.nearly_full else ""
     elif facts.problems and not facts.unreadable and lasted >= case.settings.grace:
-        cause, fix, origin = "cannot read " + "; ".join(facts.problems[:3]), "Repair or remove the file.", ""
+        cause, fix, shared = "cannot read " + "; ".join(facts.problems[:3]), "Repair or remove the file.", ""
     else:
         return []
-    return [Alarm(case.member.key, FILES, cause, fix, lasted, verdict.home_class, origin)]
+    return [Alarm(case.member.key, FILES, cause, fix, lasted, verdict.home_class, shared_cause=shared)]
 
 
 def _resolved_kinds(case: Case, verdict: HomeVerdict) -> tuple[str, ...]:
@@ -195,15 +196,14 @@ def _stopped_services(case: Case, verdict: HomeVerdict) -> tuple[Owner, ...]:
     return tuple(stopped)
 
 
-def already_told(planned: Plan, alarm: Alarm, open_kinds: Collection[str]) -> bool:
+def already_told(planned: Plan, alarm: Alarm, known: Collection[Incident]) -> bool:
     """Whether an open incident of this home already reports the same fault, with a more exact cause."""
     if alarm.kind == LAPSED and planned.verdict.action not in (Action.RESTART_WATCHER, Action.RESTART_DAEMON):
         # No unit is down, so a failed unit does not explain this lapse. A session that has stalled does.
         session = planned.case.session_agent
         return session is not None and any(
-            kinds.agent_name(kind) == session.name and kinds.look_up(kind).name == kinds.AGENT_STOP
-            for kind in open_kinds
+            each.agent_name == session.name and each.kind == kinds.AGENT_STOP for each in known
         )
     if alarm.kind == FILES and not planned.case.facts.unwritable:
         return False  # a failed write does not explain a file that cannot be read
-    return kinds.is_inhibited(alarm.kind, open_kinds)
+    return kinds.is_inhibited(alarm.kind, (each.kind for each in known))

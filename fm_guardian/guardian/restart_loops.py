@@ -16,7 +16,7 @@ from fm_guardian.alarms.sender_unit import runtime_file, write_runtime_file
 from fm_guardian.guardian.classify import HomeClass
 from fm_guardian.guardian.monitor_check import MonitorState
 from fm_guardian.guardian.plan import Plan, Step
-from fm_guardian.host import files, records, units
+from fm_guardian.host import clock, files, records, units
 from fm_guardian.host.text import format_duration
 from fm_guardian.settings import Settings
 from fm_guardian.store.database import Database
@@ -107,10 +107,10 @@ def _review_one(
             cause = f"{service.role} keeps ending, {len(ends)} times in {format_duration(lasted)}"
             fix = f"See `journalctl --user -u {unit}`."
             alarm = Alarm(service.home, kind, f"{cause}: {ends[-1].words}", fix, lasted)
-            incidents.open_incident(settings, db, alarm, now)
+            incidents.open_incident(settings, db, alarm, clock.now())
         write_runtime_file(name, records.encode(RecentEnds(tuple(ends))))
     elif not service.was_down and has_settled(ends, settings.grace, now):
-        was_a_loop = incidents.close_incident(settings, db, service.home, kind, now)
+        was_a_loop = incidents.close_incident(settings, db, service.home, kind, clock.now())
         if was_a_loop:
             files.remove(runtime_file(name))
 

@@ -148,19 +148,19 @@ def _relaunch(
 
 def _update_incidents(settings: Settings, db: Database, plans: Sequence[Plan]) -> None:
     """Open and close the plans' incidents. One transaction, so that a sender puts them in one message."""
-    now = clock.now().wall
+    now = clock.now()
     with transaction(db):
-        known: dict[str, list[str]] = {}
+        known: dict[str, list[incidents.Incident]] = {}
         for incident in incidents.open_incidents(db):
-            known.setdefault(incident.home, []).append(incident.kind)
+            known.setdefault(incident.home, []).append(incident)
         for plan in plans:
             home = plan.case.member.key
             for alarm in plan.alarms:
                 if not already_told(plan, alarm, known.get(home, ())):
                     incidents.open_incident(settings, db, alarm, now)
-            for kind in known.get(home, ()):
-                if plan.resolves(kind):
-                    incidents.close_incident(settings, db, home, kind, now)
+            for incident in known.get(home, ()):
+                if plan.resolves(incident.kind):
+                    incidents.close(settings, db, incident, incidents.Outcome.RECOVERED, now)
 
 
 def _without_store(

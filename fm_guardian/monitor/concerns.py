@@ -8,8 +8,8 @@ from typing import NamedTuple
 from fm_guardian.agents.states import AgentState, StateCause
 from fm_guardian.agents.wording import describe
 from fm_guardian.alarms import kinds
-from fm_guardian.alarms.agent_incidents import StopKey, kind_for
-from fm_guardian.alarms.incidents import Alarm
+from fm_guardian.alarms.agent_incidents import StopKey
+from fm_guardian.alarms.incidents import AgentStop, Alarm
 from fm_guardian.home import status as status_log
 from fm_guardian.home.reports import WorkerReport, waiting
 from fm_guardian.host import files
@@ -128,6 +128,7 @@ def _of_state(
         words = "its state cannot be told"
     elif heard.reason is TellReason.SESSION_QUIT:
         words = "was quit"
+    headline = words
     if around.gave_up:
         words += f"; gave up after {around.failed_tries} continuations"
     elif around.continued_at is not None and heard.reason is not TellReason.LIMITED:
@@ -136,8 +137,7 @@ def _of_state(
         words += ", in the middle of a turn"
     if heard.reason is TellReason.SESSION_QUIT and home:
         words += f"; unattended: {listed([task.id for task in home.tasks]) or 'its event sources'}"
-    role = " session" if each.belonging.role is AgentRole.SESSION else ""
-    cause = f"{agent.name} ({agent.harness}{role}): {words}{_quoted(status.quote, settings)}"
+    cause = f"{words}{_quoted(status.quote, settings)}"
     fix = f"Attach: {each.attach}" if each.attach else f"It ran in {agent.cwd}."
     if heard.reason is TellReason.SESSION_QUIT:
         fix = f"Start it again, or run `fm-guardian pause {shlex.quote(each.belonging.home)}`. {fix}"
@@ -150,11 +150,20 @@ def _of_state(
     key = StopKey(each.tag, f"{reason.name.lower()}-{status.stop_id or int(status.since)}")
     alarm = Alarm(
         each.belonging.home,
-        kind_for(heard.family, agent.name, key),
+        heard.family,
         cause,
         fix,
         max(0, now - began),
         origin=_origin(each, heard),
+        agent=AgentStop(
+            *key,
+            agent.name,
+            agent.harness,
+            is_session=each.belonging.role is AgentRole.SESSION,
+            cause=status.cause,
+            until=status.until,
+        ),
+        headline=headline,
     )
     return Concern(agent.name, key, heard, alarm)
 
@@ -175,7 +184,7 @@ def _of_report(
     report: WorkerReport, worker: WatchedAgent | None, heard: Hearing, settings: Settings, now: float
 ) -> Concern:
     words, said = _REPORTS[status_log.verb(report.line)], report.line.partition(":")[2].strip()
-    cause = f"{report.task}: {words}, and no session can act on that{_quoted(said, settings)}"
+    cause = f"{words}, and no session can act on that{_quoted(said, settings)}"
     fix = (
         f"Attach: {worker.attach}" if worker and worker.attach else f"Read state/{report.task}.status there."
     )
@@ -185,7 +194,9 @@ def _of_report(
         report.task,
         key,
         heard,
-        Alarm(report.home, kind_for(heard.family, report.task, key), cause, fix, lasted),
+        Alarm(
+            report.home, heard.family, cause, fix, lasted, agent=AgentStop(*key, report.task), headline=words
+        ),
     )
 
 

@@ -214,7 +214,9 @@ def _conclude(plan: ContinuationPlan, record: Continuation, result: Submission, 
 
 def _log(plan: ContinuationPlan, event: events.Event, settings: Settings) -> None:
     named = event._replace(
-        home=plan.tracked.belonging.home, detail=f"{plan.tracked.agent.name}: {event.detail}"
+        agent=plan.tracked.agent.name,
+        home=plan.tracked.belonging.home,
+        detail=f"{plan.tracked.agent.name}: {event.detail}",
     )
     with contextlib.suppress(StoreError), open_store(settings) as db:
         events.record(settings, db, named)

@@ -12,8 +12,9 @@ from typing import NamedTuple
 from fm_guardian.agents.agent import Observation
 from fm_guardian.agents.states import AgentState
 from fm_guardian.alarms import agent_incidents, incidents
-from fm_guardian.alarms.agent_incidents import IncidentEnding, StopKey
-from fm_guardian.alarms.incidents import Alarm
+from fm_guardian.alarms.agent_incidents import StopKey
+from fm_guardian.alarms.incidents import Alarm, Outcome
+from fm_guardian.host import clock
 from fm_guardian.host.files import short_hash
 from fm_guardian.monitor import concerns, continuation, continuer, restore_concerns
 from fm_guardian.monitor.concerns import Concern
@@ -34,11 +35,11 @@ from fm_guardian.store.restores import RestoreAction, RestorePlan, RestoreReason
 
 _PROGRESS_EVERY = 300  # seconds between writes for an agent of which nothing but its progress changes
 _ENDINGS = {
-    Departure.QUIT: IncidentEnding.QUIT,
-    Departure.RETURNED: IncidentEnding.RECOVERED,
-    Departure.RELEASED: IncidentEnding.UNWATCHED,
-    Departure.EXPIRED: IncidentEnding.EXPIRED,
-    Departure.FORGOTTEN: IncidentEnding.FORGOTTEN,
+    Departure.QUIT: Outcome.CLOSED,
+    Departure.RETURNED: Outcome.RESTORED,
+    Departure.RELEASED: Outcome.UNWATCHED,
+    Departure.EXPIRED: Outcome.GIVEN_UP,
+    Departure.FORGOTTEN: Outcome.FORGOTTEN,
 }
 
 
@@ -143,11 +144,11 @@ class Recorder:
                 with transaction(db):
                     # One that was forgotten during this round must not get its alarm again.
                     gone = {short_hash(key) for key, mark in agent_rows.marks(db).items() if mark}
-                    due = [alarm for alarm in due if agent_incidents.key_of(alarm.kind).agent not in gone]
+                    due = [alarm for alarm in due if agent_incidents.key_of(alarm).agent not in gone]
                     saved = self._store_agents(settings, db, now)
                     self.restorer.save(settings, db, self.roster)
                     lasting, endings = self._lasting(found), self._endings(settings)
-                    has_news = agent_incidents.update(settings, db, due, lasting, endings, now)
+                    has_news = agent_incidents.update(settings, db, due, lasting, endings, clock.now())
                 self._saved = saved
                 has_outbox = incidents.any_in_outbox(db)
         except StoreError as error:  # the pass reports that
@@ -214,14 +215,14 @@ class Recorder:
         watched = {key.agent for key in keys}
         return keys | {key for key in self._view.open_keys if key.agent in unread & watched}
 
-    def _endings(self, settings: Settings) -> dict[str, IncidentEnding]:
+    def _endings(self, settings: Settings) -> dict[str, Outcome]:
         endings = {each.tag: _ENDINGS[reason] for each, reason in self.roster.departed}
-        endings |= dict.fromkeys(map(short_hash, self.restorer.only_reopened), IncidentEnding.REOPENED)
+        endings |= dict.fromkeys(map(short_hash, self.restorer.only_reopened), Outcome.REOPENED)
         for each in self.roster.agents.values():
             if not self.roster.is_watched(each, settings):
-                endings[each.tag] = IncidentEnding.UNWATCHED
+                endings[each.tag] = Outcome.UNWATCHED
             elif each.status.ended:
-                endings[each.tag] = IncidentEnding.REPLACED
+                endings[each.tag] = Outcome.SUPERSEDED
         return endings
 
     def _session_ended(self, before: Roster, plans: Mapping[str, RestorePlan]) -> bool:

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 from fm_guardian.agents.states import StateCause
 from fm_guardian.alarms import kinds
-from fm_guardian.alarms.agent_incidents import StopKey, kind_for
-from fm_guardian.alarms.incidents import Alarm
+from fm_guardian.alarms.agent_incidents import StopKey
+from fm_guardian.alarms.incidents import AgentStop, Alarm
 from fm_guardian.host.files import short_hash
 from fm_guardian.host.text import counted, printable
 from fm_guardian.monitor.concerns import Concern
@@ -43,9 +43,11 @@ def _of_reopened(each: WatchedAgent, plan: RestorePlan) -> Concern:
     held_by = None if plan.action is RestoreAction.ESCALATE else HoldBackReason.PAUSED
     alarm = Alarm(
         each.belonging.home,
-        kind_for(kinds.AGENT_STOP, agent.name, key),
-        printable(f"{agent.name} ({agent.harness}): {plan.detail}"),
+        kinds.AGENT_STOP,
+        printable(plan.detail),
         f"Check it, and give it a prompt. Attach: {each.attach}",
+        agent=AgentStop(*key, agent.name, agent.harness),
+        headline="was only reopened",
     )
     return Concern(
         agent.name, key, Hearing(TellReason.CRASHED, kinds.AGENT_STOP, each.first_seen, held_by), alarm

@@ -12,8 +12,7 @@ from fm_guardian.agents.states import StateCause
 from fm_guardian.agents.transcripts import UnknownRecordError
 from fm_guardian.agents.wording import describe
 from fm_guardian.alarms import agent_incidents, incidents, kinds
-from fm_guardian.alarms.agent_incidents import StopKey
-from fm_guardian.alarms.incidents import Alarm
+from fm_guardian.alarms.incidents import AgentStop, Alarm
 from fm_guardian.home import meta
 from fm_guardian.host import clock, files, handover, proc
 from fm_guardian.host.deadline import read_in
@@ -198,26 +197,32 @@ def _welcome(
         detail = f"agent={restore.name} conversation={restore.conversation}"
         if restore.doubt:  # it has an alarm of its own, until a person gives it a prompt
             detail += f" detail={restore.doubt}"
-            events.record(settings, db, events.Event("WARN", restore.home, "restore-reopened", detail))
+            events.record(
+                settings,
+                db,
+                events.Event("WARN", restore.home, "restore-reopened", detail, agent=restore.name),
+            )
             return
         if message or restore.turn_cut:
             continuations.request(db, restore.conversation, message)
-        events.record(settings, db, events.Event("INFO", restore.home, "restored", detail))
+        events.record(
+            settings, db, events.Event("INFO", restore.home, "restored", detail, agent=restore.name)
+        )
         was_told = any(key.agent == ended.tag for key in agent_incidents.open_by_key(db)) or (
             restore.role is AgentRole.SESSION and incidents.find_open(db, restore.home, kinds.DEAD)
         )
         if not (was_told or restore.by_hand):  # else its alarm's recovery says so, or the command does
             end = describe(ended.status, restore.back_at)
-            cause = f"{restore.name} ({restore.harness}): {end}, and was restored in its conversation"
+            cause = f"{end}, and was restored in its conversation"
             cause += f" after {format_duration(restore.down_for or 0)}, in {restore.permissions} mode"
             cause += f", {restore.remark}" if restore.remark else ""
-            kind = agent_incidents.kind_for(
-                kinds.AGENT_RESTORED, restore.name, StopKey(ended.tag, "restored")
+            about = AgentStop(ended.tag, "restored", restore.name, restore.harness, cause=ended.status.cause)
+            notice = Alarm(
+                restore.home, kinds.AGENT_RESTORED, printable(cause), "", restore.down_for or 0, agent=about
             )
-            notice = Alarm(restore.home, kind, printable(cause), "", restore.down_for or 0)
             if shared := kinds.SHARED_ENDS.get(ended.status.cause):
                 notice = notice._replace(origin=f"restored after {shared}")
-            incidents.insert(db, notice, restore.back_at, closed=restore.back_at)
+            agent_incidents.notice(db, notice, clock.now())
 
 
 def _give_back_its_place(restore: Restore, ended: WatchedAgent, new: Agent, roster: Roster) -> str:

@@ -64,7 +64,7 @@ def carry_out(settings: Settings, job: RestoreJob) -> None:
         restore = restore._replace(attempt=attempts.begin(db, key, clock.now()), at=time.time())
         restore = restores.put(db, restore)
         detail = f"agent={restore.name} command={restore.command}"
-        events.record(settings, db, events.Event("INFO", restore.home, "restore", detail))
+        events.record(settings, db, events.Event("INFO", restore.home, "restore", detail, agent=restore.name))
     try:
         with contextlib.closing(Handover()) as handover:
             server, pane = _open_pane(job, handover)
@@ -102,7 +102,9 @@ def conclude(settings: Settings, db: Database, restore: Restore) -> Restore:
         if restore.problem:
             detail = f"agent={restore.name} detail={restore.problem}"
             events.record(
-                settings, db, events.Event("WARN", restore.home, f"restore-{restore.outcome}", detail)
+                settings,
+                db,
+                events.Event("WARN", restore.home, f"restore-{restore.outcome}", detail, agent=restore.name),
             )
         return restores.put(db, restore)
 

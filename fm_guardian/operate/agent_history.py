@@ -68,7 +68,7 @@ def histories(
     typed: dict[tuple[str, str], list[LoggedEvent]] = {}
     for entry in logged:
         if entry.event.action in (CONTINUED, CONTINUE_FAILED) and entry.at >= period.start:
-            typed.setdefault((entry.event.detail.partition(": ")[0], entry.event.home), []).append(entry)
+            typed.setdefault((entry.event.agent, entry.event.home), []).append(entry)
     return [
         AgentHistory(
             name,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from fm_guardian import fleet
 from fm_guardian.alarms import agent_incidents, dispatch, incidents
-from fm_guardian.alarms.agent_incidents import IncidentEnding
+from fm_guardian.alarms.incidents import Outcome
 from fm_guardian.errors import GuardianError, UsageError
 from fm_guardian.guardian import memory, relaunch, survey
 from fm_guardian.guardian.run_pass import one_at_a_time
@@ -121,7 +121,7 @@ def forget_agent(settings: Settings, name: str) -> None:
             agent_rows.mark_forgotten(db, found.agent.fingerprint, now)
             for key, incident in agent_incidents.open_by_key(db).items():
                 if key.agent == found.tag:
-                    agent_incidents.close(settings, db, incident, IncidentEnding.FORGOTTEN, now)
+                    incidents.close(settings, db, incident, Outcome.FORGOTTEN, clock.now())
             record(settings, db, Event("INFO", found.belonging.home, "forget", f"the agent {name}"))
         dispatch.send_due(settings, db)
 
@@ -135,7 +135,7 @@ def forget_all_agents(settings: Settings) -> None:
             with open_store(settings) as db, transaction(db):
                 agent_rows.drop(db, known, time.time())
                 for incident in agent_incidents.open_by_key(db).values():
-                    agent_incidents.close(settings, db, incident, IncidentEnding.UNWATCHED, time.time())
+                    incidents.close(settings, db, incident, Outcome.UNWATCHED, clock.now())
                     incidents.archive(db, incident.id)
 
 

@@ -10,6 +10,7 @@ from fm_guardian.agents.states import AgentState
 from fm_guardian.alarms import history, kinds
 from fm_guardian.alarms.incidents import Incident
 from fm_guardian.guardian.run_pass import longest_gap
+from fm_guardian.host import clock
 from fm_guardian.operate.agent_history import CONTINUE_FAILED, CONTINUED, STOPPED, AgentHistory, histories
 from fm_guardian.operate.agent_history import Segment as Segment
 from fm_guardian.settings import Settings
@@ -24,7 +25,16 @@ SUMMARY_SENT = "summary-sent"  # an event that earlier releases stored
 # A cell of a strip shows the worst that happened in it.
 WORST_FIRST = ("dead", "skip", "lapsed", UNKNOWN, "paused", "healthy", "idle", "remote-skip")
 # Events that are no repair. The report shows them as incidents, states or messages.
-_NOT_REPAIRS = ("escalate", "recovered", "observe", "none", CONTINUED, CONTINUE_FAILED, SUMMARY_SENT)
+_NOT_REPAIRS = (
+    "escalate",
+    "recovered",
+    "closed",
+    "observe",
+    "none",
+    CONTINUED,
+    CONTINUE_FAILED,
+    SUMMARY_SENT,
+)
 
 
 class WaitingItem(NamedTuple):
@@ -42,6 +52,7 @@ class Story(NamedTuple):
     incident: Incident
     done: list[LoggedEvent]
     told: list[history.ChannelDelivery]
+    lasted: float
 
 
 class Report(NamedTuple):
@@ -76,8 +87,14 @@ def report(settings: Settings, start: float, now: float) -> Report:
     passes = sorted(by_home.pop(timeline.EVERY_PASS, []), key=lambda stretch: stretch.first)
     homes = {home: segments(found, start, now, longest_gap(settings)) for home, found in by_home.items()}
     restoring = [entry for entry in logged if entry.event.action.startswith("restore")]
+    end = clock.now().at_wall(now)
     stories = [
-        Story(incident, _during(repairs, incident, now) + _restores_during(restoring, incident, now), sent)
+        Story(
+            incident,
+            _during(repairs, incident, now) + _restores_during(restoring, incident, now),
+            sent,
+            incident.lasted(end),
+        )
         for incident, sent in told
     ]
     used = {entry for story in stories for entry in story.done}
@@ -125,7 +142,7 @@ def _waiting(
     others = []
     for incident in found:
         if incident.closed is None and kinds.look_up(incident.kind).urgency is kinds.Urgency.URGENT:
-            name = kinds.agent_name(incident.kind)
+            name = incident.agent_name
             if name in stopped:
                 stopped[name] = stopped[name]._replace(fix=incident.fix)
             else:
@@ -140,16 +157,16 @@ def _is_repair(event: events.Event) -> bool:
 
 def _during(repairs: Sequence[LoggedEvent], incident: Incident, now: float) -> list[LoggedEvent]:
     # The pass repairs first and opens the incident a moment later.
-    if kinds.agent_name(incident.kind):  # the pass's repairs are of homes
+    if incident.agent_name:  # the pass's repairs are of homes
         return []
     first, last = incident.began - 5, incident.closed or now
     return [one for one in repairs if one.event.home == incident.home and first <= one.at <= last]
 
 
 def _restores_during(logged: Sequence[LoggedEvent], incident: Incident, now: float) -> list[LoggedEvent]:
-    name, first, last = kinds.agent_name(incident.kind), incident.began - 5, (incident.closed or now) + 5
+    name, first, last = incident.agent_name, incident.began - 5, (incident.closed or now) + 5
     about = (each for each in logged if each.event.home == incident.home and first <= each.at <= last)
-    return [each for each in about if not name or each.event.detail.startswith(f"agent={name} ")]
+    return [each for each in about if not name or each.event.agent == name]
 
 
 def segments(stretches: Sequence[timeline.Stretch], start: float, end: float, gap: float) -> list[Segment]:

@@ -57,11 +57,7 @@ class Snapshot(NamedTuple):
         return max(0, self.now.wall - last.wall)
 
     def incidents_of(self, home: str) -> list[Incident]:
-        return [
-            incident
-            for incident in self.incidents
-            if incident.home == home and not kinds.agent_name(incident.kind)
-        ]
+        return [incident for incident in self.incidents if incident.home == home and not incident.agent]
 
 
 class Status(NamedTuple):
@@ -126,7 +122,11 @@ def _look_at_agents(
         )
         for each in found.watched(settings)
     ]
-    return agents, [each.alarm for each in pressing if each.hearing.reason is TellReason.REPORTED]
+    return agents, [
+        each.alarm._replace(cause=incidents.named_cause(each.alarm))
+        for each in pressing
+        if each.hearing.reason is TellReason.REPORTED
+    ]
 
 
 def schedule() -> Schedule:
@@ -163,7 +163,7 @@ def status(settings: Settings, flag: str | None) -> Status:
     problems += [
         f"{incident.home + ': ' if incident.home else ''}{incident.cause}. {incident.fix}"
         for incident in seen.incidents
-        if incident.home not in keys and not (flag and incident.home) and not kinds.agent_name(incident.kind)
+        if incident.home not in keys and not (flag and incident.home) and not incident.agent
     ]
     troubled = [plan for plan in seen.plans if not plan.pause and _is_troubled(plan, seen)]
     reaches = channels.reaches_absent_person(settings)  # not counting any home's own channels

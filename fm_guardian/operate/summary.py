@@ -8,8 +8,9 @@ from typing import NamedTuple
 from fm_guardian.alarms import channels, history, incidents, kinds, sender
 from fm_guardian.alarms.channel_types import Message, Tone
 from fm_guardian.alarms.history import DeliveryState
-from fm_guardian.alarms.incidents import Alarm
-from fm_guardian.alarms.wording import BODY_LIMIT
+from fm_guardian.alarms.incidents import Alarm, Outcome
+from fm_guardian.alarms.wording import BODY_LIMIT, SEPARATOR
+from fm_guardian.host import clock
 from fm_guardian.host.text import counted, format_duration, printable
 from fm_guardian.operate.agent_history import AgentHistory, overview, stop_words, totals, worked_words
 from fm_guardian.operate.report import Report
@@ -19,7 +20,6 @@ from fm_guardian.store.database import Database, StoreError, open_store, transac
 
 _LINE_LIMIT = 160
 _WAITING = "it waits in the outbox for another sender"
-_SEPARATOR = len(" | ")  # what joins the lines for a channel that takes only one
 
 
 class SummaryResult(NamedTuple):
@@ -72,13 +72,12 @@ def send(settings: Settings, report: Report) -> list[SummaryResult]:
 
 def _store(db: Database, message: Message) -> int:
     """It takes the place of an earlier one that a channel has yet to take."""
-    now = time.time()
     with transaction(db):
         for earlier in incidents.in_outbox(db):
             if earlier.kind == kinds.SUMMARY:
                 incidents.archive(db, earlier.id)
-        text = f"{message.title}\n{message.body}"
-        return incidents.insert(db, Alarm("", kinds.SUMMARY, text, ""), now, closed=now)
+        summary = Alarm("", kinds.SUMMARY, message.body, "", headline=message.title)
+        return incidents.insert(db, summary, clock.now(), Outcome.RECOVERED)
 
 
 def _time_lost(agent: AgentHistory) -> tuple[float, float]:
@@ -103,11 +102,11 @@ def _fitted(head: list[str], rows: list[str]) -> list[str]:
     def rest(count: int) -> str:
         return f"And {count} more. Run: fm-guardian report"
 
-    room = BODY_LIMIT - sum(len(line) + _SEPARATOR for line in head) - len(rest(len(rows)))
+    room = BODY_LIMIT - sum(len(line) + SEPARATOR for line in head) - len(rest(len(rows)))
     kept: list[str] = []
     for row in rows:
         line = printable(row, _LINE_LIMIT)
-        room -= len(line) + _SEPARATOR
+        room -= len(line) + SEPARATOR
         if room < 0:
             return [*head, *kept, rest(len(rows) - len(kept))]
         kept.append(line)

@@ -5,14 +5,14 @@ import json
 import os
 import sqlite3
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from fm_guardian.errors import GuardianError, cause_of
 from fm_guardian.host import files
 from fm_guardian.host.records import DamagedRecordError
 from fm_guardian.settings import Settings
-from fm_guardian.store import pause_copies, schema
+from fm_guardian.store import migrations, pause_copies, schema
 
 FILE_NAME = "guardian.sqlite3"
 DAMAGED_ROWS_FILE = f"{FILE_NAME}.damaged-rows"
@@ -22,7 +22,11 @@ _CORRUPT_PREFIX = f"{FILE_NAME}.corrupt-"
 _BUSY_TIMEOUT = 10
 
 # Step n takes a database from version n to n + 1. A released step never changes.
-MIGRATIONS: list[list[str]] = [schema.VERSION_1, schema.VERSION_2]
+MIGRATIONS: list[Sequence[migrations.Step]] = [
+    schema.VERSION_1,
+    schema.VERSION_2,
+    [*schema.VERSION_3, *migrations.TO_VERSION_3],
+]
 
 T = TypeVar("T")
 
@@ -33,6 +37,10 @@ class StoreError(GuardianError):
 
 class DamagedStoreError(StoreError):
     """The file is not a sound SQLite database."""
+
+
+class LockedStoreError(StoreError):
+    """Another process kept the database locked for as long as we waited. Nothing is wrong with it."""
 
 
 class Database(sqlite3.Connection):
@@ -70,6 +78,12 @@ class Database(sqlite3.Connection):
         self.execute(f"DELETE FROM {table} WHERE rowid = ?", (row["row_id"],))
         return True
 
+    def insert(self, table: str, row: Mapping[str, object], on_conflict: str = "") -> int:
+        """Add a row with those columns, and return its id."""
+        values = ", ".join(f":{column}" for column in row)
+        statement = f"INSERT INTO {table} ({', '.join(row)}) VALUES ({values}) {on_conflict}"
+        return self.execute(statement, row).lastrowid or 0
+
     def lock(self, name: str, wait: float) -> contextlib.AbstractContextManager[None]:
         """Hold the lock of that name in the store's folder. A database in memory needs none."""
         return files.exclusive(f"{self.folder}/{name}", wait) if self.folder else contextlib.nullcontext()
@@ -99,6 +113,8 @@ def open_store(settings: Settings, *, write: bool = True) -> Iterator[Database]:
             yield db
     except sqlite3.DatabaseError as error:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if code == sqlite3.SQLITE_BUSY:
+            raise LockedStoreError(f"{path}: {error}", "Look for the process that holds it.") from error
         if code not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
             raise StoreError(f"{path}: {error}", FOLDER_HINT) from error
         if write:
@@ -190,7 +206,10 @@ def _migrate(db: Database, folder: str) -> None:
         version = _version(db)  # read under the lock: another writer may have just migrated it
         for number, step in enumerate(MIGRATIONS[version:], version + 1):
             for statement in step:
-                db.execute(statement)
+                if callable(statement):
+                    statement(db)
+                else:
+                    db.execute(statement)
             db.execute(f"PRAGMA user_version = {number}")
         if version == 0 and folder:
             pause_copies.put_back(db, folder)

@@ -16,7 +16,7 @@ LOG_LIMIT = 5 << 20  # bytes; a larger log is renamed to `.1`
 HISTORY_ROWS = 20_000
 _DETAIL_LIMIT = 600
 _VALID_ROW = "typeof(at) = 'real' AND at BETWEEN 0 AND 1e11" + "".join(  # a later time cannot be shown
-    f" AND typeof({column}) = 'text'" for column in ("level", "home", "action", "detail", "class")
+    f" AND typeof({column}) = 'text'" for column in ("level", "home", "action", "detail", "class", "agent")
 )
 # Syslog priorities. INFO is sent as a notice, because the pass's unit drops anything lower.
 _PRIORITY = {"INFO": "5", "WARN": "4", "ERROR": "3"}
@@ -28,6 +28,7 @@ class Event(NamedTuple):
     action: str
     detail: str
     home_class: str = "-"
+    agent: str = ""  # the name of the agent that it is about; `report` finds an agent's events by it
 
 
 class LoggedEvent(NamedTuple):
@@ -56,8 +57,9 @@ def record(settings: Settings, db: Database | None, event: Event) -> None:
     if db is not None:
         with contextlib.suppress(sqlite3.OperationalError):
             row = db.execute(
-                "INSERT INTO events (at, level, home, action, detail, class) VALUES (?, ?, ?, ?, ?, ?)",
-                (at, event.level, home, event.action, detail, event.home_class),
+                "INSERT INTO events (at, level, home, action, detail, class, agent)"
+                " VALUES (?, ?, ?, ?, ?, ?, ?)",
+                (at, event.level, home, event.action, detail, event.home_class, printable(event.agent)),
             )
             db.execute("DELETE FROM events WHERE id <= ?", ((row.lastrowid or 0) - HISTORY_ROWS,))
 
@@ -70,14 +72,11 @@ def count_damaged(db: Database) -> int:
 def since(db: Database, start: float) -> list[LoggedEvent]:
     """The history from `start` on. SQLite leaves out damaged rows, since there may be thousands to check."""
     rows = db.execute(
-        f"SELECT at, level, home, action, detail, class FROM events WHERE at >= ? AND {_VALID_ROW}"
+        f"SELECT at, level, home, action, detail, class, agent FROM events WHERE at >= ? AND {_VALID_ROW}"
         " ORDER BY id",
         (start,),
     )
-    return [
-        LoggedEvent(at, Event(level, home, action, detail, home_class))
-        for at, level, home, action, detail, home_class in rows
-    ]
+    return [LoggedEvent(at, Event(*fields)) for at, *fields in rows]
 
 
 def _append(path: str, line: str) -> None:

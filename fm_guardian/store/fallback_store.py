@@ -7,8 +7,8 @@ timers keep running and no alarm is repeated. Both are taken back once the real 
 import contextlib
 import os
 import sqlite3
-from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import TypeVar
 
 from fm_guardian.errors import GuardianError
 from fm_guardian.host import files, units
@@ -23,8 +23,11 @@ from fm_guardian.store.database import (
     transaction,
 )
 
-_FOLDER = "outbox"
-_OLD_FOLDER = "memory"  # an earlier release kept the pass's memory apart, here
+# Where both stores have a message, it counts as sent if either sent it.
+_KEEP_SENT = (
+    "ON CONFLICT DO UPDATE SET state = 'sent', at = excluded.at, awake = excluded.awake,"
+    " boot = excluded.boot, error = '' WHERE excluded.state = 'sent'"
+)
 
 T = TypeVar("T")
 
@@ -40,23 +43,22 @@ def run(settings: Settings, work: Callable[[Database], T]) -> T:
 
 
 def open_fallback(settings: Settings) -> contextlib.AbstractContextManager[Database]:
-    return open_store(_settings_for(settings, _FOLDER))
+    return open_store(_settings_for(settings))
 
 
 def is_in_use(settings: Settings) -> bool:
-    return os.path.exists(_path(_settings_for(settings, _FOLDER)))
+    return os.path.exists(_path(_settings_for(settings)))
 
 
 def take_back_memory(settings: Settings, db: Database) -> None:
     """Move what passes remembered in the fallback store into `db`. The caller holds the pass's lock."""
-    for fallback in _existing(settings, other_than=db):
+    if fallback := _existing(settings, other_than=db):
         rows = []
         with contextlib.suppress(StoreError), open_store(fallback, write=False) as source:
             rows = source.execute("SELECT * FROM memory").fetchall()
         if rows:
             with transaction(db):
-                for row in rows:
-                    _insert(db, "INSERT OR REPLACE INTO memory", dict(row))
+                db.executemany("INSERT OR REPLACE INTO memory VALUES (?, ?)", rows)
             _empty(fallback, "memory")
 
 
@@ -65,7 +67,7 @@ def take_back_outbox(settings: Settings, db: Database) -> None:
 
     While a sender is at work there, they are left for the next call.
     """
-    for fallback in _existing(settings, other_than=db):
+    if fallback := _existing(settings, other_than=db):
         with contextlib.suppress(OSError), files.exclusive(f"{fallback.state_dir}/{SENDER_LOCK}", wait=0):
             _move_outbox(fallback, db)
 
@@ -81,9 +83,10 @@ def _move_outbox(fallback: Settings, db: Database) -> None:
         new_ids = {incident["id"]: _merge_incident(db, incident) for incident in incidents}
         for delivery in deliveries:
             if delivery["incident"] in new_ids:
-                _merge_delivery(db, dict(delivery) | {"incident": new_ids[delivery["incident"]]})
-        for row in reach:
-            _insert(db, "INSERT OR REPLACE INTO reach", dict(row))
+                db.insert(
+                    "deliveries", dict(delivery) | {"incident": new_ids[delivery["incident"]]}, _KEEP_SENT
+                )
+        db.executemany("INSERT OR REPLACE INTO reach VALUES (?, ?, ?, ?)", reach)
     if memories:  # only a pass may take those
         _empty(fallback, "incidents", "deliveries", "reach")
     else:
@@ -92,22 +95,15 @@ def _move_outbox(fallback: Settings, db: Database) -> None:
 
 def _merge_incident(db: Database, incident: sqlite3.Row) -> int:
     """Its id in `db`, which may have opened the same incident before it failed, and even closed it since."""
-    same = db.execute(
-        "SELECT max(id) AS id FROM incidents WHERE home = ? AND kind = ? AND NOT settled",
-        (incident["home"], incident["kind"]),
-    ).fetchone()
-    return same["id"] or _insert(db, "INSERT INTO incidents", dict(incident) | {"id": None})
-
-
-def _merge_delivery(db: Database, delivery: dict[str, Any]) -> None:
-    """Where both stores have the message, it counts as sent if either sent it."""
-    on_conflict = "SET state = 'sent', at = excluded.at, error = '' WHERE excluded.state = 'sent'"
-    _insert(db, "INSERT INTO deliveries", delivery, f"ON CONFLICT DO UPDATE {on_conflict}")
-
-
-def _insert(db: Database, head: str, row: dict[str, Any], tail: str = "") -> int:
-    values = ", ".join(f":{column}" for column in row)
-    return db.execute(f"{head} ({', '.join(row)}) VALUES ({values}) {tail}", row).lastrowid or 0
+    row = dict(incident)
+    about = "stop_key = :stop_key" if row["stop_key"] else "home = :home AND kind = :kind"
+    (same,) = db.execute(f"SELECT max(id) FROM incidents WHERE {about} AND NOT settled", row).fetchone()
+    if not same:
+        return db.insert("incidents", row | {"id": None})
+    # The cause that was sent from the fallback is the later one, and must not count as new again.
+    words = "agent = :agent, cause = :cause, fix = :fix, headline = :headline"
+    db.execute(f"UPDATE incidents SET {words} WHERE id = :id AND closed IS NULL", row | {"id": same})
+    return int(same)
 
 
 def _empty(fallback: Settings, *tables: str) -> None:
@@ -120,16 +116,14 @@ def _empty(fallback: Settings, *tables: str) -> None:
         files.remove(_path(fallback))
 
 
-def _existing(settings: Settings, other_than: Database) -> Iterator[Settings]:
-    """The fallback stores that exist, oldest first. None if `other_than` is in memory and would lose them."""
-    for name in (_OLD_FOLDER, _FOLDER):
-        fallback = _settings_for(settings, name)
-        if other_than.folder not in ("", fallback.state_dir) and os.path.exists(_path(fallback)):
-            yield fallback
+def _existing(settings: Settings, other_than: Database) -> Settings | None:
+    """The fallback store, if there is one. None too if `other_than` is in memory, and would lose its rows."""
+    fallback = _settings_for(settings)
+    return fallback if other_than.folder not in ("", fallback.state_dir) and is_in_use(settings) else None
 
 
-def _settings_for(settings: Settings, name: str) -> Settings:
-    folder = f"{units.runtime_dir()}/fm-guardian/{name}-{files.short_hash(settings.state_dir)}"
+def _settings_for(settings: Settings) -> Settings:
+    folder = f"{units.runtime_dir()}/fm-guardian/outbox-{files.short_hash(settings.state_dir)}"
     return settings._replace(state_dir=folder)
 
 

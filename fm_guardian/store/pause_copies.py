@@ -8,11 +8,10 @@ import glob
 import json
 import os
 import sqlite3
-import time
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from fm_guardian.host import files, records
+from fm_guardian.host import clock, files, records
 from fm_guardian.host.text import printable
 from fm_guardian.settings import config_path
 
@@ -54,8 +53,8 @@ def put_back(db: sqlite3.Connection, folder: str) -> None:
 
     It is part of making the store, so that no process ever sees it without them.
     """
-    now = time.time()
-    kept = read(folder, now)
+    now = clock.now()
+    kept = read(folder, now.wall)
     if kept == {}:
         return
     outcome = "its pauses are lost. Pause again what was paused"
@@ -67,12 +66,14 @@ def put_back(db: sqlite3.Connection, folder: str) -> None:
         names = ", ".join("everything" if key == EVERYTHING else key for key in kept)
         outcome = f"its history is lost. These pauses were kept, and still hold: {names}"
     db.execute(
-        "INSERT INTO incidents (home, kind, cause, fix, opened, closed, began, flaps, class)"
-        " VALUES ('', :kind, :cause, '', :now, :now, :now, 0, '-')",
+        "INSERT INTO incidents (home, kind, cause, fix, opened, closed, began, flaps, class, outcome,"
+        " opened_awake, opened_boot, closed_awake, closed_boot)"
+        " VALUES ('', :kind, :cause, '', :wall, :wall, :wall, 0, '-', 'recovered',"
+        " :awake, :boot, :awake, :boot)",
         {
             "kind": STORE_LOST,
             "cause": printable(f"the store was deleted or damaged; {outcome}", 1000),
-            "now": now,
+            **now._asdict(),
         },
     )
 

@@ -50,3 +50,24 @@ VERSION_2 = [
     "CREATE TABLE restores (id INTEGER PRIMARY KEY AUTOINCREMENT, at REAL NOT NULL, body TEXT NOT NULL)",
     "CREATE INDEX restores_by_time ON restores (at)",
 ]
+
+# `migrations.TO_VERSION_3` fills the new columns. With its `awake` and `boot`, a time is a `clock.Instant`.
+VERSION_3 = [
+    # `agent` is a JSON record, and `stop_key` is `TAG/STOP` from it. Both are empty for a home's incident.
+    "ALTER TABLE incidents ADD COLUMN agent TEXT NOT NULL DEFAULT ''",
+    "ALTER TABLE incidents ADD COLUMN stop_key TEXT NOT NULL DEFAULT ''",
+    "ALTER TABLE incidents ADD COLUMN headline TEXT NOT NULL DEFAULT ''",
+    "ALTER TABLE incidents ADD COLUMN shared_cause TEXT NOT NULL DEFAULT ''",
+    "ALTER TABLE incidents ADD COLUMN outcome TEXT NOT NULL DEFAULT ''",
+    "ALTER TABLE incidents ADD COLUMN already_told INTEGER NOT NULL DEFAULT 0",
+    "ALTER TABLE incidents ADD COLUMN opened_awake REAL NOT NULL DEFAULT 0",
+    "ALTER TABLE incidents ADD COLUMN opened_boot TEXT NOT NULL DEFAULT ''",
+    "ALTER TABLE incidents ADD COLUMN closed_awake REAL NOT NULL DEFAULT 0",
+    "ALTER TABLE incidents ADD COLUMN closed_boot TEXT NOT NULL DEFAULT ''",
+    "DROP INDEX incidents_open",
+    "CREATE UNIQUE INDEX incidents_open ON incidents (home, kind, stop_key) WHERE closed IS NULL",
+    "CREATE INDEX incidents_by_stop ON incidents (stop_key)",
+    "ALTER TABLE deliveries ADD COLUMN awake REAL NOT NULL DEFAULT 0",
+    "ALTER TABLE deliveries ADD COLUMN boot TEXT NOT NULL DEFAULT ''",
+    "ALTER TABLE events ADD COLUMN agent TEXT NOT NULL DEFAULT ''",
+]

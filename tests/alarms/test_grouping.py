@@ -1,14 +1,16 @@
 """One message for each cause; priorities; snoozing and removing."""
 
 import json
+import re
 import threading
 import time
 
 import pytest
 
-from fm_guardian.alarms import dispatch, incidents, kinds, last_good, network_worker
+from fm_guardian.alarms import agent_incidents, dispatch, kinds, last_good, network_worker, wording
 from fm_guardian.alarms.channel_types import Message, Tone
-from fm_guardian.alarms.incidents import Alarm
+from fm_guardian.alarms.incidents import AgentStop, Alarm
+from fm_guardian.host import clock
 from fm_guardian.settings import load
 from fm_guardian.store.database import open_store
 from tests.support.alarms import close, configure, dead, let_pass, record, recorder
@@ -27,40 +29,60 @@ def after(seconds=0):
         dispatch.send_due(load(), db)
 
 
-def logged_out(number):
-    cause = f"a{number} (claude): stopped: needs a login"
-    return Alarm("", f"agent-stop-a{number}/tag{number}/s", cause, "Attach", origin="claude needs a login")
+def stopped(name, code, cause, fix="Attach", kind=kinds.AGENT_STOP, origin="", **fields):
+    agent = AgentStop(f"tag-{name}", "s", name, "claude", cause=code, **fields)
+    return Alarm("", kind, cause, fix, origin=origin, agent=agent)
 
 
-def test_latecomers_go_with_the_reminder_and_all_recover_as_one(got):
-    alarms = [logged_out(number) for number in range(30)]
+def logged_out(number, **fields):
+    return stopped(f"a{number}", "login", "stopped: needs a login", origin="claude needs a login", **fields)
+
+
+def lost(number, code="tmux", cause="crashed"):
+    return stopped(f"a{number}", code, cause, f"Run `resume a{number}`.", kinds.AGENT_END)
+
+
+def names_in(text):
+    return set(re.findall(r"\ba\d+\b", text))
+
+
+def test_newcomers_wait_one_interval_together_and_all_remind_and_recover_as_one(got):
+    alarms = [logged_out(number) for number in range(12)]
     for alarm in alarms:
         record(alarm)
         after(10)
-    assert len(got()) == 1
-    after(1600)
-    assert got()[1].startswith("Still: 30 agents (a0, a1, ") and "): claude needs a login." in got()[1]
-    after(1900)  # a latecomer's own first reminder would be due
-    assert len(got()) == 2
+    after(60)
+    assert [len(names_in(line)) for line in got()] == [1, 6, 5]
+    after(1650)
+    assert got()[3].startswith("Still: 12 agents (a0, a1, ") and "): stopped: needs a login." in got()[3]
+    after(1900)  # a newcomer's own first reminder would be due
+    assert len(got()) == 4
     for alarm in alarms:
         close(alarm)
         after(10)
     after(3600)
-    (recovery,) = got()[2:]
-    assert recovery.startswith("Recovered after ") and "30 agents" in recovery
+    (recovery,) = got()[4:]
+    assert recovery.startswith("Recovered after ") and "12 agents" in recovery
 
 
-def test_one_that_was_inhibited_is_listed_and_is_sent_if_it_outlasts_the_rest(world, got):
-    for number in range(2):
-        record(logged_out(number))
+def test_a_newcomer_that_ends_while_it_waits_is_named_in_the_recovery_notice(got):
+    for step in (record, close):
+        for number in range(2):
+            step(logged_out(number))
+            after()
+    assert [(line.startswith("Recovered"), names_in(line)) for line in got()] == [
+        (False, {"a0"}),
+        (True, {"a0", "a1"}),
+    ]
+
+
+def test_the_limits_of_two_accounts_are_two_causes(got):
+    for number, (account, until) in enumerate(
+        [("work", 6000), ("home", 6000), ("work", 9000), ("work", 6001)]
+    ):
+        record(stopped(f"a{number}", "limit", "at its limit", origin="limited", account=account, until=until))
         after()
-    assert "a1 (claude)" in world.fm("alarm", "list").stdout
-    close(logged_out(0))
-    after(30)
-    assert len(got()) == 1
-    after(31)
-    alarm, recovery = got()[1:]
-    assert alarm.startswith("a1 (claude): stopped") and recovery.startswith("Recovered after ")
+    assert list(map(names_in, got())) == [{"a0"}, {"a1"}, {"a2"}]
 
 
 def test_the_first_message_waits_for_the_rest(world):
@@ -73,10 +95,27 @@ def test_the_first_message_waits_for_the_rest(world):
     let_pass(10)
     sender.join()
     (message,) = got()
-    assert message.startswith("300 agents (a0, ") and len(message) < 500
+    assert message.startswith("300 agents (a0, ") and len(names_in(message)) == 300
 
 
-def test_a_dead_session_explains_an_undelivered_digest_until_it_is_back(got):
+def test_each_agent_of_one_crash_is_named_with_its_own_cause_and_fix(got):
+    gone = [lost(n, "tmux/folder-gone", f"crashed; its folder /src/{'x' * 80}{n} is gone") for n in range(20)]
+    record(*gone, *map(lost, range(20, 40)))
+    after()
+    assert 1 < len(got()) < 4 and max(map(len, got())) <= wording.BODY_LIMIT
+    assert all(f"{alarm.agent.name} (claude): {alarm.cause}" in "".join(got()) for alarm in gone)
+    assert all(f"`resume a{number}`" in "".join(got()) for number in range(40))
+
+
+def test_300_agents_of_one_crash_are_all_named_in_a_few_messages(got):
+    rare = lost(0, "tmux/dialog", "waits at a trust dialog")
+    record(*(lost(n, cause=f"crashed in /src/{n}") for n in range(1, 300)), rare)
+    after()
+    assert len(got()) <= 3 and len(names_in("".join(got()))) == 300
+    assert "a0 (claude): waits at a trust dialog" in got()[-1] and "`resume a0`" in got()[-1]
+
+
+def test_a_dead_session_explains_an_undelivered_digest_which_then_waits_one_interval(got):
     symptom = dead(cause="2 updates wait", kind=kinds.AWAY_UNDELIVERED)
     for alarm in (dead(), symptom, symptom._replace(home="/homes/other")):
         record(alarm)
@@ -85,48 +124,51 @@ def test_a_dead_session_explains_an_undelivered_digest_until_it_is_back(got):
         "/homes/main: the session is gone",
         "/homes/other: 2 updates wait",
     ]
-    close(dead())
-    after(61)
+    after(51)
     assert got()[2].startswith("/homes/main: 2 updates wait")
 
 
-def lost(number, origin="the tmux server died"):
-    return Alarm("", f"agent-end-a{number}/tag{number}/s", f"a{number} (pi): crashed", "", origin=origin)
-
-
-def test_a_second_crash_of_tmux_is_news_and_a_dead_home_is_never_inhibited_for_good(got):
-    for alarm in (lost(0), lost(1), dead()._replace(origin=lost(0).origin)):
+def test_homes_and_agents_share_a_crash_of_tmux_and_a_second_one_is_news(got):
+    for alarm in (lost(0), lost(1), dead()._replace(shared_cause="tmux")):
         record(alarm)
-        after(30)
-    after(600)
+        after(20)
     assert len(got()) == 1
+    after(170)
+    assert "a1 (claude)" in got()[1] and "/homes/main" in got()[1]
     record(lost(2))
     after()
-    after(1800)
-    assert [line.partition(":")[0] for line in got()] == ["a0 (pi)", "a2 (pi)", "/homes/main"]
+    assert names_in(got()[2]) == {"a2"}
 
 
 def test_restores_after_one_crash_share_a_notice(got):
     for number in range(5):
-        notice = lost(number, "restored after the tmux server died")
+        notice = lost(number, cause=f"was restored after {number}s")
+        notice = notice._replace(kind=kinds.AGENT_RESTORED, origin="restored after the tmux server died")
         with open_store(load()) as db:
-            kind = notice.kind.replace(kinds.AGENT_END, kinds.AGENT_RESTORED)
-            incidents.insert(db, notice._replace(kind=kind), time.time(), closed=time.time())
+            agent_incidents.notice(db, notice, clock.now())
         after(20)
     after(60)
     assert got() == ["5 agents (a0, a1, a2, a3, a4): restored after the tmux server died."]
 
 
-def test_a_full_disk_is_one_alarm(got):
+def test_a_full_disk_is_one_cause(got):
     for kind in (kinds.WATCHER_CANNOT_WRITE, kinds.AWAY_CANNOT_WRITE):
-        record(dead(cause="cannot write: No space left on device", kind=kind))
+        record(dead(cause="cannot write", kind=kind)._replace(shared_cause=kinds.DISK_FULL))
         after(5)
     assert len(got()) == 1
 
 
+def test_two_tasks_that_quote_a_full_disk_get_an_alarm_each(got):
+    for name in ("a0", "a1"):
+        record(stopped(name, "blocked", 'is blocked: "No space left on device"'))
+        after()
+    assert list(map(names_in, got())) == [{"a0"}, {"a1"}]
+
+
 def test_the_title_says_who_and_what_and_only_what_needs_a_person_is_urgent(world, phone):
     configure(world, phone.url, group_wait=0)
-    limit = Alarm("", "agent-limit-api/t/s", "api (codex): at its usage limit until 04:00", "")
+    limit = stopped("api", "limit", "at its usage limit; more", kind=kinds.AGENT_LIMIT, project="shop")
+    limit = limit._replace(headline="at its usage limit until 04:00")
     for step in (lambda: record(dead(cause="the session is gone; unattended: a")), lambda: close(dead())):
         step()
         after()
@@ -137,7 +179,7 @@ def test_the_title_says_who_and_what_and_only_what_needs_a_person_is_urgent(worl
     assert [each["title"] for each in sent[:3]] == [
         "main: the session is gone",
         "main recovered",
-        "api: at its usage limit until 04:00",
+        "api (shop): at its usage limit until 04:00",
     ]
     assert [request.priority for request in phone.requests] == ["max", "low", "low", "max"]
 

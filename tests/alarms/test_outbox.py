@@ -4,13 +4,13 @@ import os
 import subprocess
 import sys
 import threading
-import time
 
 from hypothesis import given
 from hypothesis import strategies as st
 
 from fm_guardian.alarms import channels, dispatch, history, incidents, outbox, policy, wording
-from fm_guardian.alarms.incidents import Incident
+from fm_guardian.alarms.incidents import Incident, Outcome
+from fm_guardian.host import clock
 from fm_guardian.settings import load
 from fm_guardian.store import pauses
 from fm_guardian.store.database import open_store, transaction
@@ -220,7 +220,7 @@ def test_the_outbox_and_the_history_are_bounded(world):
     assert len(deliveries()) == 2 + outbox.REMINDERS_KEPT
     with open_store(load()) as db, transaction(db):
         for number in range(incidents.KEPT + 20):
-            incidents.insert(db, dead(f"/h{number}"), 1, closed=2)
+            incidents.insert(db, dead(f"/h{number}"), clock.now(), Outcome.RECOVERED)
         assert len(history.incidents_since(db, 0)) == incidents.KEPT + 1
         assert [len(found.cause) for found in incidents.open_incidents(db)] == [incidents.CAUSE_LIMIT]
 
@@ -250,6 +250,7 @@ def test_with_nothing_due_nothing_heavy_is_imported(world, phone):
     code = """
 import sys
 from fm_guardian.alarms import dispatch, last_good, ping
+from fm_guardian.host import clock
 from fm_guardian.settings import load
 from fm_guardian.host import units
 from fm_guardian.store.database import open_store
@@ -267,13 +268,13 @@ print(*{"apprise", "asyncio", "dbus_next", "subprocess", "typer"} & set(sys.modu
 def test_a_message_is_printable_and_bounded(troubles):
     entries = [
         outbox.OutboxEntry(
-            Incident(1, home, "guardian-dead", cause * 20, "", 0, None, 0, 0, "-"),
+            Incident(1, home, "guardian-dead", cause * 20, "", clock.now(), None, 0),
             channels.parse("desktop", ""),
             policy.SendDecision(policy.SendReason.NEW),
         )
         for home, cause in troubles
     ]
-    message = wording.compose(entries, "host", time.time())
+    message = wording.first_page(entries, "host", clock.now()).message
     assert message.title.isprintable() and message.summary.isprintable()
     assert len(message.body) <= wording.BODY_LIMIT
 

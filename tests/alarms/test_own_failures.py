@@ -61,11 +61,12 @@ def test_a_disk_that_fills_after_an_alarm_is_recorded_sends_it_once(world):
     code = f"""
         import subprocess, time
         from fm_guardian.alarms import incidents, service
-        from fm_guardian.settings import load
+        from fm_guardian.host import clock
+from fm_guardian.settings import load
         from fm_guardian.store.database import open_store
         subprocess.run(["mount", "-t", "tmpfs", "-o", "size=256k", "none", "{disk}"], check=True)
         with open_store(load()) as db:
-            incidents.open_incident(load(), db, incidents.Alarm("", "guardian-x", "trouble", ""), time.time())
+            incidents.open_incident(load(), db, incidents.Alarm("", "guardian-x", "trouble", ""), clock.now())
         assert subprocess.run(["cp", "/dev/zero", "{disk}/filler"]).returncode
         service.run(), service.run()
         subprocess.run(["rm", "{disk}/filler"], check=True)

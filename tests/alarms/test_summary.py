@@ -54,7 +54,7 @@ def test_it_is_a_message_of_its_own_whatever_it_quotes(world, phone):
     with open_store(load()) as db:
         dispatch.send_due(load(), db)
     alarm, told = phone.messages
-    assert (alarm.title, told.title) == ("2 homes: 2 problems", "Summary: 2 waiting for you")
+    assert (alarm.title, told.title) == ("2 homes: the session is gone", "Summary: 2 waiting for you")
     assert len(told.message.splitlines()) == 3 and "No space left" in told.message
 
 

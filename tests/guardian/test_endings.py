@@ -61,7 +61,9 @@ def test_the_incident_of_a_home_named_by_hand_ends_with_that_home_or_its_death(w
 def test_a_full_disk_has_not_recovered_until_there_is_room_for_a_wake():
     night = Night()
     assert "ALARM" in night.after(unwritable="the disk is full", nearly_full=True)
-    assert [alarm.origin for alarm in night.plan.alarms] == [DISK_FULL]  # so that one message has all homes
+    assert [alarm.shared_cause for alarm in night.plan.alarms] == [
+        DISK_FULL
+    ]  # so that one message has all homes
     night.after(30, unwritable="")
     assert not night.plan.resolves(FILES) and not night.plan.resolves("watcher-cannot-write")
     night.after(30, nearly_full=False)

@@ -89,11 +89,10 @@ def test_a_restart_repeats_no_alarm_and_misses_no_end(world, phone):
 
     assert "still runs" in world.fm("agent", "forget", "oak", code=1).stderr
     world.fm("agent", "forget", "ash")
-    wait_line(phone, "ash. It was", "was forgotten")
     asks.play("finished")
     wait_line(phone, "Recovered", "oak")
     assert list(stored()) == ["oak"]
-    assert len(lines(phone)) == 4
+    assert len(lines(phone)) == 3  # none for the one that was forgotten
     with open_store(load(), write=False) as db:
         assert ASKED_COMMAND not in "".join(db.iterdump())
 

@@ -7,6 +7,7 @@ from fm_guardian.agents.states import AgentState, AgentStatus, StateCause
 from fm_guardian.alarms import agent_incidents, incidents, kinds, outbox
 from fm_guardian.alarms.agent_incidents import StopKey
 from fm_guardian.alarms.channel_types import SendResult
+from fm_guardian.host import clock
 from fm_guardian.monitor import concerns
 from fm_guardian.monitor.concerns import WorkerReport
 from fm_guardian.monitor.hearing import Circumstances, decide
@@ -162,9 +163,7 @@ def test_watch_and_ignore_choose_the_agents():
     assert len(due(agents)) == 2
     assert due(agents, SETTINGS._replace(watch="homes")) == []
     for glob in ("a*", "/src/ap?"):
-        assert [kinds.agent_name(each.kind) for each in due(agents, SETTINGS._replace(ignore=(glob,)))] == [
-            "web"
-        ]
+        assert [each.agent.name for each in due(agents, SETTINGS._replace(ignore=(glob,)))] == ["web"]
 
 
 def test_a_status_line_is_retired_by_a_later_turn_and_held_by_its_homes_pause():
@@ -172,7 +171,7 @@ def test_a_status_line_is_retired_by_a_later_turn_and_held_by_its_homes_pause():
     line = [WorkerReport("/home", "api", "blocked: no \x1b token", T0)]
     assert due([worker], reports=line, after=59) == []
     (alarm,) = due([worker], SETTINGS._replace(quote=True), line)
-    assert alarm.cause == 'api: is blocked, and no session can act on that: "no ? token"'
+    assert incidents.named_cause(alarm) == 'api: is blocked, and no session can act on that: "no ? token"'
     assert due([worker._replace(turn_began=T0 + 30)], reports=line) == []
     assert due([worker], reports=line, paused={"/home": pauses.Pause(0, None, "")}) == []
 
@@ -184,8 +183,8 @@ def test_a_crash_in_no_home_and_a_limit_get_no_reminder(world, words, messages):
     settings = SETTINGS._replace(channels=("command:true",), log=str(world.log_file))
     (alarm,), sent = due([tracked(words)]), 0
     with open_in_memory() as db:
-        incidents.open_incident(settings, db, alarm, T0)
-        for now in (T0, T0 + DAY / 2):
+        incidents.open_incident(settings, db, alarm, clock.now().at_wall(T0))
+        for now in map(clock.now().at_wall, (T0, T0 + DAY / 2)):
             if owed := [each for each in outbox.update(settings, db, now) if each.decision.due]:
                 outbox.enqueue(db, owed, now)
                 outbox.record_result(settings, db, owed, SendResult(), now)
@@ -197,8 +196,8 @@ def test_a_new_name_or_home_opens_no_second_incident(world):
     settings, key = SETTINGS._replace(log=str(world.log_file)), StopKey("tag", "stop")
     with open_in_memory() as db:
         for name, home in (("folder", ""), ("task", "/home")):
-            alarm = incidents.Alarm(home, agent_incidents.kind_for(kinds.AGENT_STOP, name, key), name, "")
-            agent_incidents.update(settings, db, [alarm], {key}, {}, T0)
+            alarm = incidents.Alarm(home, kinds.AGENT_STOP, name, "", agent=incidents.AgentStop(*key, name))
+            agent_incidents.update(settings, db, [alarm], {key}, {}, clock.now())
         assert [(each.cause, each.closed) for each in incidents.in_outbox(db)] == [("task", None)]
 
 

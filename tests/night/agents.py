@@ -170,10 +170,10 @@ class AgentNight:
     def open_kinds(self):
         """From the store itself: running `alarm list` in each turn of a wait would take a whole core."""
         with open_store(load(), write=False) as db:
-            return [each.kind for each in incidents.open_incidents(db)]
+            return [(each.kind, each.agent_name) for each in incidents.open_incidents(db)]
 
     def needs_person(self, name):
-        return any(kind.startswith(f"agent-stop-{name}/") for kind in self.open_kinds())
+        return ("agent-stop", name) in self.open_kinds()
 
     def all_is_told(self):
         with open_store(load(), write=False) as db:

@@ -4,12 +4,12 @@ import time
 
 import pytest
 
-from fm_guardian.alarms import incidents
-from fm_guardian.alarms.incidents import Alarm
+from fm_guardian.alarms import agent_incidents
+from fm_guardian.alarms.incidents import AgentStop, Alarm
 from fm_guardian.cli import report_screen, strips
 from fm_guardian.cli.options import past_time
 from fm_guardian.errors import ConfigError, UsageError
-from fm_guardian.host import units
+from fm_guardian.host import clock, units
 from fm_guardian.operate import summary
 from fm_guardian.operate.report import report
 from fm_guardian.settings import load
@@ -43,7 +43,9 @@ def test_the_report_leads_with_what_waits_and_with_each_agents_work(world, capsy
         restores.put(db, back._replace(ended_at=bed + HOUR, back_at=bed + HOUR + 20))
         resumed = ((bed + HOUR + 20, "working", ""), (bed + 3 * HOUR, "limited", ""))
         live_through(db, "web", *resumed, (bed + 5 * HOUR, "working", ""), (bed + 7 * HOUR, "idle", ""))
-        events.record(load(), db, events.Event("INFO", "", "continued", "web: its limit has reset"))
+        events.record(
+            load(), db, events.Event("INFO", "", "continued", "web: its limit has reset", agent="web")
+        )
         db.execute("UPDATE events SET at = ?", (bed + 5 * HOUR,))
     report_screen.draw(report(load(), morning - 12 * HOUR, morning)._replace(monitor_is_down=False))
     assert capsys.readouterr().out == SCREEN
@@ -103,9 +105,15 @@ def test_an_event_is_shown_without_its_codes():
 
 def test_a_restores_notice_is_not_shown_as_an_alarm_of_the_guardians(world):
     configure(world, "desktop")
-    notice = Alarm("", "agent-restored-web/1/restored", "web (claude): crashed, and was restored", "")
+    notice = Alarm(
+        "",
+        "agent-restored",
+        "crashed, and was restored",
+        "",
+        agent=AgentStop("1", "restored", "web", "claude"),
+    )
     with open_store(load()) as db:
-        incidents.insert(db, notice, time.time() - 60, closed=time.time() - 60)
+        agent_incidents.notice(db, notice, clock.now())
     assert "Notice: web (claude): crashed, and was restored" in world.fm("alarm", "list").stdout
     assert ": 0 incidents" in world.fm("report").stdout
 

@@ -1,20 +1,18 @@
 """A store with strange rows, an older schema or a killed writer, and what the fallback store gives back."""
 
 import json
-import os
 import signal
 import sqlite3
 import sys
-import time
 from pathlib import Path
 
 import pytest
 
-from fm_guardian.alarms import dispatch, incidents
+from fm_guardian.alarms import incidents
 from fm_guardian.cli import diagnostics
 from fm_guardian.guardian import memory
 from fm_guardian.guardian.run_pass import run_pass
-from fm_guardian.host import files
+from fm_guardian.host import clock
 from fm_guardian.operate import bedtime
 from fm_guardian.operate.doctor import CheckState, DoctorFinding
 from fm_guardian.settings import load
@@ -170,29 +168,10 @@ os.kill(os.getpid(), 9)"""
     assert world.fm_json("status", code=1)["homes"][0]["pause"]["reason"] == "committed"
 
 
-def runtime_store(world, name):
-    """Settings for a runtime folder under the name that the first release gave it."""
-    folder = world.run_dir / f"fm-guardian/{name}-{files.short_hash(load().state_dir)}"
-    return load()._replace(state_dir=str(folder))
-
-
-def test_both_runtime_stores_of_the_first_release_are_taken_back(world):
-    pager, got = alarms.recorder(world)
-    alarms.configure(world, pager)
-    with open_store(runtime_store(world, "memory")) as db:
-        memory.save(db, {"/homes/main": memory.HomeMemory(gone=True)})
-    dispatch.raise_alarm(runtime_store(world, "outbox"), alarms.dead())
-    world.fm("--home", healthy_home(world)[0])
-    with open_store(load()) as db:
-        assert memory.recall(db)["/homes/main"].gone
-        assert [incident.home for incident in incidents.open_incidents(db)] == ["/homes/main"]
-    assert len(got()) == 1 and not list(world.run_dir.rglob(database.FILE_NAME))
-
-
 def test_only_a_pass_takes_back_the_memory_and_it_does_so_once(world):
     with fallback_store.open_fallback(load()) as db:
         memory.save(db, {"/h": memory.HomeMemory(lapse="old")})
-        incidents.open_incident(load(), db, alarms.dead(), time.time())
+        incidents.open_incident(load(), db, alarms.dead(), clock.now())
     with open_store(load()) as db:
         fallback_store.take_back_outbox(load(), db)
         assert (len(incidents.open_incidents(db)), memory.recall(db)) == (1, {})
@@ -202,4 +181,4 @@ def test_only_a_pass_takes_back_the_memory_and_it_does_so_once(world):
         fallback_store.take_back_memory(load(), db)
         fallback_store.take_back_outbox(load(), db)
         assert (len(incidents.open_incidents(db)), memory.recall(db)["/h"].lapse) == (1, "new")
-    assert not os.path.exists(f"{runtime_store(world, 'outbox').state_dir}/{database.FILE_NAME}")
+    assert not fallback_store.is_in_use(load())

@@ -16,7 +16,7 @@ def test_a_later_schema_step_keeps_what_is_stored(world, monkeypatch):
         events.record(load(), db, events.Event("INFO", "/home", "rearm", "x"))
     monkeypatch.setattr(database, "MIGRATIONS", [*database.MIGRATIONS, ["CREATE TABLE later (x)"]])
     with open_store(load()) as db:
-        assert db.execute("PRAGMA user_version").fetchone()[0] == 3
+        assert db.execute("PRAGMA user_version").fetchone()[0] == len(database.MIGRATIONS)
         assert [event.action for _, event in events.since(db, 0)] == ["rearm"]
 
 
@@ -64,6 +64,6 @@ def test_a_version_1_store_opens_whole(world):
     with open_store(load()) as db:
         assert "no harness" in attempts.by_home(db)[mate["home"]][0].error
         assert all(known.gone for known in memory.recall(db).values())
-        assert db.execute("PRAGMA user_version").fetchone()[0] == 2
+        assert db.execute("PRAGMA user_version").fetchone()[0] == len(database.MIGRATIONS)
         agent_rows.put(db, row := agent_rows.AgentRow("boot:7:1", "api", "claude", 7, "idle", 5))
         assert (agent_rows.current(db), len(agent_rows.spells_since(db, 0))) == ([row], 1)

@@ -2,11 +2,10 @@
 
 import json
 import os
-import time
 
 from fm_guardian.alarms import history, incidents
-from fm_guardian.alarms.incidents import Alarm
-from fm_guardian.host import files, unit_files, units
+from fm_guardian.alarms.incidents import Alarm, Outcome
+from fm_guardian.host import clock, files, unit_files, units
 from fm_guardian.settings import load
 from fm_guardian.settings.loading import resolve
 from fm_guardian.store.database import open_store
@@ -33,20 +32,22 @@ def dead(home="/homes/main", cause="the session is gone", kind="guardian-dead"):
 
 def record(*alarms):
     with open_store(load()) as db:
-        return [incidents.open_incident(load(), db, alarm, time.time()) for alarm in alarms]
+        return [incidents.open_incident(load(), db, alarm, clock.now()) for alarm in alarms]
 
 
-def close(alarm):
+def close(alarm, outcome=Outcome.RECOVERED):
     with open_store(load()) as db:
-        return incidents.close_incident(load(), db, alarm.home, alarm.kind, time.time())
+        found = incidents.latest_for(db, alarm)
+        return bool(found) and incidents.close(load(), db, found, outcome, clock.now())
 
 
 def let_pass(seconds):
     """Age everything in the store."""
     with open_store(load()) as db:
-        db.execute("UPDATE deliveries SET at = at - ?", (seconds,))
+        db.execute("UPDATE deliveries SET at = at - :s, awake = awake - :s", {"s": seconds})
         db.execute(
             "UPDATE incidents SET opened = opened - :s, began = began - :s, closed = closed - :s,"
+            " opened_awake = opened_awake - :s, closed_awake = closed_awake - :s,"
             " snoozed_until = snoozed_until - :s",
             {"s": seconds},
         )
