@@ -1,24 +1,31 @@
-"""`--list`, `status` and a pass, beside a bare interpreter and the bash guardian of FIRSTMATE_CHECKOUT."""
+"""`--list`, `status` and a pass, beside a bare interpreter and the bash guardian of FIRSTMATE_CHECKOUT.
+
+Usage: python -m benchmarks.guardian [PART...]. With FM_TEST_RELEASED set, it compares with the first release.
+"""
 
 import os
+import shutil
 import statistics
 import subprocess
 import sys
 import time
 from unittest import mock
 
-from benchmarks.measure import FIRSTMATE, cost, show
+from benchmarks.measure import FIRSTMATE, cheapest_of_each, cost, show
 from fm_guardian.alarms import incidents
 from fm_guardian.guardian import survey
 from fm_guardian.guardian.run_pass import longest_gap
-from fm_guardian.host import clock, deadline
+from fm_guardian.host import clock, deadline, units
 from fm_guardian.settings import load
 from fm_guardian.store import events, timeline
 from fm_guardian.store.database import FILE_NAME, open_store, transaction
 from tests.support.fleet import Seams, add_mate, beat, configure, dead_home, rows
+from tests.support.monitoring import named_agent, start_monitor, stored
 from tests.support.world import COMMAND, World, wait_for
 
 HUNG_MOUNT = os.environ.get("FM_TEST_HUNG_MOUNT")  # from tests/bin/with-manager
+RELEASED = os.environ.get("FM_TEST_RELEASED")
+STATUS = ["sh", "-c", '"$0" status || [ $? = 1 ]', COMMAND]
 _IMPORTS = ("fm_guardian.settings", "fm_guardian.settings, fm_guardian.host.deadline")
 LIST_GOALS = {10: 2, 100: 15, 1000: 75}
 BASH = FIRSTMATE and FIRSTMATE / "bin/fm-liveness-guardian.sh"
@@ -54,8 +61,47 @@ def listing(size, goal):
             world.start_manager()
             configure(world, [world.home("installed")])
             world.fm("install")  # `status` then asks the manager for the next pass, as it does in use
-            ratio = bash.cpu / cost(["sh", "-c", '"$0" status || [ $? = 1 ]', COMMAND], env=env).cpu
+            ratio = bash.cpu / cost(STATUS, env=env).cpu
             show("  status", f"bash --list costs {ratio:.1f}x as much", "5x", ratio >= 5)
+
+
+def listings():
+    for size, goal in LIST_GOALS.items():
+        listing(size, goal)
+
+
+def against_first_release():
+    """Each release has its own store, and both run from compiled files."""
+    for size, as_checkouts in ((10, False), (10, True), (100, False)) if RELEASED else ():
+        with World() as world:
+            homes = fleet(world, size)
+            for home in homes if as_checkouts else ():
+                (home / "bin").mkdir()
+                (home / "bin/fm-watch-arm.sh").touch()
+            old = world.root / "old"
+            shutil.copytree(f"{RELEASED}/d34695a/fm_guardian", old / "fm_guardian")
+            world.run(sys.executable, "-m", "compileall", "-q", old, env={"PYTHONDONTWRITEBYTECODE": ""})
+            envs = ({}, {"PYTHONPATH": str(old), "FM_GUARDIAN_STATE_DIR": f"{old}/store"})
+            for name, option in (("a pass", "--from-unit"), ("--list", "--list")):
+                ours, theirs = cheapest_of_each([([*units.own_command(), option], env) for env in envs])
+                what = f"{name}, {size} {'checkouts' if as_checkouts else 'plain homes'}"
+                show(what, f"{ours:.3f} s, {ours / theirs:.2f}x the first release", "1x", ours <= theirs)
+
+
+def status():
+    """100 homes, each with an agent in tmux for its session."""
+    with World() as world:
+        homes = [world.home(f"home{number}", ["work"]) for number in range(100)]
+        for number, home in enumerate(homes):
+            harness = ("claude", "codex")[number % 2]
+            named_agent(world, home.name, harness, shell=False, home=home).play("finished")
+        configure(world, homes, agents={"watch": "all"})
+        start_monitor(world)
+        wait_for(lambda: len(stored()) == len(homes), "every agent", 300)
+        world.fm()
+        assert len(world.fm_json("status", code=None)["agents"]) == len(homes)
+        cpu = cost(STATUS).cpu
+        show("`status` over 100 homes and 100 agents", f"{cpu:.2f} s of CPU", "0.5 s", cpu < 0.5)
 
 
 def month():
@@ -134,14 +180,15 @@ def seconds_to_alarm(*, with_a_hung_home):
 
 
 def hung_home():
+    if not HUNG_MOUNT:
+        return
     delay = seconds_to_alarm(with_a_hung_home=True) - seconds_to_alarm(with_a_hung_home=False)
     show("an alarm beside a hung home", f"{delay:.1f} s later", "at most 10 s", delay <= 10)
 
 
+PARTS = (listings, against_first_release, status, deadlines, hung_home, month)
+
 if __name__ == "__main__":
-    for size, goal in LIST_GOALS.items():
-        listing(size, goal)
-    deadlines()
-    if HUNG_MOUNT:
-        hung_home()
-    month()
+    for part in PARTS:
+        if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            part()

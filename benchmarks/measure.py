@@ -32,6 +32,18 @@ def cost(argv, *, env=None, repeats=5):
     return min(runs)
 
 
+def cheapest_of_each(commands, repeats=25):
+    """The CPU seconds of each (argv, env). They take turns, so a change in the machine's speed meets all."""
+    rounds = [[cost(argv, env=env, repeats=1).cpu for argv, env in commands] for _ in range(repeats)]
+    return [min(runs) for runs in zip(*rounds, strict=True)]
+
+
+def cpu_of_cgroup(path):
+    """CPU seconds so far of everything that has run in a cgroup, or below it."""
+    rows = dict(row.split() for row in Path(f"/sys/fs/cgroup{path}/cpu.stat").read_text().splitlines())
+    return int(rows["usage_usec"]) / 1e6
+
+
 def cpu_of(pid):
     """CPU seconds so far of a running process and the children it has waited for."""
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()

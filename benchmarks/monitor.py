@@ -1,6 +1,6 @@
-"""How soon the monitor knows and tells, and what it costs. It takes about five minutes.
+"""How soon the monitor knows and tells, and what it costs. It takes about fifteen minutes.
 
-Usage: python -m benchmarks.monitor [SECONDS [AGENTS...]]: how long to measure the idle monitor, and over how
+Usage: python -m benchmarks.monitor [SECONDS [AGENTS...]]: how long to measure the idle units, and over how
 many agents. With FM_TEST_AGENTS set, `agent list` is compared with the real `claude agents --json`.
 """
 
@@ -11,10 +11,10 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks.measure import cost, cpu_of, megabytes_of, show
+from benchmarks.measure import cheapest_of_each, cost, cpu_of_cgroup, megabytes_of, show
 from fm_guardian.host import proc, units
-from tests.support.fleet import configure
-from tests.support.monitoring import named_agent, start_monitor, stored, wait_line, wait_stored
+from tests.support.fleet import await_passes
+from tests.support.monitoring import named_agent, stored, wait_line, wait_stored
 from tests.support.ntfy import Ntfy
 from tests.support.real_agent import RealAgent
 from tests.support.world import COMMAND, World, wait_for
@@ -85,24 +85,41 @@ def private_megabytes(pid):
 
 
 def idle_cost(count, seconds):
-    """The share of a core that the monitor and its children take, in percent."""
+    """The monitor's share of a core, in percent. A cgroup counts children and ended processes too."""
     with World() as world, Ntfy() as phone:
         for number in range(count):
             named_agent(world, f"agent{number}", HARNESSES[number % 2], shell=False).play("finished")
         manager = install(world, phone)
         wait_for(lambda: [row.state for row in stored().values()] == ["idle"] * count, "every agent", 300)
         pid = int(manager.show(units.MONITOR, "MainPID"))
-        time.sleep(5)
-        before = cpu_of(pid)
+        monitor = manager.show(units.MONITOR, "ControlGroup")
+        our_slice = os.path.dirname(monitor)  # the agents and their tmux server are outside the manager
+        cgroups = (monitor, our_slice, os.path.dirname(our_slice))
+        await_passes(world, 2)  # the first ones follow the install
+        time.sleep(1)
+        before = list(map(cpu_of_cgroup, cgroups))
         time.sleep(seconds)
-        share = (cpu_of(pid) - before) / seconds * 100
+        share, ours, with_manager = (
+            (cpu_of_cgroup(path) - began) / seconds * 100 for path, began in zip(cgroups, before, strict=True)
+        )
         size = megabytes_of(pid) + sum(map(private_megabytes, proc.children(pid)))
         if count == 30:
-            show("30 idle agents: share of a core", f"{share:.2f}%", "0.3%", share < 0.3)
-            show("30 idle agents: memory", f"{size:.1f} MB", "30 MB", size <= 30)
+            show("30 idle agents: all units' share of a core", f"{ours:.3f}%", "0.3%", ours < 0.3)
+            show("  the monitor", f"{share:.3f}%")
+            show("  the passes and the sender", f"{ours - share:.3f}%")
+            show("  besides, systemd's own work", f"{with_manager - ours:.3f}%")
+            show("30 idle agents: the monitor's memory", f"{size:.1f} MB", "30 MB", size <= 30)
+            cost_of_an_idle_pass(world)
             processes_of_a_pass(world)
             cost_of_agent_list(world)
         return share
+
+
+def cost_of_an_idle_pass(world):
+    bare, ours = cheapest_of_each(
+        [([sys.executable, "-c", "pass"], {}), ([*units.own_command(), "--from-unit"], {})]
+    )
+    show("a pass with no home", f"{ours:.3f} s, {ours / bare:.1f}x a bare interpreter")
 
 
 def processes_of_a_pass(world):
@@ -127,26 +144,11 @@ def cost_of_agent_list(world):
     show("its memory against that", f"{memory:.2f}x", "under 0.5x", memory < 0.5)
 
 
-def cost_of_status():
-    """100 homes, each with an agent in tmux for its session."""
-    with World() as world:
-        homes = [world.home(f"home{number}", ["work"]) for number in range(100)]
-        for number, home in enumerate(homes):
-            named_agent(world, home.name, HARNESSES[number % 2], shell=False, home=home).play("finished")
-        configure(world, homes, agents={"watch": "all"})
-        start_monitor(world)
-        wait_for(lambda: len(stored()) == len(homes), "every agent", 300)
-        assert len(world.fm_json("status", code=None)["agents"]) == len(homes)
-        cpu = cost(["sh", "-c", '"$0" status || [ $? = 1 ]', COMMAND]).cpu
-        show("`status` over 100 homes and 100 agents", f"{cpu:.2f} s of CPU", "0.5 s", cpu < 0.5)
-
-
-def main(seconds=60, *counts):
+def main(seconds=300, *counts):
     shares = {count: idle_cost(count, seconds) for count in counts or (30, 300)}
     if {30, 300} <= shares.keys():
         ratio = shares[300] / shares[30]
         show("CPU with 300 agents against 30", f"{ratio:.1f}x", "10x", ratio <= 10)
-    cost_of_status()
     time_to_know_and_tell()
     time_to_continue()
 
