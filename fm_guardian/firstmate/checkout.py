@@ -5,8 +5,6 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from fm_guardian.agents.program import SupervisionModel
-from fm_guardian.agents.registry import program_of
 from fm_guardian.errors import GuardianError
 from fm_guardian.firstmate import features
 from fm_guardian.home import locks, queue, status
@@ -28,8 +26,10 @@ from fm_guardian.host.proc import Process
 from fm_guardian.settings import Settings
 
 if TYPE_CHECKING:
+    from fm_guardian.agents.program import AgentProgram
     from fm_guardian.home.feed import Feed, FeedContext
 
+_EXTENSION_MODEL = "extension"
 _RETURN_TIMEOUT = 600
 _RETURN_LIMIT = 256 << 20
 _CATCH_UP_KEPT = 3  # the return script's exit code for a catch-up that is not finished
@@ -38,6 +38,12 @@ _EXTENSIONS = {
     "pi": {"watch": "fm-primary-pi-watch.ts", "turnend": "fm-primary-turnend-guard.ts"},
     "omp": {"watch": "fm-primary-omp-watch.ts", "turnend": "fm-primary-turnend-guard.ts"},
 }
+
+
+def _program(harness: str) -> "AgentProgram":
+    from fm_guardian.agents.registry import program_of
+
+    return program_of(harness)
 
 
 class Checkout(Home):
@@ -50,13 +56,15 @@ class Checkout(Home):
     how_to_take_lock = "Firstmate takes no lock on a resume: tell that agent to run bin/fm-session-start.sh"
     watcher_fix = "Look at the session's pane: it may be stuck on a prompt."
 
-    def supervision_model(self, harness: str, settings: Settings) -> str:
-        return program_of(harness).supervision if harness else settings.main_model
+    def supervision_model(self, session: Session, recorded_harness: str, settings: Settings) -> str:
+        if session.sighting and session.harness:
+            return session.sighting.supervision
+        return _program(recorded_harness).supervision if recorded_harness else settings.main_model
 
     def watcher_is_proven(self, model: str, holder: locks.Holder | None, session: Session) -> bool:
         if model != AUTOARM and holder and self._is_own_watcher(holder):
             return True
-        if model != SupervisionModel.EXTENSION or session.process is None:
+        if model != _EXTENSION_MODEL or session.process is None:
             return False
         return any(self._extensions_loaded(agent, session.process.pid) for agent in _EXTENSIONS)
 
@@ -173,7 +181,7 @@ class Checkout(Home):
         return PREFIX + text
 
     def needs_doorbell(self, harness: str) -> bool:
-        return program_of(harness).strips_mark and features.DOORBELL.found_in(self)
+        return _program(harness).strips_mark and features.DOORBELL.found_in(self)
 
     def ring_doorbell(self, digest: str) -> str:
         from fm_guardian.firstmate import doorbell
@@ -181,7 +189,7 @@ class Checkout(Home):
         return doorbell.ring(self, digest)
 
     def away_warnings(self, harness: str) -> list[str]:
-        if not program_of(harness).strips_mark or self.needs_doorbell(harness):
+        if not _program(harness).strips_mark or self.needs_doorbell(harness):
             return []
         return [
             "Claude Code 2.1.277 and later strip the prefix that marks a digest, and this checkout has no"
@@ -232,7 +240,7 @@ class Checkout(Home):
         return spawn.pane_is_empty(self, mate)
 
     def _extension_serves_away(self, harness: str) -> bool:
-        is_extension = program_of(harness).supervision == SupervisionModel.EXTENSION
+        is_extension = _program(harness).supervision == _EXTENSION_MODEL
         return is_extension and features.AWAY_RECORD.found_in(self)
 
     def _is_own_watcher(self, holder: locks.Holder) -> bool:

@@ -23,6 +23,9 @@ class HomeMemory(NamedTuple):
     disturbed: float | None = None  # when the last suspend, step of the clock or reboot was noticed
     lock: str = ""  # the lock of the last session seen
     fingerprint: str = ""  # that session's process
+    command: str = ""  # this and the next two are as in its `Sighting`
+    harness: str = ""
+    supervision: str = ""
     seen_since: float | None = None  # how long that session has been seen alive
     ended_since: float | None = None  # how long there has been no session
     gone: bool = False  # the session's death is confirmed; only a new session clears this
@@ -42,7 +45,8 @@ class HomeMemory(NamedTuple):
 
     @property
     def sighting(self) -> Sighting | None:
-        return Sighting(self.lock, self.fingerprint) if self.lock else None
+        found = Sighting(self.lock, self.fingerprint, self.command, self.harness, self.supervision)
+        return found if self.lock else None
 
 
 def elapsed(since: float | None, now: Instant) -> float:
@@ -97,8 +101,7 @@ def _follow_session(memory: HomeMemory, facts: Facts, settings: Settings, now: I
         if session.sighting.fingerprint != memory.fingerprint:
             memory = memory._replace(seen_since=None, lapse="", lapse_since=None)
         return memory._replace(
-            lock=session.sighting.lock,
-            fingerprint=session.sighting.fingerprint,
+            **session.sighting._asdict(),
             seen_since=keep_running(memory.seen_since, now),
             ended_since=None,
             gone=False,

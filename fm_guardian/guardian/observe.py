@@ -97,9 +97,9 @@ def _read(member: Member, settings: Settings, known: Sighting | None) -> Facts:
     ):  # a probe that keeps failing hides a death
         problems.append(session.detail)
     away = read_away(home) if AWAY_FLAG in names or DAEMON_LOCK in names else Away()
-    harness = session.harness or (member.task.get("harness") if member.task else "")
+    recorded_harness = member.task.get("harness") if member.task else ""
     # Under an away daemon the watcher rests between wakes, as it does for `autoarm`.
-    model = AUTOARM if away.daemon else home.supervision_model(harness, settings)
+    model = AUTOARM if away.daemon else home.supervision_model(session, recorded_harness, settings)
     watcher, wakes, unparsed = WatcherFacts(), WaitingWakes(), list[str]()
     try:
         unparsed = home.unparsed_files(names)

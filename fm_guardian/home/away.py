@@ -3,12 +3,14 @@
 import contextlib
 import os
 import re
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from fm_guardian.home import locks
 from fm_guardian.home.layout import AWAY_FLAG, DAEMON_LOCK, Home
 from fm_guardian.host import files, proc, records
-from fm_guardian.panes.model import Endpoint
+
+if TYPE_CHECKING:
+    from fm_guardian.panes.model import Endpoint
 
 STAY = ".fm-guardian-away"  # written by `away on`
 BUFFER = ".subsuper-escalations"  # what waits for the next digest
@@ -35,7 +37,9 @@ class Stay(NamedTuple):
     flag: int  # `flag_stamp` of this stay. Firstmate can end it, and begin another, without telling us.
 
     @property
-    def endpoint(self) -> Endpoint:
+    def endpoint(self) -> "Endpoint":
+        from fm_guardian.panes.model import Endpoint  # every pass imports this module, and needs no pane
+
         return Endpoint(self.backend, self.target, self.socket)
 
 

@@ -88,8 +88,8 @@ class Home(HomeFolder):
 
     # Watching
 
-    def supervision_model(self, harness: str, settings: "Settings") -> str:
-        """How a session of that agent keeps a watcher running. `harness` is empty if it is not known."""
+    def supervision_model(self, session: "Session", recorded_harness: str, settings: "Settings") -> str:
+        """How the session keeps a watcher running. `recorded_harness` is from a secondmate's record."""
         return AUTOARM
 
     def watcher_is_proven(self, model: str, holder: "Holder | None", session: "Session") -> bool:

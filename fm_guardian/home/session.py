@@ -5,7 +5,6 @@ import os
 from enum import StrEnum
 from typing import NamedTuple
 
-from fm_guardian.agents.registry import harness_of
 from fm_guardian.errors import cause_of
 from fm_guardian.home.folder import HomeFolder
 from fm_guardian.host import files, proc
@@ -20,6 +19,9 @@ class Sighting(NamedTuple):
 
     lock: str  # its pid and mtime, which name one writing of it
     fingerprint: str
+    command: str = ""  # a hash of its name and argv; while that holds, so do the next two
+    harness: str = ""
+    supervision: str = ""  # that program's model, as a checkout asks for it
 
 
 class SessionState(StrEnum):
@@ -72,8 +74,8 @@ def _read(home: HomeFolder, known: Sighting | None) -> Session:
     if process is None:
         return Session(SessionState.ENDED, f"pid {pid} has exited", locked_at=locked_at, exited_pid=pid)
 
-    sighting = Sighting(f"{pid}@{locked_at!r}", process.fingerprint)
-    harness = harness_of(process) or ""
+    sighting = _sight(process, f"{pid}@{locked_at!r}", known)
+    harness = sighting.harness
     claimed = files.read_text(home.file(CLAIM)).strip()
     if claimed == process.fingerprint:
         return Session(SessionState.ALIVE, "", process, harness, locked_at, sighting)
@@ -97,6 +99,17 @@ def _read(home: HomeFolder, known: Sighting | None) -> Session:
         locked_at,
         sighting,
     )
+
+
+def _sight(process: proc.Process, lock: str, known: Sighting | None) -> Sighting:
+    """Loading the agent programs costs a pass a fifth of its CPU, so a process is recognized only once."""
+    command = files.short_hash(os.fsencode(process.comm) + process.cmdline)
+    if known and known.harness and (known.fingerprint, known.command) == (process.fingerprint, command):
+        return known._replace(lock=lock)
+    from fm_guardian.agents.registry import harness_of, program_of
+
+    harness = harness_of(process) or ""
+    return Sighting(lock, process.fingerprint, command, harness, harness and program_of(harness).supervision)
 
 
 def _could_have_locked(

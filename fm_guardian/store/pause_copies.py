@@ -4,7 +4,6 @@ One is beside the store. The other is beside the config, where it outlives the w
 """
 
 import contextlib
-import glob
 import json
 import os
 import sqlite3
@@ -79,6 +78,8 @@ def put_back(db: sqlite3.Connection, folder: str) -> None:
 
 
 def remove_beside_config() -> None:
+    import glob
+
     for path in glob.glob(f"{glob.escape(config_path())}.pauses-*.json"):
         files.remove(path)
 
