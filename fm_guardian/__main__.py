@@ -1,115 +1,24 @@
-"""The entry point. Typer is slow to import, so a few exact command lines go straight to their function."""
+"""The entry point. Most passes end in `idle_pass`, so nothing else is imported before that has run."""
 
 import atexit
 import gc
-import itertools
-import os
-import signal
 import sys
-
-from fm_guardian.cli import fast_commands
-from fm_guardian.cli.output import warn
-from fm_guardian.errors import GuardianError, cause_of
-from fm_guardian.host import units
-
-
-def _move_home_after_command(arguments: list[str]) -> list[str]:
-    """Turn `--home X check list` into `check list --home X`, so that the command's own parser judges it."""
-    home_options: list[str] = []
-    rest = arguments
-    while True:
-        match rest:
-            case ["--home", path, *others] if path:
-                home_options += ["--home", path]
-            case [option, *others] if option.startswith("--home=") and option != "--home=":
-                home_options.append(option)
-            case _:
-                break
-        rest = others
-    # The command's words end at its first option, or at `--`.
-    command = list(itertools.takewhile(lambda word: not word.startswith("-"), rest))
-    return [*command, *home_options, *rest[len(command) :]]
-
-
-def _run_without_typer(arguments: list[str]) -> int | None:
-    """Run one of the frequent commands and return its exit code. None for any other command line."""
-    words, home = list(arguments), None
-    if words[-1:] == ["--from-unit"]:
-        units.mark_in_unit()
-        words.pop()
-    if "--home" in words[:-1]:
-        at = words.index("--home")
-        home = words[at + 1]
-        if not home or home.startswith("-"):
-            return None
-        del words[at : at + 2]
-    completing = "_FM_GUARDIAN_COMPLETE" in os.environ  # a shell asks for completions with no arguments
-    match words:
-        case [] | ["--list" | "--dry-run"] if not completing:
-            return fast_commands.pass_or_list(home, dry_run=bool(words), as_json=False)
-        case ["agent", "list", *options] if options in ([], ["--json"]) and home is None:
-            from fm_guardian.cli import agent_list
-
-            return agent_list.run(as_json=bool(options))
-        case ["status", *options] if options in ([], ["--json"]):
-            return fast_commands.status(home, as_json=bool(options))
-        case ["relaunch"] if units.in_unit():
-            return fast_commands.relaunch_in_unit()
-        case ["alarm", "send"] if units.in_unit():
-            from fm_guardian.alarms import service
-
-            return service.run()
-        case ["monitor"] if home is None:
-            return fast_commands.monitor()
-        case ["watch"]:
-            return fast_commands.watch(home)
-        case ["away", "run"]:
-            return fast_commands.away_run(home)
-        case ["check", "run", name] if not name.startswith("-"):
-            return fast_commands.check_run(name, home)
-    return None
-
-
-def _run_with_typer(arguments: list[str]) -> int:
-    from fm_guardian.cli.app import app
-
-    try:
-        app(arguments, prog_name="fm-guardian")
-    except SystemExit as stop:
-        if stop.code == 128 + signal.SIGINT:  # Typer turns Ctrl-C into a silent exit
-            raise KeyboardInterrupt from None
-        return int(stop.code or 0)
-    return 0
 
 
 def main() -> int:
     """Run the command in `sys.argv`, and return its exit code."""
     atexit.register(gc.freeze)  # skips the collections at exit, which cost a small pass a fifth of its CPU
     arguments = sys.argv[1:]
-    debug = arguments[:1] == ["--debug"]
-    if debug:
-        del arguments[0]
-    arguments = _move_home_after_command(arguments)
-    try:
-        code = _run_without_typer(arguments)
-        if code is None:
-            code = _run_with_typer(arguments)
-        sys.stdout.flush()
-        return code
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again at exit
-        return 128 + signal.SIGPIPE
-    except KeyboardInterrupt:
-        warn("interrupted")
-        return 128 + signal.SIGINT
-    except Exception as error:
-        if debug:
-            raise
-        if isinstance(error, GuardianError):
-            warn(str(error), error.hint)
-            return error.exit_code
-        warn(cause_of(error), "Run it again as `fm-guardian --debug ...` to see where.")
-        return 1
+    if arguments in ([], ["--from-unit"], ["--list"], ["status"]):
+        gc.disable()  # these end within moments, and collecting costs them a tenth of their CPU
+    if arguments == ["--from-unit"]:
+        from fm_guardian.guardian import idle_pass
+
+        if idle_pass.run():
+            return 0
+    from fm_guardian.cli import entry
+
+    return entry.run(arguments)
 
 
 if __name__ == "__main__":

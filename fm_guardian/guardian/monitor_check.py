@@ -27,11 +27,15 @@ class MonitorState(StrEnum):
         return f"the monitor {words}, so no agent is watched" if words else ""
 
 
+def longest_beat(settings: Settings) -> float:
+    """A monitor that has not finished a round for this long is hung."""
+    return max(settings.grace, 3 * settings.poll + 5)
+
+
 def state_of(settings: Settings) -> MonitorState:
-    """It starts no process, and needs no bus."""
+    """Judged by the monitor's lock, so it starts no process and needs no bus."""
     if beat := MonitorLock(settings).holder():
-        is_late = beat.age > max(settings.grace, 3 * settings.poll + 5)
-        return MonitorState.HUNG if is_late else MonitorState.RUNNING
+        return MonitorState.HUNG if beat.age > longest_beat(settings) else MonitorState.RUNNING
     return (
         MonitorState.DOWN if units.is_installed_for(units.MONITOR, settings) else MonitorState.NOT_INSTALLED
     )

@@ -1,4 +1,4 @@
-"""Logging each restart of a service, and the alarm for one that keeps ending.
+"""Restarts a hung service, logs each restart, and raises the alarm for a service that keeps ending.
 
 Each service's unit appends a line to a file in the runtime folder when it ends, so a pass needs no bus.
 """
@@ -13,10 +13,11 @@ from typing import NamedTuple
 from fm_guardian.alarms import incidents, kinds
 from fm_guardian.alarms.incidents import Alarm
 from fm_guardian.alarms.sender_unit import runtime_file, write_runtime_file
+from fm_guardian.errors import GuardianError, cause_of
 from fm_guardian.guardian.classify import HomeClass
 from fm_guardian.guardian.monitor_check import MonitorState
 from fm_guardian.guardian.plan import Plan, Step
-from fm_guardian.host import clock, files, records, units
+from fm_guardian.host import beats, clock, files, records, units
 from fm_guardian.host.text import format_duration
 from fm_guardian.settings import Settings
 from fm_guardian.store.database import Database
@@ -87,6 +88,20 @@ def review(settings: Settings, db: Database, plans: Sequence[Plan], monitor: Mon
                 _review_one(
                     settings, db, unit, service._replace(excused=service.excused or has_failed), new, now
                 )
+
+
+def replace_hung_services(settings: Settings, db: Database) -> None:
+    """Restart each service that has missed its beat. With pystemd, systemd's watchdog does that."""
+    for unit in beats.overdue_units():
+        from fm_guardian.host import systemd
+
+        try:
+            beats.forget(unit)  # first, so that it is restarted once, however long it takes to stop
+            systemd.restart(unit, wait=False)
+            event = Event("WARN", "", "restart-hung", f"detail={unit} stopped beating")
+        except (GuardianError, OSError) as error:
+            event = Event("ERROR", "", "restart-hung", f"detail={unit}: {cause_of(error)}")
+        record(settings, db, event)
 
 
 def _review_one(

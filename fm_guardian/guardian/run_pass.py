@@ -1,35 +1,44 @@
 """One pass: survey the fleet, act on each home, and hand over the alarms."""
 
 import contextlib
+import os
+import sys
+import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from fm_guardian import fleet
-from fm_guardian.alarms import dispatch, incidents, kinds, ping, self_check
+from fm_guardian.alarms import dispatch, incidents, kinds, last_good, ping, self_check
 from fm_guardian.alarms.incidents import Alarm
+from fm_guardian.alarms.sender_unit import runtime_file, write_runtime_file
 from fm_guardian.errors import GuardianError
-from fm_guardian.guardian import act, housekeeping, memory, monitor_check, restart_loops, survey
-from fm_guardian.guardian.hung_services import replace_hung_services
+from fm_guardian.guardian import act, housekeeping, idle_pass, memory, monitor_check, restart_loops, survey
 from fm_guardian.guardian.plan import Plan, Step, already_told
-from fm_guardian.host import clock, units
-from fm_guardian.settings import Settings
+from fm_guardian.host import clock, files, proc, units
+from fm_guardian.settings import Settings, config_path
 from fm_guardian.store import attempts, fallback_store, pauses, timeline
 from fm_guardian.store.database import (
+    FILE_NAME,
+    MIGRATIONS,
     DamagedStoreError,
     Database,
     StoreError,
     open_store,
     transaction,
 )
+from fm_guardian.store.monitor_lock import MonitorLock
 
 if TYPE_CHECKING:
     from fm_guardian.guardian.relaunch import Relaunch
 
 _LOCK_WAIT = 100  # seconds; less than the unit's timeout
+_IDLE_PASSES, _LONGEST_IDLE = 10, 300  # a full pass runs at least every so many passes, and seconds
 
 
 def run_pass(settings: Settings, flag: str | None) -> list[Plan]:
     fleet.named_homes(flag, settings)  # raises on bad usage, before anything is created
+    with contextlib.suppress(OSError):
+        files.remove(idle_pass.permit_path())
     # If the store fails halfway, these are kept: a watcher that we started meanwhile would hide the death.
     found_dead: dict[str, memory.HomeMemory] = {}
     try:
@@ -44,6 +53,9 @@ def run_pass(settings: Settings, flag: str | None) -> list[Plan]:
         ping.after_pass(settings, good=False)
     else:
         ping.after_pass(settings, good=True)
+        if units.in_unit() and not plans:
+            with contextlib.suppress(OSError):  # the next pass is then a full one
+                _permit_idle_passes(settings)
     return plans
 
 
@@ -55,6 +67,30 @@ def longest_gap(settings: Settings) -> float:
 def one_at_a_time(db: Database) -> contextlib.AbstractContextManager[None]:
     """Keep other passes out. The lock is on the store's folder, so it needs no free space."""
     return db.lock(".", _LOCK_WAIT)
+
+
+def _permit_idle_passes(settings: Settings) -> None:
+    """Let the next passes take their short form, unless there is work for a full one."""
+    lasts, now = min(_IDLE_PASSES * settings.interval, _LONGEST_IDLE), clock.now().wall
+    if settings.ping_url:
+        lasts = min(lasts, (ping.last_good_at() or 0) + ping.EVERY - now)
+    faults = [fallback_store.path(settings), runtime_file("last-resort/cause")]
+    inputs = [config_path(), last_good.path(), units.last_resort_script(), runtime_file("ends"), *sys.path]
+    text = idle_pass.permit(
+        [*faults, *inputs],
+        lasts=lasts,
+        lock=MonitorLock(settings).path,
+        longest_beat=monitor_check.longest_beat(settings),
+        store=f"{settings.state_dir}/{FILE_NAME}",
+        longest_gap=longest_gap(settings),
+        schema=len(MIGRATIONS),
+    )
+    # This pass may have missed a change that was made while it ran.
+    began, changes = proc.myself().started_at, filter(None, map(files.signature, inputs))
+    is_current = not any(began - 0.1 < each.changed / 1e9 < time.time() + 1 for each in changes)
+    has_work = settings.textfile or any(map(os.path.exists, faults))
+    if is_current and not has_work:
+        write_runtime_file(os.path.basename(idle_pass.permit_path()), text)
 
 
 def _with_store(settings: Settings, flag: str | None, found_dead: dict[str, memory.HomeMemory]) -> list[Plan]:
@@ -81,7 +117,7 @@ def _with_store(settings: Settings, flag: str | None, found_dead: dict[str, memo
             plans = _relaunch(settings, flag, db, plans, counted)
         if units.in_unit():
             self_check.run(settings, db)
-            replace_hung_services(settings, db)
+            restart_loops.replace_hung_services(settings, db)
         dispatch.send_due(settings, db)
     return plans
 

@@ -47,7 +47,11 @@ def open_fallback(settings: Settings) -> contextlib.AbstractContextManager[Datab
 
 
 def is_in_use(settings: Settings) -> bool:
-    return os.path.exists(_path(_settings_for(settings)))
+    return os.path.exists(path(settings))
+
+
+def path(settings: Settings) -> str:
+    return _path(_settings_for(settings))
 
 
 def take_back_memory(settings: Settings, db: Database) -> None:
