@@ -1,5 +1,6 @@
 """Runs a command line. Typer is slow to import, so the frequent ones go straight to their function."""
 
+import contextlib
 import itertools
 import os
 import sys
@@ -105,3 +106,6 @@ def run(arguments: list[str]) -> int:
             return error.exit_code
         warn(cause_of(error), "Run it again as `fm-guardian --debug ...` to see where.")
         return 1
+    finally:
+        with contextlib.suppress(OSError, AttributeError):  # it is full, or closed
+            sys.stdout.flush()

@@ -11,7 +11,6 @@ from fm_guardian.settings import load
 def pass_or_list(home: str | None, *, dry_run: bool, as_json: bool) -> int:
     """Run one pass, or with `dry_run` only show what it would do."""
     from fm_guardian import fleet
-    from fm_guardian.cli import plan_output
     from fm_guardian.guardian import survey
 
     settings = load()
@@ -31,6 +30,8 @@ def pass_or_list(home: str | None, *, dry_run: bool, as_json: bool) -> int:
 
             metrics.write_textfile(settings, plans)
     if dry_run or not units.in_unit():
+        from fm_guardian.cli import plan_output
+
         if not dry_run:
             past, _ = survey.recall_or_blank(settings)
         plan_output.show(settings, plans, past, only_homes=home is not None, dry_run=dry_run, as_json=as_json)

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
-from fm_guardian.agents.states import AgentState
 from fm_guardian.fleet import Member
 from fm_guardian.guardian.memory import CLOCK_SLACK, HomeMemory, beacon_is_fresh, elapsed
 from fm_guardian.guardian.observe import HUNG, Facts
@@ -86,12 +85,12 @@ class Case(NamedTuple):
     @property
     def session_crashed(self) -> bool:
         agent = self.session_agent
-        return agent is not None and agent.state == AgentState.CRASHED
+        return agent is not None and agent.state == "crashed"
 
     @property
     def session_was_quit(self) -> bool:
         agent = self.session_agent
-        return agent is not None and agent.state == AgentState.QUIT
+        return agent is not None and agent.state == "quit"
 
     @property
     def session_was_cut_off(self) -> bool:
@@ -209,7 +208,7 @@ def classify(case: Case) -> HomeVerdict:
 def _session_lapse(case: Case) -> HomeVerdict | None:
     """A session that cannot act. It explains the other lapses. The monitor reports it."""
     agent = case.session_agent
-    if agent is None or agent.state not in (AgentState.ASKING, AgentState.LIMITED, AgentState.ERROR):
+    if agent is None or agent.state not in ("asking", "limited", "error"):
         return None
     reason = "-".join(filter(None, ("session", agent.state, agent.cause)))
     lapse = Lapse(LapseName.SESSION, float("inf"), "")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from fm_guardian.errors import cause_of
 from fm_guardian.fleet import Member
-from fm_guardian.home import locks, meta, queue, status
+from fm_guardian.home import locks, meta, queue
 from fm_guardian.home.away import Away, read_away
 from fm_guardian.home.layout import AUTOARM, AWAY_FLAG, BEACON, DAEMON_LOCK, KEEPER_LOCK, WATCH_LOCK, Home
 from fm_guardian.home.relaunching import MateHold, MateHoldReason
@@ -147,6 +147,8 @@ def _mate_hold(member: Member, session: Session, settings: Settings) -> MateHold
 
 def _task_with_verb(home: Home, task: str) -> str:
     """The id, and its last verb if that is one plain word. Free text might quote a pane."""
+    from fm_guardian.home import status
+
     line = status.last_line(home, task)
     verb = status.verb(line) if ":" in line else ""
     return f"{task} ({verb})" if verb.replace("-", "").isalpha() and len(verb) <= 20 else task

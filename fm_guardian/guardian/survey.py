@@ -128,6 +128,9 @@ def survey(settings: Settings, flag: str | None, stored: StoredState) -> list[Pl
     found = members(settings, flag, stored)
     observed = observe_all(found, settings, {key: known.sighting for key, known in stored.memories.items()})
     now = clock.now()
+    agents_of: dict[str, list[AgentRow]] = {}
+    for row in stored.agents:
+        agents_of.setdefault(row.home, []).append(row)
 
     def plan_for(member: fleet.Member, facts: Facts, past: StoredState) -> Plan:
         before = past.memories.get(member.key, HomeMemory())
@@ -147,7 +150,7 @@ def survey(settings: Settings, flag: str | None, stored: StoredState) -> list[Pl
             settings,
             now,
             past.may_relaunch,
-            agents=[row for row in past.agents if row.home == member.key],
+            agents=agents_of.get(member.key, ()) if past.agents else (),
             monitor_problem=stored.monitor.problem,
             restore_plans=stored.restore_plans,
             restored_at=stored.restored_at.get(member.key, 0),

@@ -51,8 +51,14 @@ class Process(NamedTuple):
 
 
 def _read(pid: int, name: str) -> bytes:
-    with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
-        return file.readall()
+    """It costs half of what `open` does, and a monitor makes hundreds of these reads in each poll."""
+    descriptor, data = os.open(f"/proc/{pid}/{name}", os.O_RDONLY), b""
+    try:
+        while chunk := os.read(descriptor, 4096):
+            data += chunk
+        return data
+    finally:
+        os.close(descriptor)
 
 
 def parse_pid(text: str) -> int | None:

@@ -1,6 +1,7 @@
 """Our units' names and files. Nothing here needs the bus."""
 
 import contextlib
+import functools
 import os
 import re
 import sys
@@ -48,8 +49,13 @@ def unit_dirs() -> list[str]:
     return [f"{xdg('XDG_CONFIG_HOME')}/systemd/user", os.path.expanduser("~/.config/systemd/user")]
 
 
+@functools.lru_cache(maxsize=1)
+def _unit_dirs_for(*_variables: str | None) -> list[str]:
+    return unit_dirs()
+
+
 def unit_dir() -> str:
-    ours, usual = unit_dirs()
+    ours, usual = _unit_dirs_for(os.environ.get("XDG_CONFIG_HOME"), os.environ.get("HOME"))
     return usual if ours != usual and os.path.exists(f"{usual}/{TIMER}") else ours
 
 

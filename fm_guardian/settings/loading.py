@@ -67,7 +67,7 @@ def choose(document: Mapping[str, Any], environ: Mapping[str, str]) -> dict[str,
 
 def _choose(setting: Setting, written: Mapping[str, object], environ: Mapping[str, str]) -> ChosenValue:
     default = setting.default
-    if isinstance(default, str):
+    if isinstance(default, str) and "$" in default:
         default = default.replace("$XDG_STATE_HOME", xdg("XDG_STATE_HOME"))
     choice = ChosenValue(setting.parse(default), "default")
     # A wrong value in the file is an error even if a variable overrides it: the units have only the file.
