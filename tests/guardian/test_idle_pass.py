@@ -78,7 +78,7 @@ def test_what_is_in_the_outbox_is_sent_and_reminded_of(world):
     freeze_monitor(monitor.pid)  # outside systemd it would send that itself
     with open_store(load()) as db:
         alarm = incidents.Alarm("/home/shop", kinds.REPAIR, "it is broken", "")
-        incidents.open_incident(load(), db, alarm, clock.now().wall)
+        incidents.open_incident(load(), db, alarm, clock.now())
     assert [run_pass(world) for _ in range(3)] == ["full"] * 3
     assert was_told("it is broken")
 
