@@ -15,6 +15,7 @@ LAPSED = "guardian-lapsed"
 UNREADABLE = "guardian-unreadable"
 FILES = "guardian-files"
 REPAIR = "guardian-repair"
+RELAUNCHED = "guardian-relaunched"
 STORE_UNUSABLE = "guardian-store"
 STORE_CORRUPT = "guardian-store-corrupt"
 STORE_LOST = pause_copies.STORE_LOST
@@ -79,6 +80,7 @@ TABLE = (
     IncidentKind(UNREADABLE, Owner.PASS, "cannot be read"),
     IncidentKind(FILES, Owner.PASS, "its files cannot be used"),
     IncidentKind(REPAIR, Owner.PASS, "a repair failed"),
+    IncidentKind(RELAUNCHED, Owner.PASS, "was relaunched", Urgency.QUIET, is_notice=True),
     IncidentKind(STORE_UNUSABLE, Owner.PASS, "the store cannot be used"),
     IncidentKind(STORE_CORRUPT, Owner.PASS, "the database was corrupt"),
     IncidentKind(STORE_LOST, Owner.STORE, "the store was deleted or damaged", is_notice=True),
