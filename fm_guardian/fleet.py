@@ -29,6 +29,14 @@ class Member(NamedTuple):
     def main_can_spawn(self) -> bool:
         return self.main is not None and self.main.can_spawn
 
+    def relaunch_command(self, settings: Settings) -> str:
+        """The command with which a person relaunches this secondmate. Empty if there is none."""
+        import shlex
+
+        if self.main and self.task and (self.main.can_spawn or settings.relaunch_cmd):
+            return shlex.join(["fm-guardian", "relaunch", self.task.id, "--home", self.main.path])
+        return ""
+
     @property
     def key(self) -> str:
         """Unique in a fleet: another host may use the same path."""

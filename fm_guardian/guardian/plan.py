@@ -138,9 +138,8 @@ def _dead_fix(case: Case) -> str:
     import shlex
 
     member = case.member
-    restart = "Start a session there"
-    if member.main and member.task and (member.main_can_spawn or case.settings.relaunch_cmd):
-        restart = f"Run `fm-guardian relaunch {shlex.join([member.task.id, '--home', member.main.path])}`"
+    command = member.relaunch_command(case.settings)
+    restart = f"Run `{command}`" if command else "Start a session there"
     restore, ended = case.session_restore, case.session_agent
     if restore and ended and restore.can_be_asked_for:
         restart = f"Run `fm-guardian agent restore {shlex.quote(ended.name)}`"

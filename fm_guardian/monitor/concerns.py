@@ -142,7 +142,10 @@ def _of_state(
     if heard.reason is TellReason.SESSION_QUIT:
         fix = f"Start it again, or run `fm-guardian pause {shlex.quote(each.belonging.home)}`. {fix}"
     elif status.ended:
-        fix = f"Start it again, or run `fm-guardian agent forget {shlex.quote(agent.name)}`. {fix}"
+        is_session = each.belonging.role is AgentRole.SESSION
+        command = home.member.relaunch_command(settings) if home and is_session else ""
+        start = f"Run `{command}`" if command else "Start it again"
+        fix = f"{start}, or run `fm-guardian agent forget {shlex.quote(agent.name)}`. {fix}"
     # A crash whose window is closed becomes a quit, and stays the incident that it was.
     reason = (
         TellReason.CRASHED if status.state is AgentState.QUIT and not each.quit_by_person else heard.reason
