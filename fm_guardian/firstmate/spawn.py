@@ -29,8 +29,8 @@ def start(main: Home, mate: Task, env: dict[str, str], timeout: float) -> None:
     if found.state == OccupantKind.UNKNOWN:
         raise GuardianError(f"could not tell what its pane holds: {found.detail}")
     if found.state in (OccupantKind.AGENT, OccupantKind.OTHER):
-        running = found.harness or found.detail or "a program"
-        raise GuardianError(f"its pane {endpoint.target} still runs {running}")
+        use = found.detail or f"{found.harness or 'a program'} runs there"
+        raise GuardianError(f"its pane {endpoint.target} is in use ({use})")
     _ensure_session(endpoint, env)  # first, so that closing the last window does not take the server down
     if found.state == OccupantKind.SHELL and not occupancy.close_shell(endpoint):
         raise GuardianError(f"the shell left in {endpoint.target} could not be closed")

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from fm_guardian.alarms import incidents
 from fm_guardian.alarms.incidents import Alarm
-from fm_guardian.alarms.kinds import REPAIR
+from fm_guardian.alarms.kinds import DEAD, RELAUNCHED, REPAIR
 from fm_guardian.errors import cause_of
 from fm_guardian.guardian.classify import Action, Case, HomeClass
 from fm_guardian.guardian.memory import elapsed
 from fm_guardian.guardian.plan import Plan, Step
-from fm_guardian.host import deadline, units
+from fm_guardian.host import clock, deadline, units
 from fm_guardian.store import attempts
 from fm_guardian.store.attempts import RelaunchOutcome
 from fm_guardian.store.database import Database
@@ -72,6 +73,16 @@ def _update_attempts(db: Database, case: Case) -> None:
         attempts.clear(db, case.member.key)
     elif case.history[-1].outcome == RelaunchOutcome.LAUNCHED:
         attempts.record_outcome(db, case.history[-1].id, RelaunchOutcome.CONFIRMED)
+        if case.member.task and case.settings.relaunch_cmd:  # any other launch is the monitor's restore
+            tell_of_relaunch(db, case.member.key)
+
+
+def tell_of_relaunch(db: Database, home: str) -> None:
+    """Store one quiet message, unless the recovery notice of an alarm for that session will say it."""
+    known = (each for each in incidents.open_incidents(db) if each.home == home)
+    if not any(each.kind == DEAD or (each.agent and each.agent.is_session) for each in known):
+        notice = Alarm(home, RELAUNCHED, "its session had ended, and was relaunched", "")
+        incidents.insert(db, notice, clock.now(), incidents.Outcome.RECOVERED)
 
 
 def _log_change(db: Database, planned: Plan) -> Plan:

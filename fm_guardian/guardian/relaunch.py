@@ -8,8 +8,10 @@ from typing import NamedTuple
 
 from fm_guardian.agents.scanner import Scanner
 from fm_guardian.agents.states import AgentState
+from fm_guardian.alarms import dispatch
 from fm_guardian.errors import GuardianError, cause_of
 from fm_guardian.fleet import Member
+from fm_guardian.guardian.act import tell_of_relaunch
 from fm_guardian.home.relaunching import RelaunchWithdrawn
 from fm_guardian.home.session import SessionState, read_session
 from fm_guardian.host import clock, files, units
@@ -88,6 +90,7 @@ def carry_out(settings: Settings, member: Member) -> None:
     outcome, error = _attempt(settings, Relaunch(member, attempt, DESPITE_PAUSE in os.environ))
     with open_store(settings) as db:
         _record_outcome(settings, db, member, attempt, outcome, error)
+        dispatch.send_due(settings, db)
 
 
 def _record_outcome(
@@ -99,7 +102,9 @@ def _record_outcome(
     elif outcome == RelaunchOutcome.WITHDRAWN:
         record(settings, db, Event("INFO", member.key, "relaunch-withdrawn", error, "dead"))
     elif outcome == RelaunchOutcome.CONFIRMED:
-        record(settings, db, Event("INFO", member.key, "relaunched", "a live agent holds the lock"))
+        record(settings, db, Event("INFO", member.key, "relaunched", error or "a live agent holds the lock"))
+        if not error:
+            tell_of_relaunch(db, member.key)
 
 
 @contextlib.contextmanager
@@ -147,8 +152,8 @@ def _attempt(settings: Settings, relaunch: Relaunch) -> tuple[RelaunchOutcome, s
         with contextlib.ExitStack() as until_started:
             with _turn(settings, relaunch):
                 launching = until_started.enter_context(main.relaunch_turn(task, member.home, settings))
-                if read_session(member.home).state == SessionState.ALIVE:  # it came back while we waited
-                    return RelaunchOutcome.CONFIRMED, ""
+                if read_session(member.home).state == SessionState.ALIVE:
+                    return RelaunchOutcome.CONFIRMED, "it came back while we waited"
                 with launching():
                     _renew(settings, relaunch)  # that was one more wait
                     if settings.relaunch_cmd:

@@ -10,24 +10,8 @@ from fm_guardian.host.proc import Process
 from fm_guardian.host.text import printable
 from fm_guardian.panes.model import Occupant, OccupantKind, Recognizer
 
-SHELLS = frozenset(
-    (
-        "sh",
-        "bash",
-        "dash",
-        "ash",
-        "zsh",
-        "fish",
-        "ksh",
-        "mksh",
-        "csh",
-        "tcsh",
-        "nu",
-        "elvish",
-        "xonsh",
-        "pwsh",
-    )
-)
+SHELLS = frozenset("sh bash dash ash zsh fish ksh mksh csh tcsh nu elvish xonsh pwsh".split())  # noqa: SIM905
+_RECORDER = "script"  # it only records a terminal, so what runs inside it is what the pane holds
 _WITH_OPERAND = ("--rcfile", "--init-file", "-o", "-O")
 
 
@@ -66,7 +50,9 @@ def occupant_under(root: int, pane: str, recognize: Recognizer, *, every_pid: bo
         return Occupant(OccupantKind.UNKNOWN, pane=pane, detail=f"the pane's process {root} has just ended")
     members = list(family(first, recognize, under_agents=every_pid))
     agents = [(process, harness) for process, harness in members if harness]
-    found = _agent_among(agents, first.tty) if agents else _program_among([each for each, _ in members])
+    found = (
+        _agent_among(agents, first.tty) if agents else _program_among([each for each, _ in members], first)
+    )
     return found._replace(pane=pane, terminal=first.tty)
 
 
@@ -112,8 +98,13 @@ def _agent_among(agents: list[tuple[Process, str]], terminal: int) -> Occupant:
     )
 
 
-def _program_among(members: list[Process]) -> Occupant:
-    front = [process for process in members if process.group == members[0].foreground_group]
+def _program_among(members: list[Process], first: Process) -> Occupant:
+    """What is in the foreground of the terminal of `first`, in a pane that has no agent."""
+    front = [process for process in members if process.group == first.foreground_group]
+    if [process.comm for process in front] == [_RECORDER]:
+        inside = next((each for each in members if each.parent == front[0].pid), None)
+        if inside and inside.tty not in (0, first.tty) and _wrapper_of(inside):
+            return _program_among(members, inside)
     if not front:
         return Occupant(OccupantKind.UNKNOWN, detail="no process was found in the foreground")
     pids = tuple(process.pid for process in front)

@@ -77,7 +77,8 @@ def test_an_agent_from_relaunch_cmd_outlives_the_pass_an_upgrade_and_uninstall(w
     world.fm("install")
     world.fm("uninstall", "--purge")
     assert is_running(pid)
-    assert (len(calls()), alarms()) == (1, [])
+    assert len(calls()) == 1
+    assert alarms() == [[str(mate), f"{mate}: its session had ended, and was relaunched."]]
 
 
 def test_a_stopped_stranger_that_holds_the_watch_lock_is_reported_and_never_signalled(world, manager):
