@@ -89,8 +89,6 @@ def status(fleet: Status) -> Json:
 
 
 def _home_status(planned: Plan, fleet: Status) -> Json:
-    from fm_guardian.cli.plan_output import away_state, watcher_state
-
     facts, snapshot = planned.case.facts, fleet.snapshot
     session = facts.session
     return plan(planned) | {
@@ -100,10 +98,10 @@ def _home_status(planned: Plan, fleet: Status) -> Json:
             "pid": session.process.pid if session.process else None,
             "harness": session.harness or None,
         },
-        "watcher": {"state": watcher_state(planned), "pid": facts.watcher.pid or None},
+        "watcher": {"state": facts.watcher_state, "pid": facts.watcher.pid or None},
         "beacon_age": None if facts.beacon is None else round(snapshot.now.wall - facts.beacon, 1),
         "waiting_wakes": facts.wakes.waiting,
-        "away": away_state(planned),
+        "away": facts.away_state,
         "away_command": planned.case.member.home.away_command(session.harness),
         "pause": pause(planned.pause) if planned.pause else None,
         "incidents": [

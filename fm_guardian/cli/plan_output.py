@@ -89,21 +89,3 @@ def _tab_lines(plan: Plan, dry_run: bool) -> list[str]:
     home = printable(plan.case.member.home.path, 4096)
     row = f"home={home}\tclass={verdict.home_class}\taction={verdict.action}\treason={printable(reason)}"
     return [row, *(f"  {printable(note, 10_000)}" for note in notes(plan, dry_run))]
-
-
-def away_state(plan: Plan) -> str:
-    away = plan.case.facts.away
-    if not away.on:
-        return "off"
-    if away.returning:
-        return "returning"
-    return "on" if away.daemon else "no-daemon"
-
-
-def watcher_state(plan: Plan) -> str:
-    watcher = plan.case.facts.watcher
-    if watcher.keeper:
-        return "keeper"
-    if not watcher.pid:
-        return "none"
-    return "transient" if watcher.transient else "running"

@@ -3,7 +3,6 @@
 from rich.table import Table
 from rich.text import Text
 
-from fm_guardian.cli.plan_output import away_state, watcher_state
 from fm_guardian.cli.screens import STYLES, agent_table, grid, lines, short_names, show, text
 from fm_guardian.guardian.plan import Plan
 from fm_guardian.host.text import counted, format_duration
@@ -83,10 +82,10 @@ def _details(plan: Plan, snapshot: Snapshot) -> Text:
     rows = [text(plan.verdict.explanation)]
     if not facts.unreadable and not plan.case.member.remote_host:
         beacon = "no beacon" if facts.beacon is None else f"beacon {format_duration(now - facts.beacon)}"
-        parts = [f"session {facts.session.state}", f"watcher {watcher_state(plan)}", beacon]
+        parts = [f"session {facts.session.state}", f"watcher {facts.watcher_state}", beacon]
         parts.append(counted(facts.wakes.waiting, "wake"))
         if facts.away.on:
-            parts.append(f"away {away_state(plan)}")
+            parts.append(f"away {facts.away_state}")
         rows.append(text(", ".join(parts), "dim"))
         can_go_away = facts.session.process and not (facts.away.on or plan.case.member.task)
         if can_go_away and (hint := plan.case.member.home.away_hint(facts.session.harness)):

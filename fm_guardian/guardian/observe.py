@@ -53,6 +53,22 @@ class Facts(NamedTuple):
     unparsed: bool = False  # some of `problems` are files in an unknown format, so repairs are not safe
     mate_hold: MateHold | None = None  # for a secondmate with no session
 
+    @property
+    def away_state(self) -> str:
+        if not self.away.on:
+            return "off"
+        if self.away.returning:
+            return "returning"
+        return "on" if self.away.daemon else "no-daemon"
+
+    @property
+    def watcher_state(self) -> str:
+        if self.watcher.keeper:
+            return "keeper"
+        if not self.watcher.pid:
+            return "none"
+        return "transient" if self.watcher.transient else "running"
+
 
 def observe_all(
     members: Sequence[Member], settings: Settings, known: Mapping[str, Sighting | None]
