@@ -54,7 +54,7 @@ def all_roots() -> list[AgentRoot]:
 
 
 def pin(root: AgentRoot) -> Agent:
-    """Its folder, config folder and zone, from its own environment. Nothing else of that is kept."""
+    """A new agent, with the folder, config folder and zone from its environment. We keep no more."""
     process, rules = root.process, program_of(root.harness).records
     agent = Agent(process.fingerprint, process.pid, root.harness, started_at=process.started_at)
     try:
@@ -75,7 +75,7 @@ def live_process(agent: Agent) -> Process | None:
 
 
 def is_gone_or_exiting(agent: Agent) -> bool:
-    """An exit takes the command line and the folder some time before the process counts as ended."""
+    """Whether it has ended or is ending. An exiting process loses its command line before it is a zombie."""
     process = live_process(agent)
     return process is None or not process.cmdline
 
@@ -95,7 +95,7 @@ def _roots_in_pane(first: Process) -> Iterator[AgentRoot]:
         harness = harness_of(process)
         if harness is None:
             waiting.extend(_own_running(proc.children(process.pid)))
-        elif is_agent(process):  # whatever runs under an agent program is its own
+        elif is_agent(process):  # its children are its tools, so the walk ends here
             attachment = foreground.attachment(process, first.tty)
             if attachment is not Attachment.ELSEWHERE:
                 yield AgentRoot(process, harness, attachment is Attachment.FOREGROUND, first)

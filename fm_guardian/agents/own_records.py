@@ -54,7 +54,7 @@ def read(
     *,
     pane_changed: bool,
 ) -> RecordReading:
-    """While its files and pane do not change, this costs two `stat` calls. `title` is None if unread."""
+    """Read its records, unless they and its pane are unchanged. `title` is None if that could not be read."""
     rules = program_of(agent.harness).records
     if rules is None or not agent.config_dir:
         return RecordReading(conversation=agent.conversation)
@@ -73,7 +73,7 @@ def read(
 
 
 def pid_file_remains(agent: Agent) -> bool | None:
-    """Of an agent that has ended. None if it had none, or we could not look."""
+    """Whether an agent that has ended left its pid file. None if it had none, or we could not look."""
     rules = program_of(agent.harness).records
     if rules is None or not agent.pid_file or agent.pid_file.startswith("/proc/"):
         return None
@@ -113,9 +113,8 @@ def recorded_mode(agent: Agent, path: str) -> Mode:
         if not (program.records and program.resume and os.path.exists(path)):
             return Mode()
         try:
-            _read_transcript(
-                path, program.records, agent.zone
-            )  # the record of a change may be the damaged one
+            # This raises if a record is damaged, since that may be the one that changed the mode.
+            _read_transcript(path, program.records, agent.zone)
             read = program.resume.modes.in_transcript
             return read(path, agent.started_at) if read else Mode()
         except MALFORMED as error:
@@ -174,7 +173,7 @@ def _read(agent: Agent, rules: RecordRules, title: str | None, neighbours: Neigh
     if live and rules.transcript_of:
         proven = Conversation(live.conversation, rules.transcript_of(folder, live.cwd, live.conversation))
     elif agent.pid_file or (agent.conversation and (title is None or not processes)):
-        # The proof is only out of sight, as when the agent is leaving. Nothing contradicts it.
+        # Keep the known conversation: its proof is out of sight, as when the agent is exiting.
         proven = Conversation(agent.conversation, agent.transcript)
     else:
         proven = _prove(agent, rules, folder, processes, title, neighbours) or Conversation("", "")

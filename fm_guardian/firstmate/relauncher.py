@@ -153,14 +153,14 @@ def _is_starting(ledger: Ledger, locked_at: float, now: float, grace: float) -> 
 
 
 def _watcher_would_relaunch(main: Home, mate: Task) -> bool:
-    """Any watcher does, except the keeper's."""
+    """Whether a watcher runs that would relaunch this mate. The keeper's never does."""
     if not mate.get("window") or mate.get("harness") not in _THEIR_HARNESSES:
         return False
     return not _is_held(main.file(KEEPER_LOCK)) and _is_held(main.file(WATCH_LOCK))
 
 
 def _is_held(lock: str) -> bool:
-    """A lock that is there but names nobody may be in a later format, so it counts as held."""
+    """Whether someone holds the lock. One that names no pid may be in a later format, so it counts."""
     if not os.path.lexists(lock):
         return False
     return locks.holder(lock) is not None or (os.path.exists(lock) and not locks.field(lock, "pid").isdigit())

@@ -14,7 +14,7 @@ _SESSION = "firstmate"  # where the script puts a window when it does not run in
 
 
 def command(main: Home, mate: Task) -> list[str]:
-    """The script is given the record's values: it does not read them, and under a timer finds no harness."""
+    """The spawn's command line. It repeats the record's values, since the script does not read them."""
     argv = [script(main.path, "fm-spawn.sh"), mate.id, "--secondmate"]
     for name in ("harness", "model", "effort"):
         if mate.get(name) not in ("", "default"):
@@ -50,17 +50,15 @@ def pane_is_empty(main: Home, mate: Task) -> bool:
 
 
 def _endpoint(main: Home, mate: Task) -> Endpoint:
-    """From the record as it is now, since a spawn rewrites it."""
+    """The mate's pane. The record is read again, since a spawn rewrites it."""
     task = read_task(main, mate.id) or mate
     return Endpoint(task.backend, task.endpoint or f"{_SESSION}:fm-{task.id}")
 
 
 def _ensure_session(endpoint: Endpoint, env: dict[str, str]) -> None:
     """Start the tmux server ourselves: one that the script starts would give its FM_HOME to every pane."""
-    if (
-        endpoint.backend != "tmux"
-        or run(["tmux", "has-session", "-t", f"={_SESSION}"], timeout=10, env=env).ok
-    ):
+    probe = ["tmux", "has-session", "-t", f"={_SESSION}"]
+    if endpoint.backend != "tmux" or run(probe, timeout=10, env=env).ok:
         return
     argv = ["tmux", "new-session", "-d", "-s", _SESSION]
     result = run(argv, timeout=20, env=env, cwd=os.path.expanduser("~"))

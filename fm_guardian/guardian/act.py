@@ -10,7 +10,7 @@ from fm_guardian.errors import cause_of
 from fm_guardian.guardian.classify import Action, Case, HomeClass
 from fm_guardian.guardian.memory import elapsed
 from fm_guardian.guardian.plan import Plan, Step
-from fm_guardian.host import clock, deadline, units
+from fm_guardian.host import clock, deadline
 from fm_guardian.store import attempts
 from fm_guardian.store.attempts import RelaunchOutcome
 from fm_guardian.store.database import Database
@@ -41,7 +41,7 @@ class RepairResult(NamedTuple):
     failure: str = ""
 
 
-def note(db: Database, planned: Plan) -> Plan:
+def record_verdict(db: Database, planned: Plan) -> Plan:
     """Store what the plan says about the home, before anything is repaired."""
     _update_attempts(db, planned.case)
     return _log_change(db, planned)
@@ -104,34 +104,17 @@ def _log_change(db: Database, planned: Plan) -> Plan:
 
 
 def _take_steps(planned: Plan) -> RepairResult:
-    """It runs in a thread, so it leaves the store alone."""
+    """Take one home's steps, up to the first that fails. It runs in a thread, and so uses no store."""
+    from fm_guardian.guardian import repairs
+
     done: list[Step] = []
     for step in planned.steps:
         try:
-            if step != Step.RELAUNCH and _take_step(planned.case, step):
+            if step != Step.RELAUNCH and repairs.take(step, planned.case.settings, planned.case.member.home):
                 done.append(step)
         except Exception as error:  # one bad repair stops no other home's
             return RepairResult(tuple(done), f"{_FAILURE_CAUSES[step]}: {cause_of(error)}")
     return RepairResult(tuple(done))
-
-
-def _take_step(case: Case, step: Step) -> bool:
-    """False if there was nothing to do."""
-    from fm_guardian.guardian import repairs
-
-    home = case.member.home
-    match step:
-        case Step.ARM:
-            return repairs.arm(case.settings, home)
-        case Step.STOP_WATCHER:
-            repairs.stop_transient(home)
-        case Step.ADD_WATCHER:
-            repairs.add_watcher(home)
-        case Step.REMOVE_WATCHER:
-            repairs.remove_watcher(home)
-        case _:
-            repairs.start(units.WATCHER if step == Step.START_WATCHER else units.DAEMON, home)
-    return True
 
 
 def _with_outcome(db: Database, planned: Plan, result: RepairResult | Exception) -> Plan:

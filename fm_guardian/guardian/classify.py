@@ -172,17 +172,13 @@ def classify(case: Case) -> HomeVerdict:
             HomeClass.REMOTE_SKIP, Action.NONE, f"remote-host-{member.remote_host}", explanation, quiet=True
         )
     if facts.unreadable:
-        lapse = Lapse(
-            LapseName.UNREADABLE,
-            case.settings.grace,
-            "Repair it, or take it out of the config or the records.",
-        )
+        patience, fix = case.settings.grace, "Repair it, or take it out of the config or the records."
         if facts.unreadable == HUNG:
-            patience = min(case.settings.grace, _HUNG_ALARM_AFTER)
-            lapse = Lapse(LapseName.UNREADABLE, patience, "Repair or unmount the file system that holds it.")
-        return HomeVerdict(
-            HomeClass.SKIP, Action.NONE, facts.unreadable, f"cannot be guarded: {facts.problems[0]}", lapse
-        )
+            patience = min(patience, _HUNG_ALARM_AFTER)
+            fix = "Repair or unmount the file system that holds it."
+        lapse = Lapse(LapseName.UNREADABLE, patience, fix)
+        explanation = f"cannot be guarded: {facts.problems[0]}"
+        return HomeVerdict(HomeClass.SKIP, Action.NONE, facts.unreadable, explanation, lapse)
     if not facts.has_work:
         if case.session_is_gone and member.task and case.settings.relaunch_idle:
             return _dead(case)._replace(home_class=HomeClass.IDLE)
@@ -194,7 +190,7 @@ def classify(case: Case) -> HomeVerdict:
         )
     if case.session_is_gone:
         return _dead(case)
-    # That needs no `confirm` before its alarm. A relaunch waits: someone may be restarting it.
+    # A crash alarms without waiting for `confirm`. A relaunch does wait, since someone may be restarting it.
     if case.session_was_cut_off and (dead := _dead(case)).action == Action.REARM_AND_ESCALATE:
         return dead
     if not facts.session.present and (verdict := _being_restored(case)):
@@ -206,7 +202,7 @@ def classify(case: Case) -> HomeVerdict:
 
 
 def _session_lapse(case: Case) -> HomeVerdict | None:
-    """A session that cannot act. It explains the other lapses. The monitor reports it."""
+    """The verdict on a session that cannot act. It goes before the lapses that it causes."""
     agent = case.session_agent
     if agent is None or agent.state not in ("asking", "limited", "error"):
         return None
@@ -232,45 +228,42 @@ def _dead(case: Case) -> HomeVerdict:
         return verdict
     if (restore := case.session_restore) and restore.obstacle:
         gone += f"; {restore.obstacle}"
-        if task:  # its attempts are the monitor's, which has just said why there is no other
+        if task:  # the monitor owns this secondmate's attempts, and has said why it makes no more
             reason = f"{evidence}-session-dead-id-{task.id}-{restore.reason}"
-            return HomeVerdict(HomeClass.DEAD, Action.REARM_AND_ESCALATE, reason, gone)
+            return _escalate(reason, gone)
     if task is None:
-        return HomeVerdict(HomeClass.DEAD, Action.REARM_AND_ESCALATE, f"{evidence}-main-no-session", gone)
+        return _escalate(f"{evidence}-main-no-session", gone)
     reason = f"{evidence}-session-dead-id-{task.id}"
     hold = attempts.hold(case.history, case.settings, case.now)
     if hold and hold.reason == attempts.HoldReason.STARTING:
-        return HomeVerdict(
-            HomeClass.LAPSED,
-            Action.AWAIT_START,
-            f"relaunched-id-{task.id}",
-            f"{hold.detail}; it has no lock yet",
-        )
+        return _await_start(f"relaunched-id-{task.id}", f"{hold.detail}; it has no lock yet")
     if hold:
-        return HomeVerdict(
-            HomeClass.DEAD, Action.REARM_AND_ESCALATE, f"{reason}-{hold.reason}", f"{gone}; {hold.detail}"
-        )
+        return _escalate(f"{reason}-{hold.reason}", f"{gone}; {hold.detail}")
     if verdict := _held_by_main(case, reason, gone):
         return verdict
     if not case.may_relaunch:
-        explanation = f"{gone}; no relaunch without a store to count it in"
-        return HomeVerdict(HomeClass.DEAD, Action.REARM_AND_ESCALATE, f"{reason}-no-store", explanation)
+        return _escalate(f"{reason}-no-store", f"{gone}; no relaunch without a store to count it in")
     if not case.settings.relaunch_cmd and not case.member.main_can_spawn:
-        explanation = f"{gone}, and no relaunch_cmd is configured"
-        return HomeVerdict(
-            HomeClass.DEAD, Action.REARM_AND_ESCALATE, f"{reason}-no-relaunch-cmd", explanation
-        )
+        return _escalate(f"{reason}-no-relaunch-cmd", f"{gone}, and no relaunch_cmd is configured")
     return HomeVerdict(HomeClass.DEAD, Action.RELAUNCH, reason, gone)
+
+
+def _escalate(reason: str, explanation: str) -> HomeVerdict:
+    return HomeVerdict(HomeClass.DEAD, Action.REARM_AND_ESCALATE, reason, explanation)
+
+
+def _await_start(reason: str, explanation: str) -> HomeVerdict:
+    return HomeVerdict(HomeClass.LAPSED, Action.AWAIT_START, reason, explanation)
 
 
 def _being_restored(case: Case) -> HomeVerdict | None:
     """The verdict while the monitor brings the session back, and until that has had `grace` for its lock."""
     restore = case.session_restore
     if restore and restore.is_under_way:
-        return HomeVerdict(HomeClass.LAPSED, Action.AWAIT_START, "restoring", "its session is being restored")
+        return _await_start("restoring", "its session is being restored")
     if restore is None and case.restored_at > case.facts.session.locked_at:
         explanation = "its session was restored; it has no lock yet"
-        return HomeVerdict(HomeClass.LAPSED, Action.AWAIT_START, "restored", explanation)
+        return _await_start("restored", explanation)
     return None
 
 
@@ -285,11 +278,11 @@ def _held_by_main(case: Case, reason: str, gone: str) -> HomeVerdict | None:
     patient = elapsed(case.memory.ended_since, case.now) < settings.confirm + settings.grace
     waits = hold.reason in (MateHoldReason.THEIR_TURN, MateHoldReason.LOCKED)
     if hold.reason == MateHoldReason.STARTING or (waits and patient):
-        return HomeVerdict(HomeClass.LAPSED, Action.AWAIT_START, f"{reason}-{hold.reason}", hold.detail)
+        return _await_start(f"{reason}-{hold.reason}", hold.detail)
     if hold.reason == MateHoldReason.THEIR_TURN:
         return None  # it has had its turn
     explanation = f"{gone}; it is not relaunched: {hold.detail}"
-    return HomeVerdict(HomeClass.DEAD, Action.REARM_AND_ESCALATE, f"{reason}-{hold.reason}", explanation)
+    return _escalate(f"{reason}-{hold.reason}", explanation)
 
 
 def _away_lapse(case: Case) -> HomeVerdict | None:

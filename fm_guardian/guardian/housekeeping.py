@@ -36,7 +36,7 @@ def forget_departed_homes(
     """
     present = {plan.case.member.key for plan in plans}
     mains = {plan.case.member.key: plan.case.facts for plan in plans if plan.case.member.main is None}
-    # A path that hangs may be a link to any of them.
+    # While a configured path hangs, it may be a link to any known home.
     all_known = whole_fleet and not any(facts.unreadable == HUNG for facts in mains.values())
     by_hand = []
     for key, remembered in known.items():
@@ -45,18 +45,20 @@ def forget_departed_homes(
         main = mains.get(remembered.main)
         if main is None and not remembered.configured:
             by_hand.append(key)
-        elif (not main.unreadable if main else all_known) and _stays_away(settings, db, key, remembered):
+        elif (not main.unreadable if main else all_known) and _has_left_for_good(
+            settings, db, key, remembered
+        ):
             _forget(settings, db, key, may_have_watcher=remembered.gone)
     if by_hand:
         _review_homes_named_by_hand(settings, db, {key: known[key] for key in by_hand})
 
 
-def _stays_away(settings: Settings, db: Database, key: str, remembered: memory.HomeMemory) -> bool:
-    """The registry is rewritten in place, so a secondmate that only it knows must be missing for a grace."""
+def _has_left_for_good(settings: Settings, db: Database, key: str, remembered: memory.HomeMemory) -> bool:
+    """A secondmate known only from the registry must stay missing for a grace: that is rewritten in place."""
     if not remembered.unrecorded:
         return True
     now = clock.now()
-    since = memory.keep_running(remembered.missing_since, now)
+    since = memory.timer_start(remembered.missing_since, now)
     if remembered.missing_since is None:
         memory.save(db, {key: remembered._replace(missing_since=since)})
     return not 0 <= memory.elapsed(since, now) < settings.grace
@@ -65,7 +67,10 @@ def _stays_away(settings: Settings, db: Database, key: str, remembered: memory.H
 def _review_homes_named_by_hand(
     settings: Settings, db: Database, known: Mapping[str, memory.HomeMemory]
 ) -> None:
-    """No later pass may cover such a home, so its incidents end here, once it is deleted or has a session."""
+    """Close the incidents of a home that is not in the config, once it is deleted or has a session.
+
+    There may never be another pass that covers it.
+    """
 
     def session_state(key: str) -> SessionState:
         os.stat(Home(key).state)
@@ -105,14 +110,11 @@ def review_own_incidents(settings: Settings, db: Database) -> None:
     for incident in incidents.open_incidents(db):
         if incident.kind == kinds.STORE_CORRUPT:
             over = not damaged
-        elif (
-            incident.kind == kinds.STORE_UNUSABLE
-        ):  # it came from the fallback store, and the store works now
+        elif incident.kind == kinds.STORE_UNUSABLE:  # this pass is using the store
             over = True
-        elif kinds.look_up(incident.kind).owner == kinds.Owner.UNIT:
-            over = _works_again(kinds.subject_of(incident.kind), settings)
         else:
-            over = False
+            is_of_unit = kinds.look_up(incident.kind).owner == kinds.Owner.UNIT
+            over = is_of_unit and _works_again(kinds.subject_of(incident.kind), settings)
         if over:
             incidents.close_incident(settings, db, incident.home, incident.kind, clock.now())
 

@@ -39,7 +39,7 @@ class HomeMemory(NamedTuple):
     main: str = ""  # a secondmate's main home
     mate_id: str = ""  # its id in that home
     configured: bool = False  # found through the config file
-    spelling: str = ""  # how it was named, which finds this row while its links cannot be followed
+    spelling: str = ""  # its path as it was given, to find this row while its links cannot be followed
     unrecorded: bool = False  # a secondmate that only the registry knows
     missing_since: float | None = None  # how long the registry has not listed it
 
@@ -53,8 +53,8 @@ def elapsed(since: float | None, now: Instant) -> float:
     return 0 if since is None else now.awake - since
 
 
-def keep_running(since: float | None, now: Instant) -> float:
-    """The start of a timer: as it was, or now if it was not running."""
+def timer_start(since: float | None, now: Instant) -> float:
+    """When a timer started: `since`, or now if it was not running."""
     return now.awake if since is None else since
 
 
@@ -70,7 +70,7 @@ def advance(memory: HomeMemory, facts: Facts, settings: Settings, now: Instant) 
     memory = _follow_wakes(_follow_session(memory, facts, settings, now), facts, now)
     still_full = facts.nearly_full and memory.problem_since is not None
     troubled = facts.problems or ((facts.unwritable or still_full) and facts.has_work)
-    return memory._replace(problem_since=keep_running(memory.problem_since, now) if troubled else None)
+    return memory._replace(problem_since=timer_start(memory.problem_since, now) if troubled else None)
 
 
 def _follow_clock(memory: HomeMemory, now: Instant) -> HomeMemory:
@@ -102,7 +102,7 @@ def _follow_session(memory: HomeMemory, facts: Facts, settings: Settings, now: I
             memory = memory._replace(seen_since=None, lapse="", lapse_since=None)
         return memory._replace(
             **session.sighting._asdict(),
-            seen_since=keep_running(memory.seen_since, now),
+            seen_since=timer_start(memory.seen_since, now),
             ended_since=None,
             gone=False,
             launcher_armed=False,
@@ -111,9 +111,9 @@ def _follow_session(memory: HomeMemory, facts: Facts, settings: Settings, now: I
         return memory
     # A watcher that a pass started keeps the beacon fresh with no session, so that beacon counts as stale.
     stale = not beacon_is_fresh(facts, settings, now) or facts.watcher.transient
-    # So does our always-on watcher. There, a session that has removed its lock counts as ended.
+    # Our always-on watcher keeps it fresh too. Under that, a session that removed its lock has ended.
     ended = session.state == SessionState.ENDED or (bool(memory.lock) and facts.watcher.always_on)
-    ended_since = keep_running(memory.ended_since, now)
+    ended_since = timer_start(memory.ended_since, now)
     # Allow 1%, or a pass that comes a moment early would delay the alarm by a whole interval.
     confirmed = elapsed(ended_since, now) >= settings.confirm * 0.99 or (stale and not memory.lock)
     # A home that never had work or a session has not died; work may yet arrive together with a watcher.
@@ -131,9 +131,8 @@ def _follow_wakes(memory: HomeMemory, facts: Facts, now: Instant) -> HomeMemory:
         return memory
     # A changed anchor is progress, and restarts the timer: firstmate's ack shows only as a new oldest row.
     # A queue that we see for the first time may already have waited.
-    waited = (
-        0 if memory.wakes_anchor else now.wall - max(wakes.oldest_at, wakes.acked_at, facts.session.locked_at)
-    )
+    last_progress = max(wakes.oldest_at, wakes.acked_at, facts.session.locked_at)
+    waited = 0 if memory.wakes_anchor else now.wall - last_progress
     if memory.disturbed is not None:
         waited = min(waited, elapsed(memory.disturbed, now))
     return memory._replace(wakes_anchor=anchor, wakes_since=now.awake - max(0, waited))

@@ -45,7 +45,7 @@ def repair_command(state: MonitorState) -> str:
     return f"systemctl --user {'restart' if state is MonitorState.HUNG else 'start'} {units.MONITOR}"
 
 
-def keep_running(settings: Settings, db: Database, state: MonitorState) -> None:
+def restart_if_down(settings: Settings, db: Database, state: MonitorState) -> None:
     """Start a monitor that is down. That is an alarm if it cannot be started, or is still down later."""
     missed, now = memory.monitor_missed(db), clock.now()
     if not state.problem:
@@ -66,7 +66,7 @@ def keep_running(settings: Settings, db: Database, state: MonitorState) -> None:
 
 
 def _start(settings: Settings, state: MonitorState) -> str:
-    """Why it could not be started, or nothing."""
+    """Start or restart it. Returns why that failed, or nothing."""
     if not units.is_installed_for(units.MONITOR, settings):
         return "it is no unit of ours, so it is not restarted"
     from fm_guardian.host import systemd

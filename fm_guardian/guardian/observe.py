@@ -22,7 +22,7 @@ _ROOM_BLOCKS, _ROOM_FILES = 16, 16
 
 class WatcherFacts(NamedTuple):
     pid: int = 0  # of the watch lock's live holder
-    proven: bool = False  # what the strict models ask for, beyond a fresh beacon
+    proven: bool = False  # it passes the extra checks of the `persistent` and `extension` models
     keeper: bool = False
     transient: bool = False  # one that a pass started
     always_on: bool = False  # our unit is enabled for this home
@@ -38,7 +38,7 @@ class WaitingWakes(NamedTuple):
 
 class Facts(NamedTuple):
     unreadable: str = ""  # a reason, when nothing else here is known
-    problems: tuple[str, ...] = ()  # why; or files that could not be read
+    problems: tuple[str, ...] = ()  # why it is unreadable, or which files are
     unwritable: str = ""
     nearly_full: bool = False  # its disk has too little room to be sure of a wake
     has_work: bool = False
@@ -108,9 +108,7 @@ def _read(member: Member, settings: Settings, known: Sighting | None) -> Facts:
     tasks = meta.read_tasks(home, names)  # one that cannot be read still counts as work
     problems = [task.problem for task in tasks if task.problem]
     session = read_session(home, known)
-    if (
-        session.state == SessionState.UNKNOWN and session.process is None
-    ):  # a probe that keeps failing hides a death
+    if session.state == SessionState.UNKNOWN and not session.process:  # a failing probe could hide a death
         problems.append(session.detail)
     away = read_away(home) if AWAY_FLAG in names or DAEMON_LOCK in names else Away()
     recorded_harness = member.task.get("harness") if member.task else ""
@@ -126,7 +124,7 @@ def _read(member: Member, settings: Settings, known: Sighting | None) -> Facts:
     mate_hold = None if session.present else _mate_hold(member, session, settings)
     if mate_hold and mate_hold.reason == MateHoldReason.UNREADABLE and not member.main_hangs:
         problems.append(mate_hold.detail)
-    space = os.statvfs(home.state)
+    space, unattended = os.statvfs(home.state), [] if session.present else tasks[:MOST_LISTED]
     return Facts(
         problems=(*problems, *unparsed),
         unparsed=bool(unparsed),
@@ -135,9 +133,7 @@ def _read(member: Member, settings: Settings, known: Sighting | None) -> Facts:
         nearly_full=_has_less_room(space, _ROOM_BLOCKS, _ROOM_FILES),
         has_work=bool(tasks) or meta.has_sources(home, names),
         tasks=len(tasks),
-        waiting_tasks=()
-        if session.present
-        else tuple(_task_with_verb(home, task.id) for task in tasks[:MOST_LISTED]),
+        waiting_tasks=tuple(_task_with_verb(home, task.id) for task in unattended),
         session=session,
         model=model,
         beacon=files.mtime(home.file(BEACON)),

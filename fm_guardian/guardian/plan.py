@@ -8,7 +8,7 @@ from fm_guardian.alarms import kinds
 from fm_guardian.alarms.incidents import Alarm, Incident
 from fm_guardian.alarms.kinds import DEAD, FILES, LAPSED, SHARED_ENDS, UNREADABLE, Owner
 from fm_guardian.guardian.classify import Action, Case, HomeClass, HomeVerdict, classify
-from fm_guardian.guardian.memory import HomeMemory, elapsed, keep_running
+from fm_guardian.guardian.memory import HomeMemory, elapsed, timer_start
 from fm_guardian.home.session import SessionState
 from fm_guardian.host.text import listed
 from fm_guardian.store.pauses import Pause
@@ -43,10 +43,10 @@ class Plan(NamedTuple):
 def plan(case: Case, pause: Pause | None = None) -> Plan:
     verdict = classify(case)
     lapse = verdict.lapse.name if verdict.lapse else ""
-    since = keep_running(case.memory.lapse_since if lapse == case.memory.lapse else None, case.now)
+    since = timer_start(case.memory.lapse_since if lapse == case.memory.lapse else None, case.now)
     memory = case.memory._replace(lapse=lapse, lapse_since=since if lapse else None)
     planned = Plan(case, verdict, memory)
-    if verdict.home_class != HomeClass.SKIP:  # a home that cannot be read gives no news
+    if verdict.home_class != HomeClass.SKIP:  # nothing is known to be over in a home that cannot be read
         planned = planned._replace(
             over=_resolved_kinds(case, verdict), stopped_services=_stopped_services(case, verdict)
         )
@@ -105,9 +105,8 @@ def _state_alarm(case: Case, verdict: HomeVerdict) -> list[Alarm]:
         if case.monitor_tells_of_quit and not case.agent_without_lock:
             return []
         lasted = elapsed(case.memory.ended_since, case.now)
-        if (
-            not case.memory.lock and not case.beacon_is_fresh and case.facts.beacon
-        ):  # it died before we first looked
+        # If it died before we first looked, its beacon says when.
+        if not case.memory.lock and not case.beacon_is_fresh and case.facts.beacon:
             lasted = max(lasted, case.now.wall - case.facts.beacon)
         end = case.session_agent.cause if case.session_agent else ""
         shared = end if end in SHARED_ENDS else ""
@@ -167,17 +166,15 @@ def _files_alarm(case: Case, verdict: HomeVerdict) -> list[Alarm]:
 
 
 def _resolved_kinds(case: Case, verdict: HomeVerdict) -> tuple[str, ...]:
-    """The pass's own kinds that are over. Only good news counts: a lapse that becomes a death stays open."""
+    """The kinds of incident that this pass closes. A lapse that has become a death stays open."""
     over = [UNREADABLE]
     if case.memory.problem_since is None:
         over.append(FILES)
     well = verdict.is_well
     if well or case.facts.session.process:
         over.append(DEAD)
-    if well and (
-        verdict.home_class != HomeClass.HEALTHY
-        or (case.beacon_is_fresh and case.facts.session.state != SessionState.ENDED)
-    ):
+    is_proven = case.beacon_is_fresh and case.facts.session.state != SessionState.ENDED
+    if well and (is_proven or verdict.home_class != HomeClass.HEALTHY):
         over.append(LAPSED)
     return tuple(over)
 

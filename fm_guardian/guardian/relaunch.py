@@ -51,7 +51,7 @@ def count(settings: Settings, db: Database, member: Member) -> Relaunch:
 
 
 def start(settings: Settings, db: Database, relaunch: Relaunch) -> RelaunchOutcome:
-    """Set it going. PENDING if it runs in a unit of its own, which stores the outcome."""
+    """Start the relaunch. PENDING if it runs in a unit of its own, which stores the outcome."""
     if settings.relaunch_cmd and not units.in_unit():
         outcome, error = _attempt(settings, relaunch)
     else:
@@ -109,9 +109,9 @@ def _record_outcome(
 
 @contextlib.contextmanager
 def _turn(settings: Settings, relaunch: Relaunch) -> Iterator[None]:
-    """Wait in line, for as long as the line moves. One whose turn never ends is passed over.
+    """Wait until no other relaunch runs, or until the one that runs has taken `_TURN_LIMIT`.
 
-    One at a time: the spawn script fails, rather than waits, on the main home's locks.
+    They go one at a time, since the spawn script fails, rather than waits, on the main home's locks.
     """
     path = f"{settings.state_dir}/relaunch.lock"
     last_turn, moved_at = files.signature(path), time.monotonic()
@@ -121,14 +121,14 @@ def _turn(settings: Settings, relaunch: Relaunch) -> Iterator[None]:
                 lock.enter_context(files.exclusive(path, wait=min(10, settings.grace / 4)))
                 os.utime(path)
                 break
-            _renew(settings, relaunch)
+            _redate_or_withdraw(settings, relaunch)
             if (turn := files.signature(path)) != last_turn:
                 last_turn, moved_at = turn, time.monotonic()
-        _renew(settings, relaunch)
+        _redate_or_withdraw(settings, relaunch)
         yield
 
 
-def _renew(settings: Settings, relaunch: Relaunch) -> None:
+def _redate_or_withdraw(settings: Settings, relaunch: Relaunch) -> None:
     """Date the attempt now, so that no pass takes a wait for a failure. A pause withdraws it."""
     now = clock.now()
     try:
@@ -155,7 +155,7 @@ def _attempt(settings: Settings, relaunch: Relaunch) -> tuple[RelaunchOutcome, s
                 if read_session(member.home).state == SessionState.ALIVE:
                     return RelaunchOutcome.CONFIRMED, "it came back while we waited"
                 with launching():
-                    _renew(settings, relaunch)  # that was one more wait
+                    _redate_or_withdraw(settings, relaunch)  # that was one more wait
                     if settings.relaunch_cmd:
                         _run_relaunch_cmd([settings.relaunch_cmd, member.home.path, task.id, main.path], env)
                         return RelaunchOutcome.LAUNCHED, ""
@@ -174,8 +174,8 @@ def _run_relaunch_cmd(argv: list[str], env: dict[str, str]) -> None:
         raise GuardianError(f"relaunch_cmd {result.complaint}")
 
 
-def _refuse_a_dialog(settings: Settings, member: Member) -> None:
-    """We never answer a dialog, so an agent that stands at one will not take its lock."""
+def _fail_at_a_dialog(settings: Settings, member: Member) -> None:
+    """Raise if the new agent stands at a dialog. We answer none, so it would never take its lock."""
     for agent, status in Scanner(settings).scan():
         if agent.cwd == member.home.path and status.state is AgentState.ASKING:
             raise GuardianError(f"the agent stands at a dialog ({status.cause}) that only you can answer")
@@ -195,7 +195,7 @@ def _await_session(settings: Settings, member: Member) -> None:
             occupied_at = time.monotonic()
             if occupied_at - looked_at > _LOOK_EVERY:
                 looked_at = occupied_at
-                _refuse_a_dialog(settings, member)
+                _fail_at_a_dialog(settings, member)
         elif time.monotonic() - occupied_at > min(_EXITED_AFTER, settings.grace / 2):
             raise GuardianError("the agent exited at once, or is not on the pane's PATH")
         return False

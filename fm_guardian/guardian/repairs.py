@@ -5,6 +5,7 @@ import shlex
 
 from fm_guardian.errors import GuardianError
 from fm_guardian.guardian import commands
+from fm_guardian.guardian.plan import Step
 from fm_guardian.home.layout import Home
 from fm_guardian.host import beats, files, notify, units
 from fm_guardian.host.run import run
@@ -15,11 +16,34 @@ _STOP_TIMEOUT = 60  # above the keeper's hand-over
 _MICROSECONDS = 1_000_000
 
 
-def arm(settings: Settings, home: Home) -> bool:
-    """Start a watcher that outlives the pass. False if its unit was already running."""
-    if settings.arm_launcher:
+def take(step: Step, settings: Settings, home: Home) -> bool:
+    """Make one repair. False if there was nothing to do."""
+    if step is Step.ARM and settings.arm_launcher:
         _arm_through_launcher(settings, home)
         return True
+    from fm_guardian.host import systemd  # late, since a launcher must work without the bus's package
+
+    template = units.DAEMON if step is Step.START_DAEMON else units.WATCHER
+    unit = units.instance(template, home.path)
+    match step:
+        case Step.ARM:
+            return _start_transient_watcher(settings, home)
+        case Step.STOP_WATCHER:
+            systemd.stop(units.fleet_unit(home.path), wait=False)
+        case Step.REMOVE_WATCHER:
+            systemd.remove(unit)
+        case Step.ADD_WATCHER | Step.START_WATCHER | Step.START_DAEMON:
+            if step is Step.ADD_WATCHER:  # first, so that the next pass finishes this if it is cut short
+                systemd.enable(unit)
+            if not units.has_instance(unit):  # also after `uninstall` and `install` during a stay
+                units.write_instance(template, home.path)
+                systemd.reload()
+            systemd.start(unit, wait=False)
+    return True
+
+
+def _start_transient_watcher(settings: Settings, home: Home) -> bool:
+    """Start a watcher that outlives the pass. False if its unit was already running."""
     from fm_guardian.host import systemd
 
     env, gap = units.own_environment(settings) | {"FM_HOME": home.path}, max(60, settings.grace)
@@ -49,33 +73,3 @@ def _arm_through_launcher(settings: Settings, home: Home) -> None:
     result = run([settings.arm_launcher, name, home.path, script], timeout=_LAUNCHER_TIMEOUT)
     if not result.ok:
         raise GuardianError(f"arm_launcher {result.complaint}")
-
-
-def start(template: str, home: Home) -> None:
-    from fm_guardian.host import systemd
-
-    unit = units.instance(template, home.path)
-    if not units.has_instance(unit):  # as after `uninstall` and `install` during a stay
-        units.write_instance(template, home.path)
-        systemd.reload()
-    systemd.start(unit, wait=False)
-
-
-def add_watcher(home: Home) -> None:
-    from fm_guardian.host import systemd
-
-    # Enabled first: wherever this is cut short, the next pass then finds a watcher that is down.
-    systemd.enable(units.instance(units.WATCHER, home.path))
-    start(units.WATCHER, home)
-
-
-def remove_watcher(home: Home) -> None:
-    from fm_guardian.host import systemd
-
-    systemd.remove(units.instance(units.WATCHER, home.path))
-
-
-def stop_transient(home: Home) -> None:
-    from fm_guardian.host import systemd
-
-    systemd.stop(units.fleet_unit(home.path), wait=False)

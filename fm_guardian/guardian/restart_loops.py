@@ -63,7 +63,7 @@ def is_loop(ends: Sequence[ServiceEnd], grace: float) -> bool:
 
 
 def has_settled(ends: Sequence[ServiceEnd], grace: float, now: float) -> bool:
-    """Whether it has now run for clearly longer than it did between its last ends."""
+    """Whether the service has stayed up: a minute, plus twice the longest of its last runs."""
     last = ends[-ENDS_IN_A_LOOP:]
     longest_run = max((later.at - end.at for end, later in itertools.pairwise(last)), default=0)
     return not ends or now - ends[-1].at >= 2 * longest_run + min(_STEADY_AFTER, grace)
@@ -71,7 +71,7 @@ def has_settled(ends: Sequence[ServiceEnd], grace: float, now: float) -> bool:
 
 def review(settings: Settings, db: Database, plans: Sequence[Plan], monitor: MonitorState) -> None:
     open_kinds = {incident.kind: incident.home for incident in incidents.open_incidents(db)}
-    # Also those that have not ended again, so that their incidents can close.
+    # A unit with an open incident is always reviewed, so that the incident can close.
     looping = {
         kinds.subject_of(kind) for kind in open_kinds if kinds.look_up(kind).name == kinds.RESTART_LOOP
     }
@@ -144,7 +144,7 @@ def _services(plans: Sequence[Plan], monitor: MonitorState) -> dict[str, KeptSer
 
 
 def _take_ends(unit: str) -> list[ServiceEnd]:
-    """The ends that the unit has noted since the last pass. A start that was skipped is none."""
+    """Read and remove the ends that the unit noted since the last pass. A skipped start is left out."""
     taken = runtime_file("ends-taken")
     try:
         os.replace(runtime_file(f"ends/{unit}"), taken)

@@ -39,7 +39,7 @@ def run_pass(settings: Settings, flag: str | None) -> list[Plan]:
     fleet.named_homes(flag, settings)  # raises on bad usage, before anything is created
     with contextlib.suppress(OSError):
         files.remove(idle_pass.permit_path())
-    # If the store fails halfway, these are kept: a watcher that we started meanwhile would hide the death.
+    # The homes found dead, kept in case the store fails halfway. A watcher that we start would hide a death.
     found_dead: dict[str, memory.HomeMemory] = {}
     try:
         try:
@@ -60,7 +60,7 @@ def run_pass(settings: Settings, flag: str | None) -> list[Plan]:
 
 
 def longest_gap(settings: Settings) -> float:
-    """A longer time between two passes means that the guardian was not running."""
+    """The longest normal time between two passes. After a longer one, the guardian was not running."""
     return 3 * settings.interval + 5
 
 
@@ -105,7 +105,7 @@ def _with_store(settings: Settings, flag: str | None, found_dead: dict[str, memo
             plans = _guard(settings, db, plans, stored)
             housekeeping.forget_departed_homes(settings, db, plans, stored.memories, whole_fleet=whole_fleet)
             if whole_fleet:
-                monitor_check.keep_running(settings, db, stored.monitor)
+                monitor_check.restart_if_down(settings, db, stored.monitor)
             if whole_fleet and units.in_unit():
                 restart_loops.review(settings, db, plans, stored.monitor)
             housekeeping.review_own_incidents(settings, db)
@@ -124,20 +124,22 @@ def _with_store(settings: Settings, flag: str | None, found_dead: dict[str, memo
 
 def _guard(settings: Settings, db: Database, plans: list[Plan], stored: survey.StoredState) -> list[Plan]:
     """Record the plans' alarms, then repair, then record how that went."""
-    plans = _note(settings, db, plans, stored)
+    plans = _record_verdicts(settings, db, plans, stored)
     _update_incidents(settings, db, plans)
     plans = _repair(db, plans, when_slow=lambda: dispatch.send_due(settings, db))
     _update_incidents(settings, db, plans)
     return plans
 
 
-def _note(settings: Settings, db: Database, plans: list[Plan], stored: survey.StoredState) -> list[Plan]:
-    """Save what the next pass must know. A store that cannot be written so fails before any repair."""
+def _record_verdicts(
+    settings: Settings, db: Database, plans: list[Plan], stored: survey.StoredState
+) -> list[Plan]:
+    """Save what the next pass must know. It is first, so an unwritable store fails before any repair."""
     states = {plan.case.member.key: "paused" if plan.pause else plan.verdict.home_class for plan in plans}
     states[timeline.EVERY_PASS] = "healthy"
     with transaction(db):
         timeline.extend(db, states, clock.now().wall, longest_gap(settings))
-    plans = [act.note(db, plan) for plan in plans]
+    plans = [act.record_verdict(db, plan) for plan in plans]
     _save_memories(db, plans, stored.memories)
     return plans
 
@@ -167,7 +169,7 @@ def _count_relaunches(settings: Settings, db: Database, plans: list[Plan]) -> li
 def _relaunch(
     settings: Settings, flag: str | None, db: Database, plans: list[Plan], counted: list["Relaunch"]
 ) -> list[Plan]:
-    """Set the relaunches going. Other passes go on meanwhile, since one by hand waits for its command."""
+    """Start the relaunches. The passes' lock is free meanwhile, since a pass by hand waits for them."""
     from fm_guardian.guardian import relaunch
 
     outcomes = {each.member.key: relaunch.start(settings, db, each) for each in counted}
@@ -220,7 +222,7 @@ def _without_store(
             stored = survey.StoredState(
                 memories={**readable.memories, **memory.recall(db)}, pauses=readable.pauses
             )
-            plans = _note(working, db, survey.survey(working, flag, stored), stored)
+            plans = _record_verdicts(working, db, survey.survey(working, flag, stored), stored)
             return _repair(db, plans, when_slow=lambda: send(plans))
 
     plans = fallback_store.run(settings, guard)

@@ -38,7 +38,7 @@ class StoredState(NamedTuple):
 
 
 def recall(settings: Settings, db: Database) -> StoredState:
-    """With no monitor at work, the stored state of a live agent is out of date, and is left out."""
+    """Read what a pass needs. Live agents are left out while no monitor keeps their states current."""
     monitor = monitor_check.state_of(settings)
     return StoredState(
         memories=memory.recall(db),
@@ -62,7 +62,7 @@ def recall_or_blank(settings: Settings) -> tuple[StoredState, StoreError | None]
 
 
 def as_store_error(error: Exception) -> StoreError:
-    """Damage that SQLite does not notice, such as a changed column name, can raise anything."""
+    """Any error as a StoreError. Damage that SQLite misses, such as a renamed column, can raise anything."""
     if isinstance(error, StoreError):
         return error
     hint = "Run `fm-guardian doctor`. If this lasts, move the database away to start afresh."
@@ -79,7 +79,7 @@ def members(settings: Settings, flag: str | None, stored: StoredState) -> list[f
 
 
 def _as_remembered(member: fleet.Member, stored: StoredState) -> fleet.Member:
-    """A home whose place cannot be told now keeps its last key, and so its incidents, pause and back-off."""
+    """Give a home whose path cannot be resolved its last key, so it keeps its incidents and its pause."""
     if member.remote_host or not (member.hung or member.problem):
         return member
     for key, known in stored.memories.items():

@@ -1,4 +1,4 @@
-"""The watchdog where pystemd is missing: a service notes when its next beat is due, and a pass looks."""
+"""The watchdog without pystemd: a service writes when its next beat is due, and a pass checks that."""
 
 import contextlib
 import os

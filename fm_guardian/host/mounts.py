@@ -1,4 +1,4 @@
-"""Asking a FUSE or network mount from another process, before one of our threads reads it.
+"""Probes a FUSE or network mount from a child process, before one of our threads reads it.
 
 A thread that waits on such a mount may be past killing. Its process then cannot exit, so a command would
 never return, and a pass would hold up its timer.
@@ -61,7 +61,7 @@ def _follow(path: str, period: int, links: int) -> str:
 
 
 def _ask(mount: str, device: str) -> bool:
-    """`stat -f` is never answered from a cache. One that is past killing keeps the lock, so none piles up."""
+    """Whether the mount answers `stat -f`, which no cache serves. The lock allows one stuck probe at most."""
     from fm_guardian.host.run import run
 
     lock = f"{units.runtime_dir()}/fm-guardian-mount-{device}.lock"

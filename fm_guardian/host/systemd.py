@@ -40,8 +40,8 @@ def _job(method: str, signature: str, unit: str, *body: Any, wait: bool, timeout
 
 
 @contextlib.contextmanager
-def _unless_unloaded() -> Iterator[None]:
-    """For a call to which a unit that is not loaded is already the wanted state."""
+def _ignoring_unloaded() -> Iterator[None]:
+    """Ignore the error for a unit that is not loaded."""
     try:
         yield
     except BusError as error:
@@ -50,7 +50,7 @@ def _unless_unloaded() -> Iterator[None]:
 
 
 def reset_failed(unit: str) -> None:
-    with _unless_unloaded():
+    with _ignoring_unloaded():
         _call("ResetFailedUnit", "s", unit)
 
 
@@ -66,12 +66,12 @@ def restart(unit: str, *, wait: bool = True) -> None:
 
 
 def restart_if_running(unit: str) -> None:
-    with _unless_unloaded():
+    with _ignoring_unloaded():
         _job("TryRestartUnit", "ss", unit, "replace", wait=True, timeout=90)
 
 
 def stop(unit: str, *, wait: bool = True) -> None:
-    with _unless_unloaded():
+    with _ignoring_unloaded():
         _job("StopUnit", "ss", unit, "replace", wait=wait, timeout=90)
 
 

@@ -51,6 +51,7 @@ def unit_dirs() -> list[str]:
 
 @functools.lru_cache(maxsize=1)
 def _unit_dirs_for(*_variables: str | None) -> list[str]:
+    """Cached by the variables that it depends on, since a pass asks twice for each home."""
     return unit_dirs()
 
 
@@ -106,7 +107,7 @@ def instance(template: str, home: str) -> str:
 
 
 def pattern(template: str) -> str:
-    """What matches each of its instances."""
+    """The glob that matches every instance of the template."""
     return template.replace("@", "@*")
 
 
@@ -144,56 +145,40 @@ def environment_lines(env: Mapping[str, str]) -> str:
     return "".join(f"Environment={quote(f'{name}={value}')}\n" for name, value in env.items())
 
 
+def instance_file(unit: str) -> str:
+    return f"{unit_dir()}/{unit}.d/home.conf"
+
+
 def write_instance(template: str, home: str, env: Mapping[str, str] | None = None) -> str:
     """Tell a template's instance its home, through FM_HOME. Returns its name; the manager needs a reload."""
     unit = instance(template, home)
     os.makedirs(f"{unit_dir()}/{unit}.d", exist_ok=True)
     lines = environment_lines({**(env or {}), "FM_HOME": home})
-    files.write(f"{unit_dir()}/{unit}.d/home.conf", f"[Service]\n{lines}")
+    files.write(instance_file(unit), f"[Service]\n{lines}")
     return unit
 
 
 def home_of(unit: str) -> str:
     """The home that `write_instance` gave it; empty if none."""
-    text = files.read_text(f"{unit_dir()}/{unit}.d/home.conf")
+    text = files.read_text(instance_file(unit))
     found = re.search(r'^Environment="FM_HOME=(.*)"$', text, re.MULTILINE)
     escaped = found[1].replace("%%", "%") if found else ""
     return re.sub(r"\\x([0-9a-f]{2})", lambda code: chr(int(code[1], 16)), escaped)
 
 
 def has_instance(unit: str) -> bool:
-    return os.path.exists(f"{unit_dir()}/{unit}.d/home.conf")
+    return os.path.exists(instance_file(unit))
 
 
-def drop_path_conditions() -> None:
-    """Remove the condition that the first release gave each instance. On a hung mount it froze systemd."""
-    for unit in (*instances(WATCHER), *instances(DAEMON)):
-        path = f"{unit_dir()}/{unit}.d/home.conf"
-        text, found = re.subn(r"\A\[Unit\]\nConditionPathIsDirectory=.*\n", "", files.read_text(path))
-        if found:
-            files.write(path, text)
-
-
-def redefine_transient(unit: str, argv: Sequence[str]) -> None:
-    """Give a loaded transient unit a new command, and have it end only that. The manager needs a reload.
-
-    The bus cannot change either. systemd deletes a drop-in in this folder together with its unit.
-    """
-    folder = f"{runtime_dir()}/systemd/transient/{unit}.d"
-    os.makedirs(folder, exist_ok=True)
-    lines = f"ExecStart=\nExecStart={command_line(argv)}\nKillMode=process\nOOMPolicy=continue\n"
-    files.write(f"{folder}/upgrade.conf", f"[Service]\n{lines}")
-
-
-def instances(template: str) -> list[str]:
-    """Those that `write_instance` has set up."""
-    prefix = template.removesuffix(".service")
+def instances(*templates: str) -> list[str]:
+    """The instances that `write_instance` has set up."""
+    prefixes = tuple(template.removesuffix(".service") for template in templates)
     names = os.listdir(unit_dir()) if os.path.isdir(unit_dir()) else []
-    found = (name.removesuffix(".d") for name in names if name.startswith(prefix))
+    found = (name.removesuffix(".d") for name in names if name.startswith(prefixes))
     return sorted(unit for unit in found if has_instance(unit))
 
 
 def remove_instance(unit: str) -> None:
-    files.remove(f"{unit_dir()}/{unit}.d/home.conf")
+    files.remove(instance_file(unit))
     with contextlib.suppress(OSError):  # the user's own drop-ins stay
         os.rmdir(f"{unit_dir()}/{unit}.d")

@@ -1,5 +1,6 @@
 """Whether the set-up works. Each failure comes with what fixes it."""
 
+import glob
 import os
 import shlex
 import shutil
@@ -8,16 +9,17 @@ from collections.abc import Callable, Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
+import fm_guardian
 from fm_guardian.agents.registry import program_of
 from fm_guardian.alarms import channels, history, incidents, last_good, last_resort, ping, self_check
 from fm_guardian.errors import GuardianError, cause_of
 from fm_guardian.guardian import memory, monitor_check, survey
 from fm_guardian.guardian.classify import HomeClass
 from fm_guardian.home import meta
-from fm_guardian.host import notify, systemd, unit_files, units
+from fm_guardian.host import notify, proc, systemd, unit_files, units
 from fm_guardian.host.text import counted, format_duration
 from fm_guardian.observe import roster
-from fm_guardian.operate import configuration, install, machine, old_code, status
+from fm_guardian.operate import configuration, install, machine, status
 from fm_guardian.panes import tmux
 from fm_guardian.panes.backends import BACKENDS
 from fm_guardian.settings import Settings, config_path
@@ -40,6 +42,18 @@ class DoctorFinding(NamedTuple):
     fix: str = ""
 
 
+def _ok(check: str, detail: str) -> DoctorFinding:
+    return DoctorFinding(check, CheckState.OK, detail)
+
+
+def _warn(check: str, detail: str, fix: str) -> DoctorFinding:
+    return DoctorFinding(check, CheckState.WARN, detail, fix)
+
+
+def _fail(check: str, detail: str, fix: str) -> DoctorFinding:
+    return DoctorFinding(check, CheckState.FAIL, detail, fix)
+
+
 def examine() -> list[DoctorFinding]:
     settings, broken = last_good.load_or_last_good()
     findings = list(_manager())
@@ -47,108 +61,88 @@ def examine() -> list[DoctorFinding]:
     findings += [_linger(), _pystemd(), *_packages(), *_wsl()]
     checks: list[tuple[str, Callable[[Settings], Iterator[DoctorFinding]]]] = [("store", _store)]
     if broken:
-        findings.append(DoctorFinding("config", CheckState.FAIL, str(broken), broken.hint))
+        findings.append(_fail("config", str(broken), broken.hint))
     else:
         with_bus = [("units", _units), ("timer", _timer)] if has_bus else []
-        checks = [
-            ("config", _config),
-            ("homes", _homes),
-            *with_bus,
-            ("tools", _tools),
-            ("agents", _agents),
-            *checks,
-        ]
-        checks.append(("channels", _channels))
-        checks += [("channels", _channel_flaws), ("ping", _ping), ("last-resort", _last_resort)]
-        checks.append(("tmux", _tmux_servers))
+        checks = [("config", _config), ("homes", _homes), *with_bus, ("tools", _tools), ("agents", _agents)]
+        checks += [("store", _store), ("channels", _channels), ("channels", _channel_flaws), ("ping", _ping)]
+        checks += [("last-resort", _last_resort), ("tmux", _tmux_servers)]
     for name, check in checks:
         try:
             findings.extend(check(settings))
         except (GuardianError, OSError) as error:
             fix = error.hint if isinstance(error, GuardianError) else "Fix that file's permissions."
-            findings.append(DoctorFinding(name, CheckState.FAIL, cause_of(error), fix))
+            findings.append(_fail(name, cause_of(error), fix))
         except ImportError as error:
-            findings.append(DoctorFinding(name, CheckState.FAIL, cause_of(error), self_check.REINSTALL_HINT))
+            findings.append(_fail(name, cause_of(error), self_check.REINSTALL_HINT))
         except Exception as error:  # one check that breaks hides no other
-            findings.append(DoctorFinding(name, CheckState.FAIL, cause_of(error), "Repair what it names."))
+            findings.append(_fail(name, cause_of(error), "Repair what it names."))
     return findings
 
 
 def _manager() -> Iterator[DoctorFinding]:
     if problem := machine.manager_problem():
-        yield DoctorFinding("manager", CheckState.FAIL, str(problem), problem.hint)
+        yield _fail("manager", str(problem), problem.hint)
         return
     try:
         version = machine.manager_properties()["Version"]
     except GuardianError as error:
         check = "bus" if isinstance(error, machine.NoBusError) else "manager"
-        yield DoctorFinding(check, CheckState.FAIL, str(error), error.hint)
+        yield _fail(check, str(error), error.hint)
         return
-    yield DoctorFinding("manager", CheckState.OK, f"systemd {version}")
-    yield DoctorFinding("bus", CheckState.OK, "the user bus answers")
+    yield _ok("manager", f"systemd {version}")
+    yield _ok("bus", "the user bus answers")
 
 
 def _linger() -> DoctorFinding:
     if machine.lingers():
-        return DoctorFinding("linger", CheckState.OK, "on")
-    return DoctorFinding(
-        "linger", CheckState.FAIL, "off: the guardian stops at logout", f"Run `{machine.linger_command()}`."
-    )
+        return _ok("linger", "on")
+    return _fail("linger", "off: the guardian stops at logout", f"Run `{machine.linger_command()}`.")
 
 
 def _pystemd() -> DoctorFinding:
     if notify.available():
-        return DoctorFinding("pystemd", CheckState.OK, "watchdog and journal fields are on")
+        return _ok("pystemd", "watchdog and journal fields are on")
     detail = "missing: only a pass replaces a hung watcher, and the journal has no fields"
-    return DoctorFinding("pystemd", CheckState.WARN, detail, machine.how_to_add_pystemd(sys.prefix))
+    return _warn("pystemd", detail, machine.how_to_add_pystemd(sys.prefix))
 
 
 def _packages() -> Iterator[DoctorFinding]:
     if missing := self_check.missing_packages():
         detail = f"{sys.executable} lacks {', '.join(missing)}"
-        yield DoctorFinding("packages", CheckState.FAIL, detail, self_check.REINSTALL_HINT)
+        yield _fail("packages", detail, self_check.REINSTALL_HINT)
 
 
 def _wsl() -> Iterator[DoctorFinding]:
     if machine.is_wsl():
         fix = "In Windows' .wslconfig set `instanceIdleTimeout=-1` under `[general]` and"
         fix += " `vmIdleTimeout=-1` under `[wsl2]`, then run `wsl --shutdown`."
-        yield DoctorFinding(
-            "wsl", CheckState.WARN, "WSL stops a distribution soon after its last terminal closes", fix
-        )
+        yield _warn("wsl", "WSL stops a distribution soon after its last terminal closes", fix)
 
 
 def _config(settings: Settings) -> Iterator[DoctorFinding]:
     configuration.check(settings)
     path = config_path()
     if not os.path.exists(path):
-        yield DoctorFinding(
-            "config", CheckState.FAIL, f"{path} does not exist", "Run `fm-guardian install --home PATH`."
-        )
+        yield _fail("config", f"{path} does not exist", "Run `fm-guardian install --home PATH`.")
     elif os.stat(path).st_mode & 0o077:
-        yield DoctorFinding(
-            "config", CheckState.FAIL, "others can read it", f"Run `chmod 600 {shlex.quote(path)}`."
-        )
+        yield _fail("config", "others can read it", f"Run `chmod 600 {shlex.quote(path)}`.")
     else:
-        yield DoctorFinding("config", CheckState.OK, path)
+        yield _ok("config", path)
     if problem := last_good.problem():
         detail = f"{last_good.path()} {problem}"
-        yield DoctorFinding("config", CheckState.WARN, detail, "The next pass writes it again.")
+        yield _warn("config", detail, "The next pass writes it again.")
     if missed := configuration.variables_the_units_miss():
-        yield DoctorFinding(
-            "config", CheckState.WARN, f"the units do not see {', '.join(missed)}", f"Set them in {path}."
-        )
+        yield _warn("config", f"the units do not see {', '.join(missed)}", f"Set them in {path}.")
 
 
 def _homes(settings: Settings) -> Iterator[DoctorFinding]:
     plans = survey.survey(settings, None, survey.StoredState())
     bad = [one for plan in plans for one in (*plan.case.facts.problems, plan.case.facts.unwritable) if one]
     for problem in bad:
-        yield DoctorFinding(
-            "homes", CheckState.FAIL, problem, "Repair it, or take the home out of the config or the records."
-        )
+        yield _fail("homes", problem, "Repair it, or take the home out of the config or the records.")
     if not bad:
-        yield DoctorFinding("homes", CheckState.OK, counted(len(plans), "home"))
+        yield _ok("homes", counted(len(plans), "home"))
     for plan in plans:
         home, verdict = plan.case.member.home, plan.verdict
         supervised = None if verdict.home_class == HomeClass.IDLE else verdict.is_well
@@ -160,41 +154,52 @@ def _homes(settings: Settings) -> Iterator[DoctorFinding]:
 def _units(settings: Settings) -> Iterator[DoctorFinding]:
     settings = configuration.as_the_units_see_it(settings)
     if not units.is_installed(units.TIMER):
-        yield DoctorFinding("units", CheckState.FAIL, "not installed", _INSTALL)
+        yield _fail("units", "not installed", _INSTALL)
         return
     found = []
-    # Until `install` has run, the units of a release without a monitor are all that there is.
-    later = (units.MONITOR, units.SUMMARY, units.SUMMARY_TIMER)
-    names = [name for name in unit_files.names() if name not in later or units.is_installed(name)]
-    if outdated := [name for name in names if not unit_files.is_current(name, settings)]:
-        found.append(DoctorFinding("units", CheckState.FAIL, f"out of date: {', '.join(outdated)}", _INSTALL))
+    if outdated := [name for name in unit_files.names() if not unit_files.is_current(name, settings)]:
+        found.append(_fail("units", f"out of date: {', '.join(outdated)}", _INSTALL))
     watchers = [units.instance(units.WATCHER, home.path) for home in install.plain_homes(settings)]
-    services = [*watchers, units.MONITOR] if units.MONITOR in names else watchers
-    if disabled := [unit for unit in (units.TIMER, *services) if not units.is_enabled(unit)]:
-        found.append(DoctorFinding("units", CheckState.FAIL, f"not enabled: {', '.join(disabled)}", _INSTALL))
-    if old := old_code.services():
-        found.append(DoctorFinding("units", CheckState.FAIL, f"on old code: {', '.join(old)}", _INSTALL))
+    if disabled := [unit for unit in (units.TIMER, *watchers, units.MONITOR) if not units.is_enabled(unit)]:
+        found.append(_fail("units", f"not enabled: {', '.join(disabled)}", _INSTALL))
+    if old := _services_on_old_code():
+        found.append(_fail("units", f"on old code: {', '.join(old)}", _INSTALL))
     for unit, state in systemd.list_units("fm-guardian*").items():
         if state == "failed":
             fix = f"Read `journalctl --user -u {unit}`, then run `fm-guardian install`."
-            found.append(DoctorFinding("units", CheckState.FAIL, f"systemd gave up on {unit}", fix))
-    yield from found or [DoctorFinding("units", CheckState.OK, "current and enabled")]
+            found.append(_fail("units", f"systemd gave up on {unit}", fix))
+    yield from found or [_ok("units", "current and enabled")]
+
+
+def _services_on_old_code() -> list[str]:
+    """The running services that started before the code was written, or from another installation."""
+    sources = glob.glob(f"{glob.escape(fm_guardian.__path__[0])}/**/*.py", recursive=True)
+    written_at = max(os.stat(path).st_ctime for path in sources)  # an installer may keep a package's mtimes
+    services = (units.MONITOR, units.pattern(units.WATCHER), units.pattern(units.DAEMON), units.FLEET_UNITS)
+    old = []
+    for unit in sorted(systemd.list_units(*services)):
+        process = proc.alive(systemd.properties(unit)["MainPID"])
+        if process is None or process.argv[1:4] != units.own_command()[1:]:
+            continue  # systemd is still starting it, or it is not ours
+        if process.argv[0] != sys.executable or process.started_at < written_at:
+            old.append(unit)
+    return old
 
 
 def _timer(settings: Settings) -> Iterator[DoctorFinding]:
     timer, late = status.schedule(), status.pass_problem(settings, status.snapshot(settings, None, []))
     if timer.problem:
-        yield DoctorFinding("timer", CheckState.FAIL, timer.problem, _INSTALL)
+        yield _fail("timer", timer.problem, _INSTALL)
     elif late:
-        yield DoctorFinding("timer", CheckState.FAIL, late, f"Read `journalctl --user -u {units.PASS}`.")
+        yield _fail("timer", late, f"Read `journalctl --user -u {units.PASS}`.")
     else:
-        yield DoctorFinding("timer", CheckState.OK, f"next pass in {format_duration(timer.next_in or 0)}")
+        yield _ok("timer", f"next pass in {format_duration(timer.next_in or 0)}")
 
 
 def _tools(settings: Settings) -> Iterator[DoctorFinding]:
     search, needed, agents = ":".join(machine.recorded_path()), set(), set()
     if not search:
-        yield DoctorFinding("tools", CheckState.FAIL, "no PATH is recorded for the units", _INSTALL)
+        yield _fail("tools", "no PATH is recorded for the units", _INSTALL)
         return
     for plan in survey.survey(settings, None, survey.StoredState()):
         member = plan.case.member
@@ -208,33 +213,29 @@ def _tools(settings: Settings) -> Iterator[DoctorFinding]:
     needed |= agents
     if missing := sorted(name for name in needed if not shutil.which(name, path=search)):
         fix = "Install them, then run `fm-guardian install` from a shell that finds them."
-        yield DoctorFinding("tools", CheckState.FAIL, f"not on the units' PATH: {', '.join(missing)}", fix)
+        yield _fail("tools", f"not on the units' PATH: {', '.join(missing)}", fix)
     else:
-        yield DoctorFinding(
-            "tools", CheckState.OK, f"on the units' PATH: {', '.join(sorted(needed)) or 'none needed'}"
-        )
+        yield _ok("tools", f"on the units' PATH: {', '.join(sorted(needed)) or 'none needed'}")
     if lost := [name for name in sorted(agents - set(missing)) if machine.login_shell_lacks(name, search)]:
         detail = f"not on your login shell's PATH, which a relaunched secondmate gets: {', '.join(lost)}"
-        yield DoctorFinding(
-            "tools", CheckState.WARN, detail, "Add its folder to PATH in your shell's profile."
-        )
+        yield _warn("tools", detail, "Add its folder to PATH in your shell's profile.")
 
 
 def _agents(settings: Settings) -> Iterator[DoctorFinding]:
     monitor = monitor_check.state_of(settings)
     if monitor.problem:
-        yield DoctorFinding("monitor", CheckState.FAIL, monitor.problem, monitor_check.FIX)
+        yield _fail("monitor", monitor.problem, monitor_check.FIX)
     elif monitor is monitor_check.MonitorState.NOT_INSTALLED:
-        yield DoctorFinding("monitor", CheckState.WARN, "not installed, so no agent is watched", _INSTALL)
+        yield _warn("monitor", "not installed, so no agent is watched", _INSTALL)
     else:
-        yield DoctorFinding("monitor", CheckState.OK, "running")
+        yield _ok("monitor", "running")
     live = [each for each in roster.look(settings).watched(settings) if not each.status.ended]
     unread = [each for each in live if each.status.problem]
     for each in unread:
         fix = "What can still be read decides its state. If the agent is new, upgrade fm-guardian."
-        yield DoctorFinding("agents", CheckState.WARN, f"{each.agent.name}: {each.status.problem}", fix)
+        yield _warn("agents", f"{each.agent.name}: {each.status.problem}", fix)
     if not unread:
-        yield DoctorFinding("agents", CheckState.OK, f"{counted(len(live), 'agent')} watched")
+        yield _ok("agents", f"{counted(len(live), 'agent')} watched")
 
 
 def _store(settings: Settings) -> Iterator[DoctorFinding]:
@@ -244,30 +245,22 @@ def _store(settings: Settings) -> Iterator[DoctorFinding]:
         lost = events.count_damaged(db) + timeline.count_damaged(db) if integrity == "ok" else 0
     folder = settings.state_dir
     if integrity != "ok":
-        yield DoctorFinding(
-            "store", CheckState.FAIL, f"damaged: {integrity}", f"Move the database out of {folder}."
-        )
+        yield _fail("store", f"damaged: {integrity}", f"Move the database out of {folder}.")
     elif os.path.exists(folder) and not os.access(folder, os.W_OK):
-        yield DoctorFinding(
-            "store", CheckState.FAIL, f"{folder} is not writable", f"Run `chmod u+rwx {shlex.quote(folder)}`."
-        )
+        yield _fail("store", f"{folder} is not writable", f"Run `chmod u+rwx {shlex.quote(folder)}`.")
     elif damaged_rows:
         detail = f"{counted(len(damaged_rows), 'damaged row')}, left out; the first is {damaged_rows[0]}"
-        yield DoctorFinding("store", CheckState.WARN, detail, "The next pass sets each aside.")
+        yield _warn("store", detail, "The next pass sets each aside.")
     else:
-        yield DoctorFinding("store", CheckState.OK, folder)
+        yield _ok("store", folder)
     if lost:
         detail = f"{counted(lost, 'damaged row')} of history, which `report` leaves out"
-        yield DoctorFinding(
-            "store", CheckState.WARN, detail, "Guarding is not affected; newer rows push them out."
-        )
+        yield _warn("store", detail, "Guarding is not affected; newer rows push them out.")
     if os.path.exists(path := f"{folder}/{DAMAGED_ROWS_FILE}"):
         fix = f"Read them, then run `rm {shlex.quote(path)}`."
-        yield DoctorFinding("store", CheckState.WARN, "damaged rows were set aside", fix)
+        yield _warn("store", "damaged rows were set aside", fix)
     for path in corrupt_files(settings):
-        yield DoctorFinding(
-            "store", CheckState.WARN, "a corrupt database was set aside", f"Run `rm {shlex.quote(path)}`."
-        )
+        yield _warn("store", "a corrupt database was set aside", f"Run `rm {shlex.quote(path)}`.")
 
 
 def _damaged_rows(settings: Settings, db: Database) -> tuple[str, ...]:
@@ -284,33 +277,31 @@ def _channels(settings: Settings) -> Iterator[DoctorFinding]:
         reach = history.reach(db)
     names, test = ", ".join(channels.labels(settings)), "Run `fm-guardian alarm test`."
     if reach.state == history.ReachState.NOBODY:
-        yield DoctorFinding(
-            "channels", CheckState.FAIL, f"alarms are reaching nobody: {reach.detail}", f"Fix it. {test}"
-        )
+        yield _fail("channels", f"alarms are reaching nobody: {reach.detail}", f"Fix it. {test}")
     elif not channels.reaches_absent_person(settings):
         fix = "Run `fm-guardian alarm add URL`."
-        yield DoctorFinding("channels", CheckState.WARN, f"none reaches you when you are away ({names})", fix)
+        yield _warn("channels", f"none reaches you when you are away ({names})", fix)
     elif reach.state == history.ReachState.UNTESTED:
-        yield DoctorFinding("channels", CheckState.WARN, f"never tested: {names}", test)
+        yield _warn("channels", f"never tested: {names}", test)
     else:
-        yield DoctorFinding("channels", CheckState.OK, names)
+        yield _ok("channels", names)
 
 
 def _channel_flaws(settings: Settings) -> Iterator[DoctorFinding]:
     for channel in channels.configured(settings):
         if flaw := channel.flaw():
-            yield DoctorFinding("channels", CheckState.WARN, f"{channel.label} {flaw.what}", flaw.fix)
+            yield _warn("channels", f"{channel.label} {flaw.what}", flaw.fix)
 
 
 def _ping(settings: Settings) -> Iterator[DoctorFinding]:
     if not settings.ping_url:
         fix = "Set alarms.ping_url to a dead-man's switch, such as a check at healthchecks.io."
-        yield DoctorFinding("ping", CheckState.WARN, "nothing would report a dead host", fix)
+        yield _warn("ping", "nothing would report a dead host", fix)
     elif error := ping.last_error():
         fix = "Check alarms.ping_url, then run `fm-guardian alarm test`."
-        yield DoctorFinding("ping", CheckState.FAIL, f"the last ping failed: {error}", fix)
+        yield _fail("ping", f"the last ping failed: {error}", fix)
     else:
-        yield DoctorFinding("ping", CheckState.OK, "set, and no ping has failed")
+        yield _ok("ping", "set, and no ping has failed")
 
 
 def _last_resort(settings: Settings) -> Iterator[DoctorFinding]:
@@ -318,13 +309,11 @@ def _last_resort(settings: Settings) -> Iterator[DoctorFinding]:
     script = units.last_resort_script()
     if not settings.ping_url and not last_resort.reaches_absent_person(settings, has_curl=has_curl):
         fix = "Add a `command:` channel, or an ntfy channel with curl installed, or set alarms.ping_url."
-        yield DoctorFinding(
-            "last-resort", CheckState.WARN, "nothing would reach you if Python were gone", fix
-        )
+        yield _warn("last-resort", "nothing would reach you if Python were gone", fix)
     elif not os.path.exists(script):
-        yield DoctorFinding("last-resort", CheckState.WARN, f"{script} is missing", _INSTALL)
+        yield _warn("last-resort", f"{script} is missing", _INSTALL)
     else:
-        yield DoctorFinding("last-resort", CheckState.OK, "a lost Python would be reported")
+        yield _ok("last-resort", "a lost Python would be reported")
 
 
 def _tmux_servers(_: Settings) -> Iterator[DoctorFinding]:
@@ -333,4 +322,4 @@ def _tmux_servers(_: Settings) -> Iterator[DoctorFinding]:
         if client and tmux.turns_away(server, client):
             detail = f"the server at {server.socket} turns away {client}, which is probably older than it"
             fix = "Run `fm-guardian install` from a shell that finds the server's own tmux first."
-            yield DoctorFinding("tmux", CheckState.FAIL, detail, fix)
+            yield _fail("tmux", detail, fix)

@@ -13,13 +13,12 @@ from fm_guardian import fleet
 from fm_guardian.agents.environment import KEY_FILE
 from fm_guardian.alarms import channels, last_good, sender_unit
 from fm_guardian.errors import GuardianError, UsageError
-from fm_guardian.guardian import commands
 from fm_guardian.home.layout import BEACON, WATCH_LOCK, Home, canonical
 from fm_guardian.homes import existing_home
 from fm_guardian.host import config_file, deadline, files, notify, systemd, unit_files, units
 from fm_guardian.host.run import run
 from fm_guardian.host.waiting import poll_until
-from fm_guardian.operate import configuration, ending_stays, machine, maintenance
+from fm_guardian.operate import configuration, ending_stays, machine, maintenance, migrations
 from fm_guardian.settings import Settings, config_path
 from fm_guardian.store.database import FILE_NAME
 from fm_guardian.store.monitor_lock import MonitorLock
@@ -36,7 +35,7 @@ def install(
     """Install or upgrade, and wait for the first pass. Returns the settings that the units run with."""
     spellings = spellings or (() if settings.homes else [name for name in (settings.home,) if name])
     homes = [existing_home(spelling).path for spelling in spellings]
-    # Only a first install: later, a config with no homes has lost them, and watching all would hide that.
+    # A first install with no home watches all agents. A later one must not: it would hide lost homes.
     is_unchosen = not (homes or settings.homes or configuration.is_in_file("watch"))
     agents = agents or (is_unchosen and not units.is_installed(units.TIMER))
     if not (homes or settings.homes or agents or settings.watch == "all"):
@@ -47,7 +46,7 @@ def install(
     folder = _unit_folder()
     _verify(configuration.as_the_units_see_it(settings))
 
-    config_file.add("homes", homes, same=lambda spelling: canonical(spelling))
+    config_file.add("homes", homes, same=canonical)
     if agents:
         config_file.put("agents.watch", "all")
     if restore:
@@ -59,7 +58,7 @@ def install(
     last_good.remember(settings, renew_script=True)
     say(f"Config: {config_path()}")
     # The timer is never stopped, so the fleet stays guarded wherever this is killed.
-    with _passes_wait(settings):
+    with _passes_held(settings):
         with _signals_deferred():
             watchers = _enable_units(settings, folder)
         say(f"Units: {folder} (verified)")
@@ -135,7 +134,7 @@ def _verify(settings: Settings) -> None:
 
 
 @contextlib.contextmanager
-def _passes_wait(settings: Settings) -> Iterator[None]:
+def _passes_held(settings: Settings) -> Iterator[None]:
     """Hold the passes' lock for a while, so that none judges a half-upgraded fleet. Our death releases it."""
     with contextlib.ExitStack() as lock:
         with contextlib.suppress(OSError):  # a pass hangs, or the store is unusable: install all the same
@@ -172,8 +171,7 @@ def _signals_deferred() -> Iterator[None]:
 def _enable_units(settings: Settings, folder: str) -> dict[str, Home]:
     """Write and enable the units, and start the timer. Returns the watchers, which a pass would start."""
     unit_files.write_all(settings, folder)
-    units.drop_path_conditions()
-    _redefine_transient_watchers()
+    migrations.run()
     wanted = {units.write_instance(units.WATCHER, home.path): home for home in plain_homes(settings)}
     systemd.reload()
     for unit in (units.TIMER, units.MONITOR, *wanted):
@@ -188,17 +186,6 @@ def _enable_units(settings: Settings, folder: str) -> dict[str, Home]:
     return wanted
 
 
-def _redefine_transient_watchers() -> None:
-    """Each keeps the definition that it was started with, which may name another installation.
-
-    After a reload, systemd 252 also cannot start one of the first release. And to stop that one would end
-    a tmux server in it.
-    """
-    for unit in systemd.list_units(units.FLEET_UNITS):
-        if systemd.properties(unit)["Description"] == units.FLEET_DESCRIPTION:  # not an arm_launcher's
-            units.redefine_transient(unit, commands.watch())
-
-
 def _restart_services(wanted: Mapping[str, Home], say: Say) -> None:
     for unit in set(units.instances(units.WATCHER)).difference(wanted):
         systemd.remove(unit)
@@ -211,7 +198,7 @@ def _restart_services(wanted: Mapping[str, Home], say: Say) -> None:
             say(f"Warning: no watcher for {home.path}: {error}. See `journalctl --user -u {unit}`.")
     # Wait for the watchers: without pystemd a unit counts as started early, and a pass would restart it.
     _await_files([home.file(name) for home in wanted.values() for name in (WATCH_LOCK, BEACON)])
-    # So that they run the new code: the old could not use a migrated store. A daemon's buffer is on disk.
+    # Restart the rest too, since old code cannot use a migrated store. A daemon's buffer is on disk.
     for unit in systemd.list_units(units.pattern(units.DAEMON), units.FLEET_UNITS):
         try:
             systemd.reset_failed(unit)  # or the restart would count towards its start limit
@@ -221,7 +208,7 @@ def _restart_services(wanted: Mapping[str, Home], say: Say) -> None:
 
 
 def _start_monitor(settings: Settings, say: Say) -> None:
-    """It comes after the other services: it migrates the store, which their old processes could not use."""
+    """Restart the monitor. It goes last, since it migrates the store, which old processes could not use."""
     try:
         systemd.restart(units.MONITOR)
     except GuardianError as error:
@@ -233,23 +220,17 @@ def _start_monitor(settings: Settings, say: Say) -> None:
         say("Restore: on; a crashed agent is started again in its conversation")
 
 
-def _closing_notes(settings: Settings, lingers: bool) -> list[str]:
-    lines = ["Linger: on, so the guardian runs with nobody logged in"]
-    if not lingers:
-        lines = [
-            f"Warning: no linger, so the guardian stops when you log out. Run: {machine.linger_command()}"
-        ]
+def _closing_notes(settings: Settings, lingers: bool) -> Iterator[str]:
+    if lingers:
+        yield "Linger: on, so the guardian runs with nobody logged in"
+    else:
+        yield f"Warning: no linger, so the guardian stops when you log out. Run: {machine.linger_command()}"
     if not notify.available():
-        lines.append(
-            "Warning: pystemd is missing, so there is no watchdog but the pass, and no journal fields."
-        )
+        yield "Warning: pystemd is missing, so there is no watchdog but the pass, and no journal fields."
     if not channels.reaches_absent_person(settings):
-        lines.append(
-            "Warning: no alarm channel can reach you when you are away. Run: fm-guardian alarm add URL"
-        )
+        yield "Warning: no alarm channel can reach you when you are away. Run: fm-guardian alarm add URL"
     if missed := configuration.variables_the_units_miss():
-        lines.append(f"Warning: the units read the config file, not your shell's {', '.join(missed)}.")
-    return lines
+        yield f"Warning: the units read the config file, not your shell's {', '.join(missed)}."
 
 
 def uninstall(settings: Settings, *, purge: bool, say: Say) -> None:
@@ -258,22 +239,17 @@ def uninstall(settings: Settings, *, purge: bool, say: Say) -> None:
         machine.manager_properties()  # with no bus, this refuses before anything is changed
     ending_stays.end_all(settings, say)
     if has_manager:
-        for unit in (
-            units.TIMER,
-            units.SUMMARY_TIMER,
-            units.PASS,
-        ):  # first, or a pass would start the rest again
+        # These go first, or a pass would start the rest again.
+        for unit in (units.TIMER, units.SUMMARY_TIMER, units.PASS):
             systemd.remove(unit)
         # Never fm-relaunch-*: one of those may hold the tmux server.
         loaded = systemd.list_units(units.FLEET_UNITS, "fm-guardian-*.service")
-        for unit in {*loaded, *units.instances(units.WATCHER), *units.instances(units.DAEMON)} - {
-            units.SENDER
-        }:
+        for unit in {*loaded, *units.instances(units.WATCHER, units.DAEMON)} - {units.SENDER}:
             systemd.remove(unit)
         sender_unit.accept_requests()  # or it would start itself again as it stops
         systemd.remove(units.SENDER)
     folder = units.unit_dir()
-    for unit in (*units.instances(units.WATCHER), *units.instances(units.DAEMON)):
+    for unit in units.instances(units.WATCHER, units.DAEMON):
         units.remove_instance(unit)
     for path in glob.glob(f"{glob.escape(folder)}/*.wants/fm-guardian[-.]*"):
         files.remove(path)

@@ -23,14 +23,13 @@ def render(seen: Snapshot) -> str:
     def gauge(name: str, meaning: str, *labels: str) -> Gauge:
         return Gauge(f"fm_guardian_{name}", meaning, ("user", *labels), registry=registry)
 
+    def single(name: str, meaning: str, value: float) -> None:
+        gauge(name, meaning).labels(user).set(value)
+
     finished = seen.last_pass.wall if seen.last_pass else 0
-    gauge("last_pass_timestamp_seconds", "When the last pass finished; 0 if none has.").labels(user).set(
-        finished
-    )
-    gauge("alarms_reaching_nobody", "1 while no channel works.").labels(user).set(
-        seen.reach.state == ReachState.NOBODY
-    )
-    gauge("open_incidents", "Incidents that have not ended.").labels(user).set(len(seen.incidents))
+    single("last_pass_timestamp_seconds", "When the last pass finished; 0 if none has.", finished)
+    single("alarms_reaching_nobody", "1 while no channel works.", seen.reach.state == ReachState.NOBODY)
+    single("open_incidents", "Incidents that have not ended.", len(seen.incidents))
     classes = gauge("home_class", "1 for the class that the home has.", "home", "class")
     paused = gauge("home_paused", "1 while the home is paused.", "home")
     away = gauge("home_away", "1 while the home is in away mode.", "home")
@@ -46,9 +45,7 @@ def render(seen: Snapshot) -> str:
         if facts.beacon is not None:
             beacon.labels(user, home).set(round(seen.now.wall - facts.beacon))
     if seen.monitor is not MonitorState.NOT_INSTALLED:
-        gauge("monitor_up", "1 while the monitor works.").labels(user).set(
-            seen.monitor is MonitorState.RUNNING
-        )
+        single("monitor_up", "1 while the monitor works.", seen.monitor is MonitorState.RUNNING)
     labels = ("agent", "harness", "home")
     states = gauge("agent_state", "1 for the state that the agent has.", *labels, "state")
     since = gauge("agent_state_since_timestamp_seconds", "When the agent's state began.", *labels)

@@ -24,7 +24,7 @@ class Attachment(Enum):
 
 
 def is_shell(process: Process) -> bool:
-    """By argv as well as by name: a shell that runs a script takes the script's name."""
+    """Judged by argv as well as by name, since a shell that runs a script takes the script's name."""
     return process.comm in SHELLS or os.path.basename(process.argv[0]).lstrip("-") in SHELLS
 
 
@@ -44,7 +44,7 @@ def attachment(process: Process, terminal: int) -> Attachment:
 
 
 def occupant_under(root: int, pane: str, recognize: Recognizer, *, every_pid: bool) -> Occupant:
-    """Without `every_pid` the walk ends at an agent: it has many threads, and each is a file to read."""
+    """Who is in the pane, from its first process. Without `every_pid`, an agent's children are skipped."""
     first = proc.alive(root)
     if first is None:
         return Occupant(OccupantKind.UNKNOWN, pane=pane, detail=f"the pane's process {root} has just ended")

@@ -140,7 +140,7 @@ def servers() -> list[PaneServer]:
 def list_panes(server: PaneServer) -> list[PaneInfo]:
     """Each id is a whole target, as a home's records write it."""
     session, found = herdr_servers.session_of(server), []
-    with _understanding("its list of panes"):
+    with _expecting("its list of panes"):
         labels = {tab["tab_id"]: str(tab["label"]) for tab in request(server.socket, "tab.list")["tabs"]}
         for pane in _panes_of(server.socket):
             try:
@@ -166,7 +166,7 @@ def list_panes(server: PaneServer) -> list[PaneInfo]:
 
 def screens(socket: str, panes: Collection[str]) -> dict[str, bytes]:
     found = {}
-    with contextlib.suppress(PaneError), _understanding("a screen"):
+    with contextlib.suppress(PaneError), _expecting("a screen"):
         live = {pane.id for pane in _panes_of(socket) if not pane.scrolled} if panes else set()
         for target in panes:
             with contextlib.suppress(PaneGone):
@@ -214,7 +214,7 @@ def _with_socket(endpoint: Endpoint) -> Endpoint:
 
 
 @contextlib.contextmanager
-def _understanding(what: str) -> Iterator[None]:
+def _expecting(what: str) -> Iterator[None]:
     """Turn a reply of another shape into "could not tell"."""
     try:
         yield
@@ -240,7 +240,7 @@ def _panes_of(socket: str) -> list[HerdrPane]:
 
 
 def _describe(endpoint: Endpoint) -> HerdrPane:
-    with _understanding("the pane"):
+    with _expecting("the pane"):
         return _parse_pane(
             json.loads(_call(endpoint, "get", _pane_id(endpoint.target)).text)["result"]["pane"]
         )
@@ -254,7 +254,7 @@ def _first_process(endpoint: Endpoint, pane: HerdrPane) -> int:
         return 0
     except PaneGone:  # also its answer for a pane that it has yet to start
         raise PaneError(f"herdr has pane {pane.id}, but no terminal for it") from None
-    with _understanding("the pane's process"):
+    with _expecting("the pane's process"):
         return int(json.loads(reply.text)["result"]["process_info"].get("shell_pid") or 0)
 
 
@@ -314,5 +314,5 @@ def _is_gone(endpoint: Endpoint, failure: Result) -> bool:
         return True
     # Before 0.8.0 a stopped server gives no error code.
     status = herdr_servers.run_command(["status", "--json"], _session(endpoint.target), endpoint.socket)
-    with _understanding("its status"):
+    with _expecting("its status"):
         return status.ok and json.loads(status.text)["server"]["running"] is False

@@ -124,7 +124,7 @@ def occupant(endpoint: Endpoint, recognize: Recognizer) -> Occupant:
 
 
 def survey(endpoints: Collection[Endpoint], recognize: Recognizer) -> dict[Endpoint, PaneContents]:
-    """Two processes for each server."""
+    """The occupant and screen of each pane, for two tmux processes on each server."""
     contents = {}
     for socket in {endpoint.socket for endpoint in endpoints}:
         group = [endpoint for endpoint in endpoints if endpoint.socket == socket]
@@ -195,7 +195,7 @@ def list_panes(server: PaneServer) -> list[PaneInfo]:
 
 
 def screens(socket: str, panes: Collection[str]) -> dict[str, bytes]:
-    """From one process. A script on stdin has no limit on its length, and an error ends only its line."""
+    """Capture them all with one tmux script, which has no limit on its length and survives an error."""
     if not panes:
         return {}
     mark = _mark()
@@ -247,7 +247,7 @@ def open_window(server: PaneServer, session: str, name: str, argv: Sequence[str]
 
 
 def server_command(socket: str, session: str, name: str, argv: Sequence[str]) -> list[str]:
-    """It also makes the socket's folder, which a reboot removes and `-S` does not make."""
+    """The command that starts a server. This makes the socket's folder, since `-S` does not."""
     folder = os.path.dirname(socket)
     os.makedirs(folder, mode=0o700, exist_ok=True)
     if os.path.basename(folder) == f"tmux-{os.getuid()}" and os.stat(folder).st_uid != os.getuid():
@@ -270,7 +270,7 @@ def _literal(name: str) -> str:
 
 
 def _whole_word(word: str) -> str:
-    """tmux ends a command at an argument that ends in `;`."""
+    """Escape a final `;`, at which tmux would end the command."""
     return f"{word[:-1]}\\;" if word.endswith(";") else word
 
 
@@ -285,7 +285,7 @@ def _was_turned_away(result: Result, socket: str) -> bool:
 
 
 def _unescaped(name: str) -> str:
-    """tmux puts backslashes before the `$` in a name. How many depends on its version."""
+    """Remove the backslashes that tmux puts before a `$` in a name. Their number depends on its version."""
     return re.sub(r"\\+\$", "$", name)
 
 

@@ -27,7 +27,7 @@ def period(value: object) -> float:
 
 
 def short_duration(value: object) -> float:
-    """One that a process may wait out."""
+    """A duration that is short enough for a process to sleep through."""
     seconds = duration(value)
     if seconds > 10:
         raise ValueError("a duration of at most 10s")

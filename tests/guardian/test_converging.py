@@ -9,6 +9,7 @@ import pytest
 
 from fm_guardian.guardian.restart_loops import ServiceEnd, has_settled, is_loop
 from fm_guardian.host import units
+from fm_guardian.operate import migrations
 from tests.support.fleet import QUICK, REAL_TIMES, add_mate, await_passes, configure, healthy_home
 from tests.support.ntfy import Ntfy
 from tests.support.world import wait_for
@@ -36,7 +37,7 @@ def test_an_upgrade_drops_the_path_condition_of_the_first_release(world):
     path = Path(units.unit_dir(), f"{unit}.d/home.conf")
     now = path.read_text()
     path.write_text(f"[Unit]\nConditionPathIsDirectory=/home/state\n{now}")
-    units.drop_path_conditions()
+    migrations.drop_path_conditions()
     assert path.read_text() == now and "Condition" not in now
 
 
