@@ -31,6 +31,7 @@ def cgroup_of(pid: int) -> str:
 
 
 def _count_in(path: str) -> int | None:
-    with contextlib.suppress(OSError), open(path, "rb") as file:
-        return next((int(row.split()[1]) for row in file if row.startswith(b"oom_kill ")), None)
+    with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
+        count = (b"\n" + file.readall()).partition(b"\noom_kill ")[2].partition(b"\n")[0]
+        return int(count) if count else None
     return None

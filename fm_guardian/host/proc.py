@@ -50,8 +50,8 @@ class Process(NamedTuple):
         return clock.booted_at() + self.start_ticks / _TICKS
 
 
-def _read(pid: int, name: str) -> bytes:
-    """It costs half of what `open` does, and a monitor makes hundreds of these reads in each poll."""
+def _read(pid: int | str, name: str) -> bytes:
+    """A file of /proc. This costs half of what `open` does, and each poll makes hundreds of these reads."""
     descriptor, data = os.open(f"/proc/{pid}/{name}", os.O_RDONLY), b""
     try:
         while chunk := os.read(descriptor, 4096):
@@ -130,6 +130,13 @@ def own_names() -> Iterator[tuple[int, str]]:
             with contextlib.suppress(OSError):  # it has just ended
                 if os.stat(f"/proc/{entry}").st_uid == uid:
                     yield int(entry), os.fsdecode(_read(int(entry), "comm")).removesuffix("\n")
+
+
+def last_pid() -> int | None:
+    """The newest pid, of a process or a thread. None if the kernel does not say."""
+    with contextlib.suppress(OSError, ValueError):
+        return int(_read("sys", "kernel/ns_last_pid"))
+    return None
 
 
 def is_own(pid: int) -> bool:

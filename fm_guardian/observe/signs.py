@@ -119,13 +119,19 @@ def watch_keys(changes: FileChanges, on_key: Callable[[], None]) -> FolderWatch:
 
 
 class Newcomers:
-    """Notices new agents and servers between polls, for the price of listing /proc."""
+    """Notices new agents and servers between polls. It lists /proc only when a pid has been given out."""
 
     def __init__(self) -> None:
         self._seen = set(os.listdir("/proc"))
         self._young: dict[str, int] = {}  # the looks that each has left
+        self._last_pids: tuple[int | None, int | None] = None, None  # at the last two looks
 
     def candidates(self) -> list[int]:
+        # Two looks, since a pid is given out a moment before /proc lists it.
+        last_pid, before = proc.last_pid(), self._last_pids
+        self._last_pids = before[1], last_pid
+        if last_pid and before == (last_pid, last_pid) and not self._young:
+            return []
         present = set(os.listdir("/proc"))
         self._young = {pid: left - 1 for pid, left in self._young.items() if left > 1 and pid in present}
         self._young.update((pid, _LOOKS) for pid in present - self._seen if pid.isdigit())
