@@ -37,6 +37,17 @@ class Agent(NamedTuple):
     mode: Mode = Mode()  # at the last look that showed one
     mode_left: Mode = Mode()  # on its screen after its end
     ended_unseen: bool = False  # no monitor was following it when it ended
+    shared_with: tuple[str, ...] = ()  # the fingerprints of other agents that had its conversation open too
+    shared_until: float | None = None  # when the last of those had left; None while one has it
+
+    @property
+    def account(self) -> str:
+        """What its limits and its login are shared by."""
+        return f"{self.harness} {self.config_dir}"
+
+    def may_be_anothers(self, recorded_at: float) -> bool:
+        """Whether another process may have written the record of that time to its transcript."""
+        return bool(self.shared_with) and (self.shared_until is None or recorded_at <= self.shared_until)
 
     @property
     def endpoint(self) -> Endpoint:

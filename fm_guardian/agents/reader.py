@@ -3,7 +3,7 @@
 import contextlib
 import re
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
 from fm_guardian.agents import command_lines, finding, own_records
@@ -17,7 +17,7 @@ from fm_guardian.agents.own_records import Neighbours, RecordReading
 from fm_guardian.agents.registry import program_of
 from fm_guardian.agents.screens import read_screen
 from fm_guardian.agents.states import AgentStatus
-from fm_guardian.host import handover, proc
+from fm_guardian.host import clock, handover, proc
 from fm_guardian.host.files import short_hash
 from fm_guardian.panes import foreground
 from fm_guardian.panes.model import Capture, Endpoint, PaneInfo
@@ -48,18 +48,23 @@ class LastLook(NamedTuple):
 class AgentReader:
     """It starts no process. It is for one thread at a time."""
 
-    def __init__(self, settings: Settings, known: Iterable[Observation] = ()) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        known: Iterable[Observation] = (),
+        elsewhere: Callable[[], Collection[Agent]] = tuple,
+    ) -> None:
         self.known = {each.agent.fingerprint: each for each in known}
-        self.settings = settings
+        self.settings, self.elsewhere = settings, elsewhere
         self._looks: dict[str, LastLook] = {}
         self._roots: list[AgentRoot] | None = None
 
     def observe(self, sightings: Iterable[AgentSighting]) -> list[Observation]:
         """Oldest first, since an older agent's proven conversation cannot be a younger one's."""
         self._roots = None
-        return [
-            self._observe(each) for each in sorted(sightings, key=lambda each: each.root.process.start_ticks)
-        ]
+        by_age = sorted(sightings, key=lambda each: each.root.process.start_ticks)
+        seen = list(map(self._observe, by_age))
+        return list(map(self._observe, by_age)) if self._note_shared_conversations(seen) else seen
 
     def recheck(self, process: proc.Process) -> Observation:
         """Judge a known agent again from its process and records. Its last screen counts while they stand."""
@@ -69,7 +74,11 @@ class AgentReader:
         records = self._read_records(agent, last, pane_changed=not agent.transcript)
         before = last.records.evidence if last.records else RecordEvidence()
         said = (records.evidence.pid_file, records.evidence.transcript)
-        if any(said) and said != (before.pid_file, before.transcript):
+        if (
+            any(said)
+            and not agent.may_be_anothers(time.time())
+            and said != (before.pid_file, before.transcript)
+        ):
             last = LastLook(capture=last.capture)
         self._looks[agent.fingerprint] = last._replace(records=records)
         evidence = LiveEvidence(agent.started_at, process.stopped, records.evidence, last.screen)
@@ -120,9 +129,51 @@ class AgentReader:
         agent = agent._replace(
             conversation=records.conversation, transcript=records.transcript, pid_file=records.pid_file
         )
-        status = judge(evidence, previous, time.time(), self.settings.busy_max)
+        now, turn = clock.now(), evidence.records.transcript
+        if (
+            turn
+            and agent.may_be_anothers(turn.since)
+            and not (evidence.screen and evidence.screen.state is turn.state)
+        ):
+            evidence = evidence._replace(records=evidence.records._replace(transcript=None))
+        if previous and previous.progress_awake is not None:  # so that a suspend is no stall
+            moved_at = now.wall_of(now._replace(wall=previous.progress_at, awake=previous.progress_awake))
+            previous = previous._replace(progress_at=moved_at)
+        status = judge(evidence, previous, now.wall, self.settings.busy_max)
+        status = status._replace(progress_awake=now.at_wall(status.progress_at).awake)
         self.known[agent.fingerprint] = observation = Observation(agent, status)
         return observation
+
+    def _note_shared_conversations(self, seen: list[Observation]) -> bool:
+        """Mark each agent whose conversation another process has open too. True if a mark has changed."""
+        everybody = {
+            each.fingerprint: each
+            for each in (*self.elsewhere(), *(one.agent for one in self.known.values()))
+        }
+        holders: dict[str, list[Agent]] = {}
+        for each in everybody.values():
+            holders.setdefault(each.conversation, []).append(each)
+        has_changed = False
+        for agent, status in seen:
+            same = holders[agent.conversation] if agent.conversation else []
+            others = {
+                each.fingerprint
+                for each in same
+                if each is not agent and not finding.is_gone_or_exiting(each)
+            }
+            if others:
+                marked = agent._replace(
+                    shared_with=tuple(sorted({*agent.shared_with, *others})), shared_until=None
+                )
+            else:
+                marked = (
+                    agent._replace(shared_until=agent.shared_until or time.time())
+                    if agent.shared_with
+                    else agent
+                )
+            self.known[agent.fingerprint] = Observation(marked, status)
+            has_changed |= marked != agent
+        return has_changed
 
     def _rival_starts(self, agent: Agent) -> tuple[float, ...]:
         """When each other agent of its program and folder started, unless its conversation is proven."""

@@ -52,7 +52,7 @@ class Scanner:
 
     `known` are stored observations. Those agents keep their names and times, and are reported as ended if
     they are gone. An ended agent stays in every result until `forget`. It looks only into the servers that
-    `find_servers` gives.
+    `find_servers` gives, and `elsewhere` gives the agents of any others.
     """
 
     def __init__(
@@ -60,9 +60,10 @@ class Scanner:
         settings: Settings,
         known: Iterable[Observation] = (),
         find_servers: Callable[[], list[PaneServer]] = all_servers,
+        elsewhere: Callable[[], Collection[Agent]] = tuple,
     ) -> None:
         self._find_servers = find_servers
-        self._reader = AgentReader(settings, known)
+        self._reader = AgentReader(settings, known, elsewhere)
         self._captures: dict[str, dict[str, CachedCapture]] = {}  # by server, then by pane
         self.servers: list[PaneServer] = []  # as of the last scan
         self.views: dict[str, ServerView] = {}  # of each server that it has listed, or found ended
@@ -115,14 +116,14 @@ class Scanner:
 
     def follow(self, settings: Settings) -> None:
         if settings != self._reader.settings:
-            self._reader = AgentReader(settings, self._reader.known.values())
+            self._reader = AgentReader(settings, self._reader.known.values(), self._reader.elsewhere)
 
     def forget(self, agent: Agent) -> None:
         self._reader.forget(agent.fingerprint)
 
     def rewind(self, known: Iterable[Observation]) -> None:
         """Go back to these observations, so that the ends since are judged again."""
-        self._reader = AgentReader(self._reader.settings, known)
+        self._reader = AgentReader(self._reader.settings, known, self._reader.elsewhere)
 
     def _judge_ends(
         self,
@@ -237,6 +238,8 @@ def _end_evidence(
     agent = last.agent
     pane = next((each for each in panes or () if each.id == agent.pane), None)
     turn = own_records.last_turn(agent)
+    if turn and agent.may_be_anothers(turn.since):
+        turn = None
     in_turn = last.status.in_turn or last.status.lost_in_turn or last.status.turn_cut
     says_nothing = last.status.state in (AgentState.UNKNOWN, AgentState.STALLED)
     if turn and turn.since >= max(0 if says_nothing else last.status.since, agent.started_at):

@@ -99,6 +99,7 @@ class AgentStatus(NamedTuple):
     remark: str = ""  # our own words on the evidence, where the state does not say it all
     problem: str = ""  # what could not be read, for `doctor`
     remains: Remains = Remains.NOT_FOLLOWED
+    progress_awake: float | None = None  # `progress_at` in awake time
 
     @property
     def evidence(self) -> str:

@@ -29,16 +29,16 @@ def restore(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show each command.")] = False,
 ) -> None:
     """Start an ended agent again in its own conversation. `agents.restore` need not be on."""
-    from fm_guardian.operate import restoring
+    from fm_guardian.operate import requesting
 
     if bool(names) == every:
         raise UsageError("name the agents to restore, or give --all", "`fm-guardian agent list` shows them.")
     settings, failed = load(), False
-    chosen = restoring.choose(settings, names or ())
+    chosen = requesting.choose(settings, names or ())
     if not chosen:
         say("No crashed agent is ours to restore.")
     for ended, plan in chosen:
-        answer = restoring.foresee(ended, plan) if dry_run else restoring.restore(settings, ended, plan)
+        answer = requesting.foresee(ended, plan) if dry_run else requesting.restore(settings, ended, plan)
         attach = f"Attach: {answer.attach}" if answer.attach else ""
         if answer.problem:
             failed = True
@@ -55,7 +55,7 @@ def restore(
 @app.command(epilog="Example: fm-guardian agent forget api")
 def forget(name: Annotated[str, typer.Argument(metavar="NAME", help="As `agent list` shows it.")]) -> None:
     """Drop an agent that has ended, and end its alarm."""
-    from fm_guardian.operate import maintenance
+    from fm_guardian.operate import requesting
 
-    maintenance.forget_agent(load(), name)
+    requesting.forget(load(), name)
     say(f"Forgot {name}.")

@@ -8,7 +8,7 @@ from fm_guardian.agents.states import AgentState
 from fm_guardian.cli import json_records
 from fm_guardian.cli.output import print_json, warn
 from fm_guardian.host.text import format_duration, printable
-from fm_guardian.observe import roster, watched
+from fm_guardian.monitor import rounds
 from fm_guardian.store.agent_rows import AgentRow
 
 _STYLES: dict[str, str] = {
@@ -20,8 +20,8 @@ _STYLES: dict[str, str] = {
 
 
 def run(*, as_json: bool) -> int:
-    found, now = roster.look(settings.load()), time.time()
-    rows = sorted((watched.to_row(each, now) for each in found.agents.values()), key=lambda row: row.name)
+    (_, standings), now = rounds.foresee(settings.load()), time.time()
+    rows = sorted((each.row(now) for each in standings if each.agent), key=lambda row: row.name)
     if as_json:
         print_json({"agents": [json_records.agent(each) for each in rows]})
         return 0
@@ -53,5 +53,7 @@ def _show_table(rows: list[AgentRow], now: float) -> None:
     for each in rows:
         name, harness, state, lasted, attach = (Text(printable(column)) for column in _columns(each, now))
         state.stylize(_STYLES.get(each.state, "red"))
+        if each.next:
+            state.append(f"\n{each.next.words(now)}", "bold" if each.needs_person else "dim")
         table.add_row(name, harness, state, lasted, attach)
     Console().print(table)

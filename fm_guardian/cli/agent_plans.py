@@ -6,9 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fm_guardian.settings import Settings
-from fm_guardian.store import pauses
 from fm_guardian.store.agent_rows import AgentRow
-from fm_guardian.store.database import StoreError, open_store
 
 
 class AgentStep(NamedTuple):
@@ -25,52 +23,23 @@ class AgentStep(NamedTuple):
 
 
 def steps(settings: Settings, agents: Sequence[AgentRow]) -> list[AgentStep]:
-    return [*_restores(settings, agents), *_continuations(settings, agents)]
-
-
-def _restores(settings: Settings, agents: Sequence[AgentRow]) -> list[AgentStep]:
     """Those that are due, and those that only wait."""
-    names = {row.fingerprint: row.name for row in agents if row.ended}
-    if not names or not (settings.restore or settings.restore_main):
-        return []
-    from fm_guardian.monitor.restorer import Restorer
-    from fm_guardian.observe import roster, watched
+    shown = {row.fingerprint for row in agents if row.ended or row.next}
+    if not shown or not (settings.restore or settings.restore_main or settings.auto_continue):
+        return []  # which spares the imports below
+    from fm_guardian.monitor import actions, rounds
 
-    restorer, now = Restorer(), time.time()
-    try:
-        with open_store(settings, write=False) as db:
-            known, paused = watched.recall(db), pauses.active(db, now)
-            restorer.recall(db)
-    except StoreError:  # `--list` has warned of that
-        return []
-    restorer.plan(
-        settings._replace(dry_run=False), roster.update(roster.Roster(known), (), settings, now), paused
-    )
-    return [
-        AgentStep(names[key], "restore", now, plan.reason, plan.command)
-        for key, plan in restorer.plans.items()
-        if key in names and plan.is_planned
-    ]
-
-
-def _continuations(settings: Settings, agents: Sequence[AgentRow]) -> list[AgentStep]:
-    if not agents or not settings.auto_continue:  # spares a fleet of homes the imports below
-        return []
-    from fm_guardian.monitor import continuation, continuer
-    from fm_guardian.observe import watched
-
-    try:
-        with open_store(settings, write=False) as db:
-            known = list(watched.recall(db).values())
-            plans = continuation.plan(known, continuer.read_state(db, known), settings)
-    except StoreError:  # `--list` has warned of that
-        return []
-    shown, found = {row.fingerprint for row in agents}, []
-    for each in plans:
-        agent = each.tracked.agent
-        if each.due_at is not None and agent.fingerprint in shown:
-            menu = "close its limit menu, then " if each.tracked.status.menu_open else ""
-            text = shlex.quote(continuer.text_of(each, settings))
+    found = []
+    _, standings = rounds.foresee(settings._replace(dry_run=False), scan=False, as_if_monitored=True)
+    for each, life, owner, _ in standings:
+        if not (each and owner and each.agent.fingerprint in shown):
+            continue
+        agent, at = each.agent, life.due_at or time.time()
+        if life.plan and life.plan.is_planned:
+            found.append(AgentStep(agent.name, "restore", at, life.plan.reason, life.plan.command))
+        elif life.due_at:
+            menu = "close its limit menu, then " if each.status.menu_open else ""
+            text = shlex.quote(actions.text_for(each, life, settings))
             keys = f"{menu}type {text} into {agent.target or agent.pane}"
-            found.append(AgentStep(agent.name, "continue", each.due_at, each.reason, keys))
+            found.append(AgentStep(agent.name, "continue", at, life.reason, keys))
     return found

@@ -20,7 +20,7 @@ if TYPE_CHECKING:  # each command pays only for the imports that it needs
     from fm_guardian.operate.doctor import DoctorFinding
     from fm_guardian.operate.report import Report, Story
     from fm_guardian.operate.status import Status
-    from fm_guardian.store.agent_rows import AgentRow
+    from fm_guardian.store.agent_rows import AgentRow, Next
     from fm_guardian.store.events import LoggedEvent
     from fm_guardian.store.pauses import Pause
 
@@ -63,7 +63,12 @@ def agent(row: AgentRow) -> Json:
         "since": row.since,
         "until": row.until,
         "evidence": row.evidence,
+        "next": _next(row.next) if row.next else None,
     }
+
+
+def _next(step: Next) -> Json:
+    return {"owner": step.owner, "action": step.action or None, "at": step.at}
 
 
 def status(fleet: Status) -> Json:
@@ -79,11 +84,12 @@ def status(fleet: Status) -> Json:
         "monitor": snapshot.monitor,
         "agents": [
             agent(each.row)
-            | {"needs_person": each.needs_person, "pause": pause(each.pause) if each.pause else None}
+            | {"needs_person": each.row.needs_person, "pause": pause(each.pause) if each.pause else None}
             for each in snapshot.agents
         ],
         "waiting_tasks": [
-            {"home": each.home, "cause": each.cause, "fix": each.fix} for each in snapshot.reports
+            {"home": each.home, "cause": each.cause, "fix": each.fix, "next": _next(each.next)}
+            for each in snapshot.waiting_tasks
         ],
     }
 

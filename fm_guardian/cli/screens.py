@@ -80,7 +80,7 @@ def plan_table(rows: Sequence[tuple[Plan, list[str]]]) -> None:
 
 
 def agent_table(agents: Sequence[AgentRow], remarks: Mapping[str, Text] = {}) -> Table | Text:
-    """`remarks` are by fingerprint, and go under the state."""
+    """`remarks` are by fingerprint, and go under the state in place of its owner."""
     if not agents:
         return text("No agent is being watched.", "dim")
     table, now = grid("AGENT", "STATE", "FOR", "ATTACH"), time.time()
@@ -90,6 +90,8 @@ def agent_table(agents: Sequence[AgentRow], remarks: Mapping[str, Text] = {}) ->
         state = text(row.words, STYLES.get(row.state, ""))
         if row.fingerprint in remarks:
             state = lines(state, remarks[row.fingerprint])
+        elif row.next:
+            state = lines(state, text(row.next.words(now), "bold" if row.needs_person else "dim"))
         name = Text.assemble(text(row.name, "bold"), text(f" {row.harness}", "dim"))
         table.add_row(name, state, format_duration(now - row.since), text(row.attach))
     return table

@@ -32,13 +32,11 @@ def draw(status: Status) -> None:
     if snapshot.agents or not snapshot.plans:
         remarks = {
             each.row.fingerprint: _pause(each.pause, snapshot.now.wall)
-            if each.pause
-            else text("needs you", "bold")
             for each in snapshot.agents
-            if each.pause or each.needs_person
+            if each.pause
         }
         parts += [Text(), agent_table([each.row for each in snapshot.agents], remarks)]
-    parts += [text(f"{each.cause}. {each.fix}", "red") for each in snapshot.reports]
+    parts += [text(f"{each.cause}. {each.fix}", "red") for each in snapshot.waiting_tasks]
     show(*parts)
 
 

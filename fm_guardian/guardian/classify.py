@@ -1,6 +1,6 @@
 """A home's class and the reason for it: a pure function, in which the first rule that fits wins."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -13,8 +13,7 @@ from fm_guardian.host.clock import Instant
 from fm_guardian.host.text import counted, format_duration
 from fm_guardian.settings import Settings
 from fm_guardian.store import attempts
-from fm_guardian.store.agent_rows import AgentRole, AgentRow
-from fm_guardian.store.restores import RestorePlan
+from fm_guardian.store.agent_rows import AgentRole, AgentRow, RestorePlan
 
 _HUNG_ALARM_AFTER = 20  # seconds, so that the second pass to see a hang alarms
 _END_JUDGED_WITHIN = 20  # seconds in which the monitor says how a session ended, unless its server hangs
@@ -67,7 +66,6 @@ class Case(NamedTuple):
     may_relaunch: bool = True  # false when an attempt could not be recorded
     agents: Sequence[AgentRow] = ()  # this home's, as the monitor has stored them
     monitor_problem: str = ""
-    restore_plans: Mapping[str, RestorePlan] = {}  # by the agent's fingerprint
     restored_at: float = 0  # when its session was restored, if that was within `grace`
     keeps_watchers: bool = False  # the units are installed, and this is the fleet that they guard
 
@@ -109,7 +107,7 @@ class Case(NamedTuple):
     @property
     def session_restore(self) -> RestorePlan | None:
         agent = self.session_agent
-        return self.restore_plans.get(agent.fingerprint) if agent else None
+        return agent.plan if agent else None
 
     @property
     def agent_without_lock(self) -> AgentRow | None:

@@ -21,7 +21,6 @@ from fm_guardian.store import agent_rows, attempts, pauses, restores
 from fm_guardian.store.agent_rows import AgentRow
 from fm_guardian.store.database import Database, StoreError, open_store
 from fm_guardian.store.pauses import Pause
-from fm_guardian.store.restores import RestorePlan
 
 
 class StoredState(NamedTuple):
@@ -33,21 +32,21 @@ class StoredState(NamedTuple):
     may_relaunch: bool = False  # only with the real store, which counts the attempts
     agents: Sequence[AgentRow] = ()
     monitor: MonitorState = MonitorState.NOT_INSTALLED
-    restore_plans: Mapping[str, RestorePlan] = {}  # by the agent's fingerprint
     restored_at: Mapping[str, float] = {}  # of a session, if that was within `grace`
 
 
 def recall(settings: Settings, db: Database) -> StoredState:
     """Read what a pass needs. Live agents are left out while no monitor keeps their states current."""
-    monitor = monitor_check.state_of(settings)
+    monitor, agents = monitor_check.state_of(settings), agent_rows.current(db)
+    if monitor is not MonitorState.RUNNING:
+        agents = [row.without_monitor() for row in agents if row.ended]
     return StoredState(
         memories=memory.recall(db),
         history=attempts.by_home(db),
         pauses=pauses.active(db, clock.now().wall),
         may_relaunch=True,
-        agents=[row for row in agent_rows.current(db) if row.ended or monitor is MonitorState.RUNNING],
+        agents=agents,
         monitor=monitor,
-        restore_plans=restores.plans(db) if monitor is MonitorState.RUNNING else {},
         restored_at=restores.sessions_back(db, clock.now().wall - settings.grace),
     )
 
@@ -152,7 +151,6 @@ def survey(settings: Settings, flag: str | None, stored: StoredState) -> list[Pl
             past.may_relaunch,
             agents=agents_of.get(member.key, ()) if past.agents else (),
             monitor_problem=stored.monitor.problem,
-            restore_plans=stored.restore_plans,
             restored_at=stored.restored_at.get(member.key, 0),
             keeps_watchers=keeps_watchers,
         )

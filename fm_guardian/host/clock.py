@@ -16,6 +16,10 @@ class Instant(NamedTuple):
             return self.awake - earlier.awake
         return max(self.awake, self.wall - earlier.wall)
 
+    def wall_of(self, earlier: "Instant") -> float:
+        """That instant as the wall clock would now date it: moved by any suspend or correction since."""
+        return earlier.wall + round(self.wall - earlier.wall - self.since(earlier))
+
     def at_wall(self, wall: float) -> "Instant":
         """The instant of a wall time, such as a record's, if the clock has not moved since."""
         return Instant(wall, self.awake - (self.wall - wall), self.boot)

@@ -48,6 +48,11 @@ class Executor:
         self._waiting.pop(lane, None)
         self._running.pop(lane, None)
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether nothing runs, and nothing is due."""
+        return not self._running and all(task.due_at > time.monotonic() for task in self._waiting.values())
+
     def is_running(self, lane: Hashable) -> bool:
         return lane in self._running
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from fm_guardian.agents import environment, finding, launch
 from fm_guardian.agents.agent import Agent
@@ -18,8 +18,8 @@ from fm_guardian.monitor.reopening import Reopening
 from fm_guardian.monitor.restore_policy import RestoreObstacle
 from fm_guardian.observe.watched import WatchedAgent
 from fm_guardian.store import restores
+from fm_guardian.store.agent_rows import RestoreReason
 from fm_guardian.store.database import Database
-from fm_guardian.store.restores import RestoreReason
 
 
 class LaunchBook:
@@ -37,8 +37,8 @@ class LaunchBook:
                 with contextlib.suppress(records.DamagedRecordError):  # it then has no launch on record
                     self.launches[key] = records.decode(Launch, body)
 
-    def save(self, db: Database, state_dir: str) -> None:
-        """Hash the variables that this process holds, and store what has changed."""
+    def save(self, db: Database, state_dir: str, stored: Collection[str]) -> None:
+        """Hash the variables that this process holds, and store the launches of the `stored` agents."""
         with contextlib.suppress(OSError):  # the disk is full, so the store's write fails too
             key = environment.key_in(state_dir) if self.secrets else b""
             for each, secrets in self.secrets.items():
@@ -46,11 +46,10 @@ class LaunchBook:
                     hashes = environment.hashes_of(secrets.variables, key)
                     self.launches[each] = self.launches[each]._replace(hashes=hashes)
             self._key = key
-        restores.put_launches(db, dict(self.launches))
+        restores.put_launches(db, {key: each for key, each in self.launches.items() if key in stored})
 
-    def follow(self, agents: Collection[WatchedAgent]) -> None:
-        """Read the launch of each new agent, and drop those of all others than these."""
-        keys = {each.agent.fingerprint for each in agents}
+    def follow(self, agents: Iterable[WatchedAgent], keys: Collection[str]) -> None:
+        """Read the launch of each of these that is new. Only those with these fingerprints are kept."""
         self.launches = {key: each for key, each in self.launches.items() if key in keys}
         self.secrets = {key: each for key, each in self.secrets.items() if key in keys}
         self._reopenings = {key: each for key, each in self._reopenings.items() if key in keys}

@@ -1,250 +1,288 @@
-"""One round of the monitor's book-keeping: update the roster, store it, and open and close incidents.
+"""The one place that writes. A round's lives, history and incidents are stored in one transaction.
 
-A change of state and its incident are stored in one transaction, so a restart loses and repeats nothing.
+So a restart loses nothing and repeats nothing.
 """
 
 import contextlib
-import functools
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from fm_guardian.agents.agent import Observation
 from fm_guardian.agents.states import AgentState
-from fm_guardian.alarms import agent_incidents, incidents
-from fm_guardian.alarms.agent_incidents import StopKey
+from fm_guardian.alarms import agent_incidents, incidents, kinds
+from fm_guardian.alarms.agent_incidents import StopKey, key_of
 from fm_guardian.alarms.incidents import Alarm, Outcome
 from fm_guardian.host import clock
-from fm_guardian.host.files import short_hash
-from fm_guardian.monitor import concerns, continuation, continuer, restore_concerns
-from fm_guardian.monitor.concerns import Concern
-from fm_guardian.monitor.continuation import ContinuationPlan, ContinuationState
-from fm_guardian.monitor.hearing import TYPING_LASTS
-from fm_guardian.monitor.restore_start import RestoreJob
-from fm_guardian.monitor.restorer import Restorer
-from fm_guardian.observe import closing, roster, watched
-from fm_guardian.observe.closing import ServerNews
-from fm_guardian.observe.roster import Departure, Roster
+from fm_guardian.host.service import NEVER
+from fm_guardian.monitor import notify, survey
+from fm_guardian.monitor.life import NO_STOP, Life, Phase
+from fm_guardian.monitor.rounds import History, Message, Rounds, Standing
+from fm_guardian.monitor.task import Task
+from fm_guardian.observe.observer import Sightings
+from fm_guardian.observe.roster import Roster
 from fm_guardian.observe.watched import WatchedAgent
-from fm_guardian.panes import tmux_clients
 from fm_guardian.settings import Settings
-from fm_guardian.store import agent_rows, pauses
+from fm_guardian.store import agent_rows, attempts, events, pauses, requests, restores
 from fm_guardian.store.agent_rows import AgentRole
 from fm_guardian.store.database import Database, StoreError, open_store, transaction
-from fm_guardian.store.restores import RestoreAction, RestorePlan, RestoreReason
+from fm_guardian.store.restores import Restore, RestoreOutcome
 
 _PROGRESS_EVERY = 300  # seconds between writes for an agent of which nothing but its progress changes
-_ENDINGS = {
-    Departure.QUIT: Outcome.CLOSED,
-    Departure.RETURNED: Outcome.RESTORED,
-    Departure.RELEASED: Outcome.UNWATCHED,
-    Departure.EXPIRED: Outcome.GIVEN_UP,
-    Departure.FORGOTTEN: Outcome.FORGOTTEN,
-}
+_PROBLEM_LASTS = 10  # seconds after a write has failed, in which no restore is tried
+_RETRY_AFTER = 5
+_REQUEST_POLL = 0.3  # its agent's end may not have reached us yet
+_UNWATCHED_KEPT = (
+    15  # seconds for which we keep an agent that the config no longer names: it may be half-written
+)
 
 
 class RoundResult(NamedTuple):
     roster: Roster
-    next_due: float | None  # the wall time at which something that is held back falls due
-    has_news: bool  # an incident was opened or closed
-    has_outbox: bool
-    unstored: list[Alarm]  # due, but the store could not take them
-    session_ended: bool
-    has_continuations: bool = False  # there is one to carry out, or a record of one to tidy
-    restore: RestoreJob | None = None  # to be given to `Restorer.start`
-
-
-class _StoreView(NamedTuple):
-    paused: Mapping[str, pauses.Pause] = {}
-    marks: Mapping[str, bool] = {}
-    open_keys: Collection[StopKey] = ()
-    continuing: ContinuationState = ContinuationState()
+    lives: Mapping[str, Life]
+    tasks: Sequence[Task]
+    granted: Sequence[Message]
+    next_due: float  # the wall time at which another round is needed
+    session_has_news: bool  # for a pass
+    has_news: bool = False  # an incident was opened or closed
+    has_outbox: bool = False
+    unstored: Sequence[Alarm] = ()  # due, but the store could not take them
+    error: StoreError | None = None
 
 
 class Recorder:
     """It is for one thread at a time, and never the loop's: it reads homes and waits for the store."""
 
-    def __init__(self, known: Mapping[str, WatchedAgent], manager: str) -> None:
-        self.roster = Roster(known)
-        self.restorer = Restorer()
-        self._manager = manager
-        self._saved = dict(known)
-        self._view = _StoreView()
-        # Stored as alive, and not yet looked at: their stored state may be long over.
-        self._unseen = {key for key, each in known.items() if not each.status.ended}
+    def __init__(self, manager: str = "") -> None:
+        self.rounds = Rounds(manager)
+        self._saved: dict[str, tuple[Standing, bool]] = {}  # each with whether its row is hidden
+        self._told: set[StopKey] = set()  # so that a store that is lost repeats no alarm
+        self._unwatched_at: dict[str, float] = {}  # when each stored one was found unwatched, in awake time
+        self._problem, self._problem_until = "", 0.0
 
     def run(
-        self,
-        settings: Settings,
-        seen: Collection[Observation],
-        sockets: Collection[str],
-        servers: Mapping[str, ServerNews] = {},
+        self, settings: Settings, seen: Sightings, messages: Sequence[Message] = (), *, may_act: bool = True
     ) -> RoundResult:
-        """`sockets` are those of the tmux servers, in which somebody may be typing.
-
-        `servers` has what the scans since the last round found of each server, by its fingerprint.
-        """
-        last_key = functools.cache(lambda: max(map(tmux_clients.last_typed_at, sockets), default=0))
-
-        def somebody_types(quit_: WatchedAgent) -> bool:
-            if quit_.agent.fingerprint in self._unseen:  # it may have ended long ago
-                return False
-            news = servers.get(quit_.agent.server)
-            return time.time() - max(news.typed_at if news else 0, last_key()) < TYPING_LASTS
-
-        self.restorer.begin_round()
-        with contextlib.suppress(StoreError), open_store(settings, write=False) as db:
-            self._view = _StoreView(
-                pauses.active(db, time.time()),
-                agent_rows.marks(db),
-                agent_incidents.open_by_key(db).keys(),
-                continuer.read_state(db, self.roster.agents.values()),
-            )
-            self.restorer.recall(db)
-        seen = self.restorer.follow(settings, seen, self.roster)
-        before, forgotten = self.roster, [key for key, mark in self._view.marks.items() if mark]
-        self.roster = roster.update(
-            before,
-            seen,
-            settings,
-            time.time(),
-            forgotten=forgotten,
-            manager=self._manager,
-            strangers=self.restorer.strangers,
-            servers=servers,
-            somebody_types=somebody_types,
-        )
-        restore_plans = self.restorer.plans
-        self.restorer.plan(settings, self.roster, self._view.paused, last_key)
-        continuing = self._view.continuing
-        plans = continuation.plan(self.roster.watched(settings), continuing, settings)
-        has_continuations = bool(
-            continuing.records or continuing.requests or (plans and settings.auto_continue)
-        )
-        found = restore_concerns.amend(
-            self._concerns(settings, last_key, plans), self.restorer.plans, self.roster
-        )
-        self._unseen -= {each.agent.fingerprint for each in seen}
-        unseen = set(map(short_hash, self._unseen))
-        due = [each.alarm for each in found if each.hearing.held_by is None and each.key.agent not in unseen]
-        now = time.time()
-        coming = (each.hearing.due_at for each in found if each.hearing.held_by)
-        next_due = min((at for at in coming if at > now - 1), default=None)
-        result = RoundResult(
-            self.roster,
-            next_due,
-            False,
-            False,
-            [],
-            self._session_ended(before, restore_plans),
-            has_continuations,
-        )
+        """Read the store, decide, and store that. If the store fails, no effect is granted."""
+        rounds, error = self.rounds, None
         try:
             with open_store(settings) as db:
-                with transaction(db):
-                    # One that was forgotten during this round must not get its alarm again.
-                    gone = {short_hash(key) for key, mark in agent_rows.marks(db).items() if mark}
-                    due = [alarm for alarm in due if agent_incidents.key_of(alarm).agent not in gone]
-                    saved = self._store_agents(settings, db, now)
-                    self.restorer.save(settings, db, self.roster)
-                    lasting, endings = self._lasting(found), self._endings(settings)
-                    has_news = agent_incidents.update(settings, db, due, lasting, endings, clock.now())
-                self._saved = saved
-                has_outbox = incidents.any_in_outbox(db)
-        except StoreError as error:  # the pass reports that
-            self.restorer.note_store_problem(error)
-            return result._replace(unstored=due)
-        has_news = has_news or self.restorer.has_news
-        return result._replace(has_news=has_news, has_outbox=has_outbox, restore=self._next_restore())
+                rounds.read(db)
+                self._told |= agent_incidents.told(db)
+        except StoreError as failure:
+            error = self._note(failure)
+        before = _ended_sessions(rounds.roster, rounds.lives)
+        problem = self._problem if time.monotonic() < self._problem_until else ""
+        standings, tasks, granted = rounds.decide(
+            settings, seen, messages, may_act=may_act, store_problem=problem
+        )
+        standings, now = self._kept(settings, standings), time.time()
+        due = [self._as_open(one.alarm) for each in standings for one in each.concerns if one.due_at <= now]
+        lasting = self._lasting(standings)
+        self._told &= lasting
+        result = RoundResult(
+            rounds.roster,
+            dict(rounds.lives),
+            tasks,
+            granted,
+            self._next_due(standings, now),
+            _session_has_left(rounds.roster) or _ended_sessions(rounds.roster, rounds.lives) != before,
+        )
+        try:
+            if error is None:
+                with open_store(settings) as db:
+                    has_news = self._store(settings, db, standings, due, lasting)
+                    return result._replace(has_news=has_news, has_outbox=incidents.any_in_outbox(db))
+        except StoreError as failure:  # the pass reports that
+            error = self._note(failure)
+        unstored = [alarm._replace(already_told=key_of(alarm) in self._told) for alarm in due]
+        next_due = min(result.next_due, time.time() + _RETRY_AFTER)
+        return result._replace(granted=(), next_due=next_due, unstored=unstored, error=error)
 
     def mark_unattended(self, settings: Settings) -> None:
         """Note that nobody watches from now on, so that a later reboot is not taken for the agents' end."""
         with contextlib.suppress(StoreError), open_store(settings) as db, transaction(db):
-            for each in watched.recall(db).values():
-                if not each.status.ended:
-                    agent_rows.put(db, watched.to_row(each._replace(unattended=True), time.time()))
+            for each, hidden in self._saved.values():
+                if each.agent and not each.agent.status.ended:
+                    left = each._replace(agent=each.agent._replace(unattended=True))
+                    agent_rows.put(db, left.row(time.time()), hidden=hidden)
 
-    def _next_restore(self) -> RestoreJob | None:
-        """None while a window or server has gone that no scan has judged yet: a person may have closed it."""
-        due = (
-            (key, plan) for key, plan in self.restorer.plans.items() if plan.action is RestoreAction.RESTORE
-        )
-        key, plan = next(due, ("", None))
-        is_unasked = plan is not None and plan.reason is not RestoreReason.REQUESTED
-        if is_unasked and closing.is_overtaken(self.roster.agents[key].observation):
-            return None
-        return self.restorer.next_job(self.roster)
+    def _note(self, error: StoreError) -> StoreError:
+        self._problem, self._problem_until = str(error), time.monotonic() + _PROBLEM_LASTS
+        return error
 
-    def _concerns(
-        self, settings: Settings, last_key: Callable[[], float], plans: list[ContinuationPlan]
-    ) -> list[Concern]:
-        reports = concerns.read_reports(self.roster, settings)
-        found = concerns.find(self.roster, reports, self._view.paused, settings, time.time(), plans=plans)
-        new = (each for each in found if not each.hearing.held_by and each.key not in self._view.open_keys)
-        if all(each.alarm.home for each in new):  # typing holds back only an agent in no home
-            return found
-        return concerns.find(
-            self.roster, reports, self._view.paused, settings, time.time(), last_key(), plans=plans
-        )
+    def _kept(self, settings: Settings, standings: list[Standing]) -> list[Standing]:
+        """Those that are watched, or were until moments ago."""
+        roster, now = self.rounds.roster, time.monotonic()
+        watched = {each.agent.fingerprint for each in roster.watched(settings)}
+        self._unwatched_at = {
+            key: self._unwatched_at.get(key, now)
+            for key in roster.agents.keys() - watched
+            if key in self.rounds.view.stored
+        }
+        kept = watched | {key for key, at in self._unwatched_at.items() if now - at < _UNWATCHED_KEPT}
+        return [each for each in standings if each.agent is None or each.agent.agent.fingerprint in kept]
 
-    def _store_agents(self, settings: Settings, db: Database, now: float) -> dict[str, WatchedAgent]:
-        saved = {}
-        for each in self.roster.watched(settings):
-            key = each.agent.fingerprint
-            last = self._saved.get(key) if key in self._view.marks else None
-            if last is None or _differs(last, each):
-                agent_rows.put(db, watched.to_row(each, now))
-                last = each
-            saved[key] = last
-        for each, reason in self.roster.departed:
-            if reason is not Departure.FORGOTTEN and each.agent.fingerprint in self._view.marks:
-                agent_rows.put(db, watched.to_row(each, now))  # its end belongs in its history
-            if reason is not Departure.RETURNED:  # or the next agent of that name would start paused
-                pauses.drop(db, pauses.agent_key(each.agent.name))
-        agent_rows.drop(db, self._view.marks.keys() - saved.keys(), now)
+    def _as_open(self, alarm: Alarm) -> Alarm:
+        """An obstacle that has ceased to matter is no new cause."""
+        known = self.rounds.view.open.get(key_of(alarm))
+        if alarm.agent and known and known.agent and known.agent.cause.startswith(f"{alarm.agent.cause}/"):
+            return alarm._replace(agent=alarm.agent._replace(cause=known.agent.cause))
+        return alarm
+
+    def _lasting(self, standings: list[Standing]) -> set[StopKey]:
+        """The stops that are not known to be over. A pane that cannot be read is no recovery."""
+        unproven = {
+            each.agent.tag
+            for each in standings
+            if each.agent
+            and not each.agent.status.ended
+            and (each.life.phase is Phase.TRYING or each.agent.status.state is AgentState.UNKNOWN)
+        }
+        keys = {key_of(one.alarm) for each in standings for one in each.concerns}
+        return keys | {key for key in (*self.rounds.view.open, *self._told) if key.agent in unproven}
+
+    def _next_due(self, standings: list[Standing], now: float) -> float:
+        times = [one.due_at for each in standings for one in each.concerns]
+        times += [each.life.due_at or 0 for each in standings]
+        times += [each.next.at or 0 for each in standings if each.next]
+        times += [now + _REQUEST_POLL] if self.rounds.view.requests else []
+        waits = [self._problem_until, *(at + _UNWATCHED_KEPT for at in self._unwatched_at.values())]
+        times += [now + until - time.monotonic() for until in waits]
+        return min((at for at in times if at > now - 0.05), default=NEVER)
+
+    def _store(
+        self,
+        settings: Settings,
+        db: Database,
+        standings: list[Standing],
+        due: list[Alarm],
+        lasting: Collection[StopKey],
+    ) -> bool:
+        """True if an incident was opened or closed."""
+        rounds, history = self.rounds, self.rounds.history
+        with transaction(db):
+            saved = self._store_agents(db, standings)
+            rounds.book.save(db, settings.state_dir, saved)
+            for restore in history.tries.values():
+                restores.put(db, restore)
+            for answer in history.answers.values():
+                requests.put_answer(db, answer)
+            for old, new in history.renamed:
+                pauses.rename(db, old, new)
+            has_notice = [self._store_departure(db, *each) for each in history.departed]
+            self._clear_old_attempts(settings, db)
+            outcomes = _outcomes(rounds.roster, standings, history)
+            told = self._told - rounds.view.open.keys()
+            has_news = agent_incidents.update(settings, db, due, lasting, outcomes, clock.now(), told)
+            for event in (*filter(None, map(_event_of, history.tries.values())), *history.log):
+                events.record(settings, db, event)
+        self._saved, rounds.history = saved, History()
+        return has_news or any(has_notice)
+
+    def _store_agents(self, db: Database, standings: list[Standing]) -> dict[str, tuple[Standing, bool]]:
+        saved, stored, now = {}, self.rounds.view.stored, time.time()
+        for each in standings:
+            if each.agent:
+                key = each.agent.agent.fingerprint
+                last, hidden = self._saved.get(key) if key in stored else None, key in self._unwatched_at
+                if last is None or last[1] != hidden or _differs(last[0], each):
+                    agent_rows.put(db, each.row(now), hidden=hidden)
+                    last = each, hidden
+                saved[key] = last
+        for gone, life in self.rounds.history.departed:
+            if gone.agent.fingerprint in stored:  # its end belongs in its history
+                agent_rows.put(db, Standing(gone, life, None, []).row(now))
+        agent_rows.drop(db, set(stored) - saved.keys(), now)
         return saved
 
-    def _lasting(self, found: list[Concern]) -> set[StopKey]:
-        """The stops that are not known to be over. A pane that cannot be read is no recovery."""
-        unread = {
-            each.tag
-            for each in self.roster.agents.values()
-            if each.status.state is AgentState.UNKNOWN and not each.status.ended
-        }
-        keys = {each.key for each in found}
-        watched = {key.agent for key in keys}
-        return keys | {key for key in self._view.open_keys if key.agent in unread & watched}
+    def _store_departure(self, db: Database, gone: WatchedAgent, life: Life) -> bool:
+        """True if it has a notice."""
+        restore, roster = life.attempt, self.rounds.roster
+        is_back = life.outcome in (Outcome.RESTORED, Outcome.REOPENED, Outcome.WENT_ON)
+        if not is_back:  # or the next agent of that name would start paused
+            pauses.drop(db, pauses.agent_key(gone.agent.name))
+        is_open = any(each.agent.conversation == gone.agent.conversation for each in roster.agents.values())
+        if gone.belonging.role is not AgentRole.SESSION and not is_open:
+            attempts.clear(db, survey.limiter_key(gone))
+        if not restore or life.outcome is not Outcome.RESTORED or restore.by_hand:
+            return False
+        was_told = any(key.agent == gone.tag for key in self.rounds.view.open)
+        if was_told or (
+            restore.role is AgentRole.SESSION and incidents.find_open(db, restore.home, kinds.DEAD)
+        ):
+            return False  # its alarm's recovery says so
+        agent_incidents.notice(db, notify.restored_notice(gone, restore), clock.now())
+        return True
 
-    def _endings(self, settings: Settings) -> dict[str, Outcome]:
-        endings = {each.tag: _ENDINGS[reason] for each, reason in self.roster.departed}
-        endings |= dict.fromkeys(map(short_hash, self.restorer.only_reopened), Outcome.REOPENED)
-        for each in self.roster.agents.values():
-            if not self.roster.is_watched(each, settings):
-                endings[each.tag] = Outcome.UNWATCHED
-            elif each.status.ended:
-                endings[each.tag] = Outcome.SUPERSEDED
-        return endings
+    def _clear_old_attempts(self, settings: Settings, db: Database) -> None:
+        """A session's are its home's, which the pass clears."""
+        for each in self.rounds.roster.agents.values():
+            history = self.rounds.view.attempts.get(key := survey.limiter_key(each))
+            if (
+                history
+                and each.belonging.role is not AgentRole.SESSION
+                and survey.has_lasted(each, history, settings)
+            ):
+                attempts.clear(db, key)
 
-    def _session_ended(self, before: Roster, plans: Mapping[str, RestorePlan]) -> bool:
-        """Whether a pass has news of a session: its end, or what became of the `plans` to restore it."""
-        ended = [each for each in self.roster.agents.values() if each.status.ended]
-        for each in (*ended, *(each for each, _ in self.roster.departed)):
-            last, view = before.agents.get(each.agent.fingerprint), self.roster.homes.get(each.belonging.home)
-            key = each.agent.fingerprint
-            is_news = (
-                last is None
-                or last.status.state is not each.status.state
-                or not last.status.ended
-                or plans.get(key) != self.restorer.plans.get(key)
+
+def _outcomes(roster: Roster, standings: list[Standing], history: History) -> dict[str, Outcome]:
+    """How each agent's incidents end, if they do, by its tag."""
+    found = {each.tag: Outcome.UNWATCHED for each in roster.agents.values()}
+    for each in standings:
+        if each.agent:
+            found[each.agent.tag] = Outcome.WENT_ON if each.life.phase in NO_STOP else Outcome.SUPERSEDED
+    return found | {gone.tag: life.outcome for gone, life in history.departed}
+
+
+def _event_of(restore: Restore) -> events.Event | None:
+    def event(level: events.Level, action: str, detail: str) -> events.Event:
+        return events.Event(level, restore.home, action, f"agent={restore.name} {detail}", agent=restore.name)
+
+    match restore.outcome:
+        case RestoreOutcome.PENDING:
+            return event("INFO", "restore", f"command={restore.command}")
+        case RestoreOutcome.RESTORED:
+            return event("INFO", "restored", f"conversation={restore.conversation}")
+        case RestoreOutcome.REOPENED:
+            return event(
+                "WARN", "restore-reopened", f"conversation={restore.conversation} detail={restore.doubt}"
             )
-            if is_news and each.belonging.role is AgentRole.SESSION and view and view.configured:
-                return True
-        return False
+    return (
+        event("WARN", f"restore-{restore.outcome}", f"detail={restore.problem}") if restore.problem else None
+    )
 
 
-def _differs(saved: WatchedAgent, new: WatchedAgent) -> bool:
+def _is_guarded_session(each: WatchedAgent, roster: Roster) -> bool:
+    view = roster.homes.get(each.belonging.home)
+    return each.belonging.role is AgentRole.SESSION and view is not None and view.configured
+
+
+def _session_has_left(roster: Roster) -> bool:
+    return any(_is_guarded_session(each, roster) for each, _ in roster.departed)
+
+
+def _ended_sessions(roster: Roster, lives: Mapping[str, Life]) -> dict[str, object]:
+    """What a pass knows of each: how it ended, and the plan to restore it."""
+    ended = {key: each for key, each in roster.agents.items() if each.status.ended}
+    return {
+        key: (each.status.state, lives[key].plan)
+        for key, each in ended.items()
+        if _is_guarded_session(each, roster)
+    }
+
+
+def _differs(saved: Standing, new: Standing) -> bool:
     def without_progress(each: WatchedAgent) -> WatchedAgent:
-        return each._replace(status=each.status._replace(progress="", progress_at=0, quote=""))
+        return each._replace(
+            status=each.status._replace(progress="", progress_at=0, progress_awake=None, quote="")
+        )
 
-    moved = new.status.progress_at - saved.status.progress_at
-    return moved > _PROGRESS_EVERY or without_progress(saved) != without_progress(new)
+    assert saved.agent and new.agent
+    has_moved = abs(new.agent.status.progress_at - saved.agent.status.progress_at) > _PROGRESS_EVERY
+    is_same = (saved.life, saved.next, without_progress(saved.agent)) == (
+        new.life,
+        new.next,
+        without_progress(new.agent),
+    )
+    return has_moved or not is_same

@@ -1,33 +1,29 @@
-"""Starting an agent again: the last checks, the pane, and the hand-over. It waits, so it runs in a thread."""
+"""The action that starts an agent again: the last checks, the pane, and the hand-over."""
 
 import contextlib
 import os
 import shlex
 import time
-from typing import NamedTuple
 
 from fm_guardian.agents import holders, own_records
-from fm_guardian.agents.agent import Observation
-from fm_guardian.agents.launch import Launch, LaunchSecrets
+from fm_guardian.agents.launch import Launch
 from fm_guardian.agents.resume import UnclearLaunchError
 from fm_guardian.errors import GuardianError, cause_of
-from fm_guardian.host import clock, proc, units
+from fm_guardian.host import clock, proc, shutdown, units
 from fm_guardian.host.handover import Handover
 from fm_guardian.host.run import run
 from fm_guardian.host.waiting import poll_until
 from fm_guardian.monitor import launches, restore_command
+from fm_guardian.monitor.life import Trigger
 from fm_guardian.monitor.restore_command import RestoreCommand, RestoreRefusedError
-from fm_guardian.monitor.restore_policy import MOST_CONTINUATIONS, awaits_person, continued_before
+from fm_guardian.monitor.restore_policy import MOST_CONTINUATIONS, continued_before
+from fm_guardian.monitor.step import Report
+from fm_guardian.monitor.task import Ask, Task
 from fm_guardian.observe import closing
-from fm_guardian.observe.watched import WatchedAgent
 from fm_guardian.panes import foreground, tmux_clients
 from fm_guardian.panes.backends import backend_of
 from fm_guardian.panes.model import TIMEOUT, PaneError, PaneInfo, PaneServer
-from fm_guardian.settings import Settings
-from fm_guardian.store import attempts, continuations, events, restores
-from fm_guardian.store.attempts import RelaunchOutcome
-from fm_guardian.store.continuations import Continuation
-from fm_guardian.store.database import Database, StoreError, open_store, transaction
+from fm_guardian.store.agent_rows import AgentRole
 from fm_guardian.store.restores import Restore, RestoreOutcome
 
 _HOLDER_PATIENCE = 5  # seconds for the rest of a killed agent's processes to leave
@@ -37,37 +33,25 @@ _KEY_MARGIN = 2  # seconds around an end in which a key may have reached that sh
 _FOR_A_SERVER = ("HOME", "USER", "LOGNAME", "SHELL", "PATH", "LANG", "TMUX_TMPDIR", "XDG_CONFIG_HOME")
 
 
-class RestoreJob(NamedTuple):
-    restore: Restore  # not stored yet, unless it was requested
-    ended: WatchedAgent
-    launch: Launch
-    secrets: LaunchSecrets | None  # None if this process never saw the agent alive
-    live: list[Observation]
-    earlier: Restore | None = None  # the restore that started the agent that has ended
-
-
-def carry_out(settings: Settings, job: RestoreJob) -> None:
-    """The outcome is stored. Raises StoreError if it cannot be; nothing is started that is not on record."""
-    restore, agent = job.restore, job.ended.agent
+def start(task: Task, ask: Ask) -> Report:
+    """Nothing is opened, and no command is given, before that is stored."""
+    if _must_wait(task):
+        return task.report(Trigger.PUT_OFF)
+    known, agent = task.launch, task.agent.agent
+    assert known  # without one, its plan has an obstacle
     try:
-        command = restore_command.make(job.ended, job.launch, job.secrets, settings.state_dir)
-        _check_nobody_holds(settings, job)
+        command = restore_command.make(task.agent, known, task.secrets, task.settings.state_dir)
+        _check_nobody_holds(task)
     except (RestoreRefusedError, UnclearLaunchError, OSError) as error:
-        with open_store(settings) as db:
-            conclude(settings, db, restore._replace(outcome=RestoreOutcome.REFUSED, problem=cause_of(error)))
-        return
-    if not restore.by_hand and closing.is_overtaken(job.ended.observation):
-        return  # its window or server has gone meanwhile, and the next scan says whether a person closed it
-    with open_store(settings) as db, transaction(db):
-        key = restores.limiter_key(restore.home, restore.role, restore.conversation)
-        restore = _described(job, command, continuations.by_subject(db).get(restore.conversation))
-        restore = restore._replace(attempt=attempts.begin(db, key, clock.now()), at=time.time())
-        restore = restores.put(db, restore)
-        detail = f"agent={restore.name} command={restore.command}"
-        events.record(settings, db, events.Event("INFO", restore.home, "restore", detail, agent=restore.name))
+        refused = _new_try(task)._replace(outcome=RestoreOutcome.REFUSED, problem=cause_of(error))
+        return task.report(Trigger.FAILED, refused)
+    if _must_wait(task):
+        return task.report(Trigger.PUT_OFF)
+    restore = _described(task, known, command)
+    ask(task.report(Trigger.ABOUT_TO_OPEN, restore))
     try:
         with contextlib.closing(Handover()) as handover:
-            server, pane = _open_pane(job, handover)
+            server, pane = _open_pane(task, known, handover)
             restore = restore._replace(
                 outcome=RestoreOutcome.STARTED,
                 server=server.process.fingerprint,
@@ -75,52 +59,61 @@ def carry_out(settings: Settings, job: RestoreJob) -> None:
                 pane_pid=pane.pid,
                 attach=shlex.join(backend_of(agent.backend).attach_command(server.socket, pane.address)),
             )
-            with open_store(settings) as db:  # first, so that a monitor that follows us knows where to look
-                restores.put(db, restore)
+            ask(
+                task.report(Trigger.ABOUT_TO_HAND_OVER, restore)
+            )  # so that a later monitor knows where to look
             if not handover.send(command.execution, _PANE_PATIENCE):
                 raise PaneError("its pane did not take the command")
-        restore = restore._replace(handed_over=True)
-    except StoreError:
-        raise
     except (GuardianError, OSError) as error:
-        restore = restore._replace(outcome=RestoreOutcome.FAILED, problem=cause_of(error))
-    with open_store(settings) as db:
-        conclude(settings, db, restore)
+        return task.report(
+            Trigger.FAILED, restore._replace(outcome=RestoreOutcome.FAILED, problem=cause_of(error))
+        )
+    return task.report(Trigger.HANDED_OVER, restore._replace(handed_over=True))
 
 
-def conclude(settings: Settings, db: Database, restore: Restore) -> Restore:
-    """Store a new outcome, tell the limiter, and log one that went wrong."""
-    outcomes = {
-        RestoreOutcome.STARTED: RelaunchOutcome.LAUNCHED,
-        RestoreOutcome.STUCK: RelaunchOutcome.LAUNCHED,
-        RestoreOutcome.RESTORED: RelaunchOutcome.CONFIRMED,
-        RestoreOutcome.REOPENED: RelaunchOutcome.CONFIRMED,
-    }
-    with transaction(db):
-        outcome = outcomes.get(restore.outcome, RelaunchOutcome.FAILED)
-        attempts.record_outcome(db, restore.attempt, outcome, restore.problem)
-        if restore.problem:
-            detail = f"agent={restore.name} detail={restore.problem}"
-            events.record(
-                settings,
-                db,
-                events.Event("WARN", restore.home, f"restore-{restore.outcome}", detail, agent=restore.name),
-            )
-        return restores.put(db, restore)
+def _must_wait(task: Task) -> bool:
+    """If its window or server has gone, the next scan says whether a person closed it."""
+    return shutdown.is_under_way() or (not task.life.request and closing.is_overtaken(task.agent.observation))
 
 
-def _described(job: RestoreJob, command: RestoreCommand, last: Continuation | None) -> Restore:
+def _new_try(task: Task) -> Restore:
+    (agent, status), life, now = task.agent.observation, task.life, clock.now()
+    role = task.agent.belonging.role
+    if role is AgentRole.WITHOUT_LOCK and life.origin and life.origin.role is AgentRole.SESSION:
+        role = AgentRole.SESSION  # it was restored, and ended before it took its lock
+    return Restore(
+        fingerprint=agent.fingerprint,
+        name=agent.name,
+        outcome=RestoreOutcome.PENDING,
+        at=now.wall,
+        awake=now.awake,
+        boot=now.boot,
+        by_hand=bool(life.request),
+        harness=agent.harness,
+        config_dir=agent.config_dir,
+        conversation=agent.conversation,
+        command=life.plan.command if life.plan else "",
+        cause=status.cause,
+        ended_at=now.wall_of(life.stop.began) if life.stop else status.since,
+        home=task.agent.belonging.home,
+        role=role,
+    )
+
+
+def _described(task: Task, known: Launch, command: RestoreCommand) -> Restore:
     """The try, with what its agent is to come up as, and with each reason not to continue it."""
-    mode, doubts, turn_cut = command.reopening.mode, list(command.doubts), _turn_was_cut(job)
-    before = continued_before(job.earlier, last) if turn_cut else 0
+    mode, record = command.reopening.mode, task.life.continuation
+    # It may have ended again before the turn that an earlier crash had cut was continued.
+    turn_cut = bool(record.debt and record.cuts) or _turn_was_cut(task)
+    before, doubts = continued_before(record) if turn_cut else 0, list(command.doubts)
     if before >= MOST_CONTINUATIONS:
         doubts.append(f"its turn was continued {before} times, and each time it went down again")
-    if job.earlier and job.earlier.doubt and awaits_person(job.ended, job.earlier):
-        doubts.append(job.earlier.doubt)  # its launch is that of the agent that we reopened
+    if task.life.doubt:  # its launch is that of the agent that we reopened
+        doubts.append(task.life.doubt)
     remarks = [f"without the masked values of {', '.join(command.left_out)}"] if command.left_out else []
-    if launches.was_updated(job.launch):
+    if launches.was_updated(known):
         remarks.append("on a new version of its program")
-    return job.restore._replace(
+    return _new_try(task)._replace(
         command=command.reopening.shown,
         turn_cut=turn_cut,
         continued_before=before,
@@ -132,25 +125,30 @@ def _described(job: RestoreJob, command: RestoreCommand, last: Continuation | No
     )
 
 
-def _check_nobody_holds(settings: Settings, job: RestoreJob) -> None:
+def _check_nobody_holds(task: Task) -> None:
     def holder() -> str:
-        return holders.find_holder(job.ended.agent, job.ended.status.since, job.live, settings)
+        return holders.find_holder(task.agent.agent, task.agent.status.since, task.live, task.settings)
 
     if found := poll_until(holder, _HOLDER_PATIENCE, 0.5, done=lambda words: not words):
         raise RestoreRefusedError(found)
 
 
-def _turn_was_cut(job: RestoreJob) -> bool:
+def _turn_was_cut(task: Task) -> bool:
     """Not if the turn runs on in a daemon, or has ended there."""
-    agent, status = job.ended.observation
+    agent, status = task.agent.observation
     if not status.turn_cut or holders.turn_runs_on(agent):
         return False
     turn = own_records.last_turn(agent)
-    return turn is None or turn.in_turn or turn.since < status.since - _PROMPT_TIME
+    return (
+        turn is None
+        or agent.may_be_anothers(turn.since)
+        or turn.in_turn
+        or turn.since < status.since - _PROMPT_TIME
+    )
 
 
-def _open_pane(job: RestoreJob, handover: Handover) -> tuple[PaneServer, PaneInfo]:
-    agent, argv = job.ended.agent, handover.command(job.ended.agent.cwd)
+def _open_pane(task: Task, known: Launch, handover: Handover) -> tuple[PaneServer, PaneInfo]:
+    agent, argv = task.agent.agent, handover.command(task.agent.agent.cwd)
     backend, session = backend_of(agent.backend), agent.window.partition(":")[0] or agent.name
 
     def find_server() -> PaneServer | None:
@@ -165,11 +163,11 @@ def _open_pane(job: RestoreJob, handover: Handover) -> tuple[PaneServer, PaneInf
 
     server = find_server()
     is_its_server = server is not None and server.process.fingerprint == agent.server
-    if job.launch.server_confined and not is_its_server:
+    if known.server_confined and not is_its_server:
         raise PaneError("its server ran in a sandbox, and has ended")
     if server is None:
-        _start_server(backend.server_command(agent.socket, session, agent.window_name, argv), job.launch)
-    elif is_its_server and any(_is_free(pane, job) for pane in backend.list_panes(server)):
+        _start_server(backend.server_command(agent.socket, session, agent.window_name, argv), known)
+    elif is_its_server and any(_is_free(pane, task) for pane in backend.list_panes(server)):
         backend.run_in_pane(server, agent.pane, argv)
     else:
         backend.open_window(server, session, agent.window_name, argv)
@@ -184,9 +182,9 @@ def _open_pane(job: RestoreJob, handover: Handover) -> tuple[PaneServer, PaneInf
     raise PaneError(f"no pane for it appeared on {agent.socket}")
 
 
-def _is_free(pane: PaneInfo, job: RestoreJob) -> bool:
+def _is_free(pane: PaneInfo, task: Task) -> bool:
     """Whether it is the agent's own pane, and dead or a bare shell that nobody has typed in since."""
-    agent, ended_at = job.ended.agent, job.ended.status.since
+    agent, ended_at = task.agent.agent, task.agent.status.since
     if agent.backend != "tmux":  # no other backend can execute a command in a pane that exists
         return False
     if pane.id != agent.pane or pane.dead:
@@ -195,9 +193,9 @@ def _is_free(pane: PaneInfo, job: RestoreJob) -> bool:
     if first is None or not foreground.is_prompt(first) or any(proc.children(first.pid)):
         return False
     # Typing is echoed. An end that we did not witness was earlier than its date, so the echo proves nothing.
-    if job.secrets is None or pane.output_at > ended_at + _PROMPT_TIME:
+    if task.secrets is None or pane.output_at > ended_at + _PROMPT_TIME:
         return False
-    return abs(tmux_clients.last_typed_at(agent.socket) - ended_at) > _KEY_MARGIN
+    return abs(tmux_clients.last_key_at(agent.socket) - ended_at) > _KEY_MARGIN
 
 
 def _start_server(command: list[str], known: Launch) -> None:

@@ -1,46 +1,53 @@
-"""`fm-guardian monitor`: its sources on the service loop.
+"""`fm-guardian monitor`: the loop that joins the observer, the rounds and the actions.
 
-Discovery keeps a `ServerWatch` for each pane server. Their observations go to the `Recorder`, whose round
-stores them and opens incidents. Sending those, and starting a pass, are errands of their own.
+It decides nothing itself. Sightings and the actions' reports go to the next round, and the actions of a
+round go to the executor.
 """
 
 import contextlib
 import functools
 import os
+import queue
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from fm_guardian import settings as configuration
 from fm_guardian.agents.scanner import all_servers
 from fm_guardian.alarms import dispatch
 from fm_guardian.alarms.incidents import Alarm
 from fm_guardian.errors import GuardianError, cause_of
-from fm_guardian.home.queue import QUEUE
 from fm_guardian.home.session import SESSION_LOCK
 from fm_guardian.home.status import STATUS
-from fm_guardian.host import files, proc, shutdown, units
+from fm_guardian.host import clock, files, proc, shutdown, units
 from fm_guardian.host.executor import Executor
 from fm_guardian.host.file_changes import FileChanges
 from fm_guardian.host.run import run as run_program
-from fm_guardian.host.service import NEVER, Job, Service, already_running, take_singleton
-from fm_guardian.monitor.continuer import Continuer
+from fm_guardian.host.service import NEVER, Service, already_running, take_singleton
+from fm_guardian.monitor import actions
+from fm_guardian.monitor.life import Life, Phase
 from fm_guardian.monitor.recorder import Recorder, RoundResult
-from fm_guardian.monitor.restore_start import RestoreJob
-from fm_guardian.observe import signs, watched
-from fm_guardian.observe.observer import Observer
+from fm_guardian.monitor.restore_policy import SETTLE
+from fm_guardian.monitor.rounds import Message
+from fm_guardian.monitor.step import Report
+from fm_guardian.monitor.task import NotStoredError, Task
+from fm_guardian.observe import signs
+from fm_guardian.observe.observer import Observer, Sightings
 from fm_guardian.observe.roster import Roster
-from fm_guardian.observe.watched import WatchedAgent
 from fm_guardian.panes.model import PaneServer
 from fm_guardian.settings import Settings
-from fm_guardian.store import events, restores
-from fm_guardian.store.database import StoreError, open_store
+from fm_guardian.settings.loading import read_document, resolve
+from fm_guardian.store import events, requests
+from fm_guardian.store.database import LockedStoreError
 from fm_guardian.store.monitor_lock import MonitorLock
 
-_HOME_SETTLE = 0.5  # seconds after a home's file changes, so that a burst of writes costs one round
+_SETTLE = 0.5  # seconds after a file changes, so that a burst of writes costs one round
 _STANDBY_POLL = 1.0
+_LOCK_PATIENCE = 120  # seconds for which we wait at the start for a locked store, before watching without it
+_ASK_TIMEOUT = 60
 _PASS_TIMEOUT = 150
 _CLOSE_TIMEOUT = 10
+_ROUND, _SEND, _PASS = "round", "send", "pass"  # the executor's lanes, besides one for each agent
 
 
 def run(settings: Settings) -> int:
@@ -71,32 +78,8 @@ def run(settings: Settings) -> int:
     return 0
 
 
-class Errand:
-    """Work in a thread, one at a time. A request that comes meanwhile makes it run once more."""
-
-    def __init__(self, service: Service, work: Callable[[], object]) -> None:
-        self._service, self._work = service, work
-        self._wanted = False
-        self._job: Job[object] | None = None
-        self._source = service.add(self._step)
-
-    @property
-    def running(self) -> bool:
-        return self._job is not None and not self._job.done
-
-    def request(self) -> None:
-        self._wanted = True
-        self._source.wake()
-
-    def _step(self) -> float:
-        if self._wanted and not self.running:
-            self._job = self._service.run_in_thread(self._work, self._source, limit=NEVER)
-            self._wanted = False
-        return NEVER
-
-
 class Monitor:
-    """`on_round` is called on the loop with the roster, once its changes are stored."""
+    """`on_round` gets the roster after each round. With `only_asked` it repairs nothing unasked."""
 
     def __init__(
         self,
@@ -105,129 +88,171 @@ class Monitor:
         *,
         on_round: Callable[[Roster], None],
         find_servers: Callable[[], list[PaneServer]] = all_servers,
+        only_asked: bool = False,
     ) -> None:
-        self._service, self._on_round = service, on_round
-        self.settings, self._config = _in_force(settings), files.signature(configuration.config_path())
-        known = _recall(settings)
-        self.roster = Roster(known)
+        self._service, self._on_round, self._only_asked = service, on_round, only_asked
+        self.settings, self.roster = settings, Roster()
+        self._config = files.signature(configuration.config_path())
         manager = proc.read(os.getppid()) if units.in_unit() else None
-        self._recorder = Recorder(known, manager.fingerprint if manager else "")
-        self._changes = FileChanges(service)
-        self._executor = Executor(service)
-        self._observer = Observer(
-            service, self._executor, self._changes, self.settings, self.roster, self._round_soon, find_servers
+        self._recorder = Recorder(manager.fingerprint if manager else "")
+        self._executor, self._changes = Executor(service), FileChanges(service)
+        self._new_observer = functools.partial(
+            Observer,
+            service,
+            self._executor,
+            self._changes,
+            on_news=self._round_soon,
+            find_servers=find_servers,
         )
-        self._unstored: list[Alarm] = []
-
-        self._round_job: Job[RoundResult] | None = None
-        self._round_at = NEVER
-        self._rounds = service.add(self._run_round)
+        self._observer: Observer | None = None  # until the stored agents are known
+        self._observes_recalled = self._is_closing = False
+        self._round: Callable[[], RoundResult] | None = None  # until it has a result
+        self._blind_at = time.monotonic() + _LOCK_PATIENCE
+        # From the actions' threads. Each comes with the queue in which an action waits for its answer.
+        self._inbox: queue.SimpleQueue[tuple[Message, queue.SimpleQueue[bool]]] = queue.SimpleQueue()
+        self._doorbell = os.eventfd(
+            0, os.EFD_NONBLOCK | os.EFD_CLOEXEC
+        )  # never closed: an action may outlive us
+        service.add_reader(self._doorbell, self._doorbell_rang)
         self._homes = signs.FolderWatch(self._changes, self._home_changed)
-        self._sending, self._passes = Errand(service, self._send), Errand(service, self._start_pass)
-        self._continuer = Continuer(service)
-        self._restore_job: RestoreJob | None = None
-        self._restoring = Errand(service, self._restore)
-        self._requests = signs.FolderWatch(self._changes, self._store_folder_changed)
+        self._own_files = signs.FolderWatch(self._changes, self._own_file_changed)
         self._sessions = signs.ExitWatch(service, self._session_exited)
-
-    def close(self) -> None:
-        self._observer.close()
-        self._changes.close()
-
-        def is_stored() -> bool:
-            return self._round_job is None or self._round_job.done
-
-        def is_idle() -> bool:
-            return is_stored() and not (
-                self._sending.running or self._continuer.running or self._restoring.running
-            )
-
-        self._service.wait_for(is_idle, _CLOSE_TIMEOUT)
-        if is_stored() and self._service.stopping and not shutdown.is_under_way():
-            self._recorder.mark_unattended(self.settings)
-
-    def _home_changed(self, folder: str, name: str) -> None:
-        if name in ("", SESSION_LOCK, QUEUE) or name.endswith((".meta", STATUS)):
-            self._round_soon(_HOME_SETTLE)
-
-    def _store_folder_changed(self, folder: str, name: str) -> None:
-        if name == restores.REQUEST_FILE:
-            self._round_soon()
-
-    def _session_exited(self) -> None:
-        self._passes.request()
         self._round_soon()
 
-    def _round_soon(self, after: float = 0) -> None:
-        self._round_at = min(self._round_at, time.monotonic() + after)
-        self._rounds.wake(after)
+    def close(self) -> None:
+        """Give the actions that are under way a moment to end, and store their results."""
+        self._is_closing = True
+        if self._observer:
+            self._observer.close()
+        self._executor.cancel(_PASS)
+        self._executor.run_until(lambda: self._executor.is_idle and self._inbox.empty(), _CLOSE_TIMEOUT)
+        self._changes.close()
+        if self._service.stopping and not (self._executor.is_running(_ROUND) or shutdown.is_under_way()):
+            self._recorder.mark_unattended(self.settings)
 
-    def _run_round(self) -> float:
-        if self._round_job:
-            if not self._round_job.done:
-                return NEVER
-            job, self._round_job = self._round_job, None
-            self._finish_round(job.result())
-        if (wait := self._round_at - time.monotonic()) > 0:
-            return wait
+    # What calls for a round
+
+    def _round_soon(self, after: float = 0) -> None:
+        if not (self._is_closing and after):
+            self._executor.submit(_ROUND, self._begin_round, self._finish_round, after=after)
+
+    def _doorbell_rang(self) -> None:
+        os.eventfd_read(self._doorbell)
+        self._round_soon()
+
+    def _home_changed(self, folder: str, name: str) -> None:
+        if name in ("", SESSION_LOCK) or name.endswith((".meta", STATUS)):
+            self._round_soon(_SETTLE)
+
+    def _own_file_changed(self, folder: str, name: str) -> None:
+        if name in (requests.WAKE_FILE, os.path.basename(configuration.config_path())):
+            self._round_soon(0 if name == requests.WAKE_FILE else _SETTLE)
+
+    def _session_exited(self) -> None:
+        self._request_pass()
+        self._round_soon()
+
+    # The round
+
+    def _begin_round(self) -> Callable[[], RoundResult]:
+        if self._round:  # it has failed, and is played again so that nothing in it is lost
+            return self._round
         self._reload_settings()
-        seen = self._observer.take()
-        work = functools.partial(
-            self._recorder.run, self.settings, seen.agents, seen.tmux_sockets, seen.servers
-        )
-        self._round_job, self._round_at = self._service.run_in_thread(work, self._rounds), NEVER
-        return NEVER
+        seen = self._observer.take() if self._observer else Sightings()
+        waiting = [self._inbox.get() for _ in range(self._inbox.qsize())]
+        settings, may_act = self.settings, not self._is_closing
+        if self._only_asked:
+            settings = settings._replace(restore=False, restore_main=False)
+
+        def run_round() -> RoundResult:
+            result = self._recorder.run(settings, seen, [message for message, _ in waiting], may_act=may_act)
+            for message, answer in waiting:
+                answer.put(message in result.granted)
+            return result
+
+        self._round = run_round
+        return run_round
 
     def _finish_round(self, result: RoundResult) -> None:
-        self.roster, self._unstored = result.roster, result.unstored
-        self._observer.follow(result.roster, self.settings)
+        self.roster, self._round = result.roster, None
+        for task in result.tasks:
+            self._start(task)
+        # Under systemd the passes see to retries and reminders.
+        if result.has_news or result.unstored or (result.has_outbox and not units.in_unit()):
+            self._executor.submit(_SEND, lambda: functools.partial(self._send, result.unstored), limit=NEVER)
+        if not self._is_closing:
+            self._follow(result)
+        self._on_round(result.roster)
+
+    def _follow(self, result: RoundResult) -> None:
+        """Listen for whatever can change what this round has found."""
+        self._follow_agents(result)
         homes = result.roster.homes.values()
         self._homes.follow([view.member.home.state for view in homes])
         # The end of a session that is an agent of ours starts a pass once it is judged and stored.
         judged = {each.belonging.locked_at for each in result.roster.watched(self.settings)}
         others = (view.session for view in homes if view.configured and view.session.locked_at not in judged)
         self._sessions.follow({each.process.fingerprint: each.process.pid for each in others if each.process})
-        if result.session_ended:
-            self._passes.request()
-        # Under systemd the passes see to retries and reminders.
-        if result.has_news or result.unstored or (result.has_outbox and not units.in_unit()):
-            self._sending.request()
-        if result.next_due is not None:
-            self._round_soon(max(0.05, result.next_due - time.time()))
-        watched = result.roster.watched(self.settings)
-        self._continuer.offer(self.settings, watched, has_work=result.has_continuations)
-        self._follow_restores(result)
-        self._on_round(result.roster)
-
-    def _follow_restores(self, result: RoundResult) -> None:
-        if self._requests.follow([self.settings.state_dir]):
+        if result.session_has_news:
+            self._request_pass()
+        if self._own_files.follow([self.settings.state_dir, os.path.dirname(configuration.config_path())]):
             self._round_soon()
-        if result.restore:
-            self._restore_job = result.restore
-            self._restoring.request()
-        if self._recorder.restorer.is_busy:  # each poll leads to another round
-            self._observer.poll_soon(_HOME_SETTLE)
+        self._round_soon(max(0.05, result.next_due - time.time()))
+
+    def _follow_agents(self, result: RoundResult) -> None:
+        """Start the observer once the stored agents are known, and again if they are known only later."""
+        is_recalled = self._recorder.rounds.is_recalled
+        if self._observer and is_recalled == self._observes_recalled:
+            self._observer.follow(result.roster, self.settings)
+            if any(map(_is_changing, result.lives.values())):
+                self._observer.poll_soon(_SETTLE)
+        elif (
+            is_recalled or not isinstance(result.error, LockedStoreError) or time.monotonic() > self._blind_at
+        ):
+            if self._observer:
+                self._observer.close()
+            self._observer, self._observes_recalled = (
+                self._new_observer(self.settings, result.roster),
+                is_recalled,
+            )
 
     def _reload_settings(self) -> None:
-        """Follow the config file: with an old list of channels, we would drop the messages of a new one."""
+        """Follow the config file. One that is broken or empty changes nothing, and the pass reports it."""
         signature = files.signature(configuration.config_path())
         if signature != self._config:
-            with contextlib.suppress(GuardianError):  # the pass reports a broken config
-                self.settings = _in_force(configuration.load())._replace(state_dir=self.settings.state_dir)
+            with contextlib.suppress(GuardianError):
+                if any((document := read_document()).values()):
+                    self.settings = resolve(document, os.environ)._replace(state_dir=self.settings.state_dir)
             self._config = signature
 
-    # Errands
+    # Slow work
 
-    def _restore(self) -> None:
-        assert self._restore_job
-        self._recorder.restorer.start(self.settings, self._restore_job)
+    def _start(self, task: Task) -> None:
+        key = task.agent.agent.fingerprint
 
-    def _send(self) -> None:
-        if self._unstored:
-            dispatch.send_directly(self.settings, self._unstored)
-            return
-        with contextlib.suppress(StoreError), open_store(self.settings) as db:  # the next pass sends it
-            dispatch.send_due(self.settings, db)
+        def post(report: Report) -> queue.SimpleQueue[bool]:
+            answer: queue.SimpleQueue[bool] = queue.SimpleQueue()
+            self._inbox.put(((key, report), answer))
+            os.eventfd_write(self._doorbell, 1)
+            return answer
+
+        def ask(report: Report) -> None:
+            with contextlib.suppress(queue.Empty):
+                if post(report).get(timeout=_ASK_TIMEOUT):
+                    return
+            raise NotStoredError
+
+        self._executor.submit(key, lambda: functools.partial(actions.carry_out, task, ask), post)
+
+    def _send(self, unstored: Sequence[Alarm]) -> None:
+        if unstored:
+            dispatch.send_directly(self.settings, unstored)
+        else:
+            dispatch.request_sending(self.settings)
+
+    def _request_pass(self) -> None:
+        if not (self._is_closing or self._only_asked):
+            self._executor.submit(_PASS, lambda: self._start_pass, limit=NEVER)
 
     def _start_pass(self) -> None:
         if not units.in_unit():
@@ -245,14 +270,9 @@ class Monitor:
             events.record(self.settings, None, events.Event("WARN", "", "pass-not-started", cause_of(error)))
 
 
-def _in_force(settings: Settings) -> Settings:
-    """In a dry run, `--list` shows each continuation and we type none."""
-    return settings._replace(auto_continue=settings.auto_continue and not settings.dry_run)
-
-
-def _recall(settings: Settings) -> dict[str, WatchedAgent]:
-    try:
-        with open_store(settings, write=False) as db:
-            return watched.recall(db)
-    except StoreError:  # the pass reports that
-        return {}
+def _is_changing(life: Life) -> bool:
+    """Whether the panes should be looked at often: a restore is under way, or a sign is about to count."""
+    is_settling = (
+        life.phase is Phase.STUCK and life.sign_since and clock.now().since(life.sign_since) < 2 * SETTLE
+    )
+    return bool(is_settling or (life.plan and life.plan.is_under_way))

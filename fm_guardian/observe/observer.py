@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
-from fm_guardian.agents.agent import Observation
+from fm_guardian.agents.agent import Agent, Observation
 from fm_guardian.agents.scanner import all_servers
 from fm_guardian.host import memory_kills
 from fm_guardian.host.executor import Executor
@@ -30,7 +30,7 @@ class Sightings(NamedTuple):
 
     agents: Collection[Observation] = ()
     servers: Mapping[str, ServerNews] = {}  # by the server's fingerprint
-    tmux_sockets: Collection[str] = ()
+    tmux_pids: Collection[int] = ()  # of the servers in which somebody may be typing
 
 
 class Observer:
@@ -49,7 +49,9 @@ class Observer:
         on_news: Callable[[float], None],
         find_servers: Callable[[], list[PaneServer]] = all_servers,
     ) -> None:
-        self._new_watch = functools.partial(ServerWatch, service, executor, changes, report=self._observed)
+        self._new_watch = functools.partial(
+            ServerWatch, service, executor, changes, report=self._observed, elsewhere=self._known_agents
+        )
         self._executor, self._on_news, self._find_servers = executor, on_news, find_servers
         self._settings, self._roster = settings, roster
         self._watches: dict[str, ServerWatch] = {}  # by the server's fingerprint
@@ -69,12 +71,14 @@ class Observer:
 
     def take(self) -> Sightings:
         servers = (watch.server for watch in self._watches.values() if watch.server and not watch.finished)
-        sockets = [server.socket for server in servers if server.backend == "tmux"]
-        taken = Sightings(list(self._seen.values()), self._news, sockets)
+        pids = [server.process.pid for server in servers if server.backend == "tmux"]
+        taken = Sightings(list(self._seen.values()), self._news, pids)
         self._seen, self._news, self._taken = {}, {}, self._news.keys()
         return taken
 
     def follow(self, roster: Roster, settings: Settings) -> None:
+        if settings.poll < self._settings.poll:
+            self.poll_soon(settings.poll)
         self._roster, self._settings, self._taken = roster, settings, ()
         with_remains = self._servers_with_remains()
         for key, watch in self._watches.items():
@@ -145,6 +149,10 @@ class Observer:
         """Those in which a person could still close the place of an agent that has ended."""
         kept = (*(each.observation for each in self._roster.agents.values()), *self._seen.values())
         return {agent.server for agent, status in kept if status.remains.can_be_closed}
+
+    def _known_agents(self) -> list[Agent]:
+        """A scan's thread may call it, since a roster never changes."""
+        return [each.agent for each in self._roster.agents.values()]
 
     def _terminal_closed(self, device: int) -> None:
         for watch in self._watches.values():

@@ -1,6 +1,9 @@
 """All agents together: their homes and names, and how long one that has ended is kept."""
 
+import contextlib
 import fnmatch
+import functools
+import os
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from enum import Enum, auto
@@ -11,7 +14,7 @@ from fm_guardian.agents.agent import Observation
 from fm_guardian.agents.ending import EndEvidence, as_closed, judge_end
 from fm_guardian.agents.scanner import Scanner
 from fm_guardian.agents.states import AgentState, AgentStatus, StateCause
-from fm_guardian.host import proc
+from fm_guardian.host import clock, deadline, files, proc
 from fm_guardian.observe import closing, watched
 from fm_guardian.observe.closing import ServerNews
 from fm_guardian.observe.homes import HomeView, assign_homes, view_homes
@@ -30,7 +33,7 @@ class Departure(Enum):
     RETURNED = auto()
     RELEASED = auto()  # its home no longer names it
     EXPIRED = auto()
-    FORGOTTEN = auto()
+    DISMISSED = auto()  # the monitor has restored it, or was asked to forget it
 
 
 class Roster(NamedTuple):
@@ -70,7 +73,7 @@ def update(
     settings: Settings,
     now: float,
     *,
-    forgotten: Collection[str] = (),
+    dismissed: Collection[str] = (),
     manager: str = "",
     strangers: Collection[str] = (),
     servers: Mapping[str, ServerNews] = {},
@@ -97,7 +100,7 @@ def update(
     for key, old in agents.items():
         if old.status.ended:
             home = homes.get(placed[key].belonging.home)
-            reason = Departure.FORGOTTEN if key in forgotten else departure(old, placed[key], live, now, home)
+            reason = Departure.DISMISSED if key in dismissed else departure(old, placed[key], live, now, home)
             if reason:
                 departed.append((old, reason))
                 del placed[key]
@@ -127,7 +130,8 @@ def departure(
     if old.belonging.role in (AgentRole.SESSION, AgentRole.WORKER) and not ended.belonging.role:
         return Departure.RELEASED
     has_work = leaves_work or ended.belonging.role is AgentRole.WORKER
-    if not has_work and now - ended.status.since >= KEEP_ENDED:
+    lasted = clock.now().since(ended.ended_at) if ended.ended_at else now - ended.status.since
+    if not has_work and lasted >= KEEP_ENDED:
         return Departure.EXPIRED
     return None
 
@@ -136,7 +140,8 @@ def is_return_of(ended: WatchedAgent, successor: WatchedAgent) -> bool:
     """Whether a live agent has taken the place of one that ended."""
     old, new = ended.agent, successor.agent
     if old.conversation and old.conversation == new.conversation:
-        return True
+        ran_beside_it = old.fingerprint in new.shared_with or new.fingerprint in old.shared_with
+        return not ran_beside_it or successor.turn_began > ended.status.since
     if old.server == new.server and old.pane == new.pane and new.started_at > old.started_at:
         return True
     was, now = ended.belonging, successor.belonging
@@ -157,12 +162,36 @@ def _follow(last: WatchedAgent | None, seen: Observation, manager: str, now: flo
         last = WatchedAgent(agent._replace(name=""), AgentStatus(AgentState.UNKNOWN), first_seen=now)
     elif last.status.ended:
         return last
-    agent = agent._replace(name=last.agent.name)  # a scanner's names are unique only among its own agents
+    # A scanner's names are unique only among its own agents. A window's new name becomes the agent's.
+    agent = agent._replace(name=last.agent.name if agent.window_name in ("", last.agent.window_name) else "")
     if status.ended:
-        return last._replace(agent=agent, status=_end_of(last, seen))
+        return last._replace(
+            agent=agent, status=_end_of(last, seen), ended_at=clock.now().at_wall(status.since)
+        )
     began = status.in_turn and not last.status.in_turn
     turn_began = status.since if began else last.turn_began
-    return last._replace(agent=agent, status=status, turn_began=turn_began, manager=manager, unattended=False)
+    project = _project_of(agent.cwd)
+    return last._replace(
+        agent=agent, status=status, turn_began=turn_began, manager=manager, unattended=False, project=project
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def _project_of(cwd: str) -> str:
+    """The name of the git repository that holds the folder. For a worktree, that of the main one."""
+
+    def climb() -> str:
+        folder = cwd
+        while folder not in ("", "/") and not os.path.exists(f"{folder}/.git"):
+            folder = os.path.dirname(folder)
+        if os.path.isfile(f"{folder}/.git"):  # `gitdir: MAIN/.git/worktrees/NAME`
+            main, is_worktree, _ = files.read_text(f"{folder}/.git").rpartition("/worktrees/")
+            folder = main.removesuffix("/.git").removesuffix(".git") if is_worktree else folder
+        return os.path.basename(folder)
+
+    with contextlib.suppress(OSError):
+        return deadline.read_in(cwd, climb) if cwd else ""
+    return ""
 
 
 def _end_of(last: WatchedAgent, seen: Observation) -> AgentStatus:

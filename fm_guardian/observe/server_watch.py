@@ -43,7 +43,7 @@ class ServerReading(NamedTuple):
 class ServerWatch:
     """`key` is the server's fingerprint. `server` is None for one that ended while no monitor ran.
 
-    `report` is called on the loop.
+    `report` is called on the loop. `elsewhere` gives the agents of all servers.
     """
 
     def __init__(
@@ -56,10 +56,11 @@ class ServerWatch:
         server: PaneServer | None,
         known: Collection[Observation],
         report: Callable[[list[Observation], dict[str, ServerNews]], None],
+        elsewhere: Callable[[], Collection[Agent]],
     ) -> None:
         self._service, self._report, self.server = service, report, server
         self._executor, self._key, self.settings = executor, key, settings
-        self._scanner = Scanner(settings, known, self._running_server)
+        self._scanner = Scanner(settings, known, self._running_server, elsewhere)
         self.live = {each.agent.fingerprint: each for each in known}
         self.has_scanned = self.finished = False
         self.has_remains = False  # an agent has ended here, and its pane or this server could still be closed

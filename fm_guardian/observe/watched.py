@@ -3,12 +3,14 @@
 import contextlib
 import json
 import shlex
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from fm_guardian.agents.agent import Agent, Observation
 from fm_guardian.agents.states import AgentStatus, Remains, StateCause
 from fm_guardian.agents.wording import describe
 from fm_guardian.host import records
+from fm_guardian.host.clock import Instant
 from fm_guardian.host.files import short_hash
 from fm_guardian.store import agent_rows
 from fm_guardian.store.agent_rows import AgentRole, AgentRow
@@ -37,6 +39,8 @@ class WatchedAgent(NamedTuple):
     first_seen: float = 0
     window_closed: bool = False  # it ran on after its window or server was closed in order
     quit_by_person: bool = False  # it was quit while somebody was typing in tmux
+    project: str = ""  # the name of its repository
+    ended_at: Instant | None = None
 
     @property
     def observation(self) -> Observation:
@@ -106,9 +110,13 @@ def to_row(tracked: WatchedAgent, now: float) -> AgentRow:
 
 
 def recall(db: Database) -> dict[str, WatchedAgent]:
-    """The stored agents, by fingerprint. One whose record is damaged is found afresh."""
+    return from_rows(agent_rows.current(db))
+
+
+def from_rows(rows: Iterable[AgentRow]) -> dict[str, WatchedAgent]:
+    """By fingerprint. An agent whose record is damaged is found afresh."""
     found = {}
-    for row in agent_rows.current(db):
+    for row in rows:
         with contextlib.suppress(records.DamagedRecordError):
             found[row.fingerprint] = records.decode(WatchedAgent, row.details)
     return found

@@ -119,7 +119,7 @@ def _restorable(settings: Settings, agents: Roster) -> Iterator[BedtimeFinding]:
     book, live = launches.LaunchBook(), _live(settings, agents)
     with open_store(settings, write=False) as db:
         book.recall(db)
-    book.follow(live)
+    book.follow(live, agents.agents.keys())
     off, stuck = [], dict[str, list[WatchedAgent]]()
     for each in live:
         case = RestoreCase(each, agents.homes.get(each.belonging.home))

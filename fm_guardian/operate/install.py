@@ -22,7 +22,7 @@ from fm_guardian.operate import configuration, ending_stays, machine, maintenanc
 from fm_guardian.settings import Settings, config_path
 from fm_guardian.store.database import FILE_NAME
 from fm_guardian.store.monitor_lock import MonitorLock
-from fm_guardian.store.restores import REQUEST_FILE
+from fm_guardian.store.requests import WAKE_FILE
 
 Say = Callable[[str], None]
 _START_WITHIN = 15
@@ -271,7 +271,7 @@ def _purge(settings: Settings) -> None:
     state = glob.escape(settings.state_dir)
     patterns = (f"{glob.escape(config_path())}.*.bak", f"{state}/{FILE_NAME}*", f"{state}/*.lock")
     found = [path for pattern in patterns for path in glob.glob(pattern)]
-    found += (f"{settings.state_dir}/{name}" for name in (KEY_FILE, REQUEST_FILE))
+    found += (f"{settings.state_dir}/{name}" for name in (KEY_FILE, WAKE_FILE))
     for path in (config_path(), units.environment_file(), settings.log, f"{settings.log}.1", *found):
         if os.path.isfile(path):
             os.unlink(path)

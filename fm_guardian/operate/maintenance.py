@@ -1,4 +1,4 @@
-"""Pausing a home or an agent, forgetting an agent, and relaunching a secondmate by hand."""
+"""Pausing a home or an agent, and relaunching a secondmate by hand."""
 
 import contextlib
 import os
@@ -6,7 +6,7 @@ import time
 from typing import NamedTuple
 
 from fm_guardian import fleet
-from fm_guardian.alarms import agent_incidents, dispatch, incidents
+from fm_guardian.alarms import agent_incidents, incidents
 from fm_guardian.alarms.incidents import Outcome
 from fm_guardian.errors import GuardianError, UsageError
 from fm_guardian.guardian import memory, relaunch, survey
@@ -108,29 +108,11 @@ def _log(settings: Settings, db: Database, target: PauseTarget, action: str, det
     )
 
 
-def forget_agent(settings: Settings, name: str) -> None:
-    """Drop an agent that has ended, and close its incidents."""
-    found = next((each for each in roster.look(settings).agents.values() if each.agent.name == name), None)
-    if found is None:
-        raise GuardianError(f"there is no agent called {name}", "`fm-guardian agent list` shows their names.")
-    if not found.status.ended:
-        raise GuardianError(f"{name} still runs", "To leave it alone, pause it or add it to agents.ignore.")
-    now = time.time()
-    with open_store(settings) as db:
-        with transaction(db):
-            agent_rows.mark_forgotten(db, found.agent.fingerprint, now)
-            for key, incident in agent_incidents.open_by_key(db).items():
-                if key.agent == found.tag:
-                    incidents.close(settings, db, incident, Outcome.FORGOTTEN, clock.now())
-            record(settings, db, Event("INFO", found.belonging.home, "forget", f"the agent {name}"))
-        dispatch.send_due(settings, db)
-
-
 def forget_all_agents(settings: Settings) -> None:
     """With no monitor left, a later one could not tell how they ended. Their history is kept."""
     with contextlib.suppress(StoreError):
         with open_store(settings, write=False) as db:
-            known = agent_rows.marks(db)
+            known = agent_rows.fingerprints(db)
         if known:
             with open_store(settings) as db, transaction(db):
                 agent_rows.drop(db, known, time.time())

@@ -18,7 +18,7 @@ from fm_guardian.store import agent_rows, events, pauses, restores, timeline
 from fm_guardian.store.database import open_store
 from fm_guardian.store.events import LoggedEvent
 from fm_guardian.store.monitor_lock import MonitorLock
-from fm_guardian.store.restores import Restore, RestoreOutcome
+from fm_guardian.store.restores import Restore
 
 UNKNOWN = "unknown"
 SUMMARY_SENT = "summary-sent"  # an event that earlier releases stored
@@ -76,9 +76,8 @@ def report(settings: Settings, start: float, now: float) -> Report:
         told = [(found, history.deliveries(db, found.id)) for found in history.incidents_since(db, start)]
         logged = events.since(db, min([start, *(incident.began for incident, _ in told)]))
         agents, spells = agent_rows.current(db), agent_rows.spells_since(db, start)
-        tried = [each for each in restores.since(db, start) if each.outcome is not RestoreOutcome.REQUESTED]
+        tried = restores.since(db, start)
         first_seen, paused = timeline.beginnings(db), pauses.active(db, now)
-        coming_back = {key for key, plan in restores.plans(db).items() if plan.is_under_way}
         damaged = events.count_damaged(db) + timeline.count_damaged(db) + len(set(db.skipped_rows))
     repairs = [entry for entry in logged if _is_repair(entry.event)]
     by_home: dict[str, list[timeline.Stretch]] = {home: [] for home in fleet.resolved(settings.homes)}
@@ -99,8 +98,10 @@ def report(settings: Settings, start: float, now: float) -> Report:
     ]
     used = {entry for story in stories for entry in story.done}
     other = [one for one in repairs if one.at >= start and one not in used]
-    left_alone = coming_back | {
-        row.fingerprint for row in agents if pauses.covering(paused, row.home, row.name)
+    left_alone = {
+        row.fingerprint
+        for row in agents
+        if (row.next and not row.needs_person) or pauses.covering(paused, row.home, row.name)
     }
     return Report(
         start,

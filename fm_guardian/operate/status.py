@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from fm_guardian import fleet
 from fm_guardian.alarms import channels, history, incidents, kinds
-from fm_guardian.alarms.incidents import Alarm, Incident
+from fm_guardian.alarms.incidents import Incident
 from fm_guardian.errors import GuardianError
 from fm_guardian.guardian import memory, survey
 from fm_guardian.guardian.classify import Action, HomeClass
@@ -17,7 +17,7 @@ from fm_guardian.host.text import format_duration
 from fm_guardian.operate import machine
 from fm_guardian.settings import Settings
 from fm_guardian.store import pauses
-from fm_guardian.store.agent_rows import AgentRow
+from fm_guardian.store.agent_rows import AgentRow, Next, StopOwner
 from fm_guardian.store.database import open_store
 
 
@@ -30,8 +30,16 @@ class Schedule(NamedTuple):
 
 class AgentStanding(NamedTuple):
     row: AgentRow
-    needs_person: bool = False
     pause: pauses.Pause | None = None
+
+
+class WaitingTask(NamedTuple):
+    """A worker's status line, which no session can act on."""
+
+    home: str
+    cause: str
+    fix: str
+    next: Next
 
 
 class Snapshot(NamedTuple):
@@ -44,7 +52,7 @@ class Snapshot(NamedTuple):
     reach: history.Reach
     monitor: MonitorState
     agents: list[AgentStanding]
-    reports: list[Alarm]  # status lines of workers, which no session can act on
+    waiting_tasks: list[WaitingTask]
 
     @property
     def since_last_pass(self) -> float | None:
@@ -74,7 +82,7 @@ class Status(NamedTuple):
 
     @property
     def agents_in_need(self) -> int:
-        return sum(each.needs_person for each in self.snapshot.agents) + len(self.snapshot.reports)
+        return sum(each.row.needs_person for each in self.snapshot.agents) + len(self.snapshot.waiting_tasks)
 
 
 def snapshot(settings: Settings, flag: str | None, plans: list[Plan] | None = None) -> Snapshot:
@@ -86,47 +94,32 @@ def snapshot(settings: Settings, flag: str | None, plans: list[Plan] | None = No
             incidents.open_incidents(db),
             history.reach(db),
         )
-    agents = [
-        AgentStanding(row, pause=pauses.covering(stored.pauses, row.home, row.name)) for row in stored.agents
-    ]
-    reports: list[Alarm] = []
+    rows, tasks = stored.agents, list[WaitingTask]()
     if plans is None:
         fleet.named_homes(flag, settings)  # raises on bad usage, before any agent is looked at
-        agents, reports = _look_at_agents(settings._replace(home=flag or settings.home), stored)
-        plans = survey.survey(settings, flag, stored._replace(agents=[each.row for each in agents]))
+        rows, tasks = _look_at_agents(settings._replace(home=flag or settings.home))
+        plans = survey.survey(settings, flag, stored._replace(agents=rows))
+    agents = [AgentStanding(row, pauses.covering(stored.pauses, row.home, row.name)) for row in rows]
     if flag:
         keys = {plan.case.member.key for plan in plans}
         agents = [each for each in agents if each.row.home in keys]
-        reports = [each for each in reports if each.home in keys]
-    return Snapshot(clock.now(), plans, last_pass, open_incidents, reach, stored.monitor, agents, reports)
+        tasks = [each for each in tasks if each.home in keys]
+    return Snapshot(clock.now(), plans, last_pass, open_incidents, reach, stored.monitor, agents, tasks)
 
 
-def _look_at_agents(
-    settings: Settings, stored: survey.StoredState
-) -> tuple[list[AgentStanding], list[Alarm]]:
-    """Judge the agents now, as the monitor would."""
-    from fm_guardian.monitor import concerns, restore_concerns
-    from fm_guardian.monitor.hearing import TellReason
-    from fm_guardian.observe import roster, watched
+def _look_at_agents(settings: Settings) -> tuple[list[AgentRow], list[WaitingTask]]:
+    """Judge the agents now, as the monitor's next round would."""
+    from fm_guardian.monitor import rounds
 
-    found, now = roster.look(settings), time.time()
-    every = concerns.find(found, concerns.read_reports(found, settings), stored.pauses, settings, now)
-    every = restore_concerns.amend(every, stored.restore_plans, found)
-    pressing = [each for each in every if each.hearing.needs_person]
-    in_need = {each.key.agent for each in pressing}
-    agents = [
-        AgentStanding(
-            watched.to_row(each, now),
-            each.tag in in_need,
-            pauses.covering(stored.pauses, each.belonging.home, each.agent.name),
-        )
-        for each in found.watched(settings)
+    (roster, standings), now = rounds.foresee(settings), time.time()
+    rows = [each.row(now) for each in standings if each.agent and roster.is_watched(each.agent, settings)]
+    tasks = [
+        WaitingTask(alarm.home, incidents.named_cause(alarm), alarm.fix, each.next)
+        for each in standings
+        for alarm, _ in each.concerns
+        if each.agent is None and each.next and each.next.owner is StopOwner.PERSON
     ]
-    return agents, [
-        each.alarm._replace(cause=incidents.named_cause(each.alarm))
-        for each in pressing
-        if each.hearing.reason is TellReason.REPORTED
-    ]
+    return sorted(rows, key=lambda row: row.name), tasks
 
 
 def schedule() -> Schedule:

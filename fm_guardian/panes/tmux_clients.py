@@ -8,14 +8,14 @@ from fm_guardian.host import proc
 from fm_guardian.host.run import Child, Result, run
 from fm_guardian.panes.tmux import PROGRAM
 
-_TIMEOUT = 1.0  # an alarm waits for the answer, and a server that hangs has nobody typing in it
+_TIMEOUT = 1.0  # a server that hangs has nobody typing in it
 _REMEMBERED = 10  # seconds after a terminal is first missed, in which the agents that it closed have ended
 _TERMINALS = ("/dev/pts/", "/dev/tty")
 _LOST = (b"server exited unexpectedly", b"lost server")
 
 
-def last_typed_at(socket: str) -> float:
-    """When a key last came from an attached terminal; 0 if none is attached."""
+def last_key_at(socket: str) -> float:
+    """When a key last came from an attached terminal, to the second; 0 if none is. It asks the server."""
     template = "#{?client_control_mode,0,#{client_activity}}"
     said = run([PROGRAM, "-S", socket, "list-clients", "-F", template], timeout=_TIMEOUT).text
     return max((int(word) for word in said.split() if word.isdigit()), default=0)
@@ -24,7 +24,7 @@ def last_typed_at(socket: str) -> float:
 class Terminals:
     """The terminals attached to one server, and those that were until moments ago.
 
-    Closing a last window or a server detaches whoever did it, and `last_typed_at` then knows of nobody.
+    Closing a last window or a server detaches whoever did it, and the server then knows of nobody.
     """
 
     def __init__(self, server_pid: int) -> None:

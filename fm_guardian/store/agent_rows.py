@@ -3,6 +3,7 @@
 Rows hold plain values, so that a pass can read them without importing what judges agents.
 """
 
+import time
 from collections.abc import Iterable
 from enum import StrEnum
 from typing import NamedTuple
@@ -19,6 +20,121 @@ class AgentRole(StrEnum):
     SESSION = "session"
     WORKER = "worker"
     WITHOUT_LOCK = "without-lock"  # it runs in the folder of a home that has no session
+
+
+class RestoreAction(StrEnum):
+    """What becomes of an agent that has ended, as `--list` names it."""
+
+    RESTORE = "restore"
+    AWAIT_START = "await-start"
+    HOLD = "hold"  # until something else is mended
+    ESCALATE = "escalate"
+    BY_HAND = "by-hand"
+    NONE = "none"
+
+
+class RestoreReason(StrEnum):
+    CRASHED = "crashed"
+    REQUESTED = "requested"
+    STARTING = "starting"
+    MAY_RESTART_ITSELF = "may-restart-itself"
+    SOMEBODY_TYPES = "somebody-types"
+    OTHER_REPAIRER = "other-repairer"
+    OFF = "restore-off"
+    END_UNKNOWN = "end-unknown"
+    PAUSED = "paused"
+    NO_CONVERSATION = "no-conversation"
+    UNCLEAR_LAUNCH = "unclear-launch"
+    FOLDER_GONE = "folder-gone"
+    TRANSCRIPT_GONE = "transcript-gone"
+    PROGRAM_GONE = "program-gone"
+    CANNOT_WRITE = "cannot-write"
+    UNREADABLE = "unreadable"
+    HOME_TAKEN = "home-taken"
+    REFUSED = "refused"
+    STUCK = "stuck"
+    BACKING_OFF = "backing-off"
+    GAVE_UP = "gave-up"
+    LOGIN_FAILED = "login-failed"
+    LOW_MEMORY = "low-memory"
+    REOPENED = "reopened"  # the plan of a live agent, which waits for a person
+
+
+class RestorePlan(NamedTuple):
+    """It is stored by position."""
+
+    action: RestoreAction
+    reason: RestoreReason
+    detail: str = ""  # for people
+    command: str = ""  # with its secrets masked
+    attach: str = ""  # shows the pane of an attempt that is stuck
+    by_hand: str = ""  # a sentence with the command by which a person can resume it
+    at: float | None = None  # when its wait ends
+
+    @property
+    def is_under_way(self) -> bool:
+        return self.action in (RestoreAction.RESTORE, RestoreAction.AWAIT_START)
+
+    @property
+    def is_planned(self) -> bool:
+        """Whether its command runs with no person's help, now or later."""
+        return (
+            self.is_under_way or self.action is RestoreAction.HOLD or self.reason is RestoreReason.BACKING_OFF
+        )
+
+    @property
+    def can_be_asked_for(self) -> bool:
+        """Whether `agent restore` could work, now or once its obstacle is removed."""
+        hopeless = (RestoreReason.OTHER_REPAIRER, RestoreReason.NO_CONVERSATION, RestoreReason.UNCLEAR_LAUNCH)
+        return self.reason not in (*hopeless, RestoreReason.STUCK)
+
+    @property
+    def obstacle(self) -> str:
+        """What an alarm adds to the crash."""
+        return self.detail if self.action in (RestoreAction.ESCALATE, RestoreAction.HOLD) else ""
+
+
+class StopOwner(StrEnum):
+    """Who has to get a stopped agent going again."""
+
+    GUARDIAN = "guardian"
+    SESSION = "session"
+    PERSON = "person"
+    NOBODY = "nobody"
+
+
+class NextAction(StrEnum):
+    """What we will do for a stopped agent."""
+
+    NONE = ""
+    RESTORE = "restore"
+    CONTINUE = "continue"
+    WATCH = "watch"  # it may go on by itself
+
+
+class Next(NamedTuple):
+    """A stop's owner. It is stored by position."""
+
+    owner: StopOwner
+    action: NextAction = NextAction.NONE
+    at: float | None = None  # when we act; or, if we only watch or wait, when the stop becomes the person's
+
+    def words(self, now: float) -> str:
+        """Such as `next: we continue it at 03:12`."""
+        when = ""
+        if self.at and self.at > now:
+            when = time.strftime(
+                "%H:%M:%S" if self.at - now < 43200 else "%b %d %H:%M", time.localtime(self.at)
+            )
+        act = f"we {self.action} it {f'at {when}' if when else 'now'}"
+        match self.owner:
+            case StopOwner.NOBODY:
+                return "next: nobody, as it is left alone"
+            case StopOwner.PERSON:
+                return f"next: needs you; {act}" if self.action and when else "next: needs you"
+            case StopOwner.SESSION:
+                return f"next: its session, then you at {when}" if when else "next: its session"
+        return f"next: we watch it, then you at {when}" if self.action is NextAction.WATCH else f"next: {act}"
 
 
 class AgentRow(NamedTuple):
@@ -48,6 +164,18 @@ class AgentRow(NamedTuple):
     details: str = ""  # the monitor's whole record, as JSON
     turn_cut: bool = False  # it ended in the middle of a turn
     quit_by_person: bool = False  # it was quit while somebody was typing in tmux
+    plan: RestorePlan | None = None  # if it has ended, or was only reopened
+    next: Next | None = None  # None unless it has stopped
+    life: str = ""  # where it is in the monitor's life cycle, as JSON
+
+    @property
+    def needs_person(self) -> bool:
+        return self.next is not None and self.next.owner is StopOwner.PERSON
+
+    def without_monitor(self) -> "AgentRow":
+        """With no monitor at work, what it had planned will not happen."""
+        is_left_alone = self.next is None or self.next.owner is StopOwner.NOBODY
+        return self._replace(plan=None, next=self.next if is_left_alone else Next(StopOwner.PERSON))
 
 
 class AgentSpell(NamedTuple):
@@ -63,17 +191,16 @@ class AgentSpell(NamedTuple):
     last: float | None  # None while it lasts
 
 
-def current(db: Database) -> list[AgentRow]:
-    """The agents that run, and those whose end still matters, by name."""
-    found = db.read_rows("agents", lambda row: records.decode(AgentRow, row["body"]), "NOT forgotten")
+def current(db: Database, *, hidden: bool = False) -> list[AgentRow]:
+    """The agents that run, and those whose end still matters, by name. `hidden` adds those just unwatched."""
+    found = db.read_rows("agents", lambda row: records.decode(AgentRow, row["body"]), "hidden <= ?", hidden)
     return sorted(found, key=lambda row: row.name)
 
 
-def put(db: Database, row: AgentRow) -> None:
+def put(db: Database, row: AgentRow, *, hidden: bool = False) -> None:
     """Store the row, and begin a spell if its state is new."""
     db.execute(
-        "INSERT INTO agents (fingerprint, body) VALUES (?, ?) ON CONFLICT DO UPDATE SET body = excluded.body",
-        (row.fingerprint, records.encode(row)),
+        "INSERT OR REPLACE INTO agents VALUES (?, ?, ?)", (row.fingerprint, records.encode(row), hidden)
     )
     values = row._asdict()
     lasting = "fingerprint = :fingerprint AND last IS NULL"
@@ -103,28 +230,17 @@ def put(db: Database, row: AgentRow) -> None:
 def drop(db: Database, fingerprints: Iterable[str], now: float) -> None:
     for fingerprint in fingerprints:
         db.execute("DELETE FROM agents WHERE fingerprint = ?", (fingerprint,))
-        _end_spell(db, fingerprint, now)
+        db.execute(
+            "UPDATE agent_spells SET last = max(first, ?) WHERE fingerprint = ? AND last IS NULL",
+            (now, fingerprint),
+        )
 
 
-def mark_forgotten(db: Database, fingerprint: str, now: float) -> None:
-    """The row stays until the monitor has seen the mark, or the monitor would store the agent again."""
-    db.execute("UPDATE agents SET forgotten = 1 WHERE fingerprint = ?", (fingerprint,))
-    _end_spell(db, fingerprint, now)
-
-
-def marks(db: Database) -> dict[str, bool]:
-    """Whether each stored agent was forgotten, by fingerprint."""
-    return {key: bool(mark) for key, mark in db.execute("SELECT fingerprint, forgotten FROM agents")}
+def fingerprints(db: Database) -> set[str]:
+    return {key for (key,) in db.execute("SELECT fingerprint FROM agents")}
 
 
 def spells_since(db: Database, start: float) -> list[AgentSpell]:
     return db.read_rows(
         "agent_spells", lambda row: records.convert(AgentSpell, row), "last IS NULL OR last >= ?", start
-    )
-
-
-def _end_spell(db: Database, fingerprint: str, now: float) -> None:
-    db.execute(
-        "UPDATE agent_spells SET last = max(first, ?) WHERE fingerprint = ? AND last IS NULL",
-        (now, fingerprint),
     )

@@ -44,6 +44,7 @@ class RelaunchHold(NamedTuple):
 
     reason: HoldReason
     detail: str
+    until: float | None = None  # when a back-off ends
 
 
 def hold(history: Sequence[RelaunchAttempt], settings: Settings, now: Instant) -> RelaunchHold | None:
@@ -72,11 +73,11 @@ def hold(history: Sequence[RelaunchAttempt], settings: Settings, now: Instant) -
         return RelaunchHold(
             HoldReason.GAVE_UP, f"gave up after {counted(len(history), 'attempt')} to relaunch it: {result}"
         )
-    wait = backoff(settings.relaunch_interval, len(history) - 1) - last.age(now)
-    if wait <= 0:
+    wait = backoff(settings.relaunch_interval, len(history) - 1)
+    if wait <= last.age(now):
         return None
     detail = f"relaunching did not help: {result}; it will be tried again"
-    return RelaunchHold(HoldReason.BACKING_OFF, detail)
+    return RelaunchHold(HoldReason.BACKING_OFF, detail, now.wall_of(last.at) + wait)
 
 
 def stable_after(settings: Settings) -> float:

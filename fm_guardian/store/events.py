@@ -21,9 +21,11 @@ _VALID_ROW = "typeof(at) = 'real' AND at BETWEEN 0 AND 1e11" + "".join(  # a lat
 # Syslog priorities. INFO is sent as a notice, because the pass's unit drops anything lower.
 _PRIORITY = {"INFO": "5", "WARN": "4", "ERROR": "3"}
 
+Level = Literal["INFO", "WARN", "ERROR"]
+
 
 class Event(NamedTuple):
-    level: Literal["INFO", "WARN", "ERROR"]
+    level: Level
     home: str  # empty for the guardian itself
     action: str
     detail: str

@@ -29,7 +29,7 @@ class MonitorLock:
         if not poll_until(lambda: _try_lock(descriptor, fcntl.LOCK_EX), _PATIENCE):
             os.close(descriptor)
             return False
-        self.release()
+        self.close()
         self._descriptor = descriptor
         self.beat()
         return True
@@ -43,7 +43,7 @@ class MonitorLock:
             with contextlib.suppress(OSError):  # a full disk; the lock itself still shows that we run
                 os.pwrite(self._descriptor, f"{os.getpid():<10} {int(time.monotonic()):<12}\n".encode(), 0)
 
-    def release(self) -> None:
+    def close(self) -> None:
         if self._descriptor is not None:
             os.close(self._descriptor)
             self._descriptor = None

@@ -1,6 +1,6 @@
 """Homes and agents that the operator asked us to leave alone. `pause_copies` keeps them outside the store."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from fm_guardian.host import records
 from fm_guardian.settings import Settings
@@ -40,6 +40,22 @@ def put(db: Database, home: str, pause: Pause) -> None:
 def drop(db: Database, home: str) -> None:
     db.execute("DELETE FROM pauses WHERE home = ?", (home,))
     save_copy(db)
+
+
+def renamed(paused: Mapping[str, Pause], names: Iterable[tuple[str, str]]) -> dict[str, Pause]:
+    """The pauses, once each agent's has followed it from its old name to its new one."""
+    found = dict(paused)
+    for old, new in names:
+        if pause := found.pop(agent_key(old), None):
+            found[agent_key(new)] = pause
+    return found
+
+
+def rename(db: Database, old: str, new: str) -> None:
+    if db.execute(
+        "UPDATE OR REPLACE pauses SET home = ? WHERE home = ?", (agent_key(new), agent_key(old))
+    ).rowcount:
+        save_copy(db)
 
 
 def save_copy(db: Database) -> None:

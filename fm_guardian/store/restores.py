@@ -1,91 +1,19 @@
-"""Launch records, the plan for each agent that has ended, and every restore that was tried."""
+"""Launch records, and every restore that was tried."""
 
 import json
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fm_guardian.host import records
+from fm_guardian.host.clock import Instant
+from fm_guardian.store import attempts
 from fm_guardian.store.agent_rows import AgentRole
+from fm_guardian.store.attempts import RelaunchOutcome
 from fm_guardian.store.database import Database
 from fm_guardian.store.timeline import KEEP_SECONDS
 
-REQUEST_FILE = "restore.request"  # in the store's folder; writing it wakes the monitor
-
-
-class RestoreAction(StrEnum):
-    """What becomes of an agent that has ended, as `--list` names it."""
-
-    RESTORE = "restore"
-    AWAIT_START = "await-start"
-    HOLD = "hold"  # behind another agent's alarm
-    ESCALATE = "escalate"
-    BY_HAND = "by-hand"
-    NONE = "none"
-
-
-class RestoreReason(StrEnum):
-    CRASHED = "crashed"
-    REQUESTED = "requested"
-    STARTING = "starting"
-    MAY_RESTART_ITSELF = "may-restart-itself"
-    SOMEBODY_TYPES = "somebody-types"
-    OTHER_REPAIRER = "other-repairer"
-    OFF = "restore-off"
-    END_UNKNOWN = "end-unknown"
-    PAUSED = "paused"
-    NO_CONVERSATION = "no-conversation"
-    UNCLEAR_LAUNCH = "unclear-launch"
-    FOLDER_GONE = "folder-gone"
-    TRANSCRIPT_GONE = "transcript-gone"
-    PROGRAM_GONE = "program-gone"
-    PROGRAM_UPGRADED = "program-upgraded"  # only in plans that a store of version 2 may still hold
-    CANNOT_WRITE = "cannot-write"
-    UNREADABLE = "unreadable"
-    HOME_TAKEN = "home-taken"
-    REFUSED = "refused"
-    STUCK = "stuck"
-    BACKING_OFF = "backing-off"
-    GAVE_UP = "gave-up"
-    LOGIN_FAILED = "login-failed"
-    LOW_MEMORY = "low-memory"
-    REOPENED = "reopened"  # the plan of a live agent, which waits for a person
-
-
-class RestorePlan(NamedTuple):
-    """The field names are the stored keys."""
-
-    action: RestoreAction
-    reason: RestoreReason
-    detail: str = ""  # for people
-    command: str = ""  # with its secrets masked
-    attach: str = ""  # shows the pane of an attempt that is stuck
-    by_hand: str = ""  # a sentence with the command by which a person can resume it
-
-    @property
-    def is_under_way(self) -> bool:
-        return self.action in (RestoreAction.RESTORE, RestoreAction.AWAIT_START)
-
-    @property
-    def is_planned(self) -> bool:
-        """Whether its command runs with no person's help, now or later."""
-        return (
-            self.is_under_way or self.action is RestoreAction.HOLD or self.reason is RestoreReason.BACKING_OFF
-        )
-
-    @property
-    def can_be_asked_for(self) -> bool:
-        """Whether `agent restore` could work, now or once its obstacle is removed."""
-        hopeless = (RestoreReason.OTHER_REPAIRER, RestoreReason.NO_CONVERSATION, RestoreReason.UNCLEAR_LAUNCH)
-        return self.reason not in (*hopeless, RestoreReason.STUCK)
-
-    @property
-    def obstacle(self) -> str:
-        """What an alarm adds to the crash."""
-        return self.detail if self.action in (RestoreAction.ESCALATE, RestoreAction.HOLD) else ""
-
 
 class RestoreOutcome(StrEnum):
-    REQUESTED = "requested"  # by `agent restore`
     PENDING = "pending"  # nothing has been started
     STARTED = "started"
     STUCK = "stuck"  # it runs, but is not ready
@@ -93,12 +21,24 @@ class RestoreOutcome(StrEnum):
     REOPENED = "reopened"  # it is back, but perhaps not as it was, so nothing is typed for it
     FAILED = "failed"
     REFUSED = "refused"  # only a person may try again
+    WITHDRAWN = "withdrawn"  # nothing was started, so it is taken off the record
+
+
+_FOR_THE_LIMITER = {
+    RestoreOutcome.PENDING: RelaunchOutcome.PENDING,
+    RestoreOutcome.STARTED: RelaunchOutcome.LAUNCHED,
+    RestoreOutcome.STUCK: RelaunchOutcome.LAUNCHED,
+    RestoreOutcome.RESTORED: RelaunchOutcome.CONFIRMED,
+    RestoreOutcome.REOPENED: RelaunchOutcome.CONFIRMED,
+    RestoreOutcome.FAILED: RelaunchOutcome.FAILED,
+    RestoreOutcome.REFUSED: RelaunchOutcome.FAILED,
+    RestoreOutcome.WITHDRAWN: RelaunchOutcome.WITHDRAWN,
+}
 
 
 class Restore(NamedTuple):
-    """One try. The field names are the stored keys."""
+    """One try, known by its `fingerprint` and `at`. It is stored by name, and inside a life by position."""
 
-    id: int
     fingerprint: str  # of the agent that ended
     name: str
     outcome: RestoreOutcome
@@ -131,10 +71,19 @@ class Restore(NamedTuple):
     doubt: str = ""  # why it is only reopened
     remark: str = ""  # how else it differs from the agent that ended
     continued_before: int = 0  # how often the turn that was cut had been continued after a crash
+    awake: float = 0  # the awake time of `at`
 
     @property
-    def runs(self) -> bool:
-        return self.outcome in (RestoreOutcome.STARTED, RestoreOutcome.STUCK)
+    def began(self) -> Instant:
+        return Instant(self.at, self.awake, self.boot)
+
+    @property
+    def is_open(self) -> bool:
+        return self.outcome in (RestoreOutcome.PENDING, RestoreOutcome.STARTED, RestoreOutcome.STUCK)
+
+    @property
+    def limiter_outcome(self) -> RelaunchOutcome:
+        return _FOR_THE_LIMITER[self.outcome]
 
     @property
     def is_back(self) -> bool:
@@ -152,17 +101,7 @@ def limiter_key(home: str, role: AgentRole, conversation: str) -> str:
 
 def since(db: Database, start: float) -> list[Restore]:
     """Oldest first."""
-    return db.read_rows("restores", _restore_in, "at >= ?", start)
-
-
-def _restore_in(row: dict[str, Any]) -> Restore:
-    return records.decode(Restore, row["body"])._replace(id=row["id"])
-
-
-def reopened(db: Database) -> dict[str, Restore]:
-    """By the fingerprint of the agent that came up."""
-    found = db.read_rows("restores", _restore_in, "instr(body, ?)", f'"outcome": "{RestoreOutcome.REOPENED}"')
-    return {each.successor: each for each in found}
+    return db.read_rows("restores", lambda row: records.decode(Restore, row["body"]), "at >= ?", start)
 
 
 def sessions_back(db: Database, start: float) -> dict[str, float]:
@@ -171,40 +110,25 @@ def sessions_back(db: Database, start: float) -> dict[str, float]:
     return {each.home: each.back_at for each in sessions if each.outcome is RestoreOutcome.RESTORED}
 
 
-def put(db: Database, restore: Restore) -> Restore:
-    """Store it, as a new row if its id is 0."""
-    db.execute("DELETE FROM restores WHERE at < ?", (restore.at - KEEP_SECONDS,))
-    row = db.execute(
-        "INSERT OR REPLACE INTO restores (id, at, body) VALUES (?, ?, ?)",
-        (restore.id or None, restore.at, records.encode(restore)),
+def put(db: Database, restore: Restore) -> None:
+    """Store a try or its new outcome, and tell the limiter."""
+    known_by = restore.fingerprint, restore.at
+    same = (each for each in since(db, restore.at) if (each.fingerprint, each.at) == known_by)
+    attempt = next((each.attempt for each in same), 0)
+    if restore.is_open and not attempt:
+        key = limiter_key(restore.home, restore.role, restore.conversation)
+        attempt = attempts.begin(db, key, restore.began)
+    attempts.record_outcome(db, attempt, restore.limiter_outcome, restore.problem)
+    db.execute(
+        "DELETE FROM restores WHERE at < ? OR (at = ? AND instr(body, ?))",
+        (restore.at - KEEP_SECONDS, restore.at, json.dumps(restore.fingerprint)),
     )
-    return restore._replace(id=row.lastrowid or restore.id)
-
-
-def drop(db: Database, restore: Restore) -> None:
-    """As if it had never been tried."""
-    db.execute("DELETE FROM restores WHERE id = ?", (restore.id,))
-    refund(db, restore)
-
-
-def refund(db: Database, restore: Restore) -> None:
-    db.execute("DELETE FROM relaunches WHERE id = ?", (restore.attempt,))
-
-
-def plans(db: Database) -> dict[str, RestorePlan]:
-    """By the agent's fingerprint, as of the monitor's last round."""
-    return dict(
-        db.read_rows(
-            "restore_plans", lambda row: (row["fingerprint"], records.decode(RestorePlan, row["body"]))
-        )
-    )
-
-
-def put_plans(db: Database, new: dict[str, RestorePlan]) -> None:
-    if new != plans(db):
-        rows = [(key, records.encode(plan)) for key, plan in new.items()]
-        db.execute("DELETE FROM restore_plans")
-        db.executemany("INSERT INTO restore_plans VALUES (?, ?)", rows)
+    is_withdrawn = restore.outcome is RestoreOutcome.WITHDRAWN
+    if is_withdrawn or (restore.is_back and restore.cause == "reboot"):  # a reboot costs no attempt
+        db.execute("DELETE FROM relaunches WHERE id = ?", (attempt,))
+    if not is_withdrawn:
+        body = records.encode(restore._replace(attempt=attempt))
+        db.execute("INSERT INTO restores (at, body) VALUES (?, ?)", (restore.at, body))
 
 
 def launches(db: Database) -> dict[str, str]:

@@ -70,4 +70,10 @@ VERSION_3 = [
     "ALTER TABLE deliveries ADD COLUMN awake REAL NOT NULL DEFAULT 0",
     "ALTER TABLE deliveries ADD COLUMN boot TEXT NOT NULL DEFAULT ''",
     "ALTER TABLE events ADD COLUMN agent TEXT NOT NULL DEFAULT ''",
+    # A hidden agent is no longer watched, and is kept for a moment in case that was a mistake.
+    "DELETE FROM agents WHERE forgotten",
+    "ALTER TABLE agents RENAME COLUMN forgotten TO hidden",
+    # What a person has asked of the monitor. `agent` is a fingerprint, and `answer` a JSON record.
+    "CREATE TABLE requests (id INTEGER PRIMARY KEY AUTOINCREMENT, boot TEXT NOT NULL, kind TEXT NOT NULL,"
+    " agent TEXT NOT NULL, answer TEXT)",
 ]

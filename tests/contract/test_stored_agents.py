@@ -6,9 +6,10 @@ import pytest
 
 from fm_guardian.agents.launch import Launch
 from fm_guardian.host import records
+from fm_guardian.monitor.life import Life
 from fm_guardian.observe import watched
 from fm_guardian.settings import load
-from fm_guardian.store import agent_rows, continuations, pauses, restores
+from fm_guardian.store import agent_rows, pauses, restores
 from fm_guardian.store.database import DAMAGED_ROWS_FILE, open_store
 from tests.contract.crew import NAMES, released_crew
 from tests.support.world import wait_for
@@ -16,10 +17,7 @@ from tests.support.world import wait_for
 # How today's code reads each table's records, in the order of its rows.
 READERS = {
     "launches": lambda db: [records.decode(Launch, body) for body in restores.launches(db).values()],
-    "restore_plans": lambda db: restores.plans(db).values(),
     "restores": lambda db: restores.since(db, 0),
-    "continuations": lambda db: continuations.by_subject(db).values(),
-    "continuation_requests": lambda db: continuations.requests(db).values(),
     "agent_spells": lambda db: agent_rows.spells_since(db, 0),
 }
 
@@ -46,6 +44,7 @@ def test_every_key_and_value_of_a_record_is_read(crew, table):
         json.loads(row["body"]) if "body" in row else {key: row[key] for key in row.keys() - {"id"}}
         for row in crew.rows(table)
     ]
+    stored = [{key: value for key, value in each.items() if key != "id"} for each in stored]  # its row's
     with open_store(load()) as db:
         assert stored and as_stored(list(READERS[table](db)), stored) == stored
 
@@ -57,6 +56,25 @@ def test_live_and_ended_agents_are_read_whole(crew):
     with open_store(load()) as db:
         assert as_stored(agent_rows.current(db), stored) == stored
         assert as_stored(watched.recall(db), details) == details
+
+
+def test_plans_tries_and_continuations_become_each_agents_life(crew):
+    plans = {row["fingerprint"]: json.loads(row["body"]) for row in crew.rows("restore_plans")}
+    tries = {each["fingerprint"]: each["outcome"] for each in crew.bodies("restores")}
+    typed = {each["subject"]: each for each in crew.bodies("continuations")}
+    owed = {row["conversation"]: row["text"] for row in crew.rows("continuation_requests")}
+    with open_store(load()) as db:
+        rows = agent_rows.current(db)
+    for row in rows:
+        life = records.decode(Life, row.life)
+        record, old = life.continuation, typed.pop(row.conversation, None)
+        assert as_stored(row.plan, plans.get(row.fingerprint)) == plans.pop(row.fingerprint, None)
+        assert (life.attempt and life.attempt.outcome) == tries.get(row.fingerprint)
+        assert (record.message if record.debt == "owed" else None) == owed.pop(row.conversation, None)
+        if old:
+            assert (record.failure, record.is_answered) == (old["stop"], old["phase"] != "waiting")
+            assert record.tries + record.is_answered == old["tries"]
+    assert plans == typed == owed == {}
 
 
 def test_pauses_are_read_from_the_store_and_from_its_copy(crew):

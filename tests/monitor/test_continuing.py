@@ -12,10 +12,16 @@ from fm_guardian.agents.states import OWN_WAIT_FIRES_WITHIN
 from fm_guardian.home import away
 from fm_guardian.homes import open_home
 from fm_guardian.settings import load
-from fm_guardian.store import continuations
-from fm_guardian.store.database import open_store, transaction
 from tests.support.away import Stay
-from tests.support.monitoring import configure, lines, named_agent, start_monitor, wait_line, wait_stored
+from tests.support.monitoring import (
+    configure,
+    lines,
+    named_agent,
+    phase_of,
+    start_monitor,
+    wait_line,
+    wait_stored,
+)
 from tests.support.stand_in_agent import END, PASTE, StandIn
 from tests.support.world import wait_for
 
@@ -104,30 +110,17 @@ def test_an_unconfirmed_text_is_never_typed_again(world, phone):
     wait_line(phone, "swallowing", "could not be continued")
 
 
-def test_retries_end_in_one_alarm(world, phone):
+def test_a_long_overload_is_one_alarm_and_the_agent_goes_on_when_the_service_does(world, phone):
     configure(world, phone, agents=ON.replace("0.2", "0.05"), ask_after=8)
     agent = named_agent(world, "overloaded")
     agent.next_turns("529")
     agent.play("529")
     start_monitor(world)
-    wait_for(lambda: len(agent.submitted()) == 5, "five tries", 90)
-    wait_line(phone, "overloaded", "gave up after 5 continuations")
-    assert agent.submitted() == ["continue"] * 5
-    assert sum("gave up" in line for line in lines(phone)) == 1
-
-
-def test_a_request_is_typed_once_when_the_agent_is_idle(world, phone):
-    configure(world, phone, poll=1)
-    agent = named_agent(world, "requested")
-    agent.play("working")
-    start_monitor(world)
-    wait_stored(requested="working")
-    with open_store(load()) as db, transaction(db):
-        continuations.request(db, agent.conversation, "take your lock")
-    agent.play("finished")
-    wait_for(lambda: "action=continued" in world.log(), "the message")
-    with open_store(load()) as db:
-        assert (agent.submitted(), continuations.requests(db)) == (["take your lock"], {})
+    wait_line(phone, "overloaded", "continuations have failed, and the tries go on")
+    wait_for(lambda: len(agent.submitted()) > 6, "more tries")
+    agent.next_turns("finished")
+    wait_line(phone, "Recovered", "overloaded")
+    assert (len(lines(phone)), set(agent.submitted())) == (2, {"continue"})
 
 
 def test_a_checkouts_session_in_away_mode_gets_a_marked_text(world, phone, later_firstmate):
@@ -165,10 +158,8 @@ def test_killed_at_any_moment_the_monitor_never_continues_twice(world, phone):
         monitor.wait()
         monitor = start_monitor(world)
 
-        def is_settled(agent=agent):
-            with open_store(load(), write=False) as db:
-                record = continuations.by_subject(db).get(agent.conversation)
-            return agent.submitted() or (record and record.phase == "done")
+        def is_settled(agent=agent, name=name):
+            return agent.submitted() or phase_of(name) == "continued"
 
         wait_for(is_settled, "the continuation, or the end of the try")
         if not agent.submitted():  # killed between the record and the paste

@@ -57,7 +57,7 @@ def test_six_stops_are_each_told_rightly_after_install_and_alarm_add(world, mana
         "birch": ("asking", "permission", True),
         "cedar": ("asking", "question", True),
         "elm": ("error", "rate-limit", True),
-        "fir": ("limited", None, False),
+        "fir": ("limited", None, True),
         "hazel": ("idle", None, False),
     }
     assert status["problems"] == []

@@ -39,7 +39,7 @@ def test_the_report_leads_with_what_waits_and_with_each_agents_work(world, capsy
         live_through(db, "api", (bed, "working", ""), (bed + 6 * HOUR, "asking", "permission"))
         live_through(db, "web", (bed, "working", ""), (bed + HOUR, "crashed", "killed"), fingerprint="old")
         agent_rows.drop(db, ["old"], bed + HOUR + 20)
-        back = Restore(0, "old", "web", RestoreOutcome.RESTORED, bed + HOUR, "")
+        back = Restore("old", "web", RestoreOutcome.RESTORED, bed + HOUR, "")
         restores.put(db, back._replace(ended_at=bed + HOUR, back_at=bed + HOUR + 20))
         resumed = ((bed + HOUR + 20, "working", ""), (bed + 3 * HOUR, "limited", ""))
         live_through(db, "web", *resumed, (bed + 5 * HOUR, "working", ""), (bed + 7 * HOUR, "idle", ""))

@@ -16,6 +16,7 @@ from tests.support.monitoring import (
     freeze_monitor,
     lines,
     named_agent,
+    phase_of,
     start_monitor,
     stored,
     wait_line,
@@ -135,7 +136,7 @@ def test_an_unknown_mode_is_reopened_in_the_narrowest_and_waits_for_a_person(wor
     crash(agent)  # that does not make it the agent that it was
     wait_back(agent, "luff")
     assert [(each.outcome, "turbo" in each.doubt) for each in tries()] == [("reopened", True)] * 2
-    wait_for(lambda: "reopened" in store_text().partition('restore_plans" VALUES')[2][:200], "its plan")
+    wait_for(lambda: "reopened" in map(phase_of, stored()), "its phase")
     wait_for(lambda: time.time() > tries()[-1].back_at + 2.5)
     agent.play("working")
     wait_line(phone, "Recovered", "luff")

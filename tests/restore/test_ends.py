@@ -9,10 +9,9 @@ import threading
 
 import pytest
 
-from fm_guardian.agents.scanner import Scanner
 from fm_guardian.host import memory_kills, proc, units
 from fm_guardian.host.service import Service
-from fm_guardian.monitor.recorder import Recorder
+from fm_guardian.monitor.life import Trigger
 from fm_guardian.monitor.service import Monitor
 from fm_guardian.settings import load
 from tests.restore.test_rounds import Rounds
@@ -26,6 +25,7 @@ from tests.support.restoring import (
     wait_back,
     wait_recorded,
 )
+from tests.support.rounds import PlayedMonitor
 from tests.support.world import is_running, wait_for
 
 NO_POLL = '"1h"'  # so that only the kernel can have told the monitor
@@ -284,19 +284,13 @@ def test_a_restore_that_waits_is_left_to_the_person_if_nobody_saw_its_server_end
 @CLOSINGS
 def test_a_restore_that_is_planned_does_not_start_after_a_closing_that_no_scan_has_seen(world, closing):
     other_window(world)
-    agent, settings = talking_agent(world, "late"), load()._replace(watch="all", restore=True)
-    recorder, scanner, server = Recorder({}, ""), Scanner(settings), server_pid(world)
-
-    def look():
-        return [each for each in scanner.scan() if each.agent.pid == agent.pid]
-
-    recorder.run(settings, look(), [])
+    agent, monitor, server = talking_agent(world, "late"), PlayedMonitor(world), server_pid(world)
+    monitor.run()
     crash(agent)
-    seen = look()
+    monitor.run()
     close(world, closing, agent)
     wait_for(lambda: closing == "kill-window" or not is_running(server))
-    assert recorder.run(settings, seen, []).restore is None
-    assert [each.action for each in recorder.restorer.plans.values()] == ["restore"]
+    assert (monitor.act().trigger, monitor.phases) == (Trigger.PUT_OFF, ["restore-due"])
 
 
 class MemoryCounts:
@@ -380,7 +374,8 @@ def test_a_closing_while_a_restore_makes_its_last_checks_stops_it(world, monkeyp
         return ""
 
     monkeypatch.setattr("fm_guardian.agents.holders.find_holder", close_meanwhile)
-    rounds.start(rounds.run().restore)
+    rounds.run()
+    rounds.act()
     assert_left_alone(rounds.agent)
 
 

@@ -67,7 +67,7 @@ def test_each_thing_that_is_gone_or_unknown_is_named_and_the_record_is_kept(worl
     assert "the transcript of" in world.fm("agent", "restore", "no-log", code=1).stderr
 
 
-def test_one_that_dies_at_each_start_is_tried_three_times_and_is_one_alarm(world, phone):
+def test_one_that_dies_at_each_start_is_tried_three_times_and_told_at_the_first_and_the_last(world, phone):
     configure_restore(world, phone, guardian="relaunch_interval = 1", alarms="quote = true")
     agent = talking_agent(world, "sinker")
     start_monitor(world)
@@ -76,8 +76,8 @@ def test_one_that_dies_at_each_start_is_tried_three_times_and_is_one_alarm(world
     crash(agent)
     wait_line(phone, "sinker", 'exited with status 1 as it started ("Error: the model is not available")')
     wait_for(lambda: len(tries()) == 3 and tries()[-1].problem, "the last try")
-    wait_for(lambda: "gave up after 3 attempts" in world.fm("report").stdout.replace("\n", ""), "the verdict")
-    assert (len(agent.starts()), len(lines(phone))) == (4, 1)
+    wait_line(phone, "sinker", "gave up after 3 attempts")
+    assert (len(agent.starts()), len(lines(phone))) == (4, 2)
     assert stored()["sinker"].conversation == agent.conversation
 
 
@@ -157,10 +157,11 @@ def test_agents_come_back_one_at_a_time_and_a_failed_login_holds_the_rest(world,
         crash(agent)
     wait_stored(**{"oar-0": "error", "oar-1": "crashed", "oar-2": "crashed"})
     world.fm("resume", "--all")
-    wait_line(phone, "oar-0 (claude): stopped: needs a login; that holds the restore of 2 more agents")
+    wait_line(phone, "oar-0 (claude): stopped: needs a login")
+    for name in ("oar-1", "oar-2"):
+        wait_line(phone, f"{name} (claude): crashed; its restore waits until oar-0 has logged in")
     assert world.fm("--list").stdout.count("(login-failed)") == 2
     assert [len(agent.starts()) for agent in rest] == [1, 1]
-    assert not [line for line in lines(phone) if "oar-1" in line or "oar-2" in line]
     first.play("finished")
     for number, agent in enumerate(rest, 1):
         wait_back(agent, f"oar-{number}")

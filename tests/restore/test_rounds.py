@@ -7,40 +7,29 @@ import sqlite3
 import pytest
 
 from fm_guardian.agents import finding
-from fm_guardian.agents.scanner import Scanner
 from fm_guardian.host import handover, proc
-from fm_guardian.monitor.recorder import Recorder
-from fm_guardian.settings import load
-from fm_guardian.store import pauses, restores
+from fm_guardian.monitor.life import Trigger
+from fm_guardian.panes import tmux_clients
+from fm_guardian.store import pauses
 from tests.support.monitoring import stored
 from tests.support.restoring import crash, talking_agent, tries
+from tests.support.rounds import PlayedMonitor
 from tests.support.world import wait_for
 
 
-class Rounds:
-    """A recorder that saw an agent which has since been killed."""
+class Rounds(PlayedMonitor):
+    """It saw an agent, which has since been killed."""
 
-    def __init__(self, world, name, stop="finished"):
-        self.agent = talking_agent(world, name, stop=stop)
-        self.settings = load()._replace(watch="all", restore=True)
-        self.recorder, self.scanner = Recorder({}, ""), Scanner(self.settings)
+    def __init__(self, world, name, stop="finished", **options):
+        self.agent = talking_agent(world, name, stop=stop, **options)
+        super().__init__(world)
         self.run()
         crash(self.agent)
 
-    def look(self):
-        return [
-            each for each in self.scanner.scan() if each.agent.cwd.startswith(f"{self.agent.world.root}/")
-        ]
-
-    def run(self, seen=None):
-        return self.recorder.run(self.settings, self.look() if seen is None else seen, [])
-
-    def start(self, job):
-        self.recorder.restorer.start(self.settings, job)
-
     def restore(self):
         """Start it again, and return the first look that shows the new process."""
-        self.start(self.run().restore)
+        self.run()
+        self.act()
         wait_for(lambda: len(self.agent.starts()) == 2, "its second start")
         return wait_for(lambda: [each for each in self.look() if not each.status.ended], "the new agent")
 
@@ -49,26 +38,22 @@ def locked(db, now):
     raise sqlite3.OperationalError("database is locked")
 
 
-def test_a_start_that_is_stored_in_the_middle_of_a_round_is_no_failed_try(world, monkeypatch):
-    rounds = Rounds(world, "torn")
-    jobs, read_tries = [rounds.run().restore], restores.since
-
-    def read_then_start(db, start):
-        found = read_tries(db, start)
-        if jobs:
-            rounds.start(jobs.pop())
-        return found
-
-    monkeypatch.setattr(restores, "since", read_then_start)
-    assert rounds.run().restore is None
-    assert not jobs and "action=escalate" not in world.log()
-
-
-def test_a_round_that_could_not_read_the_store_hands_out_no_second_start(world, monkeypatch):
+def test_nothing_starts_while_the_store_cannot_be_read_and_no_try_is_counted(world, monkeypatch):
     rounds = Rounds(world, "twin")
-    assert rounds.run().restore
-    monkeypatch.setattr(pauses, "active", locked)
-    assert rounds.run().restore is None
+    rounds.run()
+    with monkeypatch.context() as patch:
+        patch.setattr(pauses, "active", locked)
+        rounds.run()
+        assert (rounds.act().trigger, rounds.tasks) == (Trigger.PUT_OFF, [])
+    rounds.run()
+    assert (tries(), len(rounds.agent.starts())) == ([], 1)
+
+
+def test_a_pause_stops_a_restore_whose_command_is_being_made(world):
+    rounds = Rounds(world, "halted")
+    rounds.run()
+    world.fm("pause", "halted")
+    assert (rounds.act().trigger, rounds.phases, tries()) == (Trigger.PUT_OFF, ["down"], [])
 
 
 def test_one_first_seen_in_a_round_that_could_not_read_the_store_is_still_our_restore(world, monkeypatch):
@@ -77,8 +62,29 @@ def test_one_first_seen_in_a_round_that_could_not_read_the_store_is_still_our_re
     with monkeypatch.context() as patch:
         patch.setattr(pauses, "active", locked)
         rounds.run(glimpse)
-    wait_for(lambda: rounds.run() and tries()[0].outcome != "started", "the outcome")
+    wait_for(lambda: rounds.run_and_act() and tries()[0].outcome != "started", "the outcome")
     assert [(each.outcome, each.turn_cut) for each in tries()] == [("restored", True)]
+
+
+def test_a_cut_turn_is_still_owed_if_the_agent_crashes_again_before_it_is_continued(world):
+    rounds = Rounds(world, "twice", stop="working")
+    rounds.settings = rounds.settings._replace(relaunch_interval=0)
+    rounds.restore()
+    wait_for(lambda: rounds.run_and_act() and tries()[0].outcome == "restored", "its return")
+    rounds.agent.pid = stored()["twice"].pid
+    crash(rounds.agent)
+    wait_for(lambda: rounds.run_and_act() and len(tries()) == 2, "the second try")
+    assert [each.turn_cut for each in tries()] == [True, True]
+
+
+@pytest.mark.parametrize("has_key", [False, True])
+def test_its_shell_is_not_replaced_if_a_key_came_around_its_end(world, monkeypatch, has_key):
+    """Such a key may stand in that shell, with no echo later than the end to show it."""
+    rounds = Rounds(world, "keyed", shell=False, launch="bash --norc -c '{}; exec bash --norc -i'")
+    wait_for(lambda: proc.read(int(world.tmux("display", "-p", "#{pane_pid}"))).argv[-1] == "-i", "its shell")
+    rounds.run()
+    monkeypatch.setattr(tmux_clients, "last_key_at", lambda socket: has_key and stored()["keyed"].since - 1)
+    assert (rounds.act().attempt.pane == rounds.agent.pane) is not has_key
 
 
 @pytest.mark.parametrize("dies", ["before its glimpse is handed in", "while its glimpse is checked"])
@@ -105,16 +111,16 @@ def test_a_glimpse_of_one_that_died_as_it_started_is_no_return(world, monkeypatc
         monkeypatch.setattr(finding, "live_process", look_then_die)
     rounds.run(glimpse)
     rounds.run([])
+    rounds.act()
     assert [each.outcome for each in tries()] == ["failed"]
     assert [(row.pid, row.state) for row in stored().values()] == [(rounds.agent.pid, "crashed")]
-    assert rounds.recorder.restorer.plans[tries()[0].fingerprint].is_planned
+    assert stored()["mayfly"].plan.is_planned
 
 
 def test_one_started_by_hand_after_a_failed_restore_is_its_return(world):
     rounds = Rounds(world, "phoenix")
     (rounds.agent.folder / "dies").touch()
-    rounds.start(rounds.run().restore)
-    wait_for(lambda: rounds.run() and tries()[0].outcome == "failed", "the failure")
+    wait_for(lambda: rounds.run_and_act() and tries()[0].outcome == "failed", "the failure")
     (rounds.agent.folder / "dies").unlink()
     world.tmux("send-keys", "-t", tries()[0].pane, rounds.agent.command, "Enter")
     wait_for(lambda: rounds.run() and stored()["phoenix"].state == "idle", "its return")

@@ -11,13 +11,12 @@ from fm_guardian.agents.states import AgentState, AgentStatus, StateCause
 from fm_guardian.home import meta
 from fm_guardian.homes import open_home
 from fm_guardian.host.handover import Execution, Handover, exit_in
-from fm_guardian.monitor import concerns, restore_concerns
 from fm_guardian.monitor.restore_policy import RestoreCase, RestoreObstacle, decide
-from fm_guardian.observe.roster import Roster
 from fm_guardian.observe.watched import WatchedAgent
 from fm_guardian.settings import load
-from fm_guardian.store.attempts import HoldReason
-from fm_guardian.store.restores import Restore, RestoreOutcome, RestoreReason
+from fm_guardian.store.agent_rows import RestoreReason
+from fm_guardian.store.attempts import HoldReason, RelaunchHold
+from fm_guardian.store.restores import Restore, RestoreOutcome
 
 NOW = 1_800_000_000
 
@@ -55,10 +54,11 @@ def ended(name="api", state=AgentState.CRASHED, cause=StateCause.KILLED, ago=1):
 
 
 def tried(outcome):
-    return Restore(1, "boot:api:1", "api", outcome, NOW - 100, "boot", problem="it broke")
+    return Restore("boot:api:1", "api", outcome, NOW - 100, "boot", problem="it broke")
 
 
 GONE = RestoreObstacle(RestoreReason.PROGRAM_GONE, "")
+BACKING_OFF, GAVE_UP = RelaunchHold(HoldReason.BACKING_OFF, ""), RelaunchHold(HoldReason.GAVE_UP, "")
 REBOOTED = ended(cause=StateCause.REBOOT)
 
 
@@ -75,41 +75,27 @@ REBOOTED = ended(cause=StateCause.REBOOT)
         (RestoreCase(ended(), typed_at=NOW - 5, requested=True), "restore", "requested"),
         (RestoreCase(ended(), typed_at=NOW - 60), "restore", "crashed"),
         (RestoreCase(ended(ago=30), typed_at=NOW), "restore", "crashed"),
-        (RestoreCase(ended(), hold=HoldReason.BACKING_OFF), "escalate", "backing-off"),
-        (RestoreCase(ended(), hold=HoldReason.GAVE_UP, requested=True), "restore", "requested"),
-        (RestoreCase(REBOOTED, hold=HoldReason.GAVE_UP), "restore", "crashed"),
+        (RestoreCase(ended(), hold=BACKING_OFF), "escalate", "backing-off"),
+        (RestoreCase(ended(), hold=GAVE_UP, requested=True), "restore", "requested"),
+        (RestoreCase(REBOOTED, hold=GAVE_UP), "restore", "crashed"),
         (
-            RestoreCase(REBOOTED, hold=HoldReason.GAVE_UP, last=tried(RestoreOutcome.FAILED)),
+            RestoreCase(REBOOTED, hold=GAVE_UP, last=tried(RestoreOutcome.FAILED)),
             "escalate",
             "gave-up",
         ),
         (RestoreCase(ended(), last=tried(RestoreOutcome.REFUSED)), "escalate", "refused"),
-        (RestoreCase(ended(), last=tried(RestoreOutcome.STARTED), requested=True), "await-start", "starting"),
-        (RestoreCase(ended(), last=tried(RestoreOutcome.STUCK), requested=True), "escalate", "stuck"),
         (RestoreCase(ended(), starter_runs=True), "await-start", "may-restart-itself"),
         (RestoreCase(ended(), memory=100 << 20), "hold", "low-memory"),
     ],
 )
 def test_the_decision(world, case, action, reason):
+    case = case._replace(ended_at=case.ended.status.since)
     assert decide(case, load()._replace(restore=True), NOW)[:2] == (action, reason)
 
 
 @pytest.mark.parametrize("change", [{}, {"restore_main": True}, {"restore": True, "dry_run": True}])
 def test_nothing_is_restored_unasked_without_its_setting(world, change):
     assert decide(RestoreCase(ended()), load()._replace(**change), NOW).action == "by-hand"
-
-
-def test_low_memory_is_one_alarm_for_all_that_it_holds(world):
-    settings = load()._replace(restore=True, watch="all")
-    agents = {each.agent.fingerprint: each for each in map(ended, ("api", "db", "web"))}
-    plans = {key: decide(RestoreCase(each, memory=0), settings, NOW) for key, each in agents.items()}
-    found = restore_concerns.amend(
-        concerns.find(Roster(agents), [], {}, settings, NOW), plans, Roster(agents)
-    )
-    assert [each.alarm.cause for each in found if not each.hearing.held_by] == [
-        "api (claude): crashed; its restore waits until 300 MiB of memory are free;"
-        " that holds the restore of 2 more agents"
-    ]
 
 
 def test_a_command_that_nobody_took_in_time_can_no_longer_be_run(world):

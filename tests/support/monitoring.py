@@ -4,6 +4,7 @@ A monitor sees every agent of the user. Unless root runs the tests, those includ
 So each test has it ignore other folders, and gives its agents names that no other test uses.
 """
 
+import json
 import os
 import signal
 import subprocess
@@ -58,6 +59,11 @@ def freeze_monitor(pid):
 def stored():
     with open_store(load(), write=False) as db:
         return {row.name: row for row in agent_rows.current(db)}
+
+
+def phase_of(name):
+    row = stored().get(name)
+    return row and json.loads(row.life)["phase"]
 
 
 def wait_stored(**states):

@@ -1,0 +1,108 @@
+"""The function of each action, and the one that types. An action waits, so it runs in the executor."""
+
+import time
+from collections.abc import Callable
+
+from fm_guardian.agents import occupancy, submit
+from fm_guardian.agents.look import look
+from fm_guardian.errors import GuardianError, cause_of
+from fm_guardian.home import away
+from fm_guardian.homes import open_home
+from fm_guardian.host import deadline
+from fm_guardian.monitor import continuation, restore_finish, restore_start
+from fm_guardian.monitor.continuation import ContinueReason
+from fm_guardian.monitor.life import Action, Life, Trigger
+from fm_guardian.monitor.step import Report
+from fm_guardian.monitor.task import Ask, NotStoredError, Task
+from fm_guardian.observe.watched import WatchedAgent
+from fm_guardian.panes.submit import MARK, Submission, SubmitState
+from fm_guardian.settings import Settings
+from fm_guardian.store.agent_rows import AgentRole
+
+_STILL_AWAY = " (automatic message; the captain is still away)"
+
+
+def carry_out(task: Task, ask: Ask) -> Report:
+    """How the action ended."""
+    try:
+        return _FUNCTIONS[task.action](task, ask)
+    except NotStoredError:
+        return _put_off(task)
+
+
+def text_for(each: WatchedAgent, life: Life, settings: Settings) -> str:
+    """What continues it. A session must not take that for its captain's words, which would end away mode.
+
+    Raises OSError if its home cannot be read.
+    """
+    if life.continuation.text:
+        return life.continuation.text
+    asked = life.continuation.message if life.reason == ContinueReason.RESTORED else ""
+    text = asked or settings.continue_text
+    if each.belonging.role not in (AgentRole.SESSION, AgentRole.WITHOUT_LOCK):
+        return text
+
+    def for_its_home() -> str:
+        home = open_home(each.belonging.home)
+        if away.read_away(home).on:
+            return home.marked(text + _STILL_AWAY)
+        return home.marked(text) if asked else text
+
+    return deadline.read_in(each.belonging.home, for_its_home)
+
+
+def _continue(task: Task, ask: Ask) -> Report:
+    try:
+        result = _finish_leftover(task, ask) if task.life.continuation.text else _type(task, ask)
+    except (GuardianError, OSError) as error:
+        return task.report(Trigger.TYPED, problem=cause_of(error))
+    if result is None:
+        return _put_off(task)
+    is_delivered = result.state is SubmitState.DELIVERED
+    return task.report(Trigger.TYPED, problem="" if is_delivered else result.detail or result.state)
+
+
+def _put_off(task: Task) -> Report:
+    return task.report(Trigger.PUT_OFF, text=task.life.continuation.text)
+
+
+def _type(task: Task, ask: Ask) -> Submission | None:
+    """None if something is in the way."""
+    agent, settings, home_path = task.agent.agent, task.settings, task.agent.belonging.home
+    seen = look(agent.endpoint, settings, agent.pid)
+    status = occupancy.status_in(agent.endpoint, seen, settings)
+    if status is None or not continuation.is_as_planned(task.agent.status, status, time.time()):
+        return None  # the observer will see that too
+    if status.menu_open:
+        closing = task.report(Trigger.ABOUT_TO_CLOSE_MENU)
+        if not submit.close_limit_menu(agent.endpoint, agent.pid, settings, lambda: ask(closing)):
+            return None
+    elif seen.cause:
+        return None
+    try:
+        text = text_for(task.agent, task.life, settings)
+    except OSError:
+        return None
+    if text.startswith(MARK) and home_path and (home := open_home(home_path)).needs_doorbell(agent.harness):
+        text = home.ring_doorbell(text)
+    typing = task.report(Trigger.ABOUT_TO_TYPE, text=text)
+    result = submit.submit(agent.endpoint, text, agent.pid, settings, lambda: ask(typing))
+    return None if result.state is SubmitState.DEFERRED else result
+
+
+def _finish_leftover(task: Task, ask: Ask) -> Submission | None:
+    """Press Enter on the text that an earlier monitor left. It is never typed again."""
+    agent, text = task.agent.agent, task.life.continuation.text
+    if not look(agent.endpoint, task.settings, agent.pid).agent_has_keys:
+        return None
+    ask(task.report(Trigger.ABOUT_TO_TYPE, text=text))
+    result = submit.finish(agent.endpoint, text, agent.pid, task.settings)
+    return None if result.state is SubmitState.DEFERRED and not result.look.agent_has_keys else result
+
+
+_FUNCTIONS: dict[Action, Callable[[Task, Ask], Report]] = {
+    Action.CONTINUE: _continue,
+    Action.START: restore_start.start,
+    Action.READ_EXIT: restore_finish.read_exit,
+    Action.SEAT: restore_finish.seat,
+}

@@ -1,0 +1,329 @@
+"""Who owns each stop, and the incidents that tell the person of it. Pure."""
+
+import shlex
+from enum import Enum, auto
+from typing import NamedTuple
+
+from fm_guardian.agents.states import AgentState, AgentStatus, StateCause
+from fm_guardian.agents.wording import describe
+from fm_guardian.alarms import kinds
+from fm_guardian.alarms.incidents import AgentStop, Alarm
+from fm_guardian.home import status as status_log
+from fm_guardian.home.reports import WorkerReport
+from fm_guardian.host.clock import Instant
+from fm_guardian.host.files import short_hash
+from fm_guardian.host.service import NEVER
+from fm_guardian.host.text import counted, format_duration, listed, printable
+from fm_guardian.monitor import continuation
+from fm_guardian.monitor.life import NO_STOP, OURS, Life, Phase, Stop
+from fm_guardian.observe.watched import WatchedAgent
+from fm_guardian.settings import Settings
+from fm_guardian.store.agent_rows import AgentRole, Next, NextAction, RestoreAction, RestorePlan, StopOwner
+from fm_guardian.store.restores import Restore
+
+TYPING_LASTS = 60  # seconds after a key in which its person counts as present
+_RESET_PATIENCE = 300  # seconds after a limit's reset in which its work should move
+_RESTORE_PATIENCE = 300  # seconds from a restore's first action to its outcome
+_WAKE_PATIENCE = 60  # seconds in which a worker's session must have been woken
+_QUOTE_LIMIT = 300
+
+
+class TellReason(Enum):
+    """Why the person is told. The name is part of an incident's stored key."""
+
+    ASKS = auto()
+    ERROR = auto()
+    STALLED = auto()
+    CRASHED = auto()
+    TURN_CUT = auto()
+    SESSION_QUIT = auto()
+    UNKNOWN_TOO_LONG = auto()
+    LIMITED = auto()
+    NOT_MOVED_AFTER_RESET = auto()
+    NOT_CONTINUED = auto()
+    REOPENED = auto()
+    FINISHED = auto()
+
+
+class Circumstances(NamedTuple):
+    """Everything besides an agent and its life that the decision may depend on."""
+
+    left_alone: bool = False  # paused or ignored
+    session_can_act: bool = False  # of a worker's home
+    session_was_woken: bool = False  # for this stop
+    home_is_guarded: bool = False  # it is configured and has work, so the pass reports its session's end
+    is_main_session: bool = False  # and so is never relaunched
+    tasks: tuple[str, ...] = ()  # of a session's home
+    relaunch_command: str = ""  # of a secondmate
+    typed_at: float = 0  # the last key in any of this user's tmux servers
+
+
+class Telling(NamedTuple):
+    """One thing that the person is to be told, if the stop lasts until then."""
+
+    reason: TellReason
+    family: str  # of its incident
+    due_at: float
+
+
+class Duty(NamedTuple):
+    next: Next | None  # None unless it has stopped
+    tellings: list[Telling]
+
+
+def decide(each: WatchedAgent, life: Life, around: Circumstances, settings: Settings, now: Instant) -> Duty:
+    """A stop is ours until our deadline, then its session's until theirs, and then the person's."""
+    status, role = each.status, each.belonging.role
+    since = now.wall_of(life.stop.began) if life.stop else now.wall
+    tellings = _tellings(each, life, around, settings, since)
+    # Outside a home, Ctrl-Z is its person's own doing.
+    if around.left_alone or (status.cause is StateCause.STOPPED and role is AgentRole.NONE):
+        never = [one._replace(due_at=NEVER) for one in tellings]
+        return Duty(None if life.phase in NO_STOP else Next(StopOwner.NOBODY), never)
+    action, ours_until = _our_turn(status, life, settings, since, now)
+    theirs_until = 0.0
+    if role is AgentRole.WORKER and around.session_can_act and life.phase is not Phase.REOPENED:
+        began = since + (settings.busy_max if status.cause is StateCause.NO_PROGRESS else 0)
+        patience = settings.wedge_after
+        theirs_until = began + (patience if around.session_was_woken else min(patience, _WAKE_PATIENCE))
+
+    def delayed(telling: Telling) -> Telling:
+        due_at = telling.due_at
+        if action and telling.family in (kinds.AGENT_STOP, kinds.AGENT_END):
+            due_at = max(due_at, ours_until) if status.ended else ours_until
+        due_at = max(due_at, theirs_until)
+        if role is AgentRole.NONE and telling.reason is not TellReason.REOPENED:
+            due_at = max(due_at, min(around.typed_at + TYPING_LASTS, due_at + settings.wedge_after))
+        return telling._replace(due_at=due_at)
+
+    owner: Next | None = Next(StopOwner.PERSON, action, life.due_at if action else None)
+    if life.phase in NO_STOP:
+        owner = None
+    elif now.wall < ours_until:
+        owner = Next(StopOwner.GUARDIAN, action, ours_until if action is NextAction.WATCH else life.due_at)
+    elif now.wall < theirs_until:
+        owner = Next(StopOwner.SESSION, at=theirs_until)
+    elif action is NextAction.WATCH or life.phase is Phase.CONTINUED:  # nothing more comes from us
+        owner = Next(StopOwner.PERSON)
+    return Duty(owner, list(map(delayed, tellings)))
+
+
+def _our_turn(
+    status: AgentStatus, life: Life, settings: Settings, since: float, now: Instant
+) -> tuple[NextAction, float]:
+    """What we still do for it, and when the stop ceases to be ours. Our tries go on after that."""
+    action, tried_at = OURS.get(life.phase), now.wall_of(life.tried) if life.tried else NEVER
+    if action is NextAction.WATCH:
+        return action, since + settings.wedge_after
+    if action is NextAction.RESTORE:
+        return action, tried_at + _RESTORE_PATIENCE
+    if action is NextAction.CONTINUE:
+        is_overdue = continuation.has_failed_too_often(life.continuation, status)
+        return action, since if is_overdue else tried_at + settings.continue_after + settings.ask_after
+    if life.phase is Phase.STOPPED and status.waits_itself and status.until:
+        return NextAction.WATCH, max(status.until, since) + _RESET_PATIENCE
+    return NextAction.RESTORE if life.plan and life.plan.is_planned else NextAction.NONE, 0
+
+
+def _tellings(
+    each: WatchedAgent, life: Life, around: Circumstances, settings: Settings, since: float
+) -> list[Telling]:
+    """Each with the time at which it is due if nobody else takes care of the stop."""
+    status, role, soon = each.status, each.belonging.role, since + settings.ask_after
+    if status.ended and role is AgentRole.SESSION and around.home_is_guarded:
+        if each.quit_by_person and around.is_main_session:  # they may be about to start it again
+            return [Telling(TellReason.SESSION_QUIT, kinds.AGENT_IDLE, since + settings.confirm)]
+        return []  # its home's alarm tells of it
+    stop, end = kinds.AGENT_STOP, kinds.AGENT_END if role is AgentRole.NONE else kinds.AGENT_STOP
+    found = [Telling(TellReason.REOPENED, stop, 0)] if life.phase is Phase.REOPENED else []
+    match status.state:
+        case AgentState.ASKING:
+            found.append(Telling(TellReason.ASKS, stop, soon))
+        case AgentState.ERROR:
+            found.append(Telling(TellReason.ERROR, stop, soon if status.retry_can_help else since))
+        case AgentState.STALLED:  # with no progress, `since` is its last progress
+            wait = settings.busy_max if status.cause is StateCause.NO_PROGRESS else 0
+            found.append(Telling(TellReason.STALLED, stop, soon + wait))
+        case AgentState.LIMITED:
+            overdue = NEVER if status.until is None else max(status.until, since) + _RESET_PATIENCE
+            found.append(Telling(TellReason.LIMITED, kinds.AGENT_LIMIT, since))
+            found.append(Telling(TellReason.NOT_MOVED_AFTER_RESET, stop, since if life.tried else overdue))
+        # A crash whose window is closed becomes a quit, and stays the incident that it was.
+        case AgentState.CRASHED | AgentState.QUIT if not each.quit_by_person:
+            found.append(Telling(TellReason.CRASHED, end, since))
+        case AgentState.UNKNOWN if status.ended and status.turn_cut:
+            found.append(Telling(TellReason.TURN_CUT, end, since))
+        case AgentState.UNKNOWN:
+            family = end if status.ended else stop
+            found.append(Telling(TellReason.UNKNOWN_TOO_LONG, family, since + settings.wedge_after))
+        case AgentState.IDLE if life.continuation.debt:
+            found.append(Telling(TellReason.NOT_CONTINUED, stop, soon))
+        case AgentState.IDLE if settings.notify_idle and each.turn_began and not around.session_can_act:
+            found.append(Telling(TellReason.FINISHED, kinds.AGENT_IDLE, since))
+    return found
+
+
+# The incidents
+
+
+def alarm_for(
+    each: WatchedAgent, life: Life, telling: Telling, around: Circumstances, settings: Settings, now: Instant
+) -> Alarm:
+    status, plan, reason = each.status, life.plan, telling.reason
+    # Failures that follow our continuations are one stop.
+    stop = (life.continuation.first if status.failed else None) or life.stop or Stop("", now, "")
+    key, cause = f"{reason.name.lower()}-{stop.id}", stop.cause
+    headline = words = _headline(status, reason, now.wall)
+    fix = f"Attach: {each.attach}" if each.attach else f"It ran in {each.agent.cwd}."
+    if reason is TellReason.REOPENED and plan and life.origin:
+        key, cause, words = "reopened", "reopened", plan.detail
+        fix, stop = f"Check it, and give it a prompt. {fix}", Stop("", now.at_wall(life.origin.ended_at), "")
+    elif reason is TellReason.SESSION_QUIT:
+        words += f"{_in_a_turn(status)}; unattended: {listed(around.tasks) or 'its event sources'}"
+        fix = f"Start it again, or run `fm-guardian pause {shlex.quote(each.belonging.home)}`. {fix}"
+    elif status.ended:
+        words += _in_a_turn(status)
+        fix = _fix_for_ended(each.agent.name, plan, around.relaunch_command, fix)
+        if plan and plan.obstacle:  # each new one is news
+            words, cause = f"{words}; {plan.obstacle}", f"{cause}/{plan.reason}"
+    else:
+        words += _what_we_tried(status, life, reason, settings) + _quoted(status.quote, settings)
+    return Alarm(
+        each.belonging.home,
+        telling.family,
+        printable(words),
+        fix,
+        max(0, now.since(stop.began)),
+        origin=_origin(each, reason, plan),
+        agent=_about(each, key, cause),
+        headline=headline,
+    )
+
+
+def restored_notice(ended: WatchedAgent, restore: Restore) -> Alarm:
+    headline = f"{describe(ended.status, restore.back_at)}, and was restored"
+    words = f"{headline} in its conversation after {format_duration(restore.down_for or 0)}"
+    words += f", in {restore.permissions} mode" + (f", {restore.remark}" if restore.remark else "")
+    shared = kinds.SHARED_ENDS.get(ended.status.cause)
+    return Alarm(
+        restore.home,
+        kinds.AGENT_RESTORED,
+        printable(words),
+        "",
+        restore.down_for or 0,
+        origin=f"restored after {shared}" if shared else "",
+        agent=_about(ended, "restored", ended.status.cause),
+        headline=headline,
+    )
+
+
+def _quoted(words: str, settings: Settings) -> str:
+    return f': "{printable(words, _QUOTE_LIMIT)}"' if settings.quote and words else ""
+
+
+def _about(each: WatchedAgent, stop: str, cause: str) -> AgentStop:
+    agent = each.agent
+    return AgentStop(
+        tag=each.tag,
+        stop=stop,
+        name=agent.name,
+        harness=agent.harness,
+        project=each.project,
+        is_session=each.belonging.role is AgentRole.SESSION,
+        cause=cause,
+        account=short_hash(agent.account),
+        until=each.status.until,
+    )
+
+
+def _headline(status: AgentStatus, reason: TellReason, now: float) -> str:
+    match reason:
+        case TellReason.LIMITED:  # as of the stop, so that its words do not change at the reset
+            return describe(status, status.since)
+        case TellReason.NOT_MOVED_AFTER_RESET:
+            return f"{describe(status, now)}, and its work has not moved since"
+        case TellReason.UNKNOWN_TOO_LONG if not status.ended:
+            return "its state cannot be told"
+    return _HEADLINES.get(reason) or describe(status, now)
+
+
+_HEADLINES = {
+    TellReason.FINISHED: "has finished its turn",
+    TellReason.SESSION_QUIT: "was quit",
+    TellReason.NOT_CONTINUED: "was restored, and waits for a prompt",
+    TellReason.REOPENED: "was reopened, but not continued",
+}
+
+
+def _in_a_turn(status: AgentStatus) -> str:
+    return ", in the middle of a turn" if status.turn_cut else ""
+
+
+def _what_we_tried(status: AgentStatus, life: Life, reason: TellReason, settings: Settings) -> str:
+    if reason is TellReason.LIMITED:
+        return ""
+    if continuation.has_failed_too_often(life.continuation, status) and life.phase in OURS:
+        return f"; {counted(life.continuation.tries, 'continuation')} have failed, and the tries go on"
+    if life.tried:
+        return "; it could not be continued"
+    is_off = reason is TellReason.NOT_CONTINUED and not settings.auto_continue
+    return "; its turn was cut, and agents.auto_continue is off" if is_off else ""
+
+
+def _fix_for_ended(name: str, plan: RestorePlan | None, relaunch: str, where: str) -> str:
+    if plan and plan.attach:
+        return f"Attach: {plan.attach}"
+    forget = f"run `fm-guardian agent forget {shlex.quote(name)}`. {where}"
+    by_hand = f"{plan.by_hand}. " if plan and plan.by_hand and plan.detail else ""
+    if not (plan and plan.can_be_asked_for):
+        start = f"Run `{relaunch}`" if relaunch else "Start it again"
+        return f"{by_hand}Or {forget}" if by_hand else f"{start}, or {forget}"
+    run = "Once that is mended, run" if plan.detail else "Run"
+    if plan.action is RestoreAction.NONE:
+        run = f"Restore is not possible now: {plan.detail}. {run}"
+    return f"{by_hand}{run} `fm-guardian agent restore {shlex.quote(name)}`, or {forget}"
+
+
+def _origin(each: WatchedAgent, reason: TellReason, plan: RestorePlan | None) -> str:
+    """The cause that it may share with other agents, so that they get one message."""
+    status, harness = each.status, each.agent.harness
+    if reason is TellReason.LIMITED:
+        return f"{harness} is {describe(status, status.since)}"
+    if reason is TellReason.NOT_MOVED_AFTER_RESET:
+        return f"{harness} has not gone on after its usage limit"
+    if status.state is AgentState.ERROR and status.cause not in (StateCause.CONTEXT, StateCause.OTHER):
+        return f"{harness} {describe(status, status.since)}"
+    held = plan.detail if plan and plan.action is RestoreAction.HOLD else ""
+    return kinds.SHARED_ENDS.get(status.cause, held)
+
+
+# Workers' status lines
+
+_REPORTS = {"needs-decision": "needs a decision", "blocked": "is blocked", "failed": "has failed"}
+
+
+def decide_report(report: WorkerReport, around: Circumstances, settings: Settings) -> tuple[Next, float]:
+    """Who owns a line that waits for somebody, and when the person is told of it."""
+    if around.left_alone:
+        return Next(StopOwner.NOBODY), NEVER
+    if around.session_can_act:  # it has had a wake, and the pass reports one that it leaves waiting
+        return Next(StopOwner.SESSION), NEVER
+    return Next(StopOwner.PERSON), report.written_at + settings.ask_after
+
+
+def alarm_for_report(
+    report: WorkerReport, worker: WatchedAgent | None, settings: Settings, now: Instant
+) -> Alarm:
+    headline, said = _REPORTS[status_log.verb(report.line)], report.line.partition(":")[2].strip()
+    fix = (
+        f"Attach: {worker.attach}" if worker and worker.attach else f"Read state/{report.task}.status there."
+    )
+    return Alarm(
+        report.home,
+        kinds.AGENT_STOP,
+        f"{headline}, and no session can act on that{_quoted(said, settings)}",
+        fix,
+        max(0, now.wall - report.written_at),
+        agent=AgentStop(short_hash(f"{report.home}/{report.task}"), short_hash(report.line), report.task),
+        headline=headline,
+    )

@@ -1,0 +1,353 @@
+"""The one place that decides. A round gives each event to `step`, and then asks who owns each stop.
+
+It writes nothing and starts nothing, so `status` and `--list` can play the monitor's next round.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from fm_guardian.agents import finding
+from fm_guardian.agents.agent import Observation
+from fm_guardian.agents.scanner import Scanner
+from fm_guardian.alarms.incidents import Alarm, Outcome
+from fm_guardian.home import reports
+from fm_guardian.home.reports import WorkerReport
+from fm_guardian.host import clock, deadline, records
+from fm_guardian.host.service import NEVER
+from fm_guardian.monitor import notify, restore_finish, restore_policy, survey
+from fm_guardian.monitor.launches import LaunchBook
+from fm_guardian.monitor.life import STARTED, Action, Life, Phase, Trigger
+from fm_guardian.monitor.notify import Circumstances
+from fm_guardian.monitor.step import Asked, Event, Left, Report, Restarted, Step, step
+from fm_guardian.monitor.survey import StoreView, Survey
+from fm_guardian.monitor.task import Task
+from fm_guardian.observe import roster, watched
+from fm_guardian.observe.observer import Sightings
+from fm_guardian.observe.roster import Departure, Roster
+from fm_guardian.observe.watched import WatchedAgent
+from fm_guardian.settings import Settings
+from fm_guardian.store import agent_rows, events, pauses
+from fm_guardian.store.agent_rows import AgentRow, Next
+from fm_guardian.store.database import Database, StoreError, open_store
+from fm_guardian.store.monitor_lock import MonitorLock
+from fm_guardian.store.requests import Answer, Request, RequestKind
+from fm_guardian.store.restores import Restore
+
+Message = tuple[str, Report]  # from the action of the agent that has this fingerprint
+
+ASKS = (Trigger.ABOUT_TO_CLOSE_MENU, Trigger.ABOUT_TO_TYPE, Trigger.ABOUT_TO_OPEN, Trigger.ABOUT_TO_HAND_OVER)
+_OUTCOMES = {
+    Departure.QUIT: Outcome.CLOSED,
+    Departure.RETURNED: Outcome.WENT_ON,
+    Departure.RELEASED: Outcome.UNWATCHED,
+    Departure.EXPIRED: Outcome.GIVEN_UP,
+}
+
+
+class Concern(NamedTuple):
+    """An incident that is to be opened, if its stop lasts until then."""
+
+    alarm: Alarm
+    due_at: float
+
+
+class Standing(NamedTuple):
+    """An agent, or a task whose status line waits, at the end of a round."""
+
+    agent: WatchedAgent | None
+    life: Life
+    next: Next | None
+    concerns: list[Concern]
+
+    def row(self, now: float) -> AgentRow:
+        assert self.agent
+        row = watched.to_row(self.agent, now)
+        return row._replace(plan=self.life.plan, next=self.next, life=records.encode(self.life))
+
+
+@dataclass
+class History:
+    """What has happened, and is not stored yet. It is kept for as long as the store cannot take it."""
+
+    tries: dict[tuple[str, float], Restore] = field(default_factory=dict)  # the latest form of each
+    answers: dict[int, Answer] = field(default_factory=dict)
+    log: list[events.Event] = field(default_factory=list)
+    departed: list[tuple[WatchedAgent, Life]] = field(default_factory=list)
+    renamed: list[tuple[str, str]] = field(default_factory=list)
+
+
+class Decisions(NamedTuple):
+    standings: list[Standing]
+    tasks: list[Task]  # the actions to start
+    granted: list[Message]  # the effects that may happen, once this round is stored
+
+
+class Rounds:
+    """It is for one thread at a time. `manager` is the fingerprint of the user manager that runs us."""
+
+    def __init__(self, manager: str = "") -> None:
+        self.roster, self.book, self.view, self.history = Roster(), LaunchBook(), StoreView(), History()
+        self.lives: dict[str, Life] = {}
+        self.is_recalled = False
+        self._manager = manager
+        self._unseen: set[str] = set()  # stored as alive, and not yet looked at: their state may be long over
+        self._newcomers: dict[
+            str, Observation
+        ] = {}  # by the fingerprint of the agent that each is to replace
+        self._reports: dict[str, list[WorkerReport]] = {}  # by home
+        self._actions: dict[str, Action] = {}  # that this round starts
+
+    def read(self, db: Database, *, takes_over: bool = True) -> None:
+        """The first time, it also recalls the stored agents. With `takes_over`, their monitor has ended."""
+        self.view = survey.view_of(db)
+        if self.is_recalled:
+            return
+        self.book.recall(db)
+        rows = agent_rows.current(db, hidden=True)
+        ended = {key: each for key, each in self.roster.agents.items() if each.status.ended}
+        known = watched.from_rows(rows)
+        self.roster = self.roster._replace(agents={**self.roster.agents, **known, **ended})
+        self._unseen = {key for key in known if not self.roster.agents[key].status.ended}
+        for row in rows:
+            if row.fingerprint in known:
+                self.lives[row.fingerprint] = Life()
+                with contextlib.suppress(records.DamagedRecordError):  # it then starts afresh
+                    self.lives[row.fingerprint] = records.decode(Life, row.life)
+                if takes_over:
+                    self._step(row.fingerprint, Restarted())
+        self.is_recalled = True
+
+    def decide(
+        self,
+        settings: Settings,
+        seen: Sightings,
+        messages: Sequence[Message] = (),
+        *,
+        may_act: bool = True,
+        store_problem: str = "",
+    ) -> Decisions:
+        last_key = survey.last_key_in(seen.tmux_pids)
+        admitted = self._follow_starts(settings, seen.agents)
+        for key, report in messages:
+            if report.trigger not in ASKS:
+                admitted += self._take_result(key, report)
+        self._take_requests()
+        self._update_roster(settings, seen._replace(agents=admitted), last_key)
+        followed = (each for each in self.roster.watched(settings) if may_act or each.status.ended)
+        self.book.follow(followed, self.roster.agents.keys())
+        around = Survey(
+            settings,
+            self.roster,
+            self.lives,
+            self.view,
+            self.book,
+            last_key,
+            self.history.tries.values(),
+            store_problem,
+        )
+        granted = []
+        for each in sorted(self.roster.agents.values(), key=self._precedence):
+            key, look = each.agent.fingerprint, around.look_at(each)
+            self._step(key, look if may_act and key not in self._unseen else look._replace(is_next=False))
+            # After its look, which may cancel its action, and before the next agent's, which must know of it.
+            asks = (one for one in messages if one[0] == key and one[1].trigger in ASKS)
+            granted += [one for one in asks if self._step(*one).trigger]
+        tasks = [
+            self._task(settings, key, action) for key, action in self._actions.items() if key in self.lives
+        ]
+        standings, self._actions = self._standings(around), {}
+        return Decisions(standings, tasks, granted)
+
+    def _step(self, key: str, event: Event) -> Step:
+        done = step(self.lives[key], event, clock.now())
+        self.lives[key] = done.life
+        if done.attempt:
+            self.history.tries[key, done.attempt.at] = done.attempt
+        if done.answer:
+            self.history.answers[done.answer.request] = done.answer
+        if done.action:
+            self._actions[key] = done.action
+        return done
+
+    def _precedence(self, each: WatchedAgent) -> tuple[float, ...]:
+        life = self.lives[each.agent.fingerprint]
+        return (0, *restore_policy.precedence(each)) if each.status.ended else (1, life.due_at or 0)
+
+    def _follow_starts(self, settings: Settings, seen: Iterable[Observation]) -> list[Observation]:
+        """Those that belong in the roster. A restored agent waits until it is ready, as it may yet fail."""
+        tried = {key: life.attempt for key, life in self.lives.items() if life.attempt and life.attempt.pane}
+        by_pane = {(attempt.server, attempt.pane): key for key, attempt in tried.items()}
+        admitted = []
+        for each in seen:
+            key = by_pane.get((each.agent.server, each.agent.pane))
+            if key is None or each.agent.fingerprint in self.roster.agents:
+                admitted.append(each)
+            elif not each.status.ended:
+                self._newcomers[key] = each
+        for key, attempt in tried.items():
+            if self.lives[key].phase in STARTED:
+                ended = self.roster.agents[key].agent
+                self._step(
+                    key, restore_finish.look_at_start(attempt, ended, self._newcomers.get(key), settings)
+                )
+        return [*admitted, *self._released()]
+
+    def _released(self) -> Iterator[Observation]:
+        """The newcomers whose restore is over. A look at one can be older than its failure."""
+        for key in list(self._newcomers):
+            attempt = self.lives[key].attempt if key in self.lives else None
+            if not (attempt and attempt.is_open) and not finding.has_ended(
+                (seen := self._newcomers.pop(key)).agent
+            ):
+                yield seen
+
+    def _take_result(self, key: str, report: Report) -> list[Observation]:
+        """Returns the agent that it has brought back, if any."""
+        if key not in self.lives:
+            return []
+        each, reason = self.roster.agents[key], self.lives[key].reason
+        done = self._step(key, report)
+        if done.trigger is Trigger.TYPED:
+            action, name = "continue-failed" if report.problem else "continued", each.agent.name
+            detail = f"{name}: {report.problem or reason}"
+            self.history.log.append(
+                events.Event(
+                    "WARN" if report.problem else "INFO", each.belonging.home, action, detail, agent=name
+                )
+            )
+        if done.successor and (new := self._newcomers.pop(key, None)):
+            self.lives[new.agent.fingerprint] = done.successor
+            return [new]
+        return []
+
+    def _take_requests(self) -> None:
+        waiting = [each for each in self.view.requests if each.id not in self.history.answers]
+        for key, life in self.lives.items():
+            if life.request and life.request not in (each.id for each in waiting):
+                self._step(key, Asked(None))
+        for request in waiting:
+            if request.agent not in self.lives:
+                self.history.answers[request.id] = Answer(request.id, "the monitor no longer has that agent")
+            else:
+                self._step(request.agent, Asked(request))
+
+    def _update_roster(self, settings: Settings, seen: Sightings, last_key: Callable[[], float]) -> None:
+        def somebody_types(quit_: WatchedAgent) -> bool:
+            if quit_.agent.fingerprint in self._unseen:  # it may have ended long ago
+                return False
+            news = seen.servers.get(quit_.agent.server)
+            return clock.now().wall - max(news.typed_at if news else 0, last_key()) < notify.TYPING_LASTS
+
+        before = self.roster.agents
+        self.roster = roster.update(
+            self.roster,
+            seen.agents,
+            settings,
+            clock.now().wall,
+            dismissed=[key for key, life in self.lives.items() if life.phase is Phase.GONE],
+            manager=self._manager,
+            strangers=[stranger for life in self.lives.values() for stranger in life.strangers],
+            servers=seen.servers,
+            somebody_types=somebody_types,
+        )
+        self._unseen -= {each.agent.fingerprint for each in seen.agents}
+        for each, reason in self.roster.departed:
+            key = each.agent.fingerprint
+            self.lives.setdefault(key, Life())
+            self._step(key, Left(_OUTCOMES.get(reason, Outcome.NONE)))
+            self.history.departed.append((each, life := self.lives.pop(key)))
+            if life.outcome is Outcome.FORGOTTEN:
+                self.history.log.append(
+                    events.Event("INFO", each.belonging.home, "forget", f"the agent {each.agent.name}")
+                )
+        for key, each in self.roster.agents.items():
+            self.lives.setdefault(key, Life())
+            if key in before and before[key].agent.name != each.agent.name:
+                self.history.renamed.append((before[key].agent.name, each.agent.name))
+        self.view = self.view._replace(paused=pauses.renamed(self.view.paused, self.history.renamed))
+
+    def _task(self, settings: Settings, key: str, action: Action) -> Task:
+        each, agents = self.roster.agents[key], self.roster.agents.values()
+        return Task(
+            action,
+            each,
+            self.lives[key],
+            settings,
+            self.roster.homes.get(each.belonging.home),
+            self.book.launches.get(key),
+            self.book.secrets.get(key),
+            [one.observation for one in agents if not one.status.ended],
+            self._newcomers.get(key),
+        )
+
+    def _standings(self, around: Survey) -> list[Standing]:
+        settings, now, found = around.settings, clock.now(), {}
+        for key, each in self.roster.agents.items():
+            life, circumstances = self.lives[key], around.circumstances(each)
+            owner, tellings = notify.decide(each, life, circumstances, settings, now)
+            concerns = [
+                Concern(
+                    notify.alarm_for(each, life, one, circumstances, settings, now),
+                    NEVER if key in self._unseen else one.due_at,
+                )
+                for one in tellings
+            ]
+            found[key] = Standing(each, life, owner, concerns)
+        workers = {(each.belonging.home, each.belonging.task): each for each in self.roster.agents.values()}
+        tasks = []
+        for report in self._read_reports(settings):
+            worker = workers.get((report.home, report.task))
+            was_answered = worker is not None and worker.turn_began > report.written_at + 1
+            if was_answered or roster.is_ignored(settings, report.task, worker.agent.cwd if worker else ""):
+                continue
+            circumstances = Circumstances(
+                left_alone=pauses.covering(self.view.paused, report.home, report.task) is not None,
+                session_can_act=around.session_can_act(self.roster.homes[report.home]),
+            )
+            owner, due_at = notify.decide_report(report, circumstances, settings)
+            alarm = notify.alarm_for_report(report, worker, settings, now)
+            tasks.append(Standing(None, Life(), owner, [Concern(alarm, due_at)]))
+        return [*found.values(), *tasks]
+
+    def _read_reports(self, settings: Settings) -> list[WorkerReport]:
+        """A home that cannot be read keeps those that it had. The pass reports that."""
+        views = {
+            home: view
+            for home, view in self.roster.homes.items()
+            if view.configured or settings.watch == "all"
+        }
+        self._reports = {home: self._reports.get(home, []) for home in views}
+        for home, view in views.items():
+            with contextlib.suppress(OSError):
+                read = functools.partial(reports.waiting, view.member.home, view.tasks)
+                self._reports[home] = deadline.read_in(home, read) if view.tasks else []
+        return [report for found in self._reports.values() for report in found]
+
+
+def foresee(
+    settings: Settings, *, scan: bool = True, as_if_monitored: bool = False, as_if_asked: bool = False
+) -> tuple[Roster, list[Standing]]:
+    """How every agent stands now. With no monitor at work, nothing is ours to restore or to continue.
+
+    Without `scan` the agents are taken as stored. `as_if_asked` gives the plans of `agent restore`.
+    """
+    rounds, is_monitored = Rounds(), MonitorLock(settings).holder() is not None
+    with contextlib.suppress(StoreError), open_store(settings, write=False) as db:
+        rounds.read(db, takes_over=not is_monitored)
+    if not is_monitored:
+        for key, life in rounds.lives.items():
+            if life.attempt and life.attempt.is_open:  # nobody follows it
+                rounds.lives[key] = life._replace(phase=Phase.DOWN, attempt=None)
+        if not as_if_monitored:
+            settings = settings._replace(restore=False, restore_main=False, auto_continue=False)
+    known = [each.observation for each in rounds.roster.agents.values()]
+    seen = Sightings(Scanner(settings, known).scan() if scan else known)
+    standings = rounds.decide(settings, seen, may_act=False).standings
+    if as_if_asked:
+        asked = [Request(-number, RequestKind.RESTORE, key) for number, key in enumerate(rounds.lives, 1)]
+        rounds.view = rounds.view._replace(requests=asked)
+        standings = rounds.decide(settings, Sightings(), may_act=False).standings
+    return rounds.roster, standings
