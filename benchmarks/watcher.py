@@ -104,7 +104,7 @@ def idle_cost(count):
             report(home, f"t{number}", "working: on it")
         server = int(world.tmux("display-message", "-p", "#{pid}"))
         watcher = watch(world, home, COMMAND, "watch")
-        time.sleep(POLL / 2)
+        time.sleep(2.5 * POLL)  # an agent that has just been found is looked at more often
         before = cpu_of(watcher.pid), cpu_of(server)
         time.sleep(POLLS * POLL)
         ours, servers = (
@@ -113,7 +113,7 @@ def idle_cost(count):
         megabytes = megabytes_of(watcher.pid)
         # Counted apart, since the wrapper has a cost of its own.
         world.script("tmux", f'echo >> {calls}; exec {shutil.which("tmux")} "$@"')
-        time.sleep(POLL)
+        time.sleep(2 * POLL)
         assert watcher.poll() is None and not (home / "state/.wake-queue").exists(), "it was not idle"
         return ours, servers, megabytes, calls.stat().st_size
 
@@ -141,7 +141,7 @@ def idle():
     show("idle, 500 windows", f"{large:.3%} of a core, {large / small:.1f}x", "10x", large <= 10 * small)
     show("  the tmux server meanwhile", f"{server:.3%} of a core")
     show("  memory", f"{megabytes:.1f} MB")
-    show("processes a poll, at 50 and 500", f"{processes} and {more}", "fixed", processes == more)
+    show("processes in two polls, at 50 and 500", f"{processes} and {more}", "fixed", processes == more)
     if FIRSTMATE:
         theirs, seconds = firstmate_idle_cost(50)
         show(

@@ -48,7 +48,8 @@ def is_at(agent: Agent, endpoint: Endpoint) -> bool:
 def names_of(agent: Agent) -> set[str]:
     """Every target that names the agent's pane or window."""
     window_index, _, number = agent.target.rpartition(".")
-    return {agent.pane, agent.target, agent.window, window_index, f"{agent.window}.{number}"} - {""}
+    by_name = {agent.window, f"{agent.window}.", f"{agent.window}.{number}"} if agent.window else set()
+    return {agent.pane, agent.target, window_index, *by_name} - {""}
 
 
 def by_caller(

@@ -32,7 +32,6 @@ class PaneSummary(NamedTuple):
     occupant: Occupant
     busy: bool | None  # None: could not tell
     screen: str  # plain text
-    status: AgentStatus | None = None  # of its agent; None if it has none
 
 
 def occupant(endpoint: Endpoint) -> Occupant:
@@ -43,13 +42,8 @@ def occupant(endpoint: Endpoint) -> Occupant:
         return error.occupant
 
 
-def survey(
-    endpoints: Mapping[Endpoint, str], settings: Settings, observer: AgentReader | None = None
-) -> dict[Endpoint, PaneSummary]:
-    """A look at many panes, each given with its recorded harness. Two processes for each tmux server.
-
-    Pass the same `observer` each time: it keeps each state's start and identity, and saves work.
-    """
+def survey(endpoints: Mapping[Endpoint, str], settings: Settings) -> dict[Endpoint, PaneSummary]:
+    """A look at many panes, each given with its recorded harness. Two processes for each tmux server."""
     contents: dict[Endpoint, PaneContents] = {}
     for name in {endpoint.backend for endpoint in endpoints}:
         group = [endpoint for endpoint in endpoints if endpoint.backend == name]
@@ -57,19 +51,36 @@ def survey(
             contents.update(backend_of(name).survey(group, harness_of))
         except PaneError as error:
             contents.update(dict.fromkeys(group, PaneContents(error.occupant)))
-    statuses = _statuses(contents, settings, observer or AgentReader(settings))
     return {
-        endpoint: _summarize(contents[endpoint], harness, settings)._replace(status=statuses.get(endpoint))
-        for endpoint, harness in endpoints.items()
+        endpoint: _summarize(contents[endpoint], harness, settings) for endpoint, harness in endpoints.items()
     }
 
 
 def status_in(
-    endpoint: Endpoint, seen: TypingCheck, settings: Settings, observer: AgentReader | None = None
+    endpoint: Endpoint, seen: TypingCheck, settings: Settings, reader: AgentReader | None = None
 ) -> AgentStatus | None:
-    """The state of the agent in a pane that was just looked at, on any backend. It starts no process."""
-    contents = {endpoint: PaneContents(seen.occupant, seen.capture)}
-    return _statuses(contents, settings, observer or AgentReader(settings)).get(endpoint)
+    """The state of the agent in a pane that was just looked at, for a caller about to type there.
+
+    A `reader` that knows the agent keeps the start and identity of its state. It starts no process.
+    """
+    found, process, now = seen.occupant, None, time.time()
+    if not found.harness:
+        return None
+    with contextlib.suppress(OSError):
+        process = proc.read(found.pids[0]) if found.pids else None
+    if process:
+        reader = reader or AgentReader(settings)
+        root = AgentRoot(process, found.harness, found.state is OccupantKind.AGENT)
+        (observed,) = reader.observe(
+            [AgentSighting(root, endpoint._replace(target=found.pane), capture=seen.capture)]
+        )
+        reader.forget_ended(besides=[process.fingerprint])
+        return observed.status
+    if seen.capture is None:
+        return None
+    # The backend names no process, so the screen is all there is.
+    screen = judge_screen(seen.capture, program_of(found.harness), MessageTime(now), settings)
+    return screen._replace(since=now, stop_id=screen.key if screen.quote else "")
 
 
 def close_shell(endpoint: Endpoint) -> bool:
@@ -82,29 +93,6 @@ def close_shell(endpoint: Endpoint) -> bool:
     except PaneError as error:
         return isinstance(error, PaneGone)
     return True
-
-
-def _statuses(
-    contents: Mapping[Endpoint, PaneContents], settings: Settings, observer: AgentReader
-) -> dict[Endpoint, AgentStatus]:
-    statuses, sightings = {}, {}
-    for endpoint, (found, capture) in contents.items():
-        if not found.harness:
-            continue
-        process = None
-        with contextlib.suppress(OSError):
-            process = proc.read(found.pids[0]) if found.pids else None
-        if process:
-            root = AgentRoot(process, found.harness, found.state is OccupantKind.AGENT)
-            sightings[endpoint] = AgentSighting(root, endpoint._replace(target=found.pane), capture=capture)
-        elif capture:  # the backend names no process
-            now = time.time()
-            screen = judge_screen(capture, program_of(found.harness), MessageTime(now), settings)
-            statuses[endpoint] = screen._replace(since=now, stop_id=screen.key if screen.quote else "")
-    observer.observe(sightings.values())
-    statuses |= {key: observer.known[each.root.process.fingerprint].status for key, each in sightings.items()}
-    observer.forget_ended(besides={each.root.process.fingerprint for each in sightings.values()})
-    return statuses
 
 
 def _summarize(contents: PaneContents, recorded_harness: str, settings: Settings) -> PaneSummary:

@@ -31,6 +31,17 @@ class Task(NamedTuple):
     def endpoint(self) -> str:
         return self.get("window") or self.get("terminal")
 
+    @property
+    def target(self) -> str:
+        """The endpoint, for a look. With a last dot, task `api.1`'s window cannot mean pane 1 of `api`."""
+        has_dotted_name = self.backend == "tmux" and "." in self.id and self.endpoint.endswith(self.id)
+        return f"{self.endpoint}." if has_dotted_name else self.endpoint
+
+    @property
+    def names_pane_by_id(self) -> bool:
+        """Such ids repeat on every tmux server."""
+        return self.endpoint.startswith("%")
+
 
 def marker_key(task_id: str) -> str:
     """An id as it appears in the names of firstmate's marker files."""

@@ -8,7 +8,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from fm_guardian.agents.occupancy import PaneSummary
-from fm_guardian.agents.states import AgentState, AgentStatus, StateCause
+from fm_guardian.agents.states import AgentState, AgentStatus
 from fm_guardian.home import status
 from fm_guardian.host.clock import Instant
 from fm_guardian.panes.model import OccupantKind
@@ -31,7 +31,7 @@ class Activity(StrEnum):
     SHELL = "shell"
     BUSY = "busy"
     IDLE = "idle"
-    STOPPED = "stopped"  # at a dialog, a limit or an error, or by a signal
+    STOPPED = "stopped"  # at a dialog, a limit or an error, or stalled
     UNKNOWN = "unknown"
     NOT_JUDGED = "none"
 
@@ -73,6 +73,7 @@ class TaskView(NamedTuple):
     silence_reported: bool = False  # a turn that ended in silence has already been a wake
     still_for: float = float("inf")  # how long its screen has stood still, where that is all we have
     stop: str = ""  # with STOPPED: what tells this stop from the next
+    crashed: bool = False  # its agent ended, and was not quit in order
 
 
 class StaleVerdict(NamedTuple):
@@ -103,7 +104,7 @@ def activity_of(pane: PaneSummary) -> Activity:
 
 def activity_in(status: AgentStatus) -> Activity | None:
     """What a live agent's state means for its task. None if the state is not known."""
-    if status.state == AgentState.WORKING or status.cause == StateCause.NO_PROGRESS:
+    if status.state == AgentState.WORKING:
         return Activity.BUSY
     if status.state == AgentState.UNKNOWN:
         return None
@@ -137,7 +138,8 @@ def judge(before: Episode, view: TaskView, settings: Settings, now: Instant) -> 
 def _condition(view: TaskView) -> tuple[Condition, str]:
     """The task's condition, and the token of progress that would end an episode of it."""
     if view.activity in (Activity.MISSING, Activity.SHELL):
-        return Condition.FINE if view.state == TaskState.FINISHED else Condition.DEAD, ""
+        is_expected = view.state == TaskState.FINISHED and not view.crashed
+        return Condition.FINE if is_expected else Condition.DEAD, ""
     if view.activity == Activity.STOPPED:  # whatever its last status line said, this is later
         return Condition.STOPPED, view.stop
     if view.state == TaskState.PAUSED:

@@ -3,12 +3,13 @@
 import contextlib
 import functools
 import os
+import time
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from fm_guardian import fleet
 from fm_guardian.agents import lookup
-from fm_guardian.agents.agent import Agent
 from fm_guardian.firstmate import is_checkout
 from fm_guardian.home import meta
 from fm_guardian.home.layout import canonical
@@ -16,9 +17,11 @@ from fm_guardian.home.session import Session, SessionState, read_session
 from fm_guardian.host import proc
 from fm_guardian.host.deadline import read_in
 from fm_guardian.observe.watched import START_SLACK, Belonging, WatchedAgent
-from fm_guardian.panes.model import Endpoint
+from fm_guardian.panes.backends import BACKENDS
 from fm_guardian.settings import Settings
 from fm_guardian.store.agent_rows import AgentRole
+
+_ALL_SEEN_WITHIN = 5  # seconds
 
 
 class HomeView(NamedTuple):
@@ -72,12 +75,26 @@ def assign_homes(agents: Collection[WatchedAgent], views: Mapping[str, HomeView]
             session = Belonging(home, AgentRole.SESSION, mate_id, locked_at=view.session.locked_at)
             found.setdefault(each.agent.fingerprint, session)
     sessions = {belonging.task for belonging in found.values()}
+    sockets = {
+        found[each.agent.fingerprint].home: each.agent.socket
+        for each in agents
+        if each.agent.fingerprint in found
+    }
+    by_belonging, by_name = defaultdict(list), defaultdict(list)
+    for each in agents:
+        by_belonging[each.belonging].append(each)
+        for name in lookup.names_of(each.agent):
+            by_name[each.agent.backend, name].append(each)
     for home, view in views.items():
         for task in view.tasks:
             if task.endpoint and not (task.is_secondmate and task.id in sessions):
                 worker = Belonging(home, AgentRole.WORKER, task.id, task.endpoint)
-                free = [each for each in agents if each.agent.fingerprint not in found]
-                found.update((each.agent.fingerprint, worker) for each in _workers_of(task, worker, free))
+                pinned = [each for each in by_belonging[worker] if each.agent.fingerprint not in found]
+                named = [
+                    each for each in by_name[task.backend, task.target] if each.agent.fingerprint not in found
+                ]
+                for each in _workers_of(task, pinned, named, sockets.get(home, "")):
+                    found[each.agent.fingerprint] = worker
     for each in agents:
         folder = views.get(each.agent.cwd)
         if folder and folder.session.state is SessionState.ENDED:
@@ -104,24 +121,38 @@ def _session_of(home: str, view: HomeView, agents: Collection[WatchedAgent]) -> 
             yield each
 
 
-def _workers_of(task: meta.Task, worker: Belonging, free: list[WatchedAgent]) -> list[WatchedAgent]:
-    """The task's agent; and one that has ended, together with its successor."""
-    pinned = [each for each in free if each.belonging == worker]
+def choose_server(task: meta.Task, sockets: Collection[str], *preferred: str) -> str:
+    """Of the servers that have a pane of the task's name, the one that its record means. Empty if unsure."""
+    default = BACKENDS[task.backend].named_endpoint(task.endpoint, os.environ).socket
+    real = {os.path.realpath(socket): socket for socket in sockets}
+    for socket in filter(None, (*preferred, default)):
+        if os.path.realpath(socket) in real:
+            return real[os.path.realpath(socket)]
+    return next(iter(sockets)) if len(sockets) == 1 and not task.names_pane_by_id else ""
+
+
+def _workers_of(
+    task: meta.Task, pinned: list[WatchedAgent], named: list[WatchedAgent], session_socket: str
+) -> list[WatchedAgent]:
+    """The task's agent; and one that has ended, together with its successor.
+
+    `pinned` were its agents before. `named` are in a pane of its name, on any server.
+    """
+    # Each server is looked at in its own time, so a first match stands only once its rivals have been seen.
+    is_new = len(pinned) == 1 and 0 <= time.time() - pinned[0].first_seen < _ALL_SEEN_WITHIN
+    if is_new and len(named) > 1 and pinned[0] in named and not pinned[0].status.ended:
+        pinned = []
     if any(not each.status.ended for each in pinned):
         return pinned
-    endpoint, worktree = Endpoint(task.backend, task.endpoint), task.get("worktree")
-    there = [
-        each
-        for each in free
-        if not each.status.ended
-        and lookup.is_at(each.agent, endpoint)
-        and all(map(each.came_after, pinned))  # a teammate in a split is no successor
-    ]
-
-    def rank(agent: Agent) -> tuple[bool, float, int]:  # two servers can have windows of one name
-        return not (worktree and agent.cwd.startswith(worktree)), agent.started_at, agent.pid
-
-    return [*pinned, *sorted(there, key=lambda each: rank(each.agent))[:1]]
+    # A teammate in a split is no successor.
+    live = [each for each in named if not each.status.ended and all(map(each.came_after, pinned))]
+    worktree = task.get("worktree")
+    there = [each for each in live if worktree and each.agent.cwd.startswith(worktree)]
+    if live and not there:
+        earlier = (each.agent.socket for each in pinned)
+        socket = choose_server(task, {each.agent.socket for each in live}, *earlier, session_socket)
+        there = [each for each in live if each.agent.socket == socket]
+    return [*pinned, *sorted(there, key=lambda each: (each.agent.started_at, each.agent.pid))[:1]]
 
 
 def _view_fleet(spelling: str, before: Mapping[str, HomeView], *, configured: bool) -> list[HomeView]:

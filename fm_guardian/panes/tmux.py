@@ -81,7 +81,7 @@ class TmuxListing:
             forms = "session:window, session:index.pane or %N"
             return Occupant(OccupantKind.UNKNOWN, detail=f"'{shown}' is no tmux target: use {forms}")
         window, _, number = target.rpartition(".")
-        panes = self._named(target) or [pane for pane in self._named(window) if pane.number == number]
+        panes = self._named(target) or [pane for pane in self._named(window) if number in ("", pane.number)]
         if not panes:
             if self._hides_another_server():
                 return _lost_socket(self._socket).occupant

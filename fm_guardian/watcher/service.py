@@ -109,7 +109,8 @@ class Watcher:
         beacon, self._poller = service.add(self._beat), service.add(self._poll)
         self._statuses = StatusWatch(service, settings, home, self.signals, self._writer)
         self._checks = CheckScheduler(service, settings, self._writer)
-        self._panes = PaneWatch(service, settings, home, self._tasks, self.signals)
+        self._changes = FileChanges(service)
+        self._panes = PaneWatch(service, self._changes, settings, home, self._tasks, self.signals)
         self._claims = ClaimDesk(service, settings, home)
         markers = service.add(self._flush_markers, every_round=True)
         self._sources = [beacon, self._poller, *self._statuses.sources, markers]
@@ -128,13 +129,13 @@ class Watcher:
         )
         self._sources.append(service.add(alarm.step, every_round=True))
 
-        self._changes = FileChanges(service)
         if not self._changes.watch(home.state, self._on_change):
             _say(f"no inotify ({self._changes.problem}); looking every {settings.poll:g}s instead")
         beacon.run_if_due()  # before systemd is told that we are ready
 
     def close(self) -> None:
         self._service.remove(*self._sources)
+        self._panes.close()
         self._changes.close()
         with contextlib.suppress(OSError):
             self._checks.close()
@@ -159,7 +160,7 @@ class Watcher:
             self._listing.if_changed(self._use_listing)
         finally:  # a marker that cannot be dropped must not stop the watching
             self._statuses.poll(has_inotify=not self._changes.problem)
-            self._panes.start_survey(self._statuses.live)
+            self._panes.poll(self._statuses.live)
         if (current := files.signature(self._home.file(queue.QUEUE))) != self._queue_seen:
             queue.mend(self._home, _LOCK_WAIT)
             self._queue_seen = current

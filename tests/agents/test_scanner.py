@@ -13,7 +13,7 @@ from fm_guardian.agents import finding, holders, lookup, own_records, reader
 from fm_guardian.agents.agent import Agent, Observation
 from fm_guardian.agents.ending import ServerEnd
 from fm_guardian.agents.look import look
-from fm_guardian.agents.occupancy import occupant, survey
+from fm_guardian.agents.occupancy import occupant, status_in, survey
 from fm_guardian.agents.reader import AgentReader
 from fm_guardian.agents.scanner import Scanner
 from fm_guardian.agents.states import AgentStatus
@@ -210,7 +210,7 @@ def test_an_agent_is_found_and_typed_to_under_a_wrapper(world, scanner, launch):
     found, status = only(scanner)
     assert (found.conversation, status.state, status.evidence) == (agent.conversation, "working", "pid file")
     summary = survey({agent.endpoint: "claude"}, settings.load())[agent.endpoint]
-    assert (summary.occupant.state, summary.busy, summary.status.state) == ("agent", True, "working")
+    assert (summary.occupant.state, summary.busy) == ("agent", True)
     agent.play("finished")
     assert submit(agent.endpoint, "go on", found.pid, settings.load()).state == "delivered"
     assert agent.submitted() == ["go on"]
@@ -455,12 +455,12 @@ def test_a_stored_agent_keeps_its_name_and_times_and_one_of_another_boot_has_cra
     assert (old.state, old.cause, old.turn_cut) == ("crashed", "reboot", True)
 
 
-def test_a_survey_gives_each_panes_state_and_an_observer_keeps_it_steady(world):
+def test_a_look_gives_a_panes_state_and_a_reader_keeps_it_steady(world):
     asking, plain = StandIn.in_tmux(world, harness="codex"), StandIn.in_tmux(world, "menu", window="plain")
     asking.play("permission")
-    wanted = dict.fromkeys([asking.endpoint, plain.endpoint, Endpoint("tmux", "%9")], "")
+    wanted, now = [asking.endpoint, plain.endpoint, Endpoint("tmux", "%9")], settings.load()
     reader = AgentReader(settings.load())
-    first, second = ([each.status for each in survey(wanted, settings.load(), reader).values()] for _ in "12")
+    first, second = ([status_in(each, look(each, now), now, reader) for each in wanted] for _ in "12")
     assert [each and each[:2] for each in first] == [("asking", "permission"), ("limited", ""), None]
     assert first == second
 
