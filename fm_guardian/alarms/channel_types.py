@@ -7,9 +7,9 @@ What a send needs is imported inside it, since most callers only parse.
 import json
 import os
 import re
-from enum import StrEnum
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
+from fm_guardian.alarms.message import Message, SendResult, Tone
 from fm_guardian.errors import UsageError
 from fm_guardian.host import files
 from fm_guardian.settings import Settings
@@ -17,34 +17,9 @@ from fm_guardian.settings import Settings
 if TYPE_CHECKING:
     from fm_guardian.alarms.url_checks import ChannelFlaw
 
+LIMIT = 32  # channels in the config, and in one home's file
 _LENGTH_LIMIT = 8192
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9]{0,19})://")
-
-
-class Tone(StrEnum):
-    """The values are Apprise's notification types."""
-
-    FAILURE = "failure"
-    SUCCESS = "success"
-    INFO = "info"
-
-
-class Message(NamedTuple):
-    tone: Tone
-    title: str
-    body: str  # a line for each incident
-    home: str  # that of the first incident
-    urgent: bool = True  # for services that have priorities
-
-    @property
-    def summary(self) -> str:
-        """The body as one line."""
-        return self.body.replace("\n", " | ")
-
-
-class SendResult(NamedTuple):
-    error: str = ""  # empty if the channel says that it delivered
-    retry: bool = True  # whether trying again soon can help
 
 
 class Channel:
@@ -348,6 +323,13 @@ def parse(text: str, position: str) -> Channel:
         if channel := channel_type.parse(text, label):
             return channel
     return MalformedChannel(label, text, "is not a channel" if text else "is empty")
+
+
+def configured(settings: Settings) -> list[Channel]:
+    found = [parse(text, f"channel {at}") for at, text in enumerate(settings.channels[:LIMIT], 1)]
+    if len(settings.channels) > LIMIT:
+        found.append(MalformedChannel(f"channel {LIMIT + 1}", "", f"is past the limit of {LIMIT}"))
+    return found
 
 
 def _scheme_of(text: str) -> str:

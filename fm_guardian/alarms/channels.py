@@ -5,14 +5,15 @@ import re
 from collections.abc import Collection
 from typing import NamedTuple
 
-from fm_guardian.alarms import last_good
+from fm_guardian.alarms import standby
+from fm_guardian.alarms.channel_types import LIMIT as LIMIT
 from fm_guardian.alarms.channel_types import Channel, DesktopChannel, EscalateChannel, MalformedChannel
+from fm_guardian.alarms.channel_types import configured as configured
 from fm_guardian.alarms.channel_types import parse as parse
 from fm_guardian.errors import ConfigError
 from fm_guardian.host import deadline, files
 from fm_guardian.settings import Settings, config_path
 
-LIMIT = 32  # channels in the config, and in one home's file
 _FILE_LIMIT = 64 << 10
 _READ_TIMEOUT = 2  # seconds. A home that hangs must not hold up the alarm that says so.
 HINT = "A channel is `desktop`, `herdr`, `command:CMD` or an Apprise URL such as ntfys://HOST/TOPIC."
@@ -21,13 +22,6 @@ HINT = "A channel is `desktop`, `herdr`, `command:CMD` or an Apprise URL such as
 class Route(NamedTuple):
     channels: list[Channel]
     silenced_by: str = ""  # the setting that turned channels off
-
-
-def configured(settings: Settings) -> list[Channel]:
-    found = [parse(text, f"channel {at}") for at, text in enumerate(settings.channels[:LIMIT], 1)]
-    if len(settings.channels) > LIMIT:
-        found.append(MalformedChannel(f"channel {LIMIT + 1}", "", f"is past the limit of {LIMIT}"))
-    return found
 
 
 def _home_channels(settings: Settings, home: str) -> tuple[list[Channel], str]:
@@ -65,8 +59,8 @@ def note_hung_homes(homes: Collection[str]) -> None:
 def route(settings: Settings, home: str = "") -> Route:
     """Where an alarm about `home` goes. Malformed channels are kept, so that they are reported."""
     own, source = _home_channels(settings, home)
-    standby = enumerate(last_good.standby_channels(settings), 1)
-    parsed = (parse(text, f"last good channel {at}") for at, text in standby)
+    saved = enumerate(standby.channels(settings), 1)
+    parsed = (parse(text, f"last good channel {at}") for at, text in saved)
     last_good_channels = [channel for channel in parsed if not channel.silences_others]
     shared = configured(settings)
     for group, where in ((own, source), (shared, config_path())):

@@ -1,9 +1,10 @@
-"""The way of an alarm, from the part that raises it to a person.
+"""Records alarms and gets them sent. An alarm takes these steps:
 
 1. `incidents` records the alarm as an incident, of a kind from `kinds`.
 2. `channels` says which channels its home has, and `policy` what each of them is owed now.
 3. `outbox` stores those messages, and every attempt to send them.
-4. `sender` groups what is due, and has `wording` write it. A unit leaves this step to the sender unit.
+4. `sender` takes what is due after `grouping`, and has `wording` write it. A unit leaves this to the
+   sender's unit.
 5. A class in `channel_types` sends it.
 
 While the store cannot be used, the same steps run in the fallback store. Every pass imports this module, so
@@ -15,14 +16,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from fm_guardian.alarms import incidents, sender_unit
-from fm_guardian.alarms.incidents import Alarm
+from fm_guardian.alarms.incidents import Alarm, Outcome
 from fm_guardian.errors import cause_of
 from fm_guardian.host import clock, units
 from fm_guardian.settings import Settings
 from fm_guardian.store import events, fallback_store, pauses
-from fm_guardian.store.database import FOLDER_HINT, Database, StoreError, open_store
+from fm_guardian.store.database import FOLDER_HINT, Database, StoreError, open_store, transaction
 
 if TYPE_CHECKING:
+    from fm_guardian.alarms.history import ChannelDelivery
     from fm_guardian.alarms.outbox import OutboxEntry
 
 
@@ -84,6 +86,25 @@ def request_sending(settings: Settings) -> None:
                 send_from_unwritable_store(settings)
 
 
+def send_notice(settings: Settings, notice: Alarm) -> list["ChannelDelivery"]:
+    """Send it now, in place of an unsent one of its kind. Returns each first try; the outbox retries."""
+    from fm_guardian.alarms import history
+
+    def store_and_send(db: Database) -> list["ChannelDelivery"]:
+        with transaction(db):
+            if earlier := incidents.latest_for(db, notice):
+                incidents.archive(db, earlier.id)
+            stored = incidents.insert(db, notice, clock.now(), Outcome.RECOVERED)
+        _send(settings, db, only=[stored])
+        return history.deliveries(db, stored)
+
+    try:
+        with open_store(settings) as db:
+            return store_and_send(db)
+    except StoreError:
+        return fallback_store.run(settings, store_and_send)
+
+
 def send_from_unwritable_store(settings: Settings) -> None:
     """Send the open incidents of a store that can still be read, such as one that has filled up."""
     alarms, now = [], clock.now()
@@ -118,11 +139,11 @@ def send_directly(settings: Settings, alarms: Sequence[Alarm]) -> None:
             _send_from_fallback(settings, alarms)
 
 
-def _send(settings: Settings, db: Database) -> None:
+def _send(settings: Settings, db: Database, only: Sequence[int] | None = None) -> None:
     from fm_guardian.alarms import sender
 
     try:
-        sender.send(settings, db)
+        sender.send(settings, db, only=only)
     except TimeoutError:
         pass  # another sender holds the lock, and it looks at the outbox again before it exits
     except OSError as error:
@@ -131,25 +152,21 @@ def _send(settings: Settings, db: Database) -> None:
 
 def _send_from_fallback(settings: Settings, alarms: Sequence[Alarm]) -> None:
     """Send these alarms only. Others in the fallback store may be over, since no pass closes them there."""
-    from fm_guardian.alarms import sender
 
     def record_and_send_these(db: Database) -> None:
         for alarm in alarms:
             incidents.open_incident(settings, db, alarm, clock.now())
         ids = [found.id for alarm in alarms if (found := incidents.latest_for(db, alarm))]
-        with contextlib.suppress(TimeoutError):  # another sender holds the lock
-            sender.send(settings, db, only=ids)
+        _send(settings, db, only=ids)
 
     fallback_store.run(settings, record_and_send_these)
 
 
 def _close_in_fallback(settings: Settings, home: str, kind: str) -> None:
-    from fm_guardian.alarms import sender
-
     with fallback_store.open_fallback(settings) as db:
         if incident := incidents.find_open(db, home, kind):
             incidents.close_incident(settings, db, home, kind, clock.now())
-            sender.send(settings, db, only=[incident.id])
+            _send(settings, db, only=[incident.id])
 
 
 @contextlib.contextmanager

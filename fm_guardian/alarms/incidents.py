@@ -259,11 +259,10 @@ def close(settings: Settings, db: Database, incident: Incident, outcome: Outcome
             return False
         if outcome.is_silent or incident.kind == kinds.AGENT_IDLE:
             archive(db, incident.id)
-        action = "recovered" if outcome.is_recovery else "unguarded" if outcome == "unguarded" else "closed"
-        detail = f"detail=ended after {format_duration(incident.lasted(now))}: {named_cause(incident)}"
-        if incident.agent:
-            detail = f"outcome={outcome} {detail}"
-        event = events.Event("INFO", incident.home, action, detail, agent=incident.agent_name)
+        action = "recovered" if outcome.is_recovery else outcome if outcome is Outcome.UNGUARDED else "closed"
+        words = f"ended after {format_duration(incident.lasted(now))}: {named_cause(incident)}"
+        detail = f"outcome={outcome} detail={words}" if incident.agent else f"detail={words}"
+        event = events.Event("INFO", incident.home, action, detail, agent=incident.agent_name, words=words)
         events.record(settings, db, event)
     return True
 

@@ -9,15 +9,17 @@ import json
 import logging
 import re
 import sys
+import textwrap
 from typing import Any, NamedTuple
 
 from fm_guardian.alarms import ntfy
-from fm_guardian.alarms.channel_types import Message, SendResult
+from fm_guardian.alarms.message import Message, SendResult
 from fm_guardian.host import records, run
 from fm_guardian.host.waiting import poll_until
 
 START_TIMEOUT = 30  # seconds for the child's imports, which do not count against the channel
 _OUTPUT_LIMIT = 64 << 10
+_LEAST_ROOM_FOR_PARTS = 500  # characters; a smaller service, such as SMS, would get a flood of parts
 _REFUSED = "is not a URL that Apprise accepts: its scheme is unknown, or a part is missing or wrong"
 _PACKAGE_MISSING = "Python lacks the package"
 _CHECK_NOT_FOUND = b"OK (not found)"  # healthchecks.io's body, with status 200, for a UUID it does not know
@@ -182,14 +184,30 @@ def _send_with_apprise(url: str, message: Message, timeout: float) -> SendResult
     if plugin.url().partition(":")[0] in _CHAT:
         title, body = _without_markup(title), _without_markup(body)
     room = plugin.body_maxlen - (0 if plugin.title_maxlen else len(title) + 2)
-    if 0 < room < len(body):  # a service refuses what is too long
-        body = body[: room - 1] + "…"
     sender = apprise.Apprise()
     sender.add(plugin)
     _apprise_log.text = ""
     _signal_ready()
-    sent = sender.notify(body, title, message.tone.value, body_format=apprise.NotifyFormat.TEXT)
+    text = apprise.NotifyFormat.TEXT
+    sent = all(
+        sender.notify(part, title, message.tone.value, body_format=text) for part in fitted(body, room)
+    )
     return SendResult() if sent else _failure(_apprise_log.text)
+
+
+def fitted(body: str, room: int) -> list[str]:
+    """The body in parts of whole lines, for a service that refuses more than `room` characters."""
+    if not 0 < room < len(body):
+        return [body]
+    if room < _LEAST_ROOM_FOR_PARTS:
+        return [body[: room - 1] + "…"]
+    parts: list[str] = []
+    for line in (piece for whole in body.split("\n") for piece in textwrap.wrap(whole, room)):
+        if parts and len(parts[-1]) + len(line) < room:
+            parts[-1] += f"\n{line}"
+        else:
+            parts.append(line)
+    return parts
 
 
 def _http_get(url: str, timeout: float) -> SendResult:

@@ -4,10 +4,11 @@ from collections.abc import Collection, Hashable, Mapping
 from typing import Any, NamedTuple
 
 from fm_guardian.alarms import channels, grouping, history, incidents, kinds, policy
-from fm_guardian.alarms.channel_types import Channel, SendResult
+from fm_guardian.alarms.channel_types import Channel
 from fm_guardian.alarms.grouping import GroupMember
 from fm_guardian.alarms.history import DeliveryState, ReachState
 from fm_guardian.alarms.incidents import Incident
+from fm_guardian.alarms.message import SendResult
 from fm_guardian.alarms.policy import LatestMessage, SendDecision
 from fm_guardian.host import records
 from fm_guardian.host.clock import Instant
@@ -202,7 +203,9 @@ def record_reached_nobody(settings: Settings, db: Database, detail: str, now: fl
             _set_reach(db, ReachState.NOBODY, before.at, detail)
         else:
             _set_reach(db, ReachState.NOBODY, now, detail)
-            events.record(settings, db, events.Event("ERROR", "", "reached-nobody", f"detail={detail}"))
+            events.record(
+                settings, db, events.Event("ERROR", "", "reached-nobody", f"detail={detail}", words=detail)
+            )
 
 
 def _set_reach(db: Database, state: ReachState, at: float | None, detail: str) -> None:

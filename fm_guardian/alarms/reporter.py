@@ -1,4 +1,4 @@
-"""How a service raises an alarm, and clears it later, without holding its loop up."""
+"""Raises and clears a service's alarms in a thread, so that its loop never waits for the store."""
 
 import errno
 import functools
@@ -16,7 +16,7 @@ _LOCK_PATIENCE = 30  # seconds that another process may hold a lock before that 
 
 
 class Reporter:
-    """Keeps the incidents of one service in one home as the service says they are.
+    """Opens and closes one service's incidents.
 
     Any of them may have been left open by an earlier process, so the first `resolve` of each asks the store.
     After that, a healthy service leaves the store alone.
@@ -25,7 +25,7 @@ class Reporter:
     def __init__(self, service: Service, settings: Settings, home: str, owner: kinds.Owner) -> None:
         self._service, self._settings, self._home = service, settings, home
         self._may_be_open = set(kinds.owned_by(owner))
-        self._open: dict[str, tuple[str, str, float, str]] = {}
+        self._open: dict[str, tuple[str, str, float, str]] = {}  # cause, fix, start, shared cause
         self._due: dict[str, float] = {}  # when each kind is next raised or cleared
         self._job: tuple[str, Job[bool]] | None = None
         self._source = service.add(self._step)
@@ -71,7 +71,7 @@ class Reporter:
         """True if the incident is now known to be closed."""
         from fm_guardian.alarms import dispatch, incidents, last_good
 
-        # With the channels that we started with, we would drop the messages of one that was added since.
+        # Read the channels again, or the messages of one that was added since the start would be dropped.
         settings = self._settings._replace(channels=last_good.load_or_last_good()[0].channels)
         if trouble is None:
             return dispatch.clear_alarm(settings, self._home, kind)

@@ -5,7 +5,7 @@ import importlib.util
 import os
 import sys
 
-from fm_guardian.alarms import incidents, kinds, last_good
+from fm_guardian.alarms import incidents, kinds, last_good, standby
 from fm_guardian.alarms.incidents import Alarm
 from fm_guardian.alarms.sender_unit import runtime_file
 from fm_guardian.errors import GuardianError
@@ -38,7 +38,7 @@ def run(settings: Settings, db: Database) -> None:
     cause = f"its Python ({sys.executable}) lacks the package {missing}"
     _set_open(settings, db, Alarm("", kinds.PACKAGE_MISSING, cause, REINSTALL_HINT), bool(missing))
     last_good.remember(settings)
-    problem = last_good.channels_problem(settings)
+    problem = standby.channels_problem(settings)
     cause = f"the config is broken: {config_path()}: {problem}"
     fix = "The last good channels are used until `fm-guardian config check` passes."
     _set_open(settings, db, Alarm("", kinds.CHANNEL_BROKEN, cause, fix), bool(problem))

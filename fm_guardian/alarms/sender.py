@@ -12,8 +12,8 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from fm_guardian.alarms import kinds, network_worker, outbox, wording
-from fm_guardian.alarms.channel_types import SendResult
 from fm_guardian.alarms.history import MessageKind
+from fm_guardian.alarms.message import SendResult
 from fm_guardian.alarms.outbox import OutboxEntry
 from fm_guardian.alarms.policy import WaitReason
 from fm_guardian.host import clock

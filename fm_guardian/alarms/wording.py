@@ -4,9 +4,9 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from fm_guardian.alarms import grouping, kinds
-from fm_guardian.alarms.channel_types import Message, Tone
 from fm_guardian.alarms.history import MessageKind
 from fm_guardian.alarms.incidents import Incident, Outcome, named_cause, sentence
+from fm_guardian.alarms.message import Message, Tone
 from fm_guardian.alarms.outbox import OutboxEntry
 from fm_guardian.host.clock import Instant
 from fm_guardian.host.text import counted, format_duration, printable
@@ -137,7 +137,10 @@ def _still(entries: Sequence[OutboxEntry]) -> str:
 
 
 def _parts(entries: Sequence[OutboxEntry]) -> Iterator[tuple[list[OutboxEntry], bool]]:
-    """The entries that share a line, and whether that line is brief: it gives names, and no fixes."""
+    """The entries that share a line, and whether that line is brief: it does not list each one's fix.
+
+    A first message merges only equal words, unless one cause has stopped a crowd.
+    """
     by_cause: dict[Hashable, list[OutboxEntry]] = {}
     for entry in entries:
         about = entry.incident
@@ -145,16 +148,15 @@ def _parts(entries: Sequence[OutboxEntry]) -> Iterator[tuple[list[OutboxEntry], 
         key = (about.kind, code or about.cause, grouping.cause_key(about), about.outcome, _still([entry]))
         by_cause.setdefault(key, []).append(entry)
     for group in by_cause.values():
-        needs_nothing = all(each.incident.closed_at or _is_quiet(each) for each in group)
-        is_shared = grouping.cause_key(group[0].incident) is not None
-        is_brief = bool(_still(group) or (needs_nothing and is_shared)) or len(group) > _MOST_FIXES
-        same_words: dict[str, list[OutboxEntry]] = {}
+        merges_all = bool(_still(group)) or _is_recovery(group[0]) or len(group) > _MOST_FIXES
+        by_words: dict[str, list[OutboxEntry]] = {}
         for entry in group:
-            same_words.setdefault("" if is_brief else entry.incident.cause, []).append(entry)
-        for part in same_words.values():
-            yield from (
-                [(part, is_brief)] if len(part) > _MOST_WHOLE_LINES else (([one], False) for one in part)
-            )
+            by_words.setdefault("" if merges_all else entry.incident.cause, []).append(entry)
+        for part in by_words.values():
+            if len(part) > _MOST_WHOLE_LINES:
+                yield part, merges_all or _is_quiet(part[0])
+            else:
+                yield from (([entry], False) for entry in part)
 
 
 def _most_that_fit(

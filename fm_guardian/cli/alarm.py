@@ -108,10 +108,10 @@ def snooze(
     as_json: JsonOption = False,
 ) -> None:
     """Stop the reminders of the alarms that are open now. Repairs and new alarms go on."""
-    from fm_guardian.alarms import snoozing
+    from fm_guardian.alarms import by_hand
 
     duration = 0 if length.strip() == "0" else seconds("--for", length)
-    names = snoozing.snooze(load(), name, until := time.time() + duration)
+    names = by_hand.snooze(load(), name, until := time.time() + duration)
     if as_json:
         print_json({"snoozed": names, "until": until})
     elif not names:
@@ -125,7 +125,7 @@ def snooze(
 @app.command(epilog="Example: fm-guardian alarm test --home ~/firstmate")
 def test(home: HomeOption = None, as_json: JsonOption = False) -> None:
     """Send a test alarm the real way, and report each channel. Exits 1 if nobody was reached."""
-    from fm_guardian.alarms import channels, ping, test_alarm
+    from fm_guardian.alarms import by_hand, channels, ping
     from fm_guardian.homes import existing_home
 
     settings = load()
@@ -136,7 +136,7 @@ def test(home: HomeOption = None, as_json: JsonOption = False) -> None:
         path = homes[0]
     else:
         path = ""  # the channels that all homes share
-    result = test_alarm.run(settings, path)
+    result = by_hand.send_test(settings, path)
     ping_error = ping.try_now(settings) if settings.ping_url else ""
     reaches_absent = channels.reaches_absent_person(settings, path)
     if as_json:

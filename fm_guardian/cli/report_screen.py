@@ -1,6 +1,5 @@
 """`report`, as a screen. The work comes first, and the guardian's own doings after it."""
 
-import re
 import time
 from collections.abc import Iterator
 
@@ -136,7 +135,7 @@ def _notes(agent: AgentHistory) -> Iterator[tuple[float, str]]:
             )
     for at, event in agent.continuations:
         done = "continued" if event.action == agent_history.CONTINUED else "could not be continued"
-        yield at, f"{done}: {event.detail.partition(': ')[2]}"
+        yield at, f"{done}: {event.shown}"
 
 
 def _homes(report: Report, names: dict[str, str], start: float) -> Iterator[Text]:
@@ -166,18 +165,14 @@ def _alarms(report: Report, home: str, start: float) -> Iterator[Segment]:
             reached = last
 
 
-def event_words(event: Event) -> str:
-    """The log's line without its codes, which --json keeps."""
-    detail = re.sub(r"(^| )reason=[a-z-]+(?= |$)| (command|conversation)=.*", "", event.detail)
-    detail = re.sub(r"(^| )(?:detail|note)=", r"\1", detail)
-    detail = re.sub(r"(^| )([a-z]+)=", r"\1\2 ", detail).strip()
+def _event_words(event: Event) -> str:
     action = _ACTIONS.get(event.action, event.action.replace("-", " "))
-    return f"{action}: {detail}" if detail else action
+    return f"{action}: {event.shown}" if event.shown else action
 
 
 def _entries(entries: list[LoggedEvent], names: dict[str, str] | None = None) -> Text:
     rows = [
-        text(f"{_day_and_time(at)} {f'{names[event.home]}: ' if names else ''}{event_words(event)}")
+        text(f"{_day_and_time(at)} {f'{names[event.home]}: ' if names else ''}{_event_words(event)}")
         for at, event in entries[-_MOST_ENTRIES:]
     ]
     if earlier := len(entries) - len(rows):
@@ -188,11 +183,16 @@ def _entries(entries: list[LoggedEvent], names: dict[str, str] | None = None) ->
 def _story(story: Story, name: str) -> tuple[Text, Table]:
     incident = story.incident
     length = format_duration(story.lasted)
-    ending = f"still open after {length}" if incident.closed is None else f"ended after {length}"
+    ending = (
+        f"still open after {length}"
+        if incident.closed is None
+        else f"ended after {length} ({incident.outcome})"
+    )
     table = grid("", "")
     table.add_row("  Cause", text(named_cause(incident)))
     table.add_row("  Done", _entries(story.done) if story.done else text("no repair was made"))
-    table.add_row("  Told", lines(*map(_delivery, story.told)) if story.told else text("nobody", "red"))
+    untold = text("in an earlier message") if incident.already_told else text("nobody", "red")
+    table.add_row("  Told", lines(*map(_delivery, story.told)) if story.told else untold)
     if incident.closed is None:
         table.add_row("  To do", _advice(incident.fix))
     return text(

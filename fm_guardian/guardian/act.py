@@ -98,7 +98,7 @@ def _log_change(db: Database, planned: Plan) -> Plan:
         action = "observe"  # these actions log a line of their own when they are done
     detail = f"reason={verdict.reason} note={verdict.explanation}"
     trouble = verdict.home_class in (HomeClass.DEAD, HomeClass.SKIP)
-    event = Event("WARN" if trouble else "INFO", case.member.key, action, detail)
+    event = Event("WARN" if trouble else "INFO", case.member.key, action, detail, words=verdict.explanation)
     record(case.settings, db, event._replace(home_class=verdict.home_class))
     return planned._replace(memory=planned.memory._replace(logged=state))
 
@@ -124,7 +124,11 @@ def _with_outcome(db: Database, planned: Plan, result: RepairResult | Exception)
     settings, key, verdict = planned.case.settings, planned.case.member.key, planned.verdict
     for action in (_LOGGED_AS[step] for step in result.done):
         if action != verdict.action:  # otherwise `_log_change` has logged it
-            record(settings, db, Event("INFO", key, action, f"reason={verdict.reason}", verdict.home_class))
+            record(
+                settings,
+                db,
+                Event("INFO", key, action, f"reason={verdict.reason}", verdict.home_class, words=""),
+            )
     if Step.ARM in result.done:
         planned = planned._replace(memory=planned.memory._replace(launcher_armed=bool(settings.arm_launcher)))
     if result.failure:

@@ -55,7 +55,7 @@ def restart_if_down(settings: Settings, db: Database, state: MonitorState) -> No
         return
     if missed is None or missed.boot != now.boot:
         memory.save_monitor_missed(db, missed := now)
-        record(settings, db, Event("WARN", "", "restart-monitor", f"reason=monitor-{state}"))
+        record(settings, db, Event("WARN", "", "restart-monitor", f"reason=monitor-{state}", words=""))
     lasted, failure = now.awake - missed.awake, _start(settings, state)
     # Passes can follow each other at once, so it gets the time of one interval to come up.
     if failure or lasted >= max(settings.interval * 0.9, 10):

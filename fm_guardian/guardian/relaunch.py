@@ -46,7 +46,11 @@ def count(settings: Settings, db: Database, member: Member) -> Relaunch:
     """Count an attempt. The caller holds the passes' lock, and calls `start` once it has let go."""
     assert member.task
     attempt = attempts.begin(db, member.key, clock.now())
-    record(settings, db, Event("INFO", member.key, "relaunch", f"id={member.task.id}", "dead"))
+    record(
+        settings,
+        db,
+        Event("INFO", member.key, "relaunch", f"id={member.task.id}", "dead", words=member.task.id),
+    )
     return Relaunch(member, attempt)
 
 

@@ -98,9 +98,11 @@ def replace_hung_services(settings: Settings, db: Database) -> None:
         try:
             beats.forget(unit)  # first, so that it is restarted once, however long it takes to stop
             systemd.restart(unit, wait=False)
-            event = Event("WARN", "", "restart-hung", f"detail={unit} stopped beating")
+            event = Event("WARN", "", "restart-hung", f"detail={unit} stopped beating", words=unit)
         except (GuardianError, OSError) as error:
-            event = Event("ERROR", "", "restart-hung", f"detail={unit}: {cause_of(error)}")
+            event = Event(
+                "ERROR", "", "restart-hung", f"detail={unit}: {cause_of(error)}", words=cause_of(error)
+            )
         record(settings, db, event)
 
 
@@ -109,7 +111,8 @@ def _review_one(
 ) -> None:
     restarts = [end for end in new if end.result != "success"] or (new[-1:] if service.was_down else [])
     for end in restarts:
-        record(settings, db, Event("WARN", service.home, "restarted", f"detail={service.role}: {end.words}"))
+        words = f"{service.role}: {end.words}"
+        record(settings, db, Event("WARN", service.home, "restarted", f"detail={words}", words=words))
     if service.excused:
         return
     name, kind = f"restarts/{unit}", kinds.with_subject(kinds.RESTART_LOOP, unit)

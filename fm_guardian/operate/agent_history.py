@@ -38,6 +38,15 @@ class AgentHistory(NamedTuple):
         return [each for each in self.segments if each.state in STOPPED]
 
     @property
+    def latest(self) -> Segment:
+        return max(reversed(self.segments), key=lambda each: each.start)
+
+    @property
+    def last_stop(self) -> Segment | None:
+        """The stop from which it has not gone on, if there is one."""
+        return self.latest if self.latest.state in STOPPED else None
+
+    @property
     def times_back(self) -> int:
         return sum(each.down_for is not None for each in self.restores)
 
@@ -101,12 +110,15 @@ def worked_words(seconds: float) -> str:
 
 
 def overview(agents: Sequence[AgentHistory]) -> str:
-    """Such as "3 agents worked 14h 5m; 2 stops, 1 brought back"."""
+    """Such as "3 agents worked 14h 5m; 2 stops, 1 brought back". Help that did not last is not counted."""
     counts = [counted(sum(len(each.stops) for each in agents), "stop")]
-    if back := sum(each.times_back for each in agents):
+    going = [each for each in agents if not each.last_stop]
+    if back := sum(each.times_back for each in going):
         counts.append(f"{back} brought back")
-    if continued := sum(each.times_continued for each in agents):
+    if continued := sum(each.times_continued for each in going):
         counts.append(f"{continued} continued")
+    if len(going) < len(agents):
+        counts.append(f"{len(agents) - len(going)} did not go on")
     worked = worked_words(sum(each.worked for each in agents))
     return f"{counted(len(agents), 'agent')} worked {worked}; {', '.join(counts)}"
 

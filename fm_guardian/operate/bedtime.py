@@ -20,11 +20,10 @@ from fm_guardian.observe.roster import Roster
 from fm_guardian.observe.watched import WatchedAgent
 from fm_guardian.operate import suspending
 from fm_guardian.operate.doctor import CheckState, DoctorFinding
-from fm_guardian.operate.report import SUMMARY_SENT
 from fm_guardian.panes.model import TypingCause
 from fm_guardian.panes.reasons import ComposerVerdict
 from fm_guardian.settings import Settings
-from fm_guardian.store import events, pauses
+from fm_guardian.store import pauses
 from fm_guardian.store.database import open_store
 
 _PHONE_TRUSTED_FOR = 7 * 86400
@@ -169,11 +168,7 @@ def _phone(settings: Settings, _: Roster) -> Iterator[BedtimeFinding]:
         return
     now, test = time.time(), "Run `fm-guardian alarm test`."
     with open_store(settings, write=False) as db:
-        times = [history.last_sent(db, channel.key) for channel in away]
-        summaries = [
-            each for each in events.since(db, now - _PHONE_TRUSTED_FOR) if each.event.action == SUMMARY_SENT
-        ]
-    last = max(times + [each.at for each in summaries if each.event.detail in {one.label for one in away}])
+        last = max(history.last_sent(db, channel.key) for channel in away)
     if not last:
         yield BedtimeFinding("no message is known to have reached it", test, blocks=True)
         return

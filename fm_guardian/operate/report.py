@@ -1,7 +1,6 @@
 """`report`: the agents' work, what waits for a person, each home's states, and each incident."""
 
 import itertools
-import os
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
@@ -21,20 +20,10 @@ from fm_guardian.store.monitor_lock import MonitorLock
 from fm_guardian.store.restores import Restore
 
 UNKNOWN = "unknown"
-SUMMARY_SENT = "summary-sent"  # an event that earlier releases stored
 # A cell of a strip shows the worst that happened in it.
 WORST_FIRST = ("dead", "skip", "lapsed", UNKNOWN, "paused", "healthy", "idle", "remote-skip")
 # Events that are no repair. The report shows them as incidents, states or messages.
-_NOT_REPAIRS = (
-    "escalate",
-    "recovered",
-    "closed",
-    "observe",
-    "none",
-    CONTINUED,
-    CONTINUE_FAILED,
-    SUMMARY_SENT,
-)
+_NOT_REPAIRS = ("escalate", "recovered", "closed", "observe", "none", CONTINUED, CONTINUE_FAILED)
 
 
 class WaitingItem(NamedTuple):
@@ -130,7 +119,13 @@ def _gaps(passes: Sequence[timeline.Stretch], first_seen: Mapping[str, float], s
 def _waiting(
     agents: Sequence[agent_rows.AgentRow], left_alone: Collection[str], found: Sequence[Incident]
 ) -> list[WaitingItem]:
-    """The open alarms that are urgent, and the agents that stand still; the longest wait first."""
+    """The open alarms that are urgent, and the agents that stand still; the longest wait first.
+
+    The alarm of a dead home stands for its sessions that have ended.
+    """
+    urgent = [each for each in found if not (each.closed_at or kinds.is_quiet(each.kind))]
+    dead = {each.home for each in urgent if each.kind == kinds.DEAD}
+    covered = {row.name for row in agents if row.ended and row.role == "session" and row.home in dead}
     stopped = {
         row.name: WaitingItem(
             row.name, row.words, row.since, "fm-guardian status" if row.ended else row.attach
@@ -139,16 +134,15 @@ def _waiting(
         if (row.ended or row.state in STOPPED)
         and row.state != AgentState.LIMITED
         and row.fingerprint not in left_alone
+        and row.name not in covered
     }
     others = []
-    for incident in found:
-        if incident.closed is None and kinds.look_up(incident.kind).urgency is kinds.Urgency.URGENT:
-            name = incident.agent_name
-            if name in stopped:
-                stopped[name] = stopped[name]._replace(fix=incident.fix)
-            else:
-                name = name or os.path.basename(incident.home) or "guardian"
-                others.append(WaitingItem(name, incident.cause, incident.began, incident.fix))
+    for incident in urgent:
+        if (name := incident.agent_name) in stopped:
+            stopped[name] = stopped[name]._replace(fix=incident.fix)
+        elif name not in covered:
+            name = incident.name if name or incident.home else "guardian"
+            others.append(WaitingItem(name, incident.cause, incident.began, incident.fix))
     return sorted([*stopped.values(), *others], key=lambda each: each.since)
 
 
@@ -157,10 +151,9 @@ def _is_repair(event: events.Event) -> bool:
 
 
 def _during(repairs: Sequence[LoggedEvent], incident: Incident, now: float) -> list[LoggedEvent]:
-    # The pass repairs first and opens the incident a moment later.
     if incident.agent_name:  # the pass's repairs are of homes
         return []
-    first, last = incident.began - 5, incident.closed or now
+    first, last = incident.began - 5, incident.closed or now  # the pass repairs first, and then opens it
     return [one for one in repairs if one.event.home == incident.home and first <= one.at <= last]
 
 

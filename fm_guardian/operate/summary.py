@@ -1,24 +1,21 @@
 """`report --send`: the report in a few lines, sent quietly through the outbox."""
 
-import contextlib
 import os
 import time
 from typing import NamedTuple
 
-from fm_guardian.alarms import channels, history, incidents, kinds, sender
-from fm_guardian.alarms.channel_types import Message, Tone
+from fm_guardian.alarms import channels, dispatch, kinds
 from fm_guardian.alarms.history import DeliveryState
-from fm_guardian.alarms.incidents import Alarm, Outcome
+from fm_guardian.alarms.incidents import Alarm
+from fm_guardian.alarms.message import Message, Tone
 from fm_guardian.alarms.wording import BODY_LIMIT, SEPARATOR
-from fm_guardian.host import clock
 from fm_guardian.host.text import counted, format_duration, printable
 from fm_guardian.operate.agent_history import AgentHistory, overview, stop_words, totals, worked_words
 from fm_guardian.operate.report import Report
 from fm_guardian.settings import Settings
-from fm_guardian.store import fallback_store
-from fm_guardian.store.database import Database, StoreError, open_store, transaction
 
 _LINE_LIMIT = 160
+_STANDING = {"quit": "then quit", "unknown": "then its state could not be told"}
 _WAITING = "it waits in the outbox for another sender"
 
 
@@ -51,33 +48,13 @@ def send(settings: Settings, report: Report) -> list[SummaryResult]:
     message, route = compose(report, os.uname().nodename), channels.route(settings)
     if not route.channels:
         return []
-
-    def send_from(db: Database) -> list[SummaryResult]:
-        summary = _store(db, message)
-        with contextlib.suppress(TimeoutError):  # another sender holds the lock, and takes it up
-            sender.send(settings, db, only=[summary])
-        tried = {
-            each.channel: each.error
-            for each in history.deliveries(db, summary)
-            if each.error or each.state is DeliveryState.SENT
-        }
-        return [SummaryResult(each.label, tried.get(each.label, _WAITING)) for each in route.channels]
-
-    try:
-        with open_store(settings) as db:
-            return send_from(db)
-    except (StoreError, OSError):
-        return fallback_store.run(settings, send_from)
-
-
-def _store(db: Database, message: Message) -> int:
-    """It takes the place of an earlier one that a channel has yet to take."""
-    with transaction(db):
-        for earlier in incidents.in_outbox(db):
-            if earlier.kind == kinds.SUMMARY:
-                incidents.archive(db, earlier.id)
-        summary = Alarm("", kinds.SUMMARY, message.body, "", headline=message.title)
-        return incidents.insert(db, summary, clock.now(), Outcome.RECOVERED)
+    summary = Alarm("", kinds.SUMMARY, message.body, "", headline=message.title)
+    tried = {
+        each.channel: each.error
+        for each in dispatch.send_notice(settings, summary)
+        if each.error or each.state is DeliveryState.SENT
+    }
+    return [SummaryResult(each.label, tried.get(each.label, _WAITING)) for each in route.channels]
 
 
 def _time_lost(agent: AgentHistory) -> tuple[float, float]:
@@ -85,15 +62,17 @@ def _time_lost(agent: AgentHistory) -> tuple[float, float]:
 
 
 def _agent_line(agent: AgentHistory) -> str:
+    """Its work, its longest stop, and how that ended."""
     parts = [f"{agent.name}: worked {worked_words(agent.worked)}"]
-    if agent.stops:
-        longest = max(agent.stops, key=lambda stop: stop.end - stop.start)
+    if earlier := [stop for stop in agent.stops if stop is not agent.last_stop]:
+        longest = max(earlier, key=lambda stop: stop.end - stop.start)
         parts.append(f"{stop_words(longest)} ({format_duration(longest.end - longest.start)})")
-    if agent.times_back:
-        parts.append("brought back")
-    if agent.times_continued:
-        parts.append("continued")
-    return "; ".join(parts)
+    if agent.last_stop:
+        parts.append(f"{stop_words(agent.last_stop)}, and did not go on")
+    elif agent.stops:
+        helped = {"brought back": agent.times_back, "continued": agent.times_continued}
+        parts += [*(words for words, times in helped.items() if times), _STANDING.get(agent.latest.state, "")]
+    return "; ".join(filter(None, parts))
 
 
 def _fitted(head: list[str], rows: list[str]) -> list[str]:

@@ -121,7 +121,7 @@ class Settings(NamedTuple):
         "How long the first message about a shared cause, such as a dead tmux server, waits for the rest.")]
     group_interval: Annotated[float, Setting(
         "alarms.group_interval", "", duration, "1m",
-        "How long a recovery notice waits for the others with the same cause.")]
+        "How long a later alarm, or a recovery notice, waits for others with the same cause.")]
     retry_after: Annotated[float, Setting(
         "alarms.retry_after", "FM_GUARDIAN_RETRY_SECS", period, "30s",
         "The wait before a failed channel is tried again. It doubles.")]

@@ -31,6 +31,11 @@ class Event(NamedTuple):
     detail: str
     home_class: str = "-"
     agent: str = ""  # the name of the agent that it is about; `report` finds an agent's events by it
+    words: str | None = None  # what `report` shows, if `detail` has codes or repeats the agent's name
+
+    @property
+    def shown(self) -> str:
+        return self.detail if self.words is None else self.words
 
 
 class LoggedEvent(NamedTuple):
@@ -58,12 +63,12 @@ def record(settings: Settings, db: Database | None, event: Event) -> None:
             print(line, file=sys.stderr)
     if db is not None:
         with contextlib.suppress(sqlite3.OperationalError):
-            row = db.execute(
-                "INSERT INTO events (at, level, home, action, detail, class, agent)"
-                " VALUES (?, ?, ?, ?, ?, ?, ?)",
-                (at, event.level, home, event.action, detail, event.home_class, printable(event.agent)),
-            )
-            db.execute("DELETE FROM events WHERE id <= ?", ((row.lastrowid or 0) - HISTORY_ROWS,))
+            words = event.words and printable(event.words, _DETAIL_LIMIT)
+            row = event._replace(
+                home=home, detail=detail, agent=printable(event.agent), words=words
+            )._asdict()
+            row |= {"at": at, "class": row.pop("home_class")}
+            db.execute("DELETE FROM events WHERE id <= ?", (db.insert("events", row) - HISTORY_ROWS,))
 
 
 def count_damaged(db: Database) -> int:
@@ -74,8 +79,8 @@ def count_damaged(db: Database) -> int:
 def since(db: Database, start: float) -> list[LoggedEvent]:
     """The history from `start` on. SQLite leaves out damaged rows, since there may be thousands to check."""
     rows = db.execute(
-        f"SELECT at, level, home, action, detail, class, agent FROM events WHERE at >= ? AND {_VALID_ROW}"
-        " ORDER BY id",
+        f"SELECT at, level, home, action, detail, class, agent, CAST(words AS TEXT) FROM events"
+        f" WHERE at >= ? AND {_VALID_ROW} ORDER BY id",
         (start,),
     )
     return [LoggedEvent(at, Event(*fields)) for at, *fields in rows]

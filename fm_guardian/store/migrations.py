@@ -149,6 +149,21 @@ def _is_time(value: object) -> bool:
     return isinstance(value, int | float)
 
 
+def _split_events_into_fields(db: sqlite3.Connection) -> None:
+    """An event's detail was `NAME: …` for a continuation, and otherwise `key=value` pairs."""
+    for row_id, action, detail in db.execute(
+        "SELECT id, action, CAST(detail AS TEXT) FROM events"
+    ).fetchall():
+        if action in ("continued", "continue-failed"):
+            agent, _, words = detail.partition(": ")
+        else:
+            agent = named[1] if (named := re.match(r"agent=(.*?) [a-z]+=", detail)) else ""
+            words = re.sub(r"(^| )reason=[a-z-]+(?= |$)| (command|conversation)=.*", "", detail)
+            words = re.sub(r"(^| )(?:detail|note)=", r"\1", words)
+            words = re.sub(r"(^| )([a-z]+)=", r"\1\2 ", words).strip()
+        db.execute("UPDATE events SET agent = ?, words = ? WHERE id = ?", (agent, words, row_id))
+
+
 TO_VERSION_3: list[Step] = [
     # A request to restore lasts only while its command waits.
     """DELETE FROM restores WHERE instr(body, '"outcome": "requested"')""",
@@ -158,9 +173,6 @@ TO_VERSION_3: list[Step] = [
     "DROP TABLE continuation_requests",
     _add_awake_times,
     _split_incidents_into_fields,
-    # The agent of an event was the start of its detail: `NAME: …` or `agent=NAME …`.
-    "UPDATE events SET agent = substr(detail, 1, instr(detail, ': ') - 1)"
-    " WHERE action IN ('continued', 'continue-failed') AND instr(detail, ': ')",
-    "UPDATE events SET agent = substr(detail, 7, instr(detail || ' ', ' ') - 7)"
-    " WHERE action LIKE 'restore%' AND detail LIKE 'agent=%'",
+    _split_events_into_fields,
+    "UPDATE events SET action = replace(action, 'summary', 'alarm') WHERE action LIKE 'summary-%'",
 ]

@@ -76,4 +76,5 @@ VERSION_3 = [
     # What a person has asked of the monitor. `agent` is a fingerprint, and `answer` a JSON record.
     "CREATE TABLE requests (id INTEGER PRIMARY KEY AUTOINCREMENT, boot TEXT NOT NULL, kind TEXT NOT NULL,"
     " agent TEXT NOT NULL, answer TEXT)",
+    "ALTER TABLE events ADD COLUMN words TEXT",
 ]

@@ -8,7 +8,7 @@ import time
 import pytest
 
 from fm_guardian.alarms import channels, dispatch
-from fm_guardian.alarms.channel_types import Message, Tone
+from fm_guardian.alarms.message import Message, Tone
 from fm_guardian.errors import ConfigError
 from fm_guardian.settings import load
 from tests.support.alarms import configure, dead, deliveries, reach, record, recorder

@@ -7,9 +7,9 @@ import time
 
 import pytest
 
-from fm_guardian.alarms import agent_incidents, dispatch, kinds, last_good, network_worker, wording
-from fm_guardian.alarms.channel_types import Message, Tone
+from fm_guardian.alarms import agent_incidents, dispatch, kinds, network_worker, standby, wording
 from fm_guardian.alarms.incidents import AgentStop, Alarm
+from fm_guardian.alarms.message import Message, Tone
 from fm_guardian.host import clock
 from fm_guardian.settings import load
 from fm_guardian.store.database import open_store
@@ -148,7 +148,7 @@ def test_restores_after_one_crash_share_a_notice(got):
             agent_incidents.notice(db, notice, clock.now())
         after(20)
     after(60)
-    assert got() == ["5 agents (a0, a1, a2, a3, a4): restored after the tmux server died."]
+    assert got() == [" | ".join(f"a{n} (claude): was restored after {n}s." for n in range(5))]
 
 
 def test_a_full_disk_is_one_cause(got):
@@ -198,6 +198,13 @@ def test_apprise_takes_our_priority_unless_the_url_has_one(url, urgent, quiet):
     assert [network_worker.apprise_plugin(each).priority for each in urls] == [urgent, quiet]
 
 
+def test_a_service_with_less_room_gets_every_line_in_parts():
+    body = "\n".join(f"a{number}: {'word ' * 30}end" for number in range(11))
+    parts = network_worker.fitted(body, 1024)
+    assert (len(parts), "\n".join(parts)) == (2, body) and max(map(len, parts)) <= 1024
+    assert list(map(len, network_worker.fitted(body, 160))) == [160]
+
+
 def test_a_snooze_stops_only_that_names_reminders_and_runs_out(world, got):
     record(dead(), dead("/homes/other"))
     after()
@@ -218,4 +225,4 @@ def test_a_channel_is_removed_by_its_number(world, phone):
     assert load().channels == ("desktop",)
     world.fm("alarm", "remove", "1")
     assert load().channels == ()
-    assert not last_good.standby_channels(load())
+    assert not standby.channels(load())

@@ -1,5 +1,8 @@
 """The table of incident kinds."""
 
+import graphlib
+
+import grimp
 import pytest
 
 from fm_guardian.alarms import kinds
@@ -32,3 +35,11 @@ def test_an_incident_inhibits_only_the_kinds_in_its_row():
     assert kinds.is_inhibited(kinds.LAPSED, ["unit-x.service"])
     assert kinds.is_inhibited(kinds.FILES, [kinds.DEAD, kinds.AWAY_CANNOT_WRITE])
     assert not kinds.is_inhibited(kinds.DEAD, ["unit-x.service", kinds.WATCHER_CANNOT_WRITE])
+
+
+def test_the_modules_of_alarms_import_each_other_in_no_circle():
+    graph = grimp.build_graph("fm_guardian", cache_dir=None)
+    modules = graph.find_children("fm_guardian.alarms")
+    graphlib.TopologicalSorter(
+        {each: graph.find_modules_directly_imported_by(each) for each in modules}
+    ).prepare()

@@ -1,10 +1,12 @@
 """Incidents, reminders, retries and recovery, through real command channels."""
 
 import os
+import re
 import subprocess
 import sys
 import threading
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -150,6 +152,43 @@ def test_a_flapping_home_pages_twice_and_recovers_once_it_holds(world):
     record(dead())
     send()
     assert len(got()) == 5 and "has happened before" not in got()[4]
+
+
+def test_a_third_death_in_a_row_is_told_once_it_lasts(world):
+    pager, got = recorder(world)
+    configure(world, pager)
+    for _ in range(2):
+        record(dead())
+        after(120)
+        close(dead())
+        after(120)
+    record(dead())
+    after(30)
+    assert len(got()) == 3
+    after(31)
+    assert len(got()) == 4 and got()[3].startswith("/homes/main: the session is gone")
+    close(dead())
+    record(dead()._replace(fix="Log in."))  # a new thing to do never waits
+    send()
+    assert got()[4].endswith("Log in.")
+
+
+@pytest.mark.parametrize("step", [7200, -7200], ids=["suspend", "correction"])
+def test_a_move_of_the_wall_clock_moves_no_duration_reminder_or_retry(world, step):
+    (channel, _, tries, _), (pager, got) = flaky(world), recorder(world)
+    configure(world, channel, pager, retry_after="5m")
+    record(dead())
+    send()
+    with open_store(load()) as db:
+        db.execute("UPDATE deliveries SET at = at - ?", (step,))
+        db.execute("UPDATE incidents SET opened = opened - :s, began = began - :s", {"s": step})
+    send()
+    assert (tries(), len(got())) == (1, 1)
+    after(1800)
+    assert tries() == 2 and re.match("Still: .* It has lasted 3[12]m ", got()[1])
+    close(dead())
+    after(7200)
+    assert re.match("Recovered after 3[12]m: ", got()[2])
 
 
 def test_a_late_recovery_notice_never_follows_a_new_alarm(world):

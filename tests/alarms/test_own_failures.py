@@ -59,10 +59,10 @@ def test_a_disk_that_fills_after_an_alarm_is_recorded_sends_it_once(world):
     disk.mkdir()
     configure(world, pager, guardian=f'state_dir = "{disk}"')
     code = f"""
-        import subprocess, time
+        import subprocess
         from fm_guardian.alarms import incidents, service
         from fm_guardian.host import clock
-from fm_guardian.settings import load
+        from fm_guardian.settings import load
         from fm_guardian.store.database import open_store
         subprocess.run(["mount", "-t", "tmpfs", "-o", "size=256k", "none", "{disk}"], check=True)
         with open_store(load()) as db:

@@ -9,7 +9,7 @@ import tomllib
 import pytest
 
 from fm_guardian.alarms import channels, dispatch, network_worker, ntfy, self_check
-from fm_guardian.alarms.channel_types import Message, Tone
+from fm_guardian.alarms.message import Message, Tone
 from fm_guardian.settings import load
 from tests.support.alarms import configure, dead
 from tests.support.world import PROJECT

@@ -1,15 +1,17 @@
 """What d968c0c stored about agents opens whole. A record may gain fields, but none may lose its value."""
 
 import json
+import time
 
 import pytest
 
 from fm_guardian.agents.launch import Launch
-from fm_guardian.host import records
+from fm_guardian.alarms import agent_incidents, history
+from fm_guardian.host import clock, records
 from fm_guardian.monitor.life import Life
 from fm_guardian.observe import watched
 from fm_guardian.settings import load
-from fm_guardian.store import agent_rows, pauses, restores
+from fm_guardian.store import agent_rows, events, pauses, restores
 from fm_guardian.store.database import DAMAGED_ROWS_FILE, open_store
 from tests.contract.crew import NAMES, released_crew
 from tests.support.world import wait_for
@@ -119,3 +121,17 @@ def test_after_a_power_cut_the_released_units_go_on_from_the_released_store(worl
     assert conversations["resting"] in wait_for(crew.agents["resting"].starts, "resting's turn")[0]["argv"]
     assert world.config.read_text() == config
     assert not list(world.user.rglob(DAMAGED_ROWS_FILE))
+
+
+def test_incidents_and_events_gain_their_fields(crew):
+    with open_store(load()) as db:
+        found = {each.agent.name: each for each in history.incidents_since(db, 0)}
+        logged = [entry.event for entry in events.since(db, 0)]
+        assert {key.agent for key in agent_incidents.told(db)} >= {found["lost"].agent.tag}
+    retried, lost = found["retried"], found["lost"]
+    assert (retried.kind, retried.agent.harness, retried.outcome) == ("agent-stop", "claude", "went-on")
+    assert retried.headline == "stopped: the service is overloaded" and retried.cause.startswith("stopped")
+    assert retried.lasted(clock.now()) == pytest.approx(retried.closed - retried.began, abs=0.01)
+    assert lost.lasted(clock.now()) == pytest.approx(time.time() - lost.began, abs=5) and not lost.outcome
+    shown = {(each.action, each.agent, each.shown) for each in logged}
+    assert shown >= {("continued", "retried", "a retry can help"), ("restore", "back", "agent back")}

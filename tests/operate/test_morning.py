@@ -17,7 +17,7 @@ from fm_guardian.store import agent_rows, events, restores, timeline
 from fm_guardian.store.agent_rows import AgentRow
 from fm_guardian.store.database import open_store, transaction
 from fm_guardian.store.restores import Restore, RestoreOutcome
-from tests.support.alarms import configure, reach, record, recorder
+from tests.support.alarms import close, configure, dead, reach, record, recorder
 
 HOUR = 3600
 
@@ -44,7 +44,11 @@ def test_the_report_leads_with_what_waits_and_with_each_agents_work(world, capsy
         resumed = ((bed + HOUR + 20, "working", ""), (bed + 3 * HOUR, "limited", ""))
         live_through(db, "web", *resumed, (bed + 5 * HOUR, "working", ""), (bed + 7 * HOUR, "idle", ""))
         events.record(
-            load(), db, events.Event("INFO", "", "continued", "web: its limit has reset", agent="web")
+            load(),
+            db,
+            events.Event(
+                "INFO", "", "continued", "web: its limit has reset", agent="web", words="its limit has reset"
+            ),
         )
         db.execute("UPDATE events SET at = ?", (bed + 5 * HOUR,))
     report_screen.draw(report(load(), morning - 12 * HOUR, morning)._replace(monitor_is_down=False))
@@ -53,7 +57,7 @@ def test_the_report_leads_with_what_waits_and_with_each_agents_work(world, capsy
 
 SCREEN = """\
 Mon 23:00 to Tue 07:00: 0 incidents
-2 agents worked 10h 59m; 3 stops, 1 brought back, 1 continued
+2 agents worked 10h 59m; 3 stops, 1 brought back, 1 continued, 1 did not go on
 
 Waiting for you
   api, for 2h: asks for permission
@@ -96,11 +100,40 @@ def test_a_home_with_an_alarm_is_not_called_healthy_nor_unknown_before_the_insta
     assert "unknown" not in screen
 
 
-def test_an_event_is_shown_without_its_codes():
-    event = events.Event("INFO", "", "rearm", "reason=session-gone detail=the session is gone")
-    assert report_screen.event_words(event) == "starting a watcher: the session is gone"
-    event = events.Event("INFO", "", "restore", "agent=web command=claude --resume 5b1e")
-    assert report_screen.event_words(event) == "began a restore: agent web"
+def test_the_summary_says_how_each_agent_stands_and_not_what_was_tried(world):
+    bed, morning = local(5, 23), local(6, 7)
+    with open_store(load()) as db:
+        for name, stop in (("given-up", ("error", "overloaded")), ("dead", ("crashed", "killed"))):
+            states = [("working", ""), stop] * 2
+            live_through(db, name, *((bed + at * HOUR, *state) for at, state in enumerate(states)))
+        live_through(db, "fine", (bed, "limited", ""), (bed + HOUR, "working", ""))
+        back = Restore(0, "dead", "dead", RestoreOutcome.RESTORED, bed + HOUR, "")
+        restores.put(db, back._replace(ended_at=bed + HOUR, back_at=bed + 2 * HOUR))
+        for name in ("given-up", "fine"):
+            events.record(load(), db, events.Event("INFO", "", "continued", "", agent=name))
+        db.execute("UPDATE events SET at = ?", (bed + HOUR,))
+    for is_forgotten in (False, True):
+        body = summary.compose(report(load(), bed, morning)._replace(monitor_is_down=False), "box").body
+        head, *rows = body.splitlines()
+        assert head.endswith("5 stops, 1 continued, 2 did not go on.") and "brought back" not in body
+        by_name = dict(row.split(": ", 1) for row in rows)
+        assert by_name["fine"].endswith("continued") and "continued" not in by_name["given-up"]
+        assert by_name["dead"].endswith("crashed, and did not go on" if is_forgotten else "crashed (5h)")
+        with open_store(load()) as db:
+            agent_rows.drop(db, ["dead", "given-up"], morning - HOUR)
+
+
+def test_a_session_that_died_three_times_waits_once_and_is_three_incidents(world):
+    for _ in range(2):
+        record(dead())
+        close(dead())
+    record(dead())
+    with open_store(load()) as db:
+        row = AgentRow("3", "skipper", "claude", 1, "crashed", time.time(), ended=True, home=dead().home)
+        agent_rows.put(db, row._replace(role=agent_rows.AgentRole.SESSION))
+    found = world.fm_json("report")
+    assert [each["name"] for each in found["waiting"]] == ["main"]
+    assert [each["outcome"] for each in found["incidents"]] == ["recovered", "recovered", None]
 
 
 def test_a_restores_notice_is_not_shown_as_an_alarm_of_the_guardians(world):

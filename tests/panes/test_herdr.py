@@ -10,7 +10,7 @@ from fm_guardian.agents.occupancy import close_shell, occupant
 from fm_guardian.agents.scanner import Scanner
 from fm_guardian.agents.submit import submit
 from fm_guardian.alarms import channel_types
-from fm_guardian.alarms.channel_types import Message, Tone
+from fm_guardian.alarms.message import Message, Tone
 from fm_guardian.host import proc
 from fm_guardian.panes import herdr as backend
 from fm_guardian.panes.model import Endpoint, KeysRefused

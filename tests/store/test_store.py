@@ -4,7 +4,11 @@ import re
 import sqlite3
 from pathlib import Path
 
+import pytest
+
+from fm_guardian.alarms import incidents
 from fm_guardian.guardian import memory
+from fm_guardian.host import clock
 from fm_guardian.settings import load
 from fm_guardian.store import agent_rows, attempts, database, events, timeline
 from fm_guardian.store.database import open_store
@@ -67,3 +71,36 @@ def test_a_version_1_store_opens_whole(world):
         assert db.execute("PRAGMA user_version").fetchone()[0] == len(database.MIGRATIONS)
         agent_rows.put(db, row := agent_rows.AgentRow("boot:7:1", "api", "claude", 7, "idle", 5))
         assert (agent_rows.current(db), len(agent_rows.spells_since(db, 0))) == ([row], 1)
+
+
+@pytest.mark.parametrize(
+    ("kind", "cause", "fields"),
+    [
+        ("guardian-dead", "gone; it was not repaired, but has left the fleet", ("gone", "unguarded", "")),
+        ("guardian-files", "No space left on device", ("No space left on device", "recovered", "disk-full")),
+        ("agent-stop-a/t/s", "a: No space left on device", ("No space left on device", "went-on", "")),
+        ("agent-end-a/t/s", "b (pi session): crashed; it has since been quit", ("crashed", "closed", "")),
+        ("summary", "Title\nBody\nMore", ("Body\nMore", "recovered", "")),
+    ],
+)
+def test_the_words_of_a_version_2_incident_become_fields(world, monkeypatch, kind, cause, fields):
+    with monkeypatch.context() as patch:
+        patch.setattr(database, "MIGRATIONS", database.MIGRATIONS[:2])
+        with open_store(load()) as db:
+            times = {"opened": 70.0, "closed": 100.0, "began": 10.0}
+            db.insert(
+                "incidents",
+                {"home": "", "kind": kind, "cause": cause, "fix": "", "flaps": 0, "class": "-"} | times,
+            )
+    with open_store(load()) as db:
+        (found,) = incidents.in_outbox(db)
+    assert (found.cause, found.outcome, found.shared_cause) == fields
+    assert found.lasted(clock.now()) == pytest.approx(90)
+
+
+def test_a_locked_store_has_its_own_error(world, monkeypatch):
+    with open_store(load()) as holder:
+        holder.execute("BEGIN EXCLUSIVE")
+        monkeypatch.setattr(database, "_BUSY_TIMEOUT", 0.01)
+        with pytest.raises(database.LockedStoreError), open_store(load()):
+            pass

@@ -1,12 +1,13 @@
-"""`alarm test`: a test alarm, sent like a real one through the outbox and the sender unit."""
+"""`alarm test` and `alarm snooze`."""
 
+import os
 import time
 from typing import NamedTuple
 
 from fm_guardian.alarms import channels, history, incidents, kinds, last_good, outbox, sender, sender_unit
 from fm_guardian.alarms.history import ChannelDelivery, DeliveryState
 from fm_guardian.alarms.incidents import Alarm, Outcome
-from fm_guardian.errors import GuardianError
+from fm_guardian.errors import GuardianError, UsageError
 from fm_guardian.host import clock, units
 from fm_guardian.host.waiting import poll_until
 from fm_guardian.settings import Settings
@@ -25,7 +26,8 @@ class TestAlarmResult(NamedTuple):
         return any(delivery.state == DeliveryState.SENT for delivery in self.deliveries)
 
 
-def run(settings: Settings, home: str) -> TestAlarmResult:
+def send_test(settings: Settings, home: str) -> TestAlarmResult:
+    """Send a test alarm like a real one: through the outbox and the sender's unit."""
     route = channels.route(settings, home)
     if not route.channels:
         return TestAlarmResult([], through_unit=False, silenced_by=route.silenced_by)
@@ -55,3 +57,18 @@ def _wait_for_unit(settings: Settings, db: Database, test: int) -> None:
         raise GuardianError(
             f"{units.SENDER} did not finish the test alarm", f"See `journalctl --user -u {units.SENDER}`."
         )
+
+
+def snooze(settings: Settings, name: str | None, until: float) -> list[str]:
+    """Stop the reminders of an agent, of a home (by path or folder name) or of all. Returns their names."""
+    with open_store(settings) as db, transaction(db):
+        found = chosen = incidents.open_incidents(db)
+        if name is not None:
+            path = os.path.realpath(os.path.expanduser(name)) if name else None
+            chosen = [each for each in found if name == each.name or path == each.home]
+            if not chosen:
+                names = ", ".join(dict.fromkeys(each.name for each in found)) or "none"
+                raise UsageError(f"no alarm is open for '{name}'", f"Those with an open alarm: {names}.")
+        for each in chosen:
+            incidents.snooze(db, each.id, until)
+    return list(dict.fromkeys(each.name for each in chosen))
