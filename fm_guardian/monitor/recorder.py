@@ -237,7 +237,8 @@ def _outcomes(roster: Roster, standings: list[Standing], history: History) -> di
 
 def _event_of(restore: Restore) -> events.Event | None:
     def event(level: events.Level, action: str, detail: str) -> events.Event:
-        return events.Event(level, restore.home, action, f"agent={restore.name} {detail}", agent=restore.name)
+        name, words = restore.name, ": ".join(filter(None, [restore.name, restore.problem or restore.doubt]))
+        return events.Event(level, restore.home, action, f"agent={name} {detail}", agent=name, words=words)
 
     match restore.outcome:
         case RestoreOutcome.PENDING:

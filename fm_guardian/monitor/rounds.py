@@ -212,10 +212,15 @@ class Rounds:
         done = self._step(key, report)
         if done.trigger is Trigger.TYPED:
             action, name = "continue-failed" if report.problem else "continued", each.agent.name
-            detail = f"{name}: {report.problem or reason}"
+            words = report.problem or reason
             self.history.log.append(
                 events.Event(
-                    "WARN" if report.problem else "INFO", each.belonging.home, action, detail, agent=name
+                    "WARN" if report.problem else "INFO",
+                    each.belonging.home,
+                    action,
+                    f"{name}: {words}",
+                    agent=name,
+                    words=words,
                 )
             )
         if done.successor and (new := self._newcomers.pop(key, None)):
