@@ -227,7 +227,7 @@ def test_the_pass_starts_a_stopped_monitor_and_reports_one_that_cannot_start(wor
     wait_line(phone, "fm-guardian: the monitor is down, so no agent is watched")
 
 
-def test_a_monitor_that_was_never_installed_is_only_a_warning(world, manager, phone):
+def test_a_monitor_that_is_not_installed_is_no_alarm_but_fails_doctor(world, manager, phone):
     home = world.home()
     configure(world, phone, homes=[home], agents="")
     world.fm("install")
@@ -237,7 +237,7 @@ def test_a_monitor_that_was_never_installed_is_only_a_warning(world, manager, ph
     manager.ctl("start", units.PASS)
     assert world.fm_json("status")["monitor"] == "not-installed"
     checks = {each["check"]: each["state"] for each in world.fm_json("doctor", code=None)["checks"]}
-    assert (checks["monitor"], checks["units"]) == ("warn", "ok")
+    assert (checks["monitor"], checks["units"]) == ("warn", "fail")
 
 
 def test_agents_that_exit_as_the_user_manager_goes_down_have_crashed(world, manager, phone):
