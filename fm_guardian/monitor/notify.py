@@ -73,45 +73,55 @@ class Duty(NamedTuple):
 
 def decide(each: WatchedAgent, life: Life, around: Circumstances, settings: Settings, now: Instant) -> Duty:
     """A stop is ours until our deadline, then its session's until theirs, and then the person's."""
-    status, role = each.status, each.belonging.role
     since = now.wall_of(life.stop.began) if life.stop else now.wall
     tellings = _tellings(each, life, around, settings, since)
+    action, ours_until = _our_turn(each.status, life, settings, since, now)
+    theirs_until = _sessions_turn(each, life, around, settings, since)
+    is_in_home = each.belonging.role is not AgentRole.NONE
     # Outside a home, Ctrl-Z is its person's own doing.
-    if around.left_alone or (status.cause is StateCause.STOPPED and role is AgentRole.NONE):
-        never = [one._replace(due_at=NEVER) for one in tellings]
-        return Duty(None if life.phase in NO_STOP else Next(StopOwner.NOBODY), never)
-    action, ours_until = _our_turn(status, life, settings, since, now)
-    theirs_until = 0.0
-    if role is AgentRole.WORKER and around.session_can_act and life.phase is not Phase.REOPENED:
-        began = since + (settings.busy_max if status.cause is StateCause.NO_PROGRESS else 0)
-        patience = settings.wedge_after
-        theirs_until = began + (patience if around.session_was_woken else min(patience, _WAKE_PATIENCE))
+    is_left_alone = around.left_alone or (each.status.cause is StateCause.STOPPED and not is_in_home)
 
     def delayed(telling: Telling) -> Telling:
-        due_at = telling.due_at
-        if action and telling.family in (kinds.AGENT_STOP, kinds.AGENT_END):
-            due_at = max(due_at, ours_until) if status.ended else ours_until
+        due_at = NEVER if is_left_alone else telling.due_at
+        if ours_until and not is_left_alone and telling.family in (kinds.AGENT_STOP, kinds.AGENT_END):
+            due_at = ours_until
         due_at = max(due_at, theirs_until)
-        if role is AgentRole.NONE and telling.reason is not TellReason.REOPENED:
+        if not is_in_home and telling.reason is not TellReason.REOPENED:
             due_at = max(due_at, min(around.typed_at + TYPING_LASTS, due_at + settings.wedge_after))
         return telling._replace(due_at=due_at)
 
-    owner: Next | None = Next(StopOwner.PERSON, action, life.due_at if action else None)
-    if life.phase in NO_STOP:
+    owner: Next | None = Next(StopOwner.PERSON)
+    if life.phase in NO_STOP or not (tellings or each.status.ended):  # it may move while we still type
         owner = None
+    elif is_left_alone:
+        owner = Next(StopOwner.NOBODY)
     elif now.wall < ours_until:
         owner = Next(StopOwner.GUARDIAN, action, ours_until if action is NextAction.WATCH else life.due_at)
     elif now.wall < theirs_until:
         owner = Next(StopOwner.SESSION, at=theirs_until)
-    elif action is NextAction.WATCH or life.phase is Phase.CONTINUED:  # nothing more comes from us
-        owner = Next(StopOwner.PERSON)
+    elif action and action is not NextAction.WATCH and life.phase is not Phase.CONTINUED:
+        owner = Next(StopOwner.PERSON, action, life.due_at)  # our tries go on
     return Duty(owner, list(map(delayed, tellings)))
+
+
+def _sessions_turn(
+    each: WatchedAgent, life: Life, around: Circumstances, settings: Settings, since: float
+) -> float:
+    """When a worker's stop ceases to be its session's. 0 if it never is."""
+    if (
+        each.belonging.role is not AgentRole.WORKER
+        or not around.session_can_act
+        or life.phase is Phase.REOPENED
+    ):
+        return 0
+    began = since + (settings.busy_max if each.status.cause is StateCause.NO_PROGRESS else 0)
+    return began + min(settings.wedge_after, NEVER if around.session_was_woken else _WAKE_PATIENCE)
 
 
 def _our_turn(
     status: AgentStatus, life: Life, settings: Settings, since: float, now: Instant
 ) -> tuple[NextAction, float]:
-    """What we still do for it, and when the stop ceases to be ours. Our tries go on after that."""
+    """What we still do for it, and when the stop ceases to be ours. That is 0 if it never is."""
     action, tried_at = OURS.get(life.phase), now.wall_of(life.tried) if life.tried else NEVER
     if action is NextAction.WATCH:
         return action, since + settings.wedge_after

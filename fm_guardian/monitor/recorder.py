@@ -28,7 +28,7 @@ from fm_guardian.store.database import Database, StoreError, open_store, transac
 from fm_guardian.store.restores import Restore, RestoreOutcome
 
 _PROGRESS_EVERY = 300  # seconds between writes for an agent of which nothing but its progress changes
-_PROBLEM_LASTS = 10  # seconds after a write has failed, in which no restore is tried
+_PROBLEM_LASTS = 10  # seconds after a try could not be stored, in which no other is made
 _RETRY_AFTER = 5
 _REQUEST_POLL = 0.3  # its agent's end may not have reached us yet
 _UNWATCHED_KEPT = (
@@ -69,7 +69,7 @@ class Recorder:
                 rounds.read(db)
                 self._told |= agent_incidents.told(db)
         except StoreError as failure:
-            error = self._note(failure)
+            error = failure
         before = _ended_sessions(rounds.roster, rounds.lives)
         problem = self._problem if time.monotonic() < self._problem_until else ""
         standings, tasks, granted = rounds.decide(
@@ -93,7 +93,9 @@ class Recorder:
                     has_news = self._store(settings, db, standings, due, lasting)
                     return result._replace(has_news=has_news, has_outbox=incidents.any_in_outbox(db))
         except StoreError as failure:  # the pass reports that
-            error = self._note(failure)
+            error = failure
+        if any(each.outcome is RestoreOutcome.PENDING for each in rounds.history.tries.values()):
+            self._problem, self._problem_until = str(error), time.monotonic() + _PROBLEM_LASTS
         unstored = [alarm._replace(already_told=key_of(alarm) in self._told) for alarm in due]
         next_due = min(result.next_due, time.time() + _RETRY_AFTER)
         return result._replace(granted=(), next_due=next_due, unstored=unstored, error=error)
@@ -105,10 +107,6 @@ class Recorder:
                 if each.agent and not each.agent.status.ended:
                     left = each._replace(agent=each.agent._replace(unattended=True))
                     agent_rows.put(db, left.row(time.time()), hidden=hidden)
-
-    def _note(self, error: StoreError) -> StoreError:
-        self._problem, self._problem_until = str(error), time.monotonic() + _PROBLEM_LASTS
-        return error
 
     def _kept(self, settings: Settings, standings: list[Standing]) -> list[Standing]:
         """Those that are watched, or were until moments ago."""
@@ -172,7 +170,9 @@ class Recorder:
             has_notice = [self._store_departure(db, *each) for each in history.departed]
             self._clear_old_attempts(settings, db)
             outcomes = _outcomes(rounds.roster, standings, history)
-            told = self._told - rounds.view.open.keys()
+            told = (
+                self._told - agent_incidents.open_by_key(db).keys()
+            )  # the store may have been lost just now
             has_news = agent_incidents.update(settings, db, due, lasting, outcomes, clock.now(), told)
             for event in (*filter(None, map(_event_of, history.tries.values())), *history.log):
                 events.record(settings, db, event)

@@ -51,6 +51,7 @@ class RestoreCase(NamedTuple):
     memory: int = LEAST_MEMORY  # available, in bytes
     typed_at: float = 0  # the last key in any tmux server
     ended_at: float = 0
+    store_problem: str = ""  # why a try could not be stored, moments ago
 
 
 def decide(case: RestoreCase, settings: Settings, now: float) -> RestorePlan:
@@ -75,6 +76,9 @@ def decide(case: RestoreCase, settings: Settings, now: float) -> RestorePlan:
     if spent := _spent(case):
         is_backing_off = spent.reason is RestoreReason.BACKING_OFF
         return plan(RestoreAction.ESCALATE, *spent, case.hold.until if case.hold and is_backing_off else None)
+    if case.store_problem:
+        detail = f"it is not restored: no attempt can be recorded: {case.store_problem}"
+        return plan(RestoreAction.ESCALATE, RestoreReason.CANNOT_WRITE, detail)
     if case.failed_login:
         detail = f"its restore waits until {case.failed_login} has logged in"
         return plan(RestoreAction.HOLD, RestoreReason.LOGIN_FAILED, detail)

@@ -19,7 +19,7 @@ from fm_guardian.monitor.continuation import ContinuationCase
 from fm_guardian.monitor.launches import LaunchBook
 from fm_guardian.monitor.life import NO_STOP, Life, Phase
 from fm_guardian.monitor.notify import Circumstances
-from fm_guardian.monitor.restore_policy import RestoreCase, RestoreObstacle
+from fm_guardian.monitor.restore_policy import RestoreCase
 from fm_guardian.monitor.step import Look
 from fm_guardian.observe.homes import HomeView
 from fm_guardian.observe.roster import Roster
@@ -120,9 +120,6 @@ class Survey(NamedTuple):
         agent, view = ended.agent, self.roster.homes.get(ended.belonging.home)
         known = self.book.launches.get(agent.fingerprint)
         obstacle = launches.find_obstacle(agent, known)
-        if self.store_problem and not obstacle:
-            detail = f"no attempt can be recorded: {self.store_problem}"
-            obstacle = RestoreObstacle(RestoreReason.CANNOT_WRITE, detail)
         is_proven = obstacle is None or obstacle.reason is not RestoreReason.NO_CONVERSATION
         found = self.book.reopening_of(ended) if is_proven else None
         return RestoreCase(
@@ -138,6 +135,7 @@ class Survey(NamedTuple):
             failed_login=self._failed_login(ended),
             memory=proc.available_memory(),
             typed_at=self.last_key(),
+            store_problem=self.store_problem,
         )
 
     def _others(self, each: WatchedAgent) -> list[tuple[WatchedAgent, Life]]:

@@ -85,7 +85,7 @@ def update(
     fingerprint. `somebody_types` is asked once for each agent that has just been quit.
     """
     agents = dict(before.agents)
-    for each in seen:
+    for each in (_with_neighbours(one, before) for one in seen):
         agents[each.agent.fingerprint] = _follow(agents.get(each.agent.fingerprint), each, manager, now)
     for key, kept in agents.items():
         agents[key] = kept = closing.follow(kept, servers, manager, now)
@@ -154,6 +154,19 @@ def is_return_of(ended: WatchedAgent, successor: WatchedAgent) -> bool:
 def went_down(seen: Observation) -> AgentStatus:
     """Its end, given that the machine or the user manager was going down."""
     return judge_end(seen.agent, EndEvidence(rebooted=True, in_turn=seen.status.turn_cut), seen.status.since)
+
+
+def _with_neighbours(seen: Observation, before: Roster) -> Observation:
+    """At its end, note who else has its conversation: one on another server may be new to its scans."""
+    agent = seen.agent
+    if not seen.status.ended or agent.ended_unseen:
+        return seen
+    live = (each.agent for each in before.agents.values() if not each.status.ended)
+    same = {
+        each.fingerprint for each in live if agent.conversation and each.conversation == agent.conversation
+    }
+    others = sorted({*agent.shared_with, *same} - {agent.fingerprint})
+    return seen._replace(agent=agent._replace(shared_with=tuple(others)))
 
 
 def _follow(last: WatchedAgent | None, seen: Observation, manager: str, now: float) -> WatchedAgent:

@@ -1,19 +1,14 @@
 """Which ends are restored, told or left alone: real tmux, a monitor, and stand-in agents."""
 
-import contextlib
 import json
 import os
 import shutil
 import signal
-import threading
 
 import pytest
 
 from fm_guardian.host import memory_kills, proc, units
-from fm_guardian.host.service import Service
 from fm_guardian.monitor.life import Trigger
-from fm_guardian.monitor.service import Monitor
-from fm_guardian.settings import load
 from tests.restore.test_rounds import Rounds
 from tests.support.monitoring import freeze_monitor, lines, start_monitor, stored, wait_line, wait_stored
 from tests.support.person import attach
@@ -25,7 +20,7 @@ from tests.support.restoring import (
     wait_back,
     wait_recorded,
 )
-from tests.support.rounds import PlayedMonitor
+from tests.support.rounds import PlayedMonitor, monitor_in_this_process
 from tests.support.world import is_running, wait_for
 
 NO_POLL = '"1h"'  # so that only the kernel can have told the monitor
@@ -312,20 +307,6 @@ class MemoryCounts:
 
     def remove(self, cgroup):
         shutil.rmtree(self.root / cgroup.lstrip("/"))
-
-
-@contextlib.contextmanager
-def monitor_in_this_process():
-    loop = Service()
-    monitor = Monitor(loop, load(), on_round=lambda _: None)
-    thread = threading.Thread(target=loop.run)
-    thread.start()
-    try:
-        yield
-    finally:
-        loop.stop()
-        thread.join()
-        monitor.close()
 
 
 @pytest.mark.parametrize("end", ["killed", "scope-stopped", "scope-gone"])

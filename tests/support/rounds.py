@@ -1,16 +1,35 @@
-"""The monitor's rounds and actions, played one at a time on real panes."""
+"""The monitor in a test's own process, on real panes: whole, or one round and one action at a time."""
+
+import contextlib
+import threading
 
 from fm_guardian.agents.scanner import Scanner
+from fm_guardian.host.service import Service
 from fm_guardian.monitor import actions
 from fm_guardian.monitor.recorder import Recorder
+from fm_guardian.monitor.service import Monitor
 from fm_guardian.monitor.task import NotStoredError
 from fm_guardian.observe.observer import Sightings
 from fm_guardian.settings import load
 
 
+@contextlib.contextmanager
+def monitor_in_this_process(on_round=lambda _: None):
+    loop = Service()
+    monitor = Monitor(loop, load(), on_round=on_round)
+    thread = threading.Thread(target=loop.run)
+    thread.start()
+    try:
+        yield
+    finally:
+        loop.stop()
+        thread.join()
+        monitor.close()
+
+
 class PlayedMonitor:
     def __init__(self, world, **settings):
-        self.world, self.settings = world, load()._replace(watch="all", restore=True, **settings)
+        self.world, self.settings = world, load()._replace(**{"watch": "all", "restore": True} | settings)
         self.recorder, self.scanner, self.tasks = Recorder(), Scanner(self.settings), []
 
     def look(self):
