@@ -6,21 +6,87 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterator
+from enum import Enum, auto
+from typing import Protocol
 
 from fm_guardian.agents.look import look
 from fm_guardian.agents.messages import MessageTime
 from fm_guardian.agents.registry import program_of
 from fm_guardian.agents.screens import judge_screen
 from fm_guardian.agents.states import AgentState
+from fm_guardian.errors import GuardianError
 from fm_guardian.host.waiting import poll_until
 from fm_guardian.panes.backends import backend_of
 from fm_guardian.panes.gate import TypingCheck
 from fm_guardian.panes.model import Endpoint, PaneError, TypingCause
 from fm_guardian.panes.screen import plain_text
-from fm_guardian.panes.submit import Submission, SubmitState, Typist
+from fm_guardian.panes.submit import MARK, Submission, SubmitState, Typist
 from fm_guardian.settings import Settings
 
+DOORBELL = "doorbell"  # the cause of a deferral when a home could not record the text
 _MENU_CLOSES_WITHIN = 5
+
+
+class Doorbell(Protocol):
+    """A home, as far as typing needs it."""
+
+    def needs_doorbell(self, harness: str) -> bool: ...
+
+    def ring_doorbell(self, digest: str) -> str: ...
+
+
+class Leftover(Enum):
+    """What a look for earlier text in the composer found."""
+
+    FOUND = auto()  # and Enter was sent
+    BLOCKED = auto()  # something else is in the way
+    GONE = auto()  # the composer is empty
+
+
+def deliver(
+    endpoint: Endpoint,
+    text: str,
+    pid: int,
+    settings: Settings,
+    *,
+    record: Callable[[str], object],
+    undo: Callable[[], object],
+    home: Doorbell | None = None,
+) -> Submission:
+    """Store, type and confirm one line, so that no crash can lead to typing it twice.
+
+    `record` gets the line just before the first key; if it raises, nothing is typed. `undo` is called if
+    the pane then changed, and nothing was typed after all. Text that `home` has marked goes through its
+    doorbell, for an agent that would strip the mark.
+    """
+    if home and text.startswith(MARK):
+        seen = look(endpoint, settings, pid)  # first, so that a deferral leaves no record in the home
+        if seen.cause:
+            return deferred(seen)
+        try:
+            text = home.ring_doorbell(text) if home.needs_doorbell(seen.harness) else text
+        except GuardianError as error:
+            return deferred(seen, DOORBELL, str(error))
+    recorded = []
+    submission = submit(endpoint, text, pid, settings, lambda: recorded.append(record(text)))
+    if recorded and submission.state is SubmitState.DEFERRED:
+        undo()
+    return submission
+
+
+def finish_leftover(
+    endpoint: Endpoint, text: str, pid: int, settings: Settings
+) -> tuple[Leftover, Submission]:
+    """Send Enter for a line that `deliver` recorded and did not confirm, if it is still in the composer."""
+    finished = finish(endpoint, text, pid, settings)
+    if finished.state is not SubmitState.DEFERRED:
+        return Leftover.FOUND, finished
+    return (Leftover.BLOCKED, deferred(finished.look)) if finished.look.cause else (Leftover.GONE, finished)
+
+
+def deferred(seen: TypingCheck, cause: str = "", detail: str = "") -> Submission:
+    """Nothing was typed: for the look's own reason, unless another is given."""
+    return Submission(SubmitState.DEFERRED, cause or seen.cause, detail or seen.detail, seen)
 
 
 def submit(
@@ -96,7 +162,5 @@ def _keyboard(pid: int) -> Iterator[bool]:
 
 
 def _taken(endpoint: Endpoint, pid: int, settings: Settings) -> Submission:
-    seen = look(endpoint, settings, pid)._replace(
-        cause=TypingCause.BUSY, detail="another text is being typed"
-    )
-    return Submission(SubmitState.DEFERRED, seen.cause, seen.detail, seen)
+    seen = look(endpoint, settings, pid)
+    return deferred(seen._replace(cause=TypingCause.BUSY, detail="another text is being typed"))

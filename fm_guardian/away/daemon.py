@@ -1,6 +1,7 @@
 """The away daemon: one for each home, for as long as the stay that `away on` began."""
 
 import contextlib
+import functools
 import os
 
 from fm_guardian.alarms import kinds
@@ -15,6 +16,7 @@ from fm_guardian.home.layout import AWAY_FLAG, DAEMON_LOCK, WATCH_LOCK, Home
 from fm_guardian.host import files, notify, units
 from fm_guardian.host.file_changes import Change, FileChanges
 from fm_guardian.host.service import RETRY_AFTER, Service, already_running, take_singleton
+from fm_guardian.observe.home_agents import states_now
 from fm_guardian.settings import Settings
 from fm_guardian.watcher.service import WatcherSlot
 
@@ -82,7 +84,13 @@ class AwayDaemon:
         self._watcher = WatcherSlot(service, settings, home)
         self._watcher_source = service.add(self._ensure_watcher)
         context = FeedContext(
-            service, settings, self._changes, self._intake, lambda: self._stay.socket, self._report_feed
+            service,
+            settings,
+            self._changes,
+            self._intake,
+            lambda: self._stay.socket,
+            self._report_feed,
+            functools.partial(states_now, settings, home),
         )
         self._feed = home.open_feed(context)
         self._delivery = DigestDelivery(

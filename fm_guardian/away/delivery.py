@@ -12,7 +12,7 @@ from fm_guardian.away import buffer, diagnosis, open_turn, retype_limit
 from fm_guardian.away.intake import Intake
 from fm_guardian.away.open_turn import OpenTurn, TurnOutcome
 from fm_guardian.away.retype_limit import DeliveryStep, TypedDigest
-from fm_guardian.away.typist import VANISHED, DigestTypist, StayEnded, TryRequest, TryResult, check_turn
+from fm_guardian.away.typist import VANISHED, DigestTypist, StayEnded, TryRequest, TryResult
 from fm_guardian.home import away, away_log
 from fm_guardian.home.layout import Home
 from fm_guardian.home.session import Session, Sighting, read_session
@@ -193,8 +193,10 @@ class DigestDelivery:
         if self._turn_check is None:
             if (wait := self._turn_check_at - time.monotonic()) > 0:
                 return wait
-            arguments = (self._settings, self._endpoint(), self._session(), turn, self._typist.observer)
-            self._turn_check = self._service.run_in_thread(lambda: check_turn(*arguments), self.source)
+            arguments = (self._endpoint(), self._session(), turn)
+            self._turn_check = self._service.run_in_thread(
+                lambda: self._typist.check_turn(*arguments), self.source
+            )
             return NEVER
         job, self._turn_check = self._turn_check, None
         if job.result() == TurnOutcome.RUNNING:
@@ -241,7 +243,9 @@ class DigestDelivery:
     def _update_alarm(self, since: float, *, capped: bool) -> None:
         """Update the wedge marker and the one alarm, when the cause changes and every `max_defer`."""
         settings, holdup, age = self._settings, self._holdup, time.time() - since
-        if holdup is None or not (capped or 0 < settings.max_defer <= age):
+        # A monitor tells of a limit, and of a session that does not go on after it.
+        unexplained_for = min(age, time.time() - self._typist.limit_told_at)
+        if holdup is None or not (capped or 0 < settings.max_defer <= unexplained_for):
             return
         is_recent = capped or time.monotonic() < self._alarmed_at + settings.max_defer
         if self._alarmed_for == (holdup.verdict, capped) and is_recent:
@@ -255,8 +259,7 @@ class DigestDelivery:
             cause += "; it will not be typed again"
         endpoint = self._endpoint()
         attach = shlex.join(backend_of(endpoint.backend).attach_command(endpoint.socket, endpoint.target))
-        fix = f"Attach: {attach}"
-        self._reporter.report(kinds.AWAY_UNDELIVERED, cause, fix, age)
+        self._reporter.report(kinds.AWAY_UNDELIVERED, cause, f"Attach: {attach}", age)
 
 
 def unconfirmed_detail(submission: Submission, before: diagnosis.Holdup | None) -> str:

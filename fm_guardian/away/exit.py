@@ -11,7 +11,7 @@ from fm_guardian.alarms import dispatch, kinds
 from fm_guardian.away import buffer, diagnosis, open_turn, retype_limit
 from fm_guardian.away.intake import Intake
 from fm_guardian.away.open_turn import TurnOutcome
-from fm_guardian.away.typist import check_turn
+from fm_guardian.away.typist import DigestTypist
 from fm_guardian.errors import GuardianError, cause_of
 from fm_guardian.home import away, locks, meta, queue, status
 from fm_guardian.home.layout import AWAY_FLAG, Home
@@ -165,7 +165,8 @@ def _end_daemon(settings: Settings, home: Home, daemon: proc.Process | None) -> 
 def _close_open_turn(settings: Settings, home: Home, endpoint: Endpoint | None) -> None:
     """A digest whose turn failed while no daemon looked belongs in the catch-up."""
     if turn := open_turn.read(home):
-        if endpoint and check_turn(settings, endpoint, read_session(home), turn) == TurnOutcome.FAILED:
+        typist = DigestTypist(settings, home)
+        if endpoint and typist.check_turn(endpoint, read_session(home), turn) == TurnOutcome.FAILED:
             open_turn.put_back(home, turn)
         open_turn.end(home)
 

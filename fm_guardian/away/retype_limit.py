@@ -34,6 +34,7 @@ class TypedDigest(NamedTuple):
     at: float
     entered: bool  # Enter was sent for it
     turn_failed: bool = False  # the agent took it, but that turn ended at a limit or in an error
+    own_wait_until: float = 0  # the reset after which the agent will run that turn again by itself
 
 
 def read(home: Home) -> TypedDigest | None:

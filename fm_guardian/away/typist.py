@@ -4,28 +4,28 @@ import itertools
 import os
 import time
 from collections.abc import Callable
-from enum import Enum, auto
 from typing import NamedTuple
 
 from fm_guardian.agents import occupancy, submit, wording
 from fm_guardian.agents.look import look
 from fm_guardian.agents.reader import AgentReader
 from fm_guardian.agents.states import OWN_WAIT_FIRES_WITHIN, AgentState, AgentStatus
+from fm_guardian.agents.submit import Leftover, deferred
 from fm_guardian.away import buffer, digest, open_turn, retype_limit, target
 from fm_guardian.away.open_turn import OpenTurn, TurnOutcome
 from fm_guardian.away.retype_limit import DeliveryStep, TypedDigest
-from fm_guardian.errors import GuardianError
 from fm_guardian.home.away import RETURN_GATE
 from fm_guardian.home.layout import AWAY_FLAG, Home
 from fm_guardian.home.session import Session, SessionState
 from fm_guardian.host import files
+from fm_guardian.observe.home_agents import from_monitor
 from fm_guardian.panes.gate import TypingCheck
 from fm_guardian.panes.model import Endpoint, TypingCause
 from fm_guardian.panes.submit import Submission, SubmitState
 from fm_guardian.settings import Settings
+from fm_guardian.store.agent_rows import AgentRole
 
 VANISHED = "not-in-the-composer"  # the cause when a typed digest is gone, and was not seen to be taken
-DOORBELL = "doorbell"
 _MOVED = (TypingCause.TARGET_LOST, TypingCause.NOT_THE_AGENT)
 
 
@@ -51,24 +51,6 @@ class TryResult(NamedTuple):
     stop_before: str = ""  # the `stop_id` of the limit that the digest was typed after
 
 
-class Leftover(Enum):
-    """What a look for an earlier digest in the composer came to."""
-
-    FOUND = auto()  # and Enter was sent
-    VANISHED = auto()  # it was never confirmed, and the composer is empty
-    BLOCKED = auto()  # something else is in the way
-    NONE = auto()  # the composer is free for a new digest
-
-
-def judge_leftover(step: DeliveryStep, finished: Submission) -> Leftover:
-    if finished.state != SubmitState.DEFERRED:
-        return Leftover.FOUND
-    if finished.look.cause:
-        return Leftover.BLOCKED
-    is_gone = step == DeliveryStep.FINISH and finished.cause == TypingCause.NOT_OURS
-    return Leftover.VANISHED if is_gone else Leftover.NONE
-
-
 def must_wait(status: AgentStatus | None, now: float) -> bool:
     """Whether a digest would only bounce. After a limit's reset it goes in, which continues the agent."""
     if status is None or not status.failed:
@@ -78,28 +60,33 @@ def must_wait(status: AgentStatus | None, now: float) -> bool:
     return now < status.until + (OWN_WAIT_FIRES_WITHIN if status.waits_itself else 0)
 
 
-def check_turn(
-    settings: Settings,
-    endpoint: Endpoint,
-    session: Session,
-    turn: OpenTurn,
-    observer: AgentReader | None = None,
-) -> TurnOutcome:
-    """Look at the agent that took a digest. A turn that its agent did not outlive has failed."""
-    if session.process is None or session.process.fingerprint != turn.session:
-        return TurnOutcome.RUNNING if session.present and not session.process else TurnOutcome.FAILED
-    seen = look(endpoint, settings, session.process.pid)
-    if seen.capture is None:
-        return TurnOutcome.RUNNING
-    return open_turn.judge(
-        turn, occupancy.status_in(endpoint, seen, settings, observer), time.time(), settings
-    )
+def own_wait_until(failed: TypedDigest, status: AgentStatus, now: float) -> float:
+    """The reset after which the agent runs a failed digest's turn by itself. 0 if it will not. Pure."""
+    if status.failed:
+        return (status.until or 0) if status.waits_itself else failed.own_wait_until
+    is_cancelled = now < failed.own_wait_until and status.state is not AgentState.UNKNOWN
+    return 0 if is_cancelled else failed.own_wait_until
+
+
+def has_run_it_again(failed: TypedDigest, status: AgentStatus) -> bool:
+    goes_on = status.in_turn or status.state is AgentState.IDLE
+    return goes_on and 0 < failed.own_wait_until <= status.since
 
 
 class DigestTypist:
-    def __init__(self, settings: Settings, home: Home, is_stopping: Callable[[], bool]) -> None:
+    def __init__(self, settings: Settings, home: Home, is_stopping: Callable[[], bool] = bool) -> None:
         self._settings, self._home, self._is_stopping = settings, home, is_stopping
-        self.observer = AgentReader(settings)
+        self._reader = AgentReader(settings)
+        self.limit_told_at = 0.0  # when the session was last seen at a limit that a monitor reports
+
+    def check_turn(self, endpoint: Endpoint, session: Session, turn: OpenTurn) -> TurnOutcome:
+        """Look at the agent that took a digest. A turn that its agent did not outlive has failed."""
+        if session.process is None or session.process.fingerprint != turn.session:
+            return TurnOutcome.RUNNING if session.present and not session.process else TurnOutcome.FAILED
+        seen = look(endpoint, self._settings, session.process.pid)
+        if seen.capture is None:
+            return TurnOutcome.RUNNING
+        return open_turn.judge(turn, self._status(endpoint, seen), time.time(), self._settings)
 
     def try_once(self, request: TryRequest) -> TryResult:
         """Raises StayEnded, or an OSError if the attempt cannot be counted. Nothing is typed then."""
@@ -107,18 +94,22 @@ class DigestTypist:
         if session.state != SessionState.ALIVE or session.process is None:
             seen = look(request.endpoint, self._settings)
             if seen.cause == TypingCause.TARGET_LOST:
-                return _deferred(seen)
-            return _deferred(seen, TypingCause.NOT_THE_AGENT, session.detail)
+                return TryResult(deferred(seen))
+            return TryResult(deferred(seen, TypingCause.NOT_THE_AGENT, session.detail))
         pid, moved_to = session.process.pid, None
         seen = look(request.endpoint, self._settings, pid)
         if seen.cause in _MOVED and (located := target.locate(self._settings, pid)):
             moved_to, seen = located
             request = request._replace(endpoint=moved_to)
-        status = occupancy.status_in(request.endpoint, seen, self._settings, self.observer)
-        if seen.cause not in (TypingCause.NONE, TypingCause.PENDING):
-            result = _deferred(seen)
+        status = self._status(request.endpoint, seen)
+        if status and (taken := self._taken_by_own_wait(request.earlier, status)):
+            result = TryResult(Submission(SubmitState.DELIVERED, "", "", seen), taken)
+        elif seen.cause not in (TypingCause.NONE, TypingCause.PENDING):
+            result = TryResult(deferred(seen))
         elif status and must_wait(status, time.time()):
-            result = _deferred(seen, status.state, f"the agent: {wording.describe(status, time.time())}")
+            result = TryResult(
+                deferred(seen, status.state, f"the agent: {wording.describe(status, time.time())}")
+            )
         else:
             result = self._deliver(request, pid)
         stop_before = status.stop_id if status else ""
@@ -126,34 +117,56 @@ class DigestTypist:
             moved_to=moved_to, session=session.process.fingerprint, stop_before=stop_before
         )
 
-    def _deliver(self, request: TryRequest, pid: int) -> TryResult:
-        earlier = request.earlier
-        if earlier and earlier.turn_failed and request.step == DeliveryStep.RETRY:
-            return self._type_new(request, pid, start=0, tries=earlier.tries + 1)  # with what has come since
-        leftover = earlier if request.look_for_leftover else None
-        if leftover and (result := self._finish_leftover(request, leftover, pid)):
-            return result
-        if earlier and request.step == DeliveryStep.RETRY:
-            again = earlier._replace(tries=earlier.tries + 1, at=time.time(), entered=False)
-            return self._type(request, again, pid, keep_copy=False)
-        return self._type_new(request, pid, start=earlier.end if earlier else 0, tries=1)
+    def _status(self, endpoint: Endpoint, seen: TypingCheck) -> AgentStatus | None:
+        """What the monitor has stored of the session, brought up to date by a look that was just taken.
 
-    def _finish_leftover(self, request: TryRequest, earlier: TypedDigest, pid: int) -> TryResult | None:
-        """None if nothing stands in the way of typing."""
-        finished = submit.finish(request.endpoint, earlier.text, pid, self._settings)
-        match judge_leftover(request.step, finished):
-            case Leftover.FOUND:
-                if request.step == DeliveryStep.RETRY:
-                    earlier = earlier._replace(tries=earlier.tries + 1)
-                return TryResult(finished, earlier, was_leftover=True)
-            case Leftover.VANISHED:
+        A stored state can be a poll old, which is too old to type by.
+        """
+        stored = {
+            each.agent.fingerprint: each.observation
+            for each in from_monitor(self._settings)
+            if (each.belonging.home, each.belonging.role) == (self._home.path, AgentRole.SESSION)
+            and not each.status.ended
+        }
+        self._reader.known.update(stored)
+        status = occupancy.status_in(endpoint, seen, self._settings, self._reader)
+        if stored and status and status.state is AgentState.LIMITED:
+            self.limit_told_at = time.time()
+        return status
+
+    def _taken_by_own_wait(self, earlier: TypedDigest | None, status: AgentStatus) -> TypedDigest | None:
+        """The digest whose turn met a limit, once the agent has gone on with that turn by itself."""
+        if earlier is None or not earlier.turn_failed:
+            return None
+        if has_run_it_again(earlier, status):
+            return earlier._replace(own_wait_until=0)
+        if (until := own_wait_until(earlier, status, time.time())) != earlier.own_wait_until:
+            retype_limit.write(self._home, earlier._replace(own_wait_until=until))
+        return None
+
+    def _deliver(self, request: TryRequest, pid: int) -> TryResult:
+        earlier, is_retry = request.earlier, request.step == DeliveryStep.RETRY
+        if earlier is None:
+            return self._type_new(request, pid, start=0, tries=1)
+        if earlier.turn_failed and is_retry:
+            return self._type_new(request, pid, start=0, tries=earlier.tries + 1)  # with what has come since
+        if request.look_for_leftover:
+            leftover, finished = submit.finish_leftover(request.endpoint, earlier.text, pid, self._settings)
+            if leftover is Leftover.FOUND:
+                return TryResult(
+                    finished, earlier._replace(tries=earlier.tries + is_retry), was_leftover=True
+                )
+            if leftover is Leftover.BLOCKED:
+                return TryResult(finished)
+            if request.step == DeliveryStep.FINISH:
                 detail = "it was taken unseen, or never shown"
                 return TryResult(
                     Submission(SubmitState.UNCONFIRMED, VANISHED, detail, finished.look), earlier
                 )
-            case Leftover.BLOCKED:
-                return _deferred(finished.look)
-        return None
+        if is_retry:
+            again = earlier._replace(tries=earlier.tries + 1, at=time.time(), entered=False)
+            return self._type(request, again, pid, keep_copy=False)
+        return self._type_new(request, pid, start=earlier.end, tries=1)
 
     def _type_new(self, request: TryRequest, pid: int, *, start: int, tries: int) -> TryResult:
         home, end = self._home, request.end
@@ -165,38 +178,26 @@ class DigestTypist:
             digest.path_to_type(home.state, buffer.copy_name(home, end)),
             home.digest_frame(total),
         )
-        if home.needs_doorbell(request.session.harness):
-            seen = look(request.endpoint, self._settings, pid)  # first: a deferral must leave no record
-            if seen.cause:
-                return _deferred(seen)
-            try:
-                text = home.ring_doorbell(text)
-            except GuardianError as error:
-                return _deferred(seen, DOORBELL, str(error))
         new = TypedDigest(buffer.content_id(home, end), end, text, tries=tries, at=time.time(), entered=False)
         return self._type(request, new, pid, keep_copy=names_file)
 
     def _type(self, request: TryRequest, typed: TypedDigest, pid: int, *, keep_copy: bool) -> TryResult:
-        counted = False
+        home = self._home
 
-        def count_attempt() -> None:
-            """Runs between the last look at the pane and the paste."""
-            nonlocal counted
+        def record(line: str) -> None:
+            nonlocal typed
             if keep_copy:
-                buffer.keep_copy(self._home, typed.end)
-            returning = os.path.exists(self._home.file(RETURN_GATE))
-            if self._is_stopping() or returning or files.mtime(self._home.file(AWAY_FLAG)) is None:
+                buffer.keep_copy(home, typed.end)
+            returning = os.path.exists(home.file(RETURN_GATE))
+            if self._is_stopping() or returning or files.mtime(home.file(AWAY_FLAG)) is None:
                 raise StayEnded
-            retype_limit.write(self._home, typed)
-            counted = True
+            typed = typed._replace(text=line)
+            retype_limit.write(home, typed)
 
-        submission = submit.submit(request.endpoint, typed.text, pid, self._settings, count_attempt)
-        if submission.state != SubmitState.DEFERRED:
-            return TryResult(submission, typed)
-        if counted:  # the pane changed at the last moment, and nothing was typed
-            retype_limit.write(self._home, request.earlier)
-        return TryResult(submission)
+        def undo() -> None:
+            retype_limit.write(home, request.earlier)
 
-
-def _deferred(seen: TypingCheck, cause: str = "", detail: str = "") -> TryResult:
-    return TryResult(Submission(SubmitState.DEFERRED, cause or seen.cause, detail or seen.detail, seen))
+        result = submit.deliver(
+            request.endpoint, typed.text, pid, self._settings, record=record, undo=undo, home=home
+        )
+        return TryResult(result, None if result.state == SubmitState.DEFERRED else typed)

@@ -1,14 +1,17 @@
 """A checkout's stale and pause timers, in firstmate's files. `home.stale` judges them.
 
 In away mode firstmate's watcher reports an idle pane once, at once, and leaves the waiting to the daemon.
+A worker whose agent has crashed or stopped is escalated without that wait.
 """
 
+import contextlib
 import os
 import re
 import time
 from typing import NamedTuple
 
-from fm_guardian.agents import occupancy
+from fm_guardian.agents import occupancy, wording
+from fm_guardian.agents.states import AgentStatus
 from fm_guardian.firstmate import grammar
 from fm_guardian.home import away, meta, stale, status
 from fm_guardian.home.feed import FeedContext
@@ -34,18 +37,28 @@ class StaleTimer(NamedTuple):
     task: meta.Task
     condition: Condition
     age: float
+    has_expired: bool
+
+
+class _Seen(NamedTuple):
+    timer: StaleTimer
+    activity: Activity
+    agent: AgentStatus | None
 
 
 class StaleTimers:
     def __init__(self, home: Home, context: FeedContext) -> None:
         self._home, self._context, self._settings = home, context, context.settings
-        self._survey: Job[list[tuple[StaleTimer, Activity]]] | None = None
+        self._survey: Job[list[_Seen]] | None = None
+        self._just_reported: set[str] = set()  # the tasks whose agents have not been looked at since
         self.source = context.service.add(self._step)
 
     def start_for_window(self, window: str) -> str:
         """Start the timer of the task in that window, and return its id. Empty if it names no task."""
         if task_id := self._task_in(window):
             self.match_to_status(task_id)
+            self._just_reported.add(task_id)
+            self.source.wake()
         return task_id
 
     def declares_wait(self, window: str) -> bool:
@@ -67,17 +80,34 @@ class StaleTimers:
 
     def _step(self) -> float:
         if self._survey is None:
-            if not (expired := self._collect_expired()):
+            if not (due := self._collect_due()):
                 return self._settings.tick
-            self._survey = self._context.service.run_in_thread(lambda: self._look_at(expired), self.source)
+            self._survey = self._context.service.run_in_thread(lambda: self._look_at(due), self.source)
         if not self._survey.done:
             return NEVER
         job, self._survey = self._survey, None
         self._context.sink.commit(everything=True)  # on a full disk, fail before there is an item to repeat
-        for timer, activity in job.result():
-            if os.path.exists(timer.path):
+        for timer, activity, agent in job.result():
+            if not os.path.exists(timer.path):
+                continue
+            if agent and self._is_untold_stop(timer, agent):
+                words = wording.describe(agent, time.time())
+                self._escalate(timer, f"stale: {timer.task.endpoint} ({timer.task.id}: {words})")
+                files.remove(timer.path)
+            elif timer.has_expired:
                 self._conclude(timer, activity)
-        return self._settings.tick
+        return 0 if self._just_reported else self._settings.tick
+
+    def _is_untold_stop(self, timer: StaleTimer, agent: AgentStatus) -> bool:
+        has_stopped = agent.ended or stale.activity_in(agent) == Activity.STOPPED
+        is_idle = timer.condition == Condition.IDLE
+        return is_idle and has_stopped and not self._home.has_woken_session(timer.task, agent.since)
+
+    def _escalate(self, timer: StaleTimer, item: str) -> None:
+        self._context.sink.accept(Ruling(Handling.ESCALATE, item))
+        self._context.sink.commit()
+        with contextlib.suppress(OSError):  # the item must not be repeated for the sake of its mark
+            self._home.mark_woken(timer.task.id)
 
     def _conclude(self, timer: StaleTimer, activity: Activity) -> None:
         now = clock.now()
@@ -89,10 +119,7 @@ class StaleTimers:
         if verdict.episode == episode:  # could not tell, so the timer stands
             return
         if verdict.reason:
-            item = _ITEMS[verdict.reason].format(age=timer.age, window=timer.task.endpoint)
-            self._context.sink.accept(Ruling(Handling.ESCALATE, item))
-            self._context.sink.commit()
-            self._home.mark_woken(timer.task.id)
+            self._escalate(timer, _ITEMS[verdict.reason].format(age=timer.age, window=timer.task.endpoint))
         if verdict.reason == StaleReason.PAUSED:
             _restart(timer.path)
         else:
@@ -114,15 +141,16 @@ class StaleTimers:
             elif not os.path.exists(path):
                 _restart(path)
 
-    def _collect_expired(self) -> list[StaleTimer]:
-        """The timers that have run out. Those of a task that is gone, or has reported since, are removed."""
+    def _collect_due(self) -> list[StaleTimer]:
+        """The timers that are new or have run out. It removes those that a task no longer needs."""
+        new, self._just_reported = self._just_reported, set()
         names = os.listdir(self._home.state)
         running = [
             (name, key) for key, prefix in PREFIXES.items() for name in names if name.startswith(prefix)
         ]
         records = meta.read_tasks(self._home, names) if running else []
         tasks = {meta.marker_key(task.id): task for task in records}
-        expired = []
+        due = []
         for name, condition in running:
             path, task = self._home.file(name), tasks.get(name.removeprefix(PREFIXES[condition]))
             if task is None:
@@ -138,9 +166,11 @@ class StaleTimers:
             )
             if age < 0:  # damaged, or the clock has stepped back
                 _restart(path)
-            elif age >= limit or self._wait_has_run_out(task.id, time.time() - age):
-                expired.append(StaleTimer(path, task, condition, age))
-        return expired
+                continue
+            has_expired = age >= limit or self._wait_has_run_out(task.id, time.time() - age)
+            if has_expired or task.id in new:
+                due.append(StaleTimer(path, task, condition, age, has_expired))
+        return due
 
     def _wait_has_run_out(self, task_id: str, timer_began: float) -> bool:
         """Whether the time that a pause names has come since its timer began."""
@@ -148,16 +178,17 @@ class StaleTimers:
         until = grammar.paused_until(line) if status.is_paused(line, self._settings) else None
         return until is not None and round(timer_began) < until <= time.time()
 
-    def _look_at(self, timers: list[StaleTimer]) -> list[tuple[StaleTimer, Activity]]:
-        socket = self._context.tmux_socket()
-        tasks = [timer.task for timer in timers]
-        panes = [
-            Endpoint(task.backend, task.endpoint, socket if task.backend == "tmux" else "") for task in tasks
-        ]
-        harnesses = {pane: timer.task.get("harness") for pane, timer in zip(panes, timers, strict=True)}
-        seen = occupancy.survey(harnesses, self._settings)
+    def _look_at(self, timers: list[StaleTimer]) -> list[_Seen]:
+        tasks, socket = [timer.task for timer in timers], self._context.tmux_socket()
+        agents = self._context.agent_states(tasks)
+        places = {
+            task.id: Endpoint(task.backend, task.target, socket if task.backend == "tmux" else "")
+            for task in tasks
+        }
+        panes = occupancy.survey({places[task.id]: task.get("harness") for task in tasks}, self._settings)
         return [
-            (timer, self._activity(timer.task, seen[pane])) for pane, timer in zip(panes, timers, strict=True)
+            _Seen(timer, self._activity(timer.task, panes[places[timer.task.id]]), agents.get(timer.task.id))
+            for timer in timers
         ]
 
     def _activity(self, task: meta.Task, pane: occupancy.PaneSummary) -> Activity:

@@ -4,9 +4,11 @@ import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
+from fm_guardian.agents.states import AgentStatus
 from fm_guardian.home import queue, triage
 from fm_guardian.home.folder import HomeFolder
 from fm_guardian.home.log_follower import LogPosition
+from fm_guardian.home.meta import Task
 from fm_guardian.host.file_changes import Change, FileChanges
 from fm_guardian.host.service import Service, Source
 from fm_guardian.settings import Settings
@@ -40,6 +42,8 @@ class FeedContext(NamedTuple):
     sink: ItemSink
     tmux_socket: Callable[[], str]  # of the supervising agent's server, where the workers are too
     report_trouble: Callable[[str], None]  # why wakes have stopped coming; empty when they come again
+    # The observer's state of each task's agent. It is slow, so call it in a thread.
+    agent_states: Callable[[Sequence[Task]], dict[str, AgentStatus]] = lambda tasks: {}
 
 
 class Feed(Protocol):

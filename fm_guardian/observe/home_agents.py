@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from fm_guardian.agents import finding
 from fm_guardian.agents.agent import Agent
-from fm_guardian.agents.states import UNKNOWN_STATUS
+from fm_guardian.agents.states import UNKNOWN_STATUS, AgentStatus
 from fm_guardian.home.layout import Home, canonical
 from fm_guardian.home.meta import Task
 from fm_guardian.host.executor import Executor
@@ -47,12 +47,12 @@ def from_monitor(settings: Settings) -> list[WatchedAgent]:
         return []
 
 
-def look_once(settings: Settings, home: Home, tasks: Sequence[Task]) -> dict[str, WatchedAgent]:
-    """The agent of each task that has one, for a caller that asks too seldom to keep an observer."""
+def states_now(settings: Settings, home: Home, tasks: Sequence[Task]) -> dict[str, AgentStatus]:
+    """The state of each task's agent, for a caller that asks too seldom to keep an observer."""
     found = _of_home(from_monitor(settings), home, tasks).by_task
-    if len(found) < len(tasks):
+    if any(task.id not in found for task in tasks):
         found = _of_home(roster.look(_only_for(home, settings)).agents.values(), home, tasks).by_task | found
-    return found
+    return {task_id: each.status for task_id, each in found.items()}
 
 
 class HomeObserver:

@@ -1,5 +1,6 @@
 """Surveys the workers' panes off the loop, and turns the verdicts of `home.stale` into wakes."""
 
+import contextlib
 import time
 from typing import NamedTuple
 
@@ -184,7 +185,8 @@ class PaneWatch:
         )
         self._records.update(task.id, record, rows)
         if rows:
-            self._home.mark_woken(task.id)
+            with contextlib.suppress(OSError):  # without the mark, the person is told as well
+                self._home.mark_woken(task.id)
 
     def _stall_was_told(self, task: meta.Task, pane: WorkerPane) -> bool:
         """Whether the wake for a long turn came after the last progress, and so stands for the stall."""

@@ -6,7 +6,9 @@ import time
 
 import pytest
 
+from tests.support import monitoring
 from tests.support.away import Stay
+from tests.support.ntfy import Ntfy
 from tests.support.stand_in_agent import StandIn
 from tests.support.world import report, wait_for
 
@@ -90,3 +92,36 @@ def test_a_workers_end_closes_its_blocker(world, kind, code):
     world.task(stay.home, "api", kind=kind)
     report(stay.home, "api", "blocked: no token\nworking: got one\ndone: merged")
     stay.fm("off", code=code)
+
+
+@pytest.mark.parametrize("digest_meets_it", [True, False])
+def test_a_limit_that_outlasts_max_defer_is_one_quiet_message_and_one_delivery(world, digest_meets_it):
+    stay = stay_of(world, FM_MAX_DEFER_SECS=4)
+    with Ntfy() as phone:
+        monitoring.configure(world, phone, homes=[stay.home], agents="", poll=1)
+        monitoring.start_monitor(world)
+        monitoring.wait_stored(captain="idle")
+        stay.on()
+        reset = int(time.time()) + 12
+        (stay.agent.next_turns if digest_meets_it else stay.agent.play)("limit-armed", until=reset)
+        report(stay.home, "api", "done: the PR is ready")
+        stay.streak("limited")
+        stay.idle_for(reset + 1 - time.time())
+        stay.agent.next_turns("finished")
+        stay.agent.play("finished")  # as its own wait does
+        counted_as_delivered(stay)
+        stay.settle()
+        assert stay.heard().count("the PR is ready") == 1
+        assert [each.message for each in phone.messages if "usage limit" not in each.message] == []
+        assert len(phone.messages) == 1
+
+
+def test_a_digest_is_typed_again_if_the_agents_own_wait_was_cut_short(world):
+    stay = stay_of(world)
+    stay.agent.next_turns("limit-armed", until=int(time.time()) + 3600)
+    stay.on().wake("check: kept")
+    stay.streak("limited", 2)
+    stay.agent.next_turns("finished")
+    stay.agent.play("finished")
+    counted_as_delivered(stay)
+    assert stay.heard().count("check: kept") == 2

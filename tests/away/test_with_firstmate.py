@@ -1,11 +1,14 @@
 """Our daemon in a checkout: firstmate's own watcher, drain, launcher and return."""
 
+import time
 from pathlib import Path
 
 import pytest
 
+from fm_guardian.home import meta
 from fm_guardian.home.away import read_away
 from fm_guardian.home.layout import Home
+from fm_guardian.homes import open_home
 from fm_guardian.host import proc, unit_files, units
 from fm_guardian.settings import load
 from tests.support.away import Stay
@@ -175,3 +178,12 @@ def test_a_question_that_was_drained_and_resolved_before_the_stay_is_not_repeate
     stay = Stay(world, home=home, **QUICK).on()
     stay.settle()
     assert [stay.heard().count(text) for text in ("which database", "no runner")] == [0, 1]
+
+
+def test_a_worker_at_a_prompt_is_escalated_without_the_wait_for_a_wedge(world, home):
+    stay = Stay(world, home=home, **QUICK)
+    StandIn.in_tmux(world, window="fm-api", harness="claude").play("permission")
+    world.task(home, "api", window="fleet:fm-api", harness="claude")
+    checkout, asked_at = open_home(str(home)), time.time()
+    stay.on().delivered("stale: fleet:fm-api (api: asks for permission)")
+    assert checkout.has_woken_session(meta.read_task(checkout, "api"), asked_at)

@@ -94,6 +94,26 @@ def test_a_digest_whose_turn_fails_is_alarmed_kept_and_delivered_later(world, ma
     agent.wait(lambda: any("Recovered" in page for page in pages()), "the recovery")
 
 
+@pytest.mark.parametrize("agent", ["claude"], indirect=True)
+def test_a_digest_that_claudes_own_wait_runs_is_not_typed_again(world, manager, agent):
+    agent.subscribe().start()
+    channel, pages = recorder(world)
+    world.configure(
+        f'[away]\nbatch = "0"\ntick = "1s"\nmax_defer = "15s"\n[alarms]\nchannels = ["{channel}"]\n'
+    )
+    world.fm("install", "--home", agent.home)
+    world.fm("away", "on")
+    agent.model.play("limit", until=int(time.time()) + 25)
+    report(agent.home, "task0", "done: the PR is ready")
+    agent.wait(lambda: (status(world)["cause"] or {}).get("verdict") == "limited", "the item to wait again")
+    agent.model.play()
+    log = agent.home / "state/.supervise-daemon.log"
+    agent.wait(lambda: "] delivered " in log.read_text(), "its own continuation", 300)
+    assert len(pages()) == 1 and "usage limit" in pages()[0]
+    world.fm("away", "off")
+    assert "".join(agent.say("I am back")).count("task0") == 1
+
+
 @pytest.mark.parametrize("agent", ["codex"], indirect=True)
 @pytest.mark.parametrize("sandbox", ["workspace-write", "danger-full-access"])
 def test_codex_follows_the_plain_home_guide(world, manager, agent, sandbox, monkeypatch):
