@@ -1,4 +1,4 @@
-"""How soon the monitor knows and tells, and what it costs. It takes about fifteen minutes.
+"""How soon the monitor knows and tells, and what it costs. It takes about twenty minutes.
 
 Usage: python -m benchmarks.monitor [SECONDS [AGENTS...]]: how long to measure the idle units, and over how
 many agents. With FM_TEST_AGENTS set, `agent list` is compared with the real `claude agents --json`.
@@ -144,7 +144,7 @@ def cost_of_agent_list(world):
     show("its memory against that", f"{memory:.2f}x", "under 0.5x", memory < 0.5)
 
 
-def main(seconds=300, *counts):
+def main(seconds=330, *counts):
     shares = {count: idle_cost(count, seconds) for count in counts or (30, 300)}
     if {30, 300} <= shares.keys():
         ratio = shares[300] / shares[30]
