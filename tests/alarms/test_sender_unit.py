@@ -154,7 +154,9 @@ def test_a_real_dunst_shows_the_default_channels_alarm(world, manager):
     bus = {"DBUS_SESSION_BUS_ADDRESS": f"unix:path={world.run_dir}/bus"}
     world.spawn("dunst", env=display | bus)
     wait_for(lambda: "org.freedesktop.Notifications" in world.run("busctl", "--user", "--acquired").stdout)
-    in_unit(dispatch.raise_alarm, load(), dead(cause="<b>gone</b> & lost"))
+    in_unit(
+        dispatch.raise_alarm, load(), dead(cause="<b>gone</b> & lost")._replace(headline="<b>gone</b> & lost")
+    )
     wait_for(lambda: world.run("dunstctl", "count", "displayed", env=bus).stdout.strip() == "1")
     world.run("dunstctl", "close-all", env=bus)
     (shown,) = json.loads(world.run("dunstctl", "history", env=bus).stdout)["data"][0]

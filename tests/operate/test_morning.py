@@ -107,7 +107,7 @@ def test_the_summary_says_how_each_agent_stands_and_not_what_was_tried(world):
             states = [("working", ""), stop] * 2
             live_through(db, name, *((bed + at * HOUR, *state) for at, state in enumerate(states)))
         live_through(db, "fine", (bed, "limited", ""), (bed + HOUR, "working", ""))
-        back = Restore(0, "dead", "dead", RestoreOutcome.RESTORED, bed + HOUR, "")
+        back = Restore("dead", "dead", RestoreOutcome.RESTORED, bed + HOUR, "")
         restores.put(db, back._replace(ended_at=bed + HOUR, back_at=bed + 2 * HOUR))
         for name in ("given-up", "fine"):
             events.record(load(), db, events.Event("INFO", "", "continued", "", agent=name))
