@@ -10,7 +10,7 @@ from fm_guardian.away import exit as away_exit
 from fm_guardian.away.delivery import DigestDelivery
 from fm_guardian.away.intake import Intake
 from fm_guardian.errors import GuardianError
-from fm_guardian.home import away, away_log, locks
+from fm_guardian.home import away, locks
 from fm_guardian.home.feed import FeedContext
 from fm_guardian.home.layout import AWAY_FLAG, DAEMON_LOCK, WATCH_LOCK, Home
 from fm_guardian.host import files, notify, units
@@ -56,9 +56,9 @@ def serve(service: Service, settings: Settings, home: Home, lock: locks.Lock) ->
         with contextlib.closing(AwayDaemon(service, settings, home, stay, lock)):
             with contextlib.suppress(OSError):
                 files.write(home.file(PID_FILE), f"{os.getpid()}\n", sync=False)
-            away_log.note(settings, home, f"daemon starting (pid {os.getpid()}); target={stay.target}")
+            away.log(settings, home, f"daemon starting (pid {os.getpid()}); target={stay.target}")
             service.run()
-        away_log.note(settings, home, "daemon shutting down")
+        away.log(settings, home, "daemon shutting down")
         if away_exit.is_under_way(home) or away.flag_stamp(home) is None:
             job = service.run_in_thread(lambda: away_exit.hand_over(settings, home))
             if service.wait_for(lambda: job.done, _HAND_OVER_WITHIN):
@@ -148,6 +148,6 @@ class AwayDaemon:
 
     def _report_feed(self, cause: str) -> None:
         if cause:
-            self._reporter.report(kinds.AWAY_WATCHER, cause, f"See {self._home.file(away_log.LOG)}.")
+            self._reporter.report(kinds.AWAY_WATCHER, cause, f"See {self._home.file(away.LOG)}.")
         else:
             self._reporter.resolve(kinds.AWAY_WATCHER)

@@ -13,7 +13,7 @@ from fm_guardian.away.intake import Intake
 from fm_guardian.away.open_turn import OpenTurn, TurnOutcome
 from fm_guardian.away.retype_limit import DeliveryStep, TypedDigest
 from fm_guardian.away.typist import VANISHED, DigestTypist, StayEnded, TryRequest, TryResult
-from fm_guardian.home import away, away_log
+from fm_guardian.home import away
 from fm_guardian.home.layout import Home
 from fm_guardian.home.session import Session, Sighting, read_session
 from fm_guardian.host.file_changes import Change
@@ -175,7 +175,7 @@ class DigestDelivery:
                     backend=endpoint.backend, target=endpoint.target, socket=endpoint.socket
                 )
                 away.write_stay(self._home, moved)
-                away_log.note(self._settings, self._home, f"the session has moved; target={endpoint.target}")
+                away.log(self._settings, self._home, f"the session has moved; target={endpoint.target}")
 
     def _begin_turn(self) -> bool:
         """Take the items of a digest that the agent has taken out of the buffer. True if there was one."""
@@ -212,7 +212,7 @@ class DigestDelivery:
             events = counted(open_turn.count(self._home), "event")
             open_turn.end(self._home)
             self._turn = None
-            away_log.note(self._settings, self._home, f"delivered {events}")
+            away.log(self._settings, self._home, f"delivered {events}")
             self._clear_holdup()
         return None
 
@@ -226,7 +226,7 @@ class DigestDelivery:
         settings, before = self._settings, self._holdup
         holdup = self._holdup = diagnosis.observe(before, verdict, detail, seen, self._endpoint(), settings)
         if holdup.streak == 1 or (before and before.detail != holdup.detail):
-            away_log.note(settings, self._home, f"not delivered: {verdict}: {detail}")
+            away.log(settings, self._home, f"not delivered: {verdict}: {detail}")
         diagnosis.write(self._home, holdup)
         if settings.diag_count and holdup.streak % settings.diag_count == 0:
             diagnosis.publish(settings, self._home, holdup)

@@ -5,8 +5,7 @@ import time
 from typing import NamedTuple
 
 from fm_guardian.away import buffer
-from fm_guardian.home import away_log
-from fm_guardian.home.away import BUFFER
+from fm_guardian.home import away
 from fm_guardian.home.layout import Home
 from fm_guardian.host import clock, files, records
 from fm_guardian.host.text import printable
@@ -106,8 +105,8 @@ def write(home: Home, holdup: Holdup) -> None:
 def publish(settings: Settings, home: Home, holdup: Holdup) -> None:
     """Put the diagnostic in its file and in the away log."""
     if holdup.record:
-        away_log.note(settings, home, f"delivery is held up {summary(holdup, settings)}")
-        away_log.append(settings, home.file(away_log.LOG), holdup.record.encode())
+        away.log(settings, home, f"delivery is held up {summary(holdup, settings)}")
+        away.append_to_log(settings, home.file(away.LOG), holdup.record.encode())
         files.write(home.file(DIAGNOSTIC), holdup.record, sync=False)
 
 
@@ -123,7 +122,7 @@ def mark_wedged(settings: Settings, home: Home, holdup: Holdup, age: float, *, c
     lines = ["; ".join(notes), "The supervisor pane could not accept an escalation. Buffered items:"]
     lines += [printable(item) for item in itertools.islice(buffer.items(home), _MARKER_ITEMS)]
     if (more := buffer.count(home) - _MARKER_ITEMS) > 0:
-        lines.append(f"({more} more in {BUFFER})")
+        lines.append(f"({more} more in {away.BUFFER})")
     if holdup.record:
         lines += ["Recurring composer verdict diagnostic:", holdup.record.rstrip("\n")]
     files.write(home.file(WEDGED), "".join(f"{line}\n" for line in lines))

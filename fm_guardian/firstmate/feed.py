@@ -1,19 +1,21 @@
 """The away daemon's feed in a checkout: firstmate's own watcher and drain, the status logs and the timers."""
 
+import functools
 import re
 import time
 from collections.abc import Callable
 from enum import StrEnum
+from typing import NamedTuple
 
-from fm_guardian.firstmate import drain, script, triage, watcher
+from fm_guardian.firstmate import script, triage, watcher
 from fm_guardian.firstmate.log_feed import LogFeed
 from fm_guardian.firstmate.stale_timers import StaleTimers
-from fm_guardian.home import away_log, meta, queue
+from fm_guardian.home import away, meta, queue
 from fm_guardian.home.feed import POLL_WITHOUT_INOTIFY, FeedContext
 from fm_guardian.home.layout import Home
 from fm_guardian.home.triage import Handling, unknown
 from fm_guardian.host.file_changes import Change
-from fm_guardian.host.run import Result
+from fm_guardian.host.run import Result, run
 from fm_guardian.host.service import NEVER, Job
 from fm_guardian.host.text import printable
 
@@ -21,6 +23,35 @@ WATCHER_ERRORS = ".supervise-daemon.watcher.err"
 _STOP_WITHIN = 2.5
 _UNANNOUNCED_FOR = 30  # seconds after which we drain rows that our watcher has not announced
 _REASON = re.compile(r"(?m)^(?:(?:signal|stale|check|heartbeat|needs-decision):.*|heartbeat)$")
+_DRAIN_TIMEOUT = 120
+_DRAIN_LIMIT = 8 << 20
+_ROW = re.compile(r"(?m)^(\d{1,18})\t(\d{1,18})\t([a-z][a-z-]*)\t([^\t\n]*)\t(.*)\n")
+_ACK = re.compile(rb"WAKE_ACK_REQUIRED:.*--ack-through (\d+) --recovery-generation ([A-Za-z0-9._-]+)")
+
+
+class Drained(NamedTuple):
+    rows: list[queue.Wake]  # to take in
+    ack: tuple[str, ...]  # the arguments that then acknowledge them; empty if there is nothing to acknowledge
+
+
+def read_drain(result: Result, queued: list[queue.Wake]) -> Drained:
+    """What a run of the drain hands over, given the rows in the queue just after it. Pure."""
+    requests = _ACK.findall(result.stderr)  # it can ask, and then fail at a part that is not ours
+    through, generation = (word.decode() for word in requests[-1]) if requests else ("", "")
+    if (result.ok or requests) and not (result.truncated or result.timed_out):
+        shown = [
+            queue.Wake(int(epoch), int(seq), kind, key, payload)
+            for epoch, seq, kind, key, payload in _ROW.findall(result.text)
+        ]
+        # It shows only the newest row of a key, and its acknowledgement removes the older ones too.
+        newest = {(wake.kind, wake.key): wake.seq for wake in shown}
+        hidden = [wake for wake in queued if wake.seq <= newest.get((wake.kind, wake.key), -1)]
+        rows = sorted({wake.seq: wake for wake in (*shown, *hidden)}.values(), key=lambda wake: wake.seq)
+    else:  # we did not see all that it showed, so only what we read ourselves may be acknowledged
+        rows, through = queued, str(queued[-1].seq) if queued else ""
+    if not (through and generation):
+        return Drained(rows, ())
+    return Drained(rows, ("--ack-through", through, "--recovery-generation", generation))
 
 
 class Script(StrEnum):
@@ -49,9 +80,8 @@ class CheckoutFeed:
 
         self._timers = StaleTimers(home, context)
         self._logs = LogFeed(home, context, on_pause=self._timers.match_to_status)
-        self._source = self._service.add(
-            lambda: self._stage()
-        )  # before the runner: a backlog is drained first
+        # Before the runner, so that a backlog is drained first.
+        self._source = self._service.add(lambda: self._stage())
         self._runner = watcher.WatcherRunner(
             self._service, home, self, grace=self._settings.grace, through_arm=False
         )
@@ -84,7 +114,7 @@ class CheckoutFeed:
 
     def on_watcher_exit(self, result: Result, failures: int) -> None:
         if result.stderr:
-            away_log.append(self._settings, self._home.file(WATCHER_ERRORS), result.stderr)
+            away.append_to_log(self._settings, self._home.file(WATCHER_ERRORS), result.stderr)
         self._count_failures(Script.WATCHER, failures, result)
         said = "" if failures else result.text.strip()
         if found := _REASON.search(said):
@@ -113,10 +143,11 @@ class CheckoutFeed:
         return not self._runner.is_running or abs(time.time() - oldest[0].epoch) > _UNANNOUNCED_FOR
 
     def _run_drain(self, arguments: tuple[str, ...], then: Callable[[], float]) -> float:
-        env = self._environment()
-        self._job = self._service.run_in_thread(
-            lambda: drain.run_drain(self._home, env, *arguments), self._source
+        argv, env = [script(self._home.path, "fm-wake-drain.sh"), *arguments], self._environment()
+        drain = functools.partial(
+            run, argv, timeout=_DRAIN_TIMEOUT, env=env, cwd=self._home.path, limit=_DRAIN_LIMIT
         )
+        self._job = self._service.run_in_thread(drain, self._source)
         self._stage = then
         return NEVER
 
@@ -124,7 +155,7 @@ class CheckoutFeed:
         assert self._job
         if not self._job.done:
             return NEVER
-        rows, self._ack = drain.interpret(self._job.result(), queue.read(self._home))
+        rows, self._ack = read_drain(self._job.result(), queue.read(self._home))
         self._last_check = ""
         if rows:
             self._sink.take(rows, self._handle_row)
@@ -182,7 +213,7 @@ class CheckoutFeed:
         self._failures[which] = failures
         if failures and result:
             said = f"firstmate's {which} {result.complaint} {printable(result.text, 200)}"
-            away_log.note(self._settings, self._home, said)
+            away.log(self._settings, self._home, said)
             if failures == watcher.FAILURES_BEFORE_ALARM:
                 cause = f"firstmate's {which} keeps failing under the away daemon: it {result.outcome}"
                 self._context.report_trouble(cause)

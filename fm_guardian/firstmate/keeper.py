@@ -63,7 +63,7 @@ class Keeper:
         self._service, self._home = service, home
         self._arm, self._env = script(home.path, "fm-watch-arm.sh"), dict[str, str]()
         self._confirmation: Job[Result] | None = None
-        # The pass that started us judged this writing of the lock, and knew more than we do of the pid in it.
+        # The pass that started us found no session behind this lock. It knows more than we do of its pid.
         self._judged_lock = files.mtime(home.file(SESSION_LOCK)) if units.in_unit() else None
         self.departure = KeeperExit.STOPPED
         self._reporter = Reporter(service, settings, home.path, kinds.Owner.KEEPER)

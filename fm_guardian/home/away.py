@@ -1,13 +1,16 @@
-"""Whether a home is in away mode, and who serves it."""
+"""Whether a home is in away mode, who serves it, what waits there, and its log."""
 
 import contextlib
 import os
 import re
+import time
 from typing import TYPE_CHECKING, NamedTuple
 
 from fm_guardian.home import locks
 from fm_guardian.home.layout import AWAY_FLAG, DAEMON_LOCK, Home
-from fm_guardian.host import files, proc, records
+from fm_guardian.host import clock, files, proc, records
+from fm_guardian.host.text import printable
+from fm_guardian.settings import Settings
 
 if TYPE_CHECKING:
     from fm_guardian.panes.model import Endpoint
@@ -15,6 +18,7 @@ if TYPE_CHECKING:
 STAY = ".fm-guardian-away"  # written by `away on`
 BUFFER = ".subsuper-escalations"  # what waits for the next digest
 TURN_ITEMS = ".fm-guardian-away-turn-items"  # those of a digest whose turn has not ended yet
+LOG = ".supervise-daemon.log"
 RETURN_GATE = ".afk-return-catchup"
 LAUNCH_LOCK = ".afk-launch.lock"
 CONTRACT = ".afk-contract"  # a later firstmate's record of a stay, which may have no daemon
@@ -109,3 +113,19 @@ def holds_item(home: Home, start: str) -> bool:
             if any(item.startswith(start.encode()) for item in file):
                 return True
     return False
+
+
+def log(settings: Settings, home: Home, text: str) -> None:
+    """Add a line to the away log, in firstmate's format. It never raises, so a full disk stops nothing."""
+    append_to_log(settings, home.file(LOG), f"[{clock.stamp(time.time())}] {printable(text)}\n".encode())
+
+
+def append_to_log(settings: Settings, path: str, data: bytes) -> None:
+    with contextlib.suppress(OSError):
+        files.append(path, data, sync=False)
+        size = os.path.getsize(path)
+        if size >= settings.log_max_bytes:
+            with open(path, "rb") as file:
+                file.seek(size - settings.log_max_bytes // 2)  # however long the lines, the cut makes room
+                lines = file.readlines()[1:]
+            files.write(path, b"".join(lines[max(0, len(lines) - settings.log_keep_lines) :]), sync=False)

@@ -1,6 +1,6 @@
 """The wake queue, `state/.wake-queue`, in firstmate's format and under its lock. Write from one thread.
 
-The file may be of any size, so it is only ever streamed. A checkpoint spares an append from reading it all.
+The file may be of any size, so it is only ever streamed. With a checkpoint, an append reads only its end.
 """
 
 import contextlib

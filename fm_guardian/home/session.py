@@ -15,7 +15,7 @@ _CLOCK_SLACK = 5  # seconds by which a process may seem younger than the lock it
 
 
 class Sighting(NamedTuple):
-    """The process that was seen to hold the lock. Remembering it spares a later look the wall clock."""
+    """The process that was seen to hold the lock. With it, a later look need not trust the wall clock."""
 
     lock: str  # its pid and mtime, which name one writing of it
     fingerprint: str

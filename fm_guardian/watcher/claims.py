@@ -17,8 +17,9 @@ from fm_guardian.home import locks, session
 from fm_guardian.home.layout import BEACON, WATCH_LOCK, Home
 from fm_guardian.home.session import SESSION_LOCK
 from fm_guardian.host import clock, files, proc, records
+from fm_guardian.host.executor import Executor
 from fm_guardian.host.file_changes import Change
-from fm_guardian.host.service import NEVER, Job, Service
+from fm_guardian.host.service import Service
 from fm_guardian.host.waiting import poll_until
 from fm_guardian.settings import Settings
 
@@ -71,8 +72,7 @@ class ClaimDesk:
     """The watcher's source that answers requests."""
 
     def __init__(self, service: Service, settings: Settings, home: Home) -> None:
-        self._service, self._settings, self._home = service, settings, home
-        self._job: Job[None] | None = None
+        self._executor, self._settings, self._home = Executor(service), settings, home
         self.source = service.add(self._step)
 
     def on_change(self, change: Change) -> None:
@@ -80,14 +80,9 @@ class ClaimDesk:
             self.source.wake()
 
     def _step(self) -> float:
-        if self._job and not self._job.done:
-            return NEVER
-        job, self._job = self._job, None
-        if job:
-            job.result()
         if request := records.load(ClaimRequest, self._home.file(REQUEST)):
             files.remove(self._home.file(REQUEST))
-            self._job = self._service.run_in_thread(lambda: self._answer(request), self.source)
+            self._executor.submit(self, lambda: lambda: self._answer(request))
         return self._settings.poll
 
     def _answer(self, request: ClaimRequest) -> None:

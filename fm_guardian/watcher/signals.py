@@ -25,7 +25,8 @@ class Signals:
         self._settings, self._home, self._tasks = settings, home, tasks
         self.follower = LogFollower(home)
         self._seen: dict[str, _TaskFiles] = {}
-        self._excused_until: dict[str, float] = {}  # a late report also stands for the next quick turn
+        # A report that came just after a turn's end may belong to the next turn, which may then end silently.
+        self._excused_until: dict[str, float] = {}
         self.silent_since: dict[str, float] = {}  # when a turn ended that has no report yet
         self.busy_at: dict[str, float] = {}  # when the task's pane was last seen, if it was busy then
 
@@ -35,7 +36,7 @@ class Signals:
     def timers(self) -> dict[str, float]:
         """When each task must be read again, even if its files do not change.
 
-        The follower's timer wins: a report that lacks only its newline is heard before its turn is silent.
+        The follower's timer wins, so that a report without its newline comes before a silent turn's wake.
         """
         grace = self._settings.signal_grace
         return {task_id: at + grace for task_id, at in self.silent_since.items()} | self.follower.timers()

@@ -3,6 +3,7 @@
 It waits on tmux, so it runs off the watcher's loop.
 """
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -17,7 +18,7 @@ from fm_guardian.host import files
 from fm_guardian.observe.home_agents import HomeAgents
 from fm_guardian.observe.homes import choose_server
 from fm_guardian.observe.watched import WatchedAgent
-from fm_guardian.panes import tmux
+from fm_guardian.panes import tmux, tmux_servers
 from fm_guardian.panes.model import Endpoint, Occupant, OccupantKind
 from fm_guardian.settings import Settings
 
@@ -34,26 +35,16 @@ def look(
     tasks: Sequence[Task], agents: HomeAgents, pins: Mapping[str, WorkerPin], settings: Settings
 ) -> dict[str, WorkerPane]:
     """`tasks` are those with a pane on this machine."""
-    session_socket = agents.session.agent.socket if agents.session else ""
-    panes = {}
-    for task in tasks:
-        found = agents.by_task.get(task.id)
-        status, pin = found.status if found else None, _pin(task, found, pins.get(task.id))
-        if pin and status and not status.ended and status.state is not AgentState.UNKNOWN:
-            panes[task.id] = judge_pane(status, None)._replace(pin=pin)
-        else:
-            panes[task.id] = WorkerPane(Activity.UNKNOWN, status=status, pin=pin)
-    unclear = [task for task in tasks if panes[task.id].activity == Activity.UNKNOWN]
-    needs_search = any(task.backend == "tmux" and not panes[task.id].pin for task in unclear)
-    sockets = {server.socket for server in tmux.servers()} if needs_search else set()
-    places = {task.id: _places(task, panes[task.id], sockets) for task in unclear}
-    seen = survey({place: task.get("harness") for task in unclear for place in places[task.id]}, settings)
-    for task in unclear:
-        by_socket, pin = {place.socket: seen[place] for place in places[task.id]}, panes[task.id].pin
-        is_known = pin or "" in by_socket
-        summary = seen[places[task.id][0]] if is_known else _its_pane(task, by_socket, session_socket)
-        panes[task.id] = judge_pane(panes[task.id].status, summary)._replace(pin=pin)
-    return panes
+    statuses = {task_id: each.status for task_id, each in agents.by_task.items()}
+    pins = {
+        task.id: pin for task in tasks if (pin := _pin(task, agents.by_task.get(task.id), pins.get(task.id)))
+    }
+    unclear = [task for task in tasks if not _tells_enough(statuses.get(task.id))]
+    seen = _survey_panes(unclear, pins, agents.session.agent.socket if agents.session else "", settings)
+    return {
+        task.id: judge_pane(statuses.get(task.id), seen.get(task.id))._replace(pin=pins.get(task.id))
+        for task in tasks
+    }
 
 
 def judge_pane(status: AgentStatus | None, pane: PaneSummary | None) -> WorkerPane:
@@ -77,12 +68,33 @@ def _pin(task: Task, found: WatchedAgent | None, before: WorkerPin | None) -> Wo
     return WorkerPin(task.endpoint, found.agent, found.status.since if found.status.ended else 0)
 
 
-def _places(task: Task, pane: WorkerPane, tmux_sockets: set[str]) -> list[Endpoint]:
-    """Where the task's pane may be. Its record names no server."""
-    if pane.pin and pane.pin.agent.pane and not pane.pin.ended_at:
-        return [pane.pin.agent.endpoint]
-    sockets = {pane.pin.agent.socket} if pane.pin else tmux_sockets if task.backend == "tmux" else set()
-    return [Endpoint(task.backend, task.target, socket) for socket in sorted(sockets or {""})]
+def _tells_enough(status: AgentStatus | None) -> bool:
+    return status is not None and not status.ended and status.state is not AgentState.UNKNOWN
+
+
+def _survey_panes(
+    tasks: Sequence[Task], pins: Mapping[str, WorkerPin], session_socket: str, settings: Settings
+) -> dict[str, PaneSummary]:
+    """A record names no server, so a task that never had an agent is sought on every one."""
+    sought = {task.id for task in tasks if task.backend == "tmux" and task.id not in pins}
+    running = [server.socket for server in tmux.servers()] if sought else []
+    sockets = running or [tmux_servers.socket_of(os.environ)]
+    places = {}
+    for task in tasks:
+        pin, named = pins.get(task.id), Endpoint(task.backend, task.target)
+        if task.id in sought:
+            places[task.id] = [named._replace(socket=socket) for socket in sockets]
+        elif pin and pin.agent.pane and not pin.ended_at:
+            places[task.id] = [pin.agent.endpoint]
+        else:
+            places[task.id] = [named._replace(socket=pin.agent.socket if pin else "")]
+    seen = survey({place: task.get("harness") for task in tasks for place in places[task.id]}, settings)
+    return {
+        task.id: _its_pane(task, {place.socket: seen[place] for place in places[task.id]}, session_socket)
+        if task.id in sought
+        else seen[places[task.id][0]]
+        for task in tasks
+    }
 
 
 def _its_pane(task: Task, by_socket: Mapping[str, PaneSummary], session_socket: str) -> PaneSummary:

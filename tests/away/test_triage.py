@@ -11,7 +11,7 @@ from fm_guardian.firstmate import triage as checkout_triage
 from fm_guardian.firstmate.checkout import Checkout
 from fm_guardian.firstmate.log_feed import LogFeed
 from fm_guardian.firstmate.stale_timers import StaleTimers
-from fm_guardian.home import away_log, triage
+from fm_guardian.home import away, triage
 from fm_guardian.home.feed import FeedContext
 from fm_guardian.home.layout import Home
 from fm_guardian.home.queue import Wake
@@ -212,8 +212,8 @@ def test_the_log_is_cut_to_its_last_lines(world):
     home = Home(str(world.home()))
     settings = DEFAULTS._replace(log_max_bytes=1000, log_keep_lines=5)
     for number in range(100):
-        away_log.note(settings, home, f"line\n{number}")
-    with open(home.file(away_log.LOG)) as file:
+        away.log(settings, home, f"line\n{number}")
+    with open(home.file(away.LOG)) as file:
         text = file.read()
     assert (len(text) < 1000, text[0], text[-8:]) == (True, "[", "line 99\n")
 

@@ -20,7 +20,7 @@ def waiting(home):
 
 def is_alarm_open(task):
     with open_store(load(), write=False) as db:
-        return any(task in each.kind for each in incidents.open_incidents(db))
+        return any(task in repr(each) for each in incidents.open_incidents(db))
 
 
 def test_the_alarm_for_a_decision_closes_when_the_session_returns_and_drains_it(world):
