@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from fm_guardian import fleet
 from fm_guardian.agents import lookup
+from fm_guardian.agents.states import Remains
 from fm_guardian.firstmate import is_checkout
 from fm_guardian.home import meta
 from fm_guardian.home.layout import canonical
@@ -144,8 +145,9 @@ def _workers_of(
         pinned = []
     if any(not each.status.ended for each in pinned):
         return pinned
-    # A teammate in a split is no successor.
-    live = [each for each in named if not each.status.ended and all(map(each.came_after, pinned))]
+    live = [
+        each for each in named if not each.status.ended and all(_can_succeed(each, old) for old in pinned)
+    ]
     worktree = task.get("worktree")
     there = [each for each in live if worktree and each.agent.cwd.startswith(worktree)]
     if live and not there:
@@ -153,6 +155,12 @@ def _workers_of(
         socket = choose_server(task, {each.agent.socket for each in live}, *earlier, session_socket)
         there = [each for each in live if each.agent.socket == socket]
     return [*pinned, *sorted(there, key=lambda each: (each.agent.started_at, each.agent.pid))[:1]]
+
+
+def _can_succeed(new: WatchedAgent, ended: WatchedAgent) -> bool:
+    """A teammate in a split is no successor, even one that was first seen together with that end."""
+    is_beside = ended.status.remains is Remains.PANE and new.agent.pane != ended.agent.pane
+    return new.came_after(ended) and not (is_beside and new.agent.started_at < ended.status.since)
 
 
 def _view_fleet(spelling: str, before: Mapping[str, HomeView], *, configured: bool) -> list[HomeView]:
