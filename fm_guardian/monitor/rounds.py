@@ -6,7 +6,6 @@ It writes nothing and starts nothing, so `status` and `--list` can play the moni
 import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fm_guardian.agents import finding
@@ -68,15 +67,15 @@ class Standing(NamedTuple):
         return row._replace(plan=self.life.plan, next=self.next, life=records.encode(self.life))
 
 
-@dataclass
 class History:
     """What has happened, and is not stored yet. It is kept for as long as the store cannot take it."""
 
-    tries: dict[tuple[str, float], Restore] = field(default_factory=dict)  # the latest form of each
-    answers: dict[int, Answer] = field(default_factory=dict)
-    log: list[events.Event] = field(default_factory=list)
-    departed: list[tuple[WatchedAgent, Life]] = field(default_factory=list)
-    renamed: list[tuple[str, str]] = field(default_factory=list)
+    def __init__(self) -> None:
+        self.tries: dict[tuple[str, float], Restore] = {}  # the latest form of each
+        self.answers: dict[int, Answer] = {}
+        self.log: list[events.Event] = []
+        self.departed: list[tuple[WatchedAgent, Life]] = []
+        self.renamed: list[tuple[str, str]] = []
 
 
 class Decisions(NamedTuple):

@@ -1,5 +1,6 @@
 """`step` under any order of events, restarts and failed actions. What really happened is kept beside it."""
 
+import pytest
 from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
@@ -18,6 +19,8 @@ from tests.support.lives import REPAIRING, Lived, agent, status
 
 FAILURES = ("limited", "error overloaded", "error login")
 STATES = ("working", "idle", "asking permission", "stalled no-progress", *FAILURES)
+FIRST_FAULTS = ("limited", "error overloaded", "working")  # one that works is killed
+BREAKABLE = ("store", "pane", "pause", "settings", "obstacle", "hold", "queue")
 ACTING = {
     Phase.CHECKING,
     Phase.TYPING,
@@ -145,7 +148,7 @@ class Monitored(RuleBasedStateMachine):
 
     # What can happen
 
-    @initialize(words=st.sampled_from(("limited", "error overloaded", "working")), steps=st.integers(0, 16))
+    @initialize(words=st.sampled_from(FIRST_FAULTS), steps=st.integers(0, 16))
     def begin(self, words, steps):
         self.the_agent_changes(words)
         if words == "working":
@@ -226,7 +229,7 @@ class Monitored(RuleBasedStateMachine):
             self.give(Restarted())
             self.play_round()
 
-    @rule(what=st.sampled_from(("store", "pane", "pause", "settings", "obstacle", "hold", "queue")))
+    @rule(what=st.sampled_from(BREAKABLE))
     def something_breaks_or_is_mended(self, what):
         lived = self.lived
         if what == "store":
@@ -295,3 +298,25 @@ def test_the_table_has_one_row_for_each_pair_and_uses_every_name():
     assert {row.action for row in TRANSITIONS} - {None} == set(Action)
     assert {phase for phase, trigger in pairs if trigger is Trigger.INTERRUPTED} == ACTING
     assert OURS.keys() >= ACTING and not OURS.keys() & set(NO_STOP)
+
+
+SECOND_FAULTS = {
+    "the monitor is killed": Monitored.the_monitor_is_killed,
+    "it crashes": Monitored.it_crashes,
+    "the clock jumps": lambda machine: machine.the_clock_jumps(7200),
+    **{what: lambda machine, what=what: machine.something_breaks_or_is_mended(what) for what in BREAKABLE},
+}
+
+
+@pytest.mark.parametrize("second", SECOND_FAULTS)
+@pytest.mark.parametrize("first", FIRST_FAULTS)
+def test_a_second_fault_at_each_step_of_a_repair(first, second):
+    for steps in range(17):
+        machine = Monitored()
+        machine.begin(first, steps)
+        SECOND_FAULTS[second](machine)
+        for _ in range(20):
+            machine.each_stop_has_one_owner()
+            machine.an_action_is_under_way_in_each_phase_that_waits_for_one()
+            machine.all_goes_well(1)
+        machine.teardown()
