@@ -50,7 +50,7 @@ def deliver(
     settings: Settings,
     *,
     record: Callable[[str], object],
-    undo: Callable[[], object],
+    undo: Callable[[], object] = lambda: None,
     home: Doorbell | None = None,
 ) -> Submission:
     """Store, type and confirm one line, so that no crash can lead to typing it twice.

@@ -11,11 +11,10 @@ from fm_guardian.homes import open_home
 from fm_guardian.host import deadline
 from fm_guardian.monitor import continuation, restore_finish, restore_start
 from fm_guardian.monitor.continuation import ContinueReason
-from fm_guardian.monitor.life import Action, Life, Trigger
-from fm_guardian.monitor.step import Report
+from fm_guardian.monitor.life import Action, Life, Report, Trigger
 from fm_guardian.monitor.task import Ask, NotStoredError, Task
 from fm_guardian.observe.watched import WatchedAgent
-from fm_guardian.panes.submit import MARK, Submission, SubmitState
+from fm_guardian.panes.submit import Submission, SubmitState
 from fm_guardian.settings import Settings
 from fm_guardian.store.agent_rows import AgentRole
 
@@ -52,10 +51,17 @@ def text_for(each: WatchedAgent, life: Life, settings: Settings) -> str:
 
 
 def _continue(task: Task, ask: Ask) -> Report:
+    is_recorded = False
+
+    def record(text: str) -> None:
+        nonlocal is_recorded
+        ask(task.report(Trigger.ABOUT_TO_TYPE, text=text))
+        is_recorded = True
+
     try:
-        result = _finish_leftover(task, ask) if task.life.continuation.text else _type(task, ask)
+        result = _finish_leftover(task, record) if task.life.continuation.text else _type(task, ask, record)
     except (GuardianError, OSError) as error:
-        return task.report(Trigger.TYPED, problem=cause_of(error))
+        return task.report(Trigger.TYPED, problem=cause_of(error)) if is_recorded else _put_off(task)
     if result is None:
         return _put_off(task)
     is_delivered = result.state is SubmitState.DELIVERED
@@ -66,36 +72,29 @@ def _put_off(task: Task) -> Report:
     return task.report(Trigger.PUT_OFF, text=task.life.continuation.text)
 
 
-def _type(task: Task, ask: Ask) -> Submission | None:
+def _type(task: Task, ask: Ask, record: Callable[[str], None]) -> Submission | None:
     """None if something is in the way."""
-    agent, settings, home_path = task.agent.agent, task.settings, task.agent.belonging.home
+    agent, settings, home = task.agent.agent, task.settings, task.home.member.home if task.home else None
     seen = look(agent.endpoint, settings, agent.pid)
     status = occupancy.status_in(agent.endpoint, seen, settings)
     if status is None or not continuation.is_as_planned(task.agent.status, status, time.time()):
         return None  # the observer will see that too
-    if status.menu_open:
-        closing = task.report(Trigger.ABOUT_TO_CLOSE_MENU)
-        if not submit.close_limit_menu(agent.endpoint, agent.pid, settings, lambda: ask(closing)):
-            return None
-    elif seen.cause:
+    closing = task.report(Trigger.ABOUT_TO_CLOSE_MENU)
+    if status.menu_open and not submit.close_limit_menu(
+        agent.endpoint, agent.pid, settings, lambda: ask(closing)
+    ):
         return None
-    try:
-        text = text_for(task.agent, task.life, settings)
-    except OSError:
-        return None
-    if text.startswith(MARK) and home_path and (home := open_home(home_path)).needs_doorbell(agent.harness):
-        text = home.ring_doorbell(text)
-    typing = task.report(Trigger.ABOUT_TO_TYPE, text=text)
-    result = submit.submit(agent.endpoint, text, agent.pid, settings, lambda: ask(typing))
+    text = text_for(task.agent, task.life, settings)
+    result = submit.deliver(agent.endpoint, text, agent.pid, settings, record=record, home=home)
     return None if result.state is SubmitState.DEFERRED else result
 
 
-def _finish_leftover(task: Task, ask: Ask) -> Submission | None:
+def _finish_leftover(task: Task, record: Callable[[str], None]) -> Submission | None:
     """Press Enter on the text that an earlier monitor left. It is never typed again."""
     agent, text = task.agent.agent, task.life.continuation.text
     if not look(agent.endpoint, task.settings, agent.pid).agent_has_keys:
         return None
-    ask(task.report(Trigger.ABOUT_TO_TYPE, text=text))
+    record(text)
     result = submit.finish(agent.endpoint, text, agent.pid, task.settings)
     return None if result.state is SubmitState.DEFERRED and not result.look.agent_has_keys else result
 

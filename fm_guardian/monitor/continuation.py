@@ -7,7 +7,6 @@ from typing import NamedTuple
 from fm_guardian.agents.states import OWN_WAIT_FIRES_WITHIN, AgentState, AgentStatus, EvidenceSource
 from fm_guardian.host.clock import Instant
 from fm_guardian.host.waiting import backoff
-from fm_guardian.monitor.life import Continuation, Debt, Life, Phase, Stop
 from fm_guardian.observe.watched import WatchedAgent
 from fm_guardian.settings import Settings
 
@@ -18,8 +17,38 @@ _ERROR_LONGEST, _BLIND_FIRST, _BLIND_LONGEST = 10, 30, 120  # times `agents.cont
 _AFTER_RESET = 3  # seconds, for a clock that runs ahead of the provider's
 _DIGEST_FIRST = 60  # seconds in which an away digest may continue its session for us
 _SPACING = 10  # seconds in which a continued agent may show that the limit still holds
-_OWN_RETRIES = 300  # seconds for which an agent may look busy while it only retries
+_DEBT_LASTS = 86400
 _NEW_RUN = 900  # a failure this long after a continuation is no failure of it
+
+
+class Stop(NamedTuple):
+    id: str
+    began: Instant
+    cause: str  # its status's cause, or else its state
+
+
+class Debt(StrEnum):
+    """Whether an idle agent is owed a message, as after a restore."""
+
+    NONE = ""
+    OWED = "owed"
+    TYPED = "typed"  # and it has not moved yet
+
+
+class Continuation(NamedTuple):
+    """What we have typed for an agent since its last turn that ended well."""
+
+    debt: Debt = Debt.NONE
+    message: str = ""  # that is owed; empty for `agents.continue_text`
+    cuts: int = 0  # how often a crash has cut this turn
+    failure: str = ""  # the id of its latest failed turn
+    is_inherited: bool = False  # that failure is older than this run of the agent
+    first: Stop | None = None  # the failure that began a run of them
+    tries: int = 0  # the continuations that have failed in that run
+    is_answered: bool = False  # the latest failure has had its continuation
+    menu_keys: int = 0  # sent for the latest failure
+    text: str = ""  # that may stand in its composer
+    typed: Instant | None = None
 
 
 class ContinueReason(StrEnum):
@@ -38,7 +67,7 @@ class StandBackReason(StrEnum):
     """Why an agent that has stopped is not to be continued."""
 
     OFF = "agents.auto_continue is off"
-    LEFT_ALONE = "it is paused or ignored"
+    TOO_LATE = "it was restored over a day ago"
     NEEDS_PERSON = "no retry can help"
     INHERITED = "the stop is older than this run of the agent"
     ANSWERED = "this stop has had its continuation"
@@ -48,9 +77,8 @@ class StandBackReason(StrEnum):
 class ContinuationCase(NamedTuple):
     """What the decision may depend on, besides the agent's life."""
 
-    left_alone: bool = False
     digest_waits: bool = False  # it is a session, and the away daemon has a digest for it
-    others: Sequence[tuple[WatchedAgent, Life]] = ()  # the other live agents
+    others: Sequence[tuple[WatchedAgent, Continuation]] = ()  # the other live agents
 
 
 class ContinuationPlan(NamedTuple):
@@ -61,10 +89,11 @@ class ContinuationPlan(NamedTuple):
 def follow(record: Continuation, each: WatchedAgent, stop: Stop | None, now: Instant) -> Continuation:
     """The record, given what the agent shows now."""
     status = each.status
-    if _is_debt_settled(record, status, now):
+    is_new_failure = status.failed and stop is not None and stop.id != record.failure
+    if _is_debt_settled(record, status, now, has_moved=status.in_turn or is_new_failure):
         record = record._replace(debt=Debt.NONE, message="")
     if status.failed and stop:
-        return record if stop.id == record.failure else _after_new_failure(record, each, stop)
+        return _after_new_failure(record, each, stop) if is_new_failure else record
     if not record.debt and _has_finished_turn(record, status, now):
         return Continuation()
     if not status.in_turn:
@@ -76,16 +105,21 @@ def follow(record: Continuation, each: WatchedAgent, stop: Stop | None, now: Ins
 
 
 def decide(
-    life: Life, each: WatchedAgent, case: ContinuationCase, settings: Settings, now: Instant
+    record: Continuation,
+    stop: Stop | None,
+    each: WatchedAgent,
+    case: ContinuationCase,
+    settings: Settings,
+    now: Instant,
 ) -> ContinuationPlan | None:
     """None unless it has failed, or is idle and owed a message."""
-    record, status = life.continuation, each.status
+    status = each.status
     if not (status.failed or (status.state is AgentState.IDLE and (record.debt or record.text))):
         return None
-    if reason := _why_not(record, status, case, settings):
+    assert stop
+    since = now.wall_of(stop.began)
+    if reason := _why_not(record, status, now.wall - since, settings):
         return ContinuationPlan(reason)
-    assert life.stop
-    since = now.wall_of(life.stop.began)
     if record.text:
         return ContinuationPlan(ContinueReason.LEFTOVER, since)
     if status.failed:
@@ -101,7 +135,8 @@ def proven_at(record: Continuation, now: Instant) -> float:
     """When an agent that has moved since its continuation has gone on, unless it shows that sooner."""
     if not (record.first and record.is_answered and record.typed):
         return 0
-    return now.wall_of(record.typed) + (_OWN_RETRIES if record.tries else _SPACING)
+    # One that has failed before may look busy for minutes, while it only retries.
+    return now.wall_of(record.typed) + (_NEW_RUN if record.tries else _SPACING)
 
 
 def has_failed_too_often(record: Continuation, status: AgentStatus) -> bool:
@@ -113,20 +148,16 @@ def is_as_planned(planned: AgentStatus, seen: AgentStatus, now: float) -> bool:
     """Whether a last look, just before the keys, still shows the stop that the plan is for."""
     # Read again after the reset, a screen's words name the same time of the next day.
     resets_later = seen.source is not EvidenceSource.SCREEN and (seen.until or 0) > now
-    is_same = (seen.state, seen.cause, seen.waits_itself) == (
-        planned.state,
-        planned.cause,
-        planned.waits_itself,
-    )
-    return is_same and not resets_later
+    is_same = seen.state is planned.state and seen.cause is planned.cause
+    return is_same and seen.waits_itself == planned.waits_itself and not resets_later
 
 
-def _is_debt_settled(record: Continuation, status: AgentStatus, now: Instant) -> bool:
+def _is_debt_settled(record: Continuation, status: AgentStatus, now: Instant, *, has_moved: bool) -> bool:
     """A cut turn that runs on, or fails, needs nothing more. A message is owed until it has been typed."""
     is_recorded = status.source is not EvidenceSource.SCREEN
     if record.debt is Debt.TYPED and is_recorded and _has_finished_turn(record, status, now):
         return True  # its whole turn fell between two looks
-    return (status.in_turn or status.failed) and (record.debt is Debt.TYPED or not record.message)
+    return has_moved and (record.debt is Debt.TYPED or not record.message)
 
 
 def _has_finished_turn(record: Continuation, status: AgentStatus, now: Instant) -> bool:
@@ -152,16 +183,16 @@ def _after_new_failure(record: Continuation, each: WatchedAgent, stop: Stop) -> 
 
 
 def _why_not(
-    record: Continuation, status: AgentStatus, case: ContinuationCase, settings: Settings
+    record: Continuation, status: AgentStatus, lasted: float, settings: Settings
 ) -> StandBackReason | None:
-    if case.left_alone:
-        return StandBackReason.LEFT_ALONE
     if settings.dry_run or (not settings.auto_continue and (status.failed or not record.message)):
         return StandBackReason.OFF
     if status.state is AgentState.ERROR and not status.retry_can_help:
         return StandBackReason.NEEDS_PERSON
     if status.failed and record.is_inherited:
         return StandBackReason.INHERITED
+    if not status.failed and lasted > _DEBT_LASTS:
+        return StandBackReason.TOO_LATE
     if record.text:
         return None
     if record.is_answered if status.failed else record.debt is Debt.TYPED:
@@ -188,15 +219,15 @@ def _after_failure(
 
 
 def _after_its_account(
-    own: float, each: WatchedAgent, others: Sequence[tuple[WatchedAgent, Life]], now: Instant
+    own: float, each: WatchedAgent, others: Sequence[tuple[WatchedAgent, Continuation]], now: Instant
 ) -> float:
     """Put it off while the agent that went before it, on the same account, runs or is limited again."""
     due_at = own
-    for other, life in others:
-        if other.agent.account != each.agent.account or not life.continuation.typed:
+    for other, record in others:
+        if other.agent.account != each.agent.account or not record.typed:
             continue
-        status, typed_at = other.status, now.wall_of(life.continuation.typed)
-        if life.phase is Phase.TYPING or status.state is not AgentState.IDLE or status.since <= typed_at:
+        status, typed_at = other.status, now.wall_of(record.typed)
+        if status.state is not AgentState.IDLE or status.since <= typed_at:
             due_at = max(due_at, typed_at + _SPACING)
         # Only a limit that came back after our own was to end says anything about ours.
         is_limited_again = status.state is AgentState.LIMITED and status.since >= typed_at - 1

@@ -131,9 +131,8 @@ def program_to_run(agent: Agent, known: Launch, head: Sequence[str]) -> tuple[st
         return launch.find_program(word, known.cwd, known.variables)
 
     if len(head) > 1 and known.program and not os.path.exists(known.program):
-        is_script = (
-            os.path.join(known.cwd, head[-1]) == known.program
-        )  # and no wrapper, which must not be lost
+        # A wrapper must not be lost, so only a bare script is looked up again.
+        is_script = os.path.join(known.cwd, head[-1]) == known.program
         name = program_of(agent.harness).executable
         return (by_name(name), [name]) if is_script else ("", [])
     named = by_name(head[0])

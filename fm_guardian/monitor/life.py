@@ -1,12 +1,32 @@
-"""An agent's life cycle: its phases, what moves it between them, and what is remembered. See `step`."""
+"""An agent's life cycle: its phases, the table of their transitions, and `step`. Pure.
+
+`step` has a reader turn an event into a trigger and a changed life. The table then says whether that counts
+in the present phase, which phase follows, and which action starts.
+"""
 
 from enum import Enum, StrEnum, auto
 from typing import NamedTuple
 
+from fm_guardian.agents.states import AgentState, AgentStatus
 from fm_guardian.alarms.incidents import Outcome
 from fm_guardian.host.clock import Instant
-from fm_guardian.store.agent_rows import NextAction, RestorePlan
-from fm_guardian.store.restores import Restore
+from fm_guardian.monitor import continuation, restore_policy
+from fm_guardian.monitor.continuation import (
+    Continuation,
+    ContinuationCase,
+    ContinueReason,
+    Debt,
+    StandBackReason,
+    Stop,
+)
+from fm_guardian.monitor.restore_policy import RestoreCase, StartSeen, StartSign
+from fm_guardian.observe.watched import WatchedAgent
+from fm_guardian.settings import Settings
+from fm_guardian.store.agent_rows import NextAction, RestoreAction, RestorePlan
+from fm_guardian.store.requests import Answer, Request, RequestKind
+from fm_guardian.store.restores import Restore, RestoreOutcome
+
+_SOON, _SOON_FOR, _LATER = 3, 60, 15  # seconds: an action that was put off is tried soon at first, then later
 
 
 class Phase(StrEnum):
@@ -107,7 +127,7 @@ TRANSITIONS = (
     Transition(_AT_REST, T.CONTINUE_NOW, P.CHECKING, Action.CONTINUE),
     Transition((P.CHECKING, P.TYPING), T.ABOUT_TO_CLOSE_MENU, P.TYPING),
     Transition((P.CHECKING, P.TYPING), T.ABOUT_TO_TYPE, P.TYPING),
-    Transition((P.CHECKING, P.TYPING), T.TYPED, P.CONTINUED),
+    Transition((P.TYPING,), T.TYPED, P.CONTINUED),
     Transition((P.CHECKING, P.TYPING), T.PUT_OFF, P.CONTINUE_DUE),
     Transition((P.CHECKING, P.TYPING), T.INTERRUPTED, P.CONTINUE_DUE),
     Transition(_ALIVE, T.HAS_NOT_MOVED, P.CONTINUED),
@@ -134,6 +154,8 @@ TRANSITIONS = (
     Transition(_ENDED, T.FORGET_ASKED, P.GONE),
     Transition((*_ALIVE, P.TYPING, *_ENDED), T.LEFT, P.GONE),
 )
+_TABLE = {(phase, row.trigger): row for row in TRANSITIONS for phase in row.phases}
+ASKS = [each for each in Trigger if each.name.startswith("ABOUT_TO_")]
 
 # Who owns each phase. A phase that is in neither is the person's, or a worker's session's.
 NO_STOP = (P.RUNNING, P.TRYING, P.GONE)
@@ -145,46 +167,6 @@ OURS = {
         NextAction.RESTORE,
     ),
 }
-
-
-class Stop(NamedTuple):
-    id: str
-    began: Instant
-    cause: str  # its status's cause, or else its state
-
-
-class Debt(StrEnum):
-    """Whether an idle agent is owed a message, as after a restore."""
-
-    NONE = ""
-    OWED = "owed"
-    TYPED = "typed"  # and it has not moved yet
-
-
-class Continuation(NamedTuple):
-    """What we have typed for an agent since its last turn that ended well."""
-
-    debt: Debt = Debt.NONE
-    message: str = ""  # that is owed; empty for `agents.continue_text`
-    cuts: int = 0  # how often a crash has cut this turn
-    failure: str = ""  # the id of its latest failed turn
-    is_inherited: bool = False  # that failure is older than this run of the agent
-    first: Stop | None = None  # the failure that began a run of them
-    tries: int = 0  # the continuations that have failed in that run
-    is_answered: bool = False  # the latest failure has had its continuation
-    menu_keys: int = 0  # sent for the latest failure
-    text: str = ""  # that may stand in its composer
-    typed: Instant | None = None
-
-
-class StartSign(StrEnum):
-    """What an agent that a restore has started shows."""
-
-    NOTHING_YET = ""
-    READY = "ready"
-    DIALOG = "dialog"
-    OTHER_CONVERSATION = "other-conversation"
-    NEVER_READY = "never-ready"
 
 
 class Life(NamedTuple):
@@ -207,3 +189,242 @@ class Life(NamedTuple):
     origin: Restore | None = None  # the try that started this process
     doubt: str = ""  # why that only reopened it, until it gets a prompt
     outcome: Outcome = Outcome.NONE  # once it is gone
+
+
+class Look(NamedTuple):
+    """The agent as the observer has it, and what lies around it."""
+
+    agent: WatchedAgent
+    settings: Settings
+    left_alone: bool = False  # it is paused or ignored
+    case: ContinuationCase | RestoreCase | None = None  # None for one that runs, or has ended unwatched
+    is_next: bool = True  # no other agent's action has to finish first
+
+
+class Report(NamedTuple):
+    """From an action: the effect that it is about to have, or how it ended."""
+
+    serial: int
+    trigger: Trigger
+    attempt: Restore | None = None
+    text: str = ""  # that it types, has left in the composer, or that the restored agent must be told
+    problem: str = ""
+
+
+class Asked(NamedTuple):
+    request: Request | None  # None once it is withdrawn
+
+
+class Left(NamedTuple):
+    """The roster has let it go."""
+
+    outcome: Outcome
+
+
+class Restarted(NamedTuple):
+    """This life was stored by a monitor that has ended."""
+
+
+Event = Look | StartSeen | Report | Asked | Left | Restarted
+
+
+class Step(NamedTuple):
+    life: Life
+    trigger: Trigger | None = None  # None if the event did not count
+    action: Action | None = None
+    attempt: Restore | None = None  # a try that has changed, for the history
+    answer: Answer | None = None
+    successor: Life | None = None  # of the agent that a restore has brought back
+
+
+def step(life: Life, event: Event, now: Instant) -> Step:
+    read = _read(life, event, now)
+    row = _TABLE.get((life.phase, read.trigger)) if read.trigger else None
+    if row is None:
+        return Step(life)
+    new = read.life._replace(phase=row.to or life.phase)
+    if row.action:
+        new = new._replace(serial=life.serial + 1, tried=new.tried or now, put_off=None)
+    attempt = read.attempt or (new.attempt if new.attempt != life.attempt else None)
+    done = read._replace(life=new, action=row.action, attempt=attempt)
+    return _with_answer(done) if new.request else done
+
+
+def _read(life: Life, event: Event, now: Instant) -> Step:
+    match event:
+        case Look(agent) if agent.status.ended:
+            return _look_at_ended(_with_stop(life, agent.status, now), event, now)
+        case Look(agent):
+            return _look_at_live(_with_stop(life, agent.status, now), event, now)
+        case StartSeen() if life.attempt:
+            return _look_at_start(life, life.attempt, event, now)
+        case Report(serial) if serial == life.serial:
+            return _reported(life, event, now)
+        case Restarted() if life.phase is Phase.OPENING:
+            return _withdrawn(life, Trigger.INTERRUPTED)
+        case Restarted():
+            return Step(life, Trigger.INTERRUPTED)
+        case Asked(request) if request and request.kind is RequestKind.FORGET:
+            return _leaving(life, Trigger.FORGET_ASKED, Outcome.FORGOTTEN)._replace(answer=Answer(request.id))
+        case Asked(request):
+            return Step(life._replace(request=request.id if request else 0), Trigger.RESTORE_ASKED)
+        case Left(outcome):
+            return _leaving(life, Trigger.LEFT, outcome)
+    return Step(life)
+
+
+def _with_stop(life: Life, status: AgentStatus, now: Instant) -> Life:
+    """A stop is dated once, when it is first seen, so that no suspend or correction moves it later."""
+    if status.state is AgentState.WORKING:
+        return life._replace(stop=None)
+    stop_id, cause = status.stop_id or str(int(status.since)), status.cause or status.state
+    if life.stop is None or life.stop.id != stop_id or (status.ended and life.plan is None):
+        return life._replace(stop=Stop(stop_id, now.at_wall(status.since), cause))
+    return life._replace(stop=life.stop._replace(cause=status.cause or life.stop.cause))
+
+
+def _look_at_live(life: Life, look: Look, now: Instant) -> Step:
+    each, status = look.agent, look.agent.status
+    record = continuation.follow(life.continuation, each, life.stop, now)
+    tried = life.tried if record.failure == life.continuation.failure else None
+    if life.origin and each.agent.conversation not in ("", life.origin.conversation):
+        record = record._replace(debt=Debt.NONE, message="")  # that was owed in the one that it came back in
+    life = life._replace(continuation=record, reason="", due_at=None, tried=None)
+    if life.doubt and life.origin and restore_policy.awaits_prompt(each, life.origin):
+        return Step(life._replace(plan=restore_policy.for_reopened(life.origin)), Trigger.AWAITS_PROMPT)
+    life = life._replace(doubt="", plan=None)
+    if status.state is AgentState.UNKNOWN:
+        return Step(life._replace(tried=tried), Trigger.UNREADABLE)
+    case = look.case if isinstance(look.case, ContinuationCase) else ContinuationCase()
+    if (plan := continuation.decide(record, life.stop, each, case, look.settings, now)) is None:
+        if status.state not in (AgentState.WORKING, AgentState.IDLE):
+            return Step(life, Trigger.STOPS)
+        if now.wall < (proven_at := continuation.proven_at(record, now)):
+            return Step(life._replace(due_at=proven_at), Trigger.MOVES)
+        return Step(life, Trigger.RUNS)
+    if look.left_alone:
+        return Step(life, Trigger.STOPS)
+    life = life._replace(reason=plan.reason, tried=tried)
+    if plan.reason is StandBackReason.ANSWERED:
+        return Step(life._replace(tried=tried or record.typed or now), Trigger.HAS_NOT_MOVED)
+    if plan.due_at is None:
+        return Step(life, Trigger.STOPS)
+    due_at = max(plan.due_at, _retry_at(life, now))
+    is_now = look.is_next and due_at <= now.wall
+    return Step(life._replace(due_at=due_at), Trigger.CONTINUE_NOW if is_now else Trigger.CONTINUE_LATER)
+
+
+def _look_at_ended(life: Life, look: Look, now: Instant) -> Step:
+    assert life.stop
+    ended_at = now.wall_of(life.stop.began)
+    plan = restore_policy.UNWATCHED
+    if isinstance(look.case, RestoreCase):
+        case = look.case._replace(
+            paused=look.left_alone, last=life.attempt, requested=bool(life.request), ended_at=ended_at
+        )
+        plan = restore_policy.decide(case, look.settings, now.wall)
+    goes_on = life.plan is not None and life.plan.is_under_way and plan.is_under_way
+    life = life._replace(plan=plan, reason="", due_at=plan.at, tried=life.tried if goes_on else None)
+    if plan.action is not RestoreAction.RESTORE:
+        return Step(life, Trigger.RESTORE_LATER if plan.is_under_way else Trigger.STAYS_DOWN)
+    due_at = max(ended_at, _retry_at(life, now))
+    is_now = look.is_next and due_at <= now.wall
+    return Step(life._replace(due_at=due_at), Trigger.RESTORE_NOW if is_now else Trigger.RESTORE_LATER)
+
+
+def _retry_at(life: Life, now: Instant) -> float:
+    if not (life.put_off and life.tried):
+        return 0
+    return now.wall_of(life.put_off) + (_SOON if life.put_off.since(life.tried) < _SOON_FOR else _LATER)
+
+
+def _look_at_start(life: Life, attempt: Restore, seen: StartSeen, now: Instant) -> Step:
+    if attempt.boot != now.boot or not (attempt.handed_over or seen.runs):
+        return _withdrawn(life, Trigger.NEVER_RAN)  # its monitor was ended, which is not the agent's fault
+    if not seen.runs:
+        return Step(life, Trigger.EXITED)
+    if seen.agent:  # its monitor may have ended before it could note that
+        life = life._replace(attempt=(attempt := attempt._replace(handed_over=True)))
+    sign = restore_policy.judge_start(attempt, seen, now)
+    since = life.sign_since if life.sign_since and sign is life.sign else now
+    life = life._replace(sign=sign, sign_since=since)
+    verdict = restore_policy.verdict_on_start(attempt, seen, sign, now.since(since), now.wall)
+    if verdict is None:
+        return Step(life, Trigger.NOT_READY)
+    if sign is StartSign.READY:  # its outcome is stored once it has its place
+        return Step(life._replace(attempt=verdict), Trigger.READY)
+    if sign is StartSign.OTHER_CONVERSATION:
+        strangers = (*life.strangers, verdict.successor)
+        return Step(life._replace(attempt=verdict, strangers=strangers, tried=None), Trigger.FAILED)
+    return Step(life._replace(attempt=verdict, plan=restore_policy.for_stuck(verdict)), Trigger.GOT_STUCK)
+
+
+def _reported(life: Life, report: Report, now: Instant) -> Step:
+    trigger, record = report.trigger, life.continuation
+    match trigger:
+        case Trigger.ABOUT_TO_CLOSE_MENU:  # which may leave it idle
+            record = record._replace(menu_keys=record.menu_keys + 1, debt=record.debt or Debt.OWED, typed=now)
+        case Trigger.ABOUT_TO_TYPE:
+            pays_debt = record.debt and (life.reason == ContinueReason.RESTORED or not record.message)
+            debt = Debt.TYPED if pays_debt else record.debt
+            record = record._replace(is_answered=True, typed=now, text=report.text, debt=debt)
+        case Trigger.TYPED:
+            record = record._replace(text="")
+            if record.debt is Debt.TYPED and not report.problem:
+                record = record._replace(debt=Debt.NONE, message="")
+        case Trigger.PUT_OFF if OURS.get(life.phase) is NextAction.RESTORE:
+            life = life._replace(put_off=now)
+            return Step(life, trigger) if life.phase is Phase.PREPARING else _withdrawn(life, trigger)
+        case Trigger.PUT_OFF:
+            life = life._replace(put_off=now)
+            if record.text and not report.text:  # it was stored, and then nothing was typed
+                debt = Debt.OWED if record.debt else Debt.NONE
+                record = record._replace(text="", is_answered=False, debt=debt)
+        case Trigger.SEATED if life.attempt:
+            return _brought_back(life, life.attempt, report.text)
+        case Trigger.FAILED:
+            life = life._replace(attempt=report.attempt, tried=None)
+        case _ if report.attempt:
+            plan = restore_policy.for_starting(report.attempt)
+            life = life._replace(attempt=report.attempt, plan=plan, due_at=None, sign_since=None)
+    return Step(life._replace(continuation=record), trigger)
+
+
+def _withdrawn(life: Life, trigger: Trigger) -> Step:
+    """As if its try had never been made."""
+    attempt = life.attempt._replace(outcome=RestoreOutcome.WITHDRAWN) if life.attempt else None
+    return Step(life._replace(attempt=None), trigger, attempt=attempt)
+
+
+def _brought_back(life: Life, attempt: Restore, message: str) -> Step:
+    back = attempt._replace(outcome=RestoreOutcome.REOPENED if attempt.doubt else RestoreOutcome.RESTORED)
+    # A limit or an error that it had shows again in its records, and is still ours to continue.
+    record = life.continuation._replace(debt=Debt.NONE, message="", text="")
+    if back.turn_cut:
+        record = Continuation(cuts=back.continued_before + 1)
+    if not back.doubt and (message or back.turn_cut):
+        record = record._replace(debt=Debt.OWED, message=message)
+    return Step(
+        life._replace(attempt=back, outcome=Outcome.REOPENED if back.doubt else Outcome.RESTORED),
+        Trigger.SEATED,
+        successor=Life(continuation=record, origin=back, doubt=back.doubt),
+    )
+
+
+def _leaving(life: Life, trigger: Trigger, outcome: Outcome) -> Step:
+    if life.attempt and life.attempt.is_open:
+        problem = "it was forgotten, or came back by other means"
+        life = life._replace(attempt=life.attempt._replace(outcome=RestoreOutcome.FAILED, problem=problem))
+    return Step(life._replace(outcome=outcome), trigger)
+
+
+def _with_answer(done: Step) -> Step:
+    """A request to restore is answered once its try has an outcome, or none can be made."""
+    life, attempt = done.life, done.life.attempt
+    if done.trigger is Trigger.STAYS_DOWN and life.plan:
+        answer = Answer(life.request, life.plan.detail)
+    elif attempt and done.trigger in (Trigger.FAILED, Trigger.GOT_STUCK, Trigger.SEATED):
+        answer = Answer(life.request, attempt.problem, attempt.attach, attempt.doubt)
+    else:
+        return done
+    return done._replace(life=life._replace(request=0), answer=answer)

@@ -15,7 +15,8 @@ from fm_guardian.host.files import short_hash
 from fm_guardian.host.service import NEVER
 from fm_guardian.host.text import counted, format_duration, listed, printable
 from fm_guardian.monitor import continuation
-from fm_guardian.monitor.life import NO_STOP, OURS, Life, Phase, Stop
+from fm_guardian.monitor.continuation import Stop
+from fm_guardian.monitor.life import NO_STOP, OURS, Life, Phase
 from fm_guardian.observe.watched import WatchedAgent
 from fm_guardian.settings import Settings
 from fm_guardian.store.agent_rows import AgentRole, Next, NextAction, RestoreAction, RestorePlan, StopOwner

@@ -5,7 +5,7 @@ So a restart loses nothing and repeats nothing.
 
 import contextlib
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from fm_guardian.agents.states import AgentState
@@ -31,9 +31,7 @@ _PROGRESS_EVERY = 300  # seconds between writes for an agent of which nothing bu
 _PROBLEM_LASTS = 10  # seconds after a try could not be stored, in which no other is made
 _RETRY_AFTER = 5
 _REQUEST_POLL = 0.3  # its agent's end may not have reached us yet
-_UNWATCHED_KEPT = (
-    15  # seconds for which we keep an agent that the config no longer names: it may be half-written
-)
+_UNWATCHED_KEPT = 15  # seconds, since the config that left an agent out may be half-written
 
 
 class RoundResult(NamedTuple):
@@ -60,7 +58,12 @@ class Recorder:
         self._problem, self._problem_until = "", 0.0
 
     def run(
-        self, settings: Settings, seen: Sightings, messages: Sequence[Message] = (), *, may_act: bool = True
+        self,
+        settings: Settings,
+        seen: Sightings,
+        messages: Sequence[Message] = (),
+        *,
+        may_act: Callable[[Life], bool] = lambda life: True,
     ) -> RoundResult:
         """Read the store, decide, and store that. If the store fails, no effect is granted."""
         rounds, error = self.rounds, None
@@ -96,6 +99,7 @@ class Recorder:
             error = failure
         if any(each.outcome is RestoreOutcome.PENDING for each in rounds.history.tries.values()):
             self._problem, self._problem_until = str(error), time.monotonic() + _PROBLEM_LASTS
+        rounds.take_back_grants()
         unstored = [alarm._replace(already_told=key_of(alarm) in self._told) for alarm in due]
         next_due = min(result.next_due, time.time() + _RETRY_AFTER)
         return result._replace(granted=(), next_due=next_due, unstored=unstored, error=error)
@@ -170,9 +174,8 @@ class Recorder:
             has_notice = [self._store_departure(db, *each) for each in history.departed]
             self._clear_old_attempts(settings, db)
             outcomes = _outcomes(rounds.roster, standings, history)
-            told = (
-                self._told - agent_incidents.open_by_key(db).keys()
-            )  # the store may have been lost just now
+            # The store may have been lost since it was read.
+            told = self._told - agent_incidents.open_by_key(db).keys()
             has_news = agent_incidents.update(settings, db, due, lasting, outcomes, clock.now(), told)
             for event in (*filter(None, map(_event_of, history.tries.values())), *history.log):
                 events.record(settings, db, event)
@@ -281,9 +284,5 @@ def _differs(saved: Standing, new: Standing) -> bool:
 
     assert saved.agent and new.agent
     has_moved = abs(new.agent.status.progress_at - saved.agent.status.progress_at) > _PROGRESS_EVERY
-    is_same = (saved.life, saved.next, without_progress(saved.agent)) == (
-        new.life,
-        new.next,
-        without_progress(new.agent),
-    )
-    return has_moved or not is_same
+    is_same = saved.life == new.life and saved.next == new.next
+    return has_moved or not is_same or without_progress(saved.agent) != without_progress(new.agent)

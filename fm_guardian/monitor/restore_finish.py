@@ -9,9 +9,8 @@ from fm_guardian.agents.transcripts import UnknownRecordError
 from fm_guardian.home import meta
 from fm_guardian.host import deadline, files, handover, proc
 from fm_guardian.monitor import reopening
-from fm_guardian.monitor.life import Trigger
+from fm_guardian.monitor.life import Report, Trigger
 from fm_guardian.monitor.restore_policy import StartSeen, aside
-from fm_guardian.monitor.step import Report
 from fm_guardian.monitor.task import Ask, Task
 from fm_guardian.observe.homes import HomeView
 from fm_guardian.panes.backends import backend_of
@@ -51,9 +50,7 @@ def seat(task: Task, _: Ask) -> Report:
     """It is safe to repeat."""
     message, restore = "", task.life.attempt
     if restore and task.home and task.newcomer:
-        with contextlib.suppress(
-            OSError
-        ):  # the pass reports a home that cannot be written, or has no session
+        with contextlib.suppress(OSError):  # the pass reports a home that is left without a session
             message = _give_back_its_place(restore, task.agent.belonging.task, task.newcomer.agent, task.home)
     return task.report(Trigger.SEATED, text=message)
 

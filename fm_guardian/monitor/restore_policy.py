@@ -1,6 +1,7 @@
 """Whether an agent that has ended is restored, and whether one that was started has come back. Pure."""
 
 import re
+from enum import StrEnum
 from typing import NamedTuple
 
 from fm_guardian.agents.agent import Observation
@@ -8,7 +9,7 @@ from fm_guardian.agents.states import AgentState, AgentStatus, EvidenceSource, S
 from fm_guardian.agents.wording import describe
 from fm_guardian.host.clock import Instant
 from fm_guardian.host.text import counted, printable
-from fm_guardian.monitor.life import Continuation, StartSign
+from fm_guardian.monitor.continuation import Continuation
 from fm_guardian.observe.homes import HomeView
 from fm_guardian.observe.watched import WatchedAgent
 from fm_guardian.settings import Settings
@@ -148,6 +149,16 @@ def _spent(case: RestoreCase) -> RestoreObstacle | None:
     return RestoreObstacle(
         RestoreReason.BACKING_OFF, f"restoring did not help: {result}; another try follows"
     )
+
+
+class StartSign(StrEnum):
+    """What an agent that a restore has started shows."""
+
+    NOTHING_YET = ""
+    READY = "ready"
+    DIALOG = "dialog"
+    OTHER_CONVERSATION = "other-conversation"
+    NEVER_READY = "never-ready"
 
 
 class StartSeen(NamedTuple):

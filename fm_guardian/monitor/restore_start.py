@@ -14,10 +14,9 @@ from fm_guardian.host.handover import Handover
 from fm_guardian.host.run import run
 from fm_guardian.host.waiting import poll_until
 from fm_guardian.monitor import launches, restore_command
-from fm_guardian.monitor.life import Trigger
+from fm_guardian.monitor.life import Report, Trigger
 from fm_guardian.monitor.restore_command import RestoreCommand, RestoreRefusedError
 from fm_guardian.monitor.restore_policy import MOST_CONTINUATIONS, continued_before
-from fm_guardian.monitor.step import Report
 from fm_guardian.monitor.task import Ask, Task
 from fm_guardian.observe import closing
 from fm_guardian.panes import foreground, tmux_clients
@@ -59,9 +58,8 @@ def start(task: Task, ask: Ask) -> Report:
                 pane_pid=pane.pid,
                 attach=shlex.join(backend_of(agent.backend).attach_command(server.socket, pane.address)),
             )
-            ask(
-                task.report(Trigger.ABOUT_TO_HAND_OVER, restore)
-            )  # so that a later monitor knows where to look
+            # So that a later monitor knows where to look.
+            ask(task.report(Trigger.ABOUT_TO_HAND_OVER, restore))
             if not handover.send(command.execution, _PANE_PATIENCE):
                 raise PaneError("its pane did not take the command")
     except (GuardianError, OSError) as error:

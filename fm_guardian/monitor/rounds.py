@@ -18,9 +18,22 @@ from fm_guardian.host import clock, deadline, records
 from fm_guardian.host.service import NEVER
 from fm_guardian.monitor import notify, restore_finish, restore_policy, survey
 from fm_guardian.monitor.launches import LaunchBook
-from fm_guardian.monitor.life import STARTED, Action, Life, Phase, Trigger
+from fm_guardian.monitor.life import (
+    ASKS,
+    STARTED,
+    Action,
+    Asked,
+    Event,
+    Left,
+    Life,
+    Phase,
+    Report,
+    Restarted,
+    Step,
+    Trigger,
+    step,
+)
 from fm_guardian.monitor.notify import Circumstances
-from fm_guardian.monitor.step import Asked, Event, Left, Report, Restarted, Step, step
 from fm_guardian.monitor.survey import StoreView, Survey
 from fm_guardian.monitor.task import Task
 from fm_guardian.observe import roster, watched
@@ -37,7 +50,6 @@ from fm_guardian.store.restores import Restore
 
 Message = tuple[str, Report]  # from the action of the agent that has this fingerprint
 
-ASKS = (Trigger.ABOUT_TO_CLOSE_MENU, Trigger.ABOUT_TO_TYPE, Trigger.ABOUT_TO_OPEN, Trigger.ABOUT_TO_HAND_OVER)
 _OUTCOMES = {
     Departure.QUIT: Outcome.CLOSED,
     Departure.RETURNED: Outcome.WENT_ON,
@@ -87,17 +99,16 @@ class Decisions(NamedTuple):
 class Rounds:
     """It is for one thread at a time. `manager` is the fingerprint of the user manager that runs us."""
 
-    def __init__(self, manager: str = "") -> None:
+    def __init__(self, manager: str = "", *, is_monitor: bool = True) -> None:
         self.roster, self.book, self.view, self.history = Roster(), LaunchBook(), StoreView(), History()
         self.lives: dict[str, Life] = {}
         self.is_recalled = False
-        self._manager = manager
+        self._manager, self._is_monitor = manager, is_monitor
         self._unseen: set[str] = set()  # stored as alive, and not yet looked at: their state may be long over
-        self._newcomers: dict[
-            str, Observation
-        ] = {}  # by the fingerprint of the agent that each is to replace
+        self._newcomers: dict[str, Observation] = {}  # by the fingerprint of the agent that each replaces
         self._reports: dict[str, list[WorkerReport]] = {}  # by home
         self._actions: dict[str, Action] = {}  # that this round starts
+        self._before_asks: dict[str, Life] = {}
 
     def read(self, db: Database, *, takes_over: bool = True) -> None:
         """The first time, it also recalls the stored agents. With `takes_over`, their monitor has ended."""
@@ -125,7 +136,7 @@ class Rounds:
         seen: Sightings,
         messages: Sequence[Message] = (),
         *,
-        may_act: bool = True,
+        may_act: Callable[[Life], bool] = lambda life: True,
         store_problem: str = "",
     ) -> Decisions:
         last_key = survey.last_key_in(seen.tmux_pids)
@@ -135,7 +146,7 @@ class Rounds:
                 admitted += self._take_result(key, report)
         self._take_requests()
         self._update_roster(settings, seen._replace(agents=admitted), last_key)
-        followed = (each for each in self.roster.watched(settings) if may_act or each.status.ended)
+        followed = (each for each in self.roster.watched(settings) if self._is_monitor or each.status.ended)
         self.book.follow(followed, self.roster.agents.keys())
         around = Survey(
             settings,
@@ -147,18 +158,28 @@ class Rounds:
             self.history.tries.values(),
             store_problem,
         )
-        granted = []
+        granted, self._before_asks = [], {}
         for each in sorted(self.roster.agents.values(), key=self._precedence):
             key, look = each.agent.fingerprint, around.look_at(each)
-            self._step(key, look if may_act and key not in self._unseen else look._replace(is_next=False))
+            is_next = look.is_next and may_act(self.lives[key]) and key not in self._unseen
+            life = self._step(key, look._replace(is_next=is_next)).life
             # After its look, which may cancel its action, and before the next agent's, which must know of it.
-            asks = (one for one in messages if one[0] == key and one[1].trigger in ASKS)
-            granted += [one for one in asks if self._step(*one).trigger]
+            for ask in (one for one in messages if one[0] == key and one[1].trigger in ASKS):
+                if (life.request or not look.left_alone) and self._step(*ask).trigger:
+                    granted.append(ask)
+                    self._before_asks[key] = life
         tasks = [
             self._task(settings, key, action) for key, action in self._actions.items() if key in self.lives
         ]
         standings, self._actions = self._standings(around), {}
         return Decisions(standings, tasks, granted)
+
+    def take_back_grants(self) -> None:
+        """The round could not be stored, so the effects that it granted will not happen."""
+        for key, before in self._before_asks.items():
+            if (attempt := self.lives[key].attempt) and attempt != before.attempt:
+                del self.history.tries[key, attempt.at]
+            self.lives[key] = before
 
     def _step(self, key: str, event: Event) -> Step:
         done = step(self.lives[key], event, clock.now())
@@ -338,7 +359,7 @@ def foresee(
 
     Without `scan` the agents are taken as stored. `as_if_asked` gives the plans of `agent restore`.
     """
-    rounds, is_monitored = Rounds(), MonitorLock(settings).holder() is not None
+    rounds, is_monitored = Rounds(is_monitor=False), MonitorLock(settings).holder() is not None
     with contextlib.suppress(StoreError), open_store(settings, write=False) as db:
         rounds.read(db, takes_over=not is_monitored)
     if not is_monitored:
@@ -349,9 +370,11 @@ def foresee(
             settings = settings._replace(restore=False, restore_main=False, auto_continue=False)
     known = [each.observation for each in rounds.roster.agents.values()]
     seen = Sightings(Scanner(settings, known).scan() if scan else known)
-    standings = rounds.decide(settings, seen, may_act=False).standings
+    standings = rounds.decide(settings, seen, may_act=lambda life: False).standings
     if as_if_asked:
         asked = [Request(-number, RequestKind.RESTORE, key) for number, key in enumerate(rounds.lives, 1)]
         rounds.view = rounds.view._replace(requests=asked)
-        standings = rounds.decide(settings, Sightings(), may_act=False).standings
+        standings = rounds.decide(settings, Sightings(), may_act=lambda life: False).standings
+    if not (is_monitored or as_if_monitored):
+        standings = [each._replace(next=each.next and each.next.without_monitor()) for each in standings]
     return rounds.roster, standings

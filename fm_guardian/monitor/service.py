@@ -25,11 +25,10 @@ from fm_guardian.host.file_changes import FileChanges
 from fm_guardian.host.run import run as run_program
 from fm_guardian.host.service import NEVER, Service, already_running, take_singleton
 from fm_guardian.monitor import actions
-from fm_guardian.monitor.life import Life, Phase
+from fm_guardian.monitor.life import Life, Phase, Report
 from fm_guardian.monitor.recorder import Recorder, RoundResult
 from fm_guardian.monitor.restore_policy import SETTLE
 from fm_guardian.monitor.rounds import Message
-from fm_guardian.monitor.step import Report
 from fm_guardian.monitor.task import NotStoredError, Task
 from fm_guardian.observe import signs
 from fm_guardian.observe.observer import Observer, Sightings
@@ -79,7 +78,7 @@ def run(settings: Settings) -> int:
 
 
 class Monitor:
-    """`on_round` gets the roster after each round. With `only_asked` it repairs nothing unasked."""
+    """`on_round` gets the roster after each round. With `only_asked` it only serves requests."""
 
     def __init__(
         self,
@@ -110,9 +109,8 @@ class Monitor:
         self._blind_at = time.monotonic() + _LOCK_PATIENCE
         # From the actions' threads. Each comes with the queue in which an action waits for its answer.
         self._inbox: queue.SimpleQueue[tuple[Message, queue.SimpleQueue[bool]]] = queue.SimpleQueue()
-        self._doorbell = os.eventfd(
-            0, os.EFD_NONBLOCK | os.EFD_CLOEXEC
-        )  # never closed: an action may outlive us
+        # It is never closed, since an action may outlive us.
+        self._doorbell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
         service.add_reader(self._doorbell, self._doorbell_rang)
         self._homes = signs.FolderWatch(self._changes, self._home_changed)
         self._own_files = signs.FolderWatch(self._changes, self._own_file_changed)
@@ -160,9 +158,10 @@ class Monitor:
         self._reload_settings()
         seen = self._observer.take() if self._observer else Sightings()
         waiting = [self._inbox.get() for _ in range(self._inbox.qsize())]
-        settings, may_act = self.settings, not self._is_closing
-        if self._only_asked:
-            settings = settings._replace(restore=False, restore_main=False)
+        settings, is_closing = self.settings, self._is_closing
+
+        def may_act(life: Life) -> bool:
+            return not is_closing and (bool(life.request) or not self._only_asked)
 
         def run_round() -> RoundResult:
             result = self._recorder.run(settings, seen, [message for message, _ in waiting], may_act=may_act)
@@ -211,10 +210,8 @@ class Monitor:
         ):
             if self._observer:
                 self._observer.close()
-            self._observer, self._observes_recalled = (
-                self._new_observer(self.settings, result.roster),
-                is_recalled,
-            )
+            self._observer = self._new_observer(self.settings, result.roster)
+            self._observes_recalled = is_recalled
 
     def _reload_settings(self) -> None:
         """Follow the config file. One that is broken or empty changes nothing, and the pass reports it."""

@@ -17,10 +17,9 @@ from fm_guardian.host import clock, deadline, proc
 from fm_guardian.monitor import launches, reopening
 from fm_guardian.monitor.continuation import ContinuationCase
 from fm_guardian.monitor.launches import LaunchBook
-from fm_guardian.monitor.life import NO_STOP, Life, Phase
+from fm_guardian.monitor.life import NO_STOP, Life, Look, Phase
 from fm_guardian.monitor.notify import Circumstances
 from fm_guardian.monitor.restore_policy import RestoreCase
-from fm_guardian.monitor.step import Look
 from fm_guardian.observe.homes import HomeView
 from fm_guardian.observe.roster import Roster
 from fm_guardian.observe.watched import WatchedAgent
@@ -36,6 +35,7 @@ from fm_guardian.store.restores import Restore
 
 _LOGIN_WINDOW = 600  # seconds after a restore in which a failed login is laid to the mass restart
 _HEAD_START = 20  # seconds for which one restore holds up the next
+_AT_A_PANE = (Phase.CHECKING, Phase.TYPING)
 _OPENING = (Phase.PREPARING, Phase.OPENING, Phase.HANDING_OVER)
 _STARTING = (*_OPENING, Phase.STARTING, Phase.SEATING)
 
@@ -79,20 +79,18 @@ class Survey(NamedTuple):
 
     def look_at(self, each: WatchedAgent) -> Look:
         life = self.lives[each.agent.fingerprint]
-        if each.status.ended:
-            if not self.roster.is_watched(each, self.settings):
-                return Look(each, self.settings)
+        look = Look(each, self.settings, self._is_left_alone(each))
+        if each.status.ended and self.roster.is_watched(each, self.settings):
             is_next = life.phase is Phase.PREPARING or self._may_start(each)
-            return Look(each, self.settings, self.restore_case(each), is_next)
+            return look._replace(case=self._restore_case(each), is_next=is_next)
         if not (each.status.failed or life.continuation.debt or life.continuation.text):
-            return Look(each, self.settings)
-        others = [(other, life) for other, life in self._others(each) if not other.status.ended]
-        case = ContinuationCase(self._is_left_alone(each), self._digest_waits(each), others)
-        is_busy = (
-            one.agent.server == each.agent.server and life.phase in (Phase.CHECKING, Phase.TYPING)
-            for one, life in others
+            return look
+        live = [(other, life) for other, life in self._others(each) if not other.status.ended]
+        case = ContinuationCase(
+            self._digest_waits(each), [(other, life.continuation) for other, life in live]
         )
-        return Look(each, self.settings, case, is_next=not any(is_busy))
+        busy_servers = {other.agent.server for other, life in live if life.phase in _AT_A_PANE}
+        return look._replace(case=case, is_next=each.agent.server not in busy_servers)
 
     def circumstances(self, each: WatchedAgent) -> Circumstances:
         life, role = self.lives[each.agent.fingerprint], each.belonging.role
@@ -116,7 +114,7 @@ class Survey(NamedTuple):
         has_failed = any(each.belonging.role is AgentRole.SESSION and each.status.failed for each in theirs)
         return view.session.present and not has_failed
 
-    def restore_case(self, ended: WatchedAgent) -> RestoreCase:
+    def _restore_case(self, ended: WatchedAgent) -> RestoreCase:
         agent, view = ended.agent, self.roster.homes.get(ended.belonging.home)
         known = self.book.launches.get(agent.fingerprint)
         obstacle = launches.find_obstacle(agent, known)
@@ -129,7 +127,6 @@ class Survey(NamedTuple):
             by_hand=reopening.by_hand(agent if is_proven else agent._replace(conversation=""), found),
             obstacle=obstacle,
             hold=self._hold(ended),
-            paused=self._is_left_alone(ended),
             neighbour=self._neighbour(view) if view else "",
             starter_runs=bool(known and known.starter and _starter_runs(known.starter)),
             failed_login=self._failed_login(ended),
@@ -198,9 +195,7 @@ def limiter_key(each: WatchedAgent) -> str:
 def has_lasted(each: WatchedAgent, history: Sequence[RelaunchAttempt], settings: Settings) -> bool:
     """Whether it ran for so long after the last attempt that the attempts no longer count."""
     now = clock.now()
-    until = (
-        now.wall_of(each.ended_at) if each.ended_at else each.status.since if each.status.ended else now.wall
-    )
+    until = now.wall_of(each.ended_at or now.at_wall(each.status.since)) if each.status.ended else now.wall
     ran_since = max([each.agent.started_at, *(now.wall_of(attempt.at) for attempt in history[-1:])])
     return until - ran_since >= attempts.stable_after(settings)
 

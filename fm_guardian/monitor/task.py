@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from fm_guardian.agents.agent import Observation
 from fm_guardian.agents.launch import Launch, LaunchSecrets
-from fm_guardian.monitor.life import Action, Life, Trigger
-from fm_guardian.monitor.step import Report
+from fm_guardian.monitor.life import Action, Life, Report, Trigger
 from fm_guardian.observe.homes import HomeView
 from fm_guardian.observe.watched import WatchedAgent
 from fm_guardian.settings import Settings

@@ -97,7 +97,7 @@ def ask(settings: Settings, kind: RequestKind, agent: WatchedAgent) -> Answer:
 
 
 def _stand_in(settings: Settings, lock: MonitorLock, is_done: Callable[[], object], patience: float) -> None:
-    """No monitor runs, so be one until the request is answered. It restores nothing unasked."""
+    """No monitor runs, so be one until the request is answered. It starts and types nothing else."""
     service, deadline = Service(), time.monotonic() + patience
 
     def after_round(_: Roster) -> None:

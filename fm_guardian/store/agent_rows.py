@@ -119,6 +119,10 @@ class Next(NamedTuple):
     action: NextAction = NextAction.NONE
     at: float | None = None  # when we act; or, if we only watch or wait, when the stop becomes the person's
 
+    def without_monitor(self) -> "Next":
+        """With no monitor at work, what we would have done is the person's."""
+        return Next(StopOwner.PERSON) if self.action in (NextAction.RESTORE, NextAction.CONTINUE) else self
+
     def words(self, now: float) -> str:
         """Such as `next: we continue it at 03:12`."""
         when = ""
@@ -171,11 +175,6 @@ class AgentRow(NamedTuple):
     @property
     def needs_person(self) -> bool:
         return self.next is not None and self.next.owner is StopOwner.PERSON
-
-    def without_monitor(self) -> "AgentRow":
-        """With no monitor at work, what it had planned will not happen."""
-        is_left_alone = self.next is None or self.next.owner is StopOwner.NOBODY
-        return self._replace(plan=None, next=self.next if is_left_alone else Next(StopOwner.PERSON))
 
 
 class AgentSpell(NamedTuple):

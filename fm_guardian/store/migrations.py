@@ -86,7 +86,9 @@ def _gather_lives(db: sqlite3.Connection) -> None:
     owed = dict(map(tuple, db.execute("SELECT conversation, text FROM continuation_requests")))
     for agent in _bodies(db, "agents"):
         row = agent.pop("row")
-        with contextlib.suppress(KeyError, TypeError):  # a damaged record leaves it with a fresh life
+        with contextlib.suppress(
+            KeyError, TypeError, ValueError
+        ):  # a damaged record leaves it with a fresh life
             subject = agent["conversation"] or agent["fingerprint"]
             life = _restoring_of(agent, tries) | {"plan": plans.get(agent["fingerprint"])}
             life["continuation"] = _continuation_of(typed.get(subject), owed.get(subject), life["origin"])
@@ -109,6 +111,7 @@ def _restoring_of(agent: dict[str, Any], tries: list[dict[str, Any]]) -> dict[st
     )
     return {
         "phase": phase,
+        "stop": _stop_of(agent),
         "attempt": attempt,
         "strangers": [
             each["successor"] for each in own if each["outcome"] == "refused" and each["successor"]
@@ -116,6 +119,12 @@ def _restoring_of(agent: dict[str, Any], tries: list[dict[str, Any]]) -> dict[st
         "origin": origin,
         "doubt": origin.get("doubt", "") if origin else "",
     }
+
+
+def _stop_of(agent: dict[str, Any]) -> list[object]:
+    """Its id is part of the key of an open incident, which must stay the same."""
+    stop_id = json.loads(agent["details"])["status"]["stop_id"] or str(int(agent["since"]))
+    return [stop_id, clock.now().at_wall(agent["since"]), agent["cause"] or agent["state"]]
 
 
 def _continuation_of(

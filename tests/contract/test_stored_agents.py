@@ -8,6 +8,7 @@ import pytest
 from fm_guardian.agents.launch import Launch
 from fm_guardian.alarms import agent_incidents, history
 from fm_guardian.host import clock, records
+from fm_guardian.host.files import short_hash
 from fm_guardian.monitor.life import Life
 from fm_guardian.observe import watched
 from fm_guardian.settings import load
@@ -66,13 +67,15 @@ def test_plans_tries_and_continuations_become_each_agents_life(crew):
     typed = {each["subject"]: each for each in crew.bodies("continuations")}
     owed = {row["conversation"]: row["text"] for row in crew.rows("continuation_requests")}
     with open_store(load()) as db:
-        rows = agent_rows.current(db)
+        rows, open_keys = agent_rows.current(db), agent_incidents.open_by_key(db)
     for row in rows:
         life = records.decode(Life, row.life)
         record, old = life.continuation, typed.pop(row.conversation, None)
         assert as_stored(row.plan, plans.get(row.fingerprint)) == plans.pop(row.fingerprint, None)
         assert (life.attempt and life.attempt.outcome) == tries.get(row.fingerprint)
         assert (record.message if record.debt == "owed" else None) == owed.pop(row.conversation, None)
+        for key in (key for key in open_keys if key.agent == short_hash(row.fingerprint)):
+            assert key.stop.endswith(f"-{life.stop.id}")
         if old:
             assert (record.failure, record.is_answered) == (old["stop"], old["phase"] != "waiting")
             assert record.tries + record.is_answered == old["tries"]

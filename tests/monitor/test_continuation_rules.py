@@ -4,8 +4,7 @@ import pytest
 
 from fm_guardian.errors import GuardianError
 from fm_guardian.monitor.continuation import ContinueReason, StandBackReason
-from fm_guardian.monitor.life import Action, Phase, Trigger
-from fm_guardian.monitor.step import Restarted
+from fm_guardian.monitor.life import Action, Phase, Restarted, Trigger
 from fm_guardian.settings import load
 from tests.support.lives import DEFAULTS, REPAIRING, T0, Lived, agent
 
@@ -99,7 +98,7 @@ def test_an_agent_that_only_retries_has_not_gone_on_until_it_shows_work():
     lived.wait_until_due()
     lived.type()
     assert lived.wait(1).show("working").life.phase is Phase.TRYING
-    assert lived.wait(200).look().life.phase is Phase.TRYING
+    assert lived.wait(600).look().life.phase is Phase.TRYING
     assert lived.show("working", tool_pending=True).life.phase is Phase.RUNNING
     assert failed("error overloaded", lived.wait(1)).life.due_at == lived.now.wall + 30
 
@@ -154,7 +153,7 @@ def test_agents_of_one_account_go_one_at_a_time_and_wait_if_the_limit_returns(ac
     first.type()
     first.wait(1).show(shown[0], **shown[1])
     second = Lived()
-    second.others = [(first.agent, first.life)]
+    second.others = [(first.agent, first.life.continuation)]
     assert plan(failed("limited", second, until=RESET))[1] == due
 
 
@@ -176,6 +175,9 @@ def test_an_agent_that_its_menus_key_left_idle_is_still_continued_after_a_restar
     lived.wait_until_due()
     lived.report(Trigger.ABOUT_TO_CLOSE_MENU)
     lived.give(Restarted())
+    lived.is_next = False
+    lived.look()  # at its stored state, before the first scan
+    lived.is_next = True
     assert lived.wait(1).show("idle").action is Action.CONTINUE
 
 
@@ -188,6 +190,15 @@ def test_a_cut_turn_is_continued_only_if_it_does_not_run_on_and_a_message_is_alw
         assert lived.wait(1).show("idle").life.phase is phase
     off = REPAIRING._replace(auto_continue=False)
     assert restored(off, "take your lock").life.reason == ContinueReason.RESTORED
+
+
+def test_a_cut_turn_is_not_continued_in_another_conversation_nor_after_a_day():
+    moved, old = restored(), restored()
+    for lived in (moved, old):
+        lived.report(Trigger.PUT_OFF)
+    moved.agent = agent(conversation="after /clear")
+    assert (moved.wait(20).show("idle").action, moved.owner) == (None, None)
+    assert (old.wait(86401).look().action, old.owner) == (None, "person")
 
 
 def test_a_cut_turn_that_we_may_not_continue_is_the_persons():

@@ -8,9 +8,20 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from fm_guardian.alarms.incidents import Outcome
 from fm_guardian.host import records
 from fm_guardian.host.service import NEVER
-from fm_guardian.monitor.life import NO_STOP, OURS, STARTED, TRANSITIONS, Action, Life, Phase, Trigger
+from fm_guardian.monitor.life import (
+    NO_STOP,
+    OURS,
+    STARTED,
+    TRANSITIONS,
+    Action,
+    Asked,
+    Life,
+    Phase,
+    Report,
+    Restarted,
+    Trigger,
+)
 from fm_guardian.monitor.restore_policy import RestoreObstacle
-from fm_guardian.monitor.step import Asked, Report, Restarted
 from fm_guardian.store.agent_rows import RestoreReason
 from fm_guardian.store.attempts import HoldReason, RelaunchHold
 from fm_guardian.store.requests import Request, RequestKind

@@ -28,7 +28,7 @@ REMOVALS = {
     "false": Removal("kill-watcher", "home/session.py", "if is_harness and any(", "if False and any("),
     # Continue every agent that was restored, also one that was idle.
     "doubled": Removal(
-        "crash-idle", "monitor/step.py", "if not back.doubt and (message or back.turn_cut):", "if True:"
+        "crash-idle", "monitor/life.py", "if not back.doubt and (message or back.turn_cut):", "if True:"
     ),
     # Take a quit for a crash.
     "revived": Removal(

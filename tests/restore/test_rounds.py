@@ -3,16 +3,19 @@
 import os
 import signal
 import sqlite3
+import time
 
 import pytest
 
 from fm_guardian.agents import finding
 from fm_guardian.host import handover, proc
+from fm_guardian.monitor import restore_start
 from fm_guardian.monitor.life import Trigger
+from fm_guardian.observe.observer import Sightings
 from fm_guardian.panes import tmux_clients
 from fm_guardian.store import pauses
 from tests.support.monitoring import stored
-from tests.support.restoring import crash, talking_agent, tries
+from tests.support.restoring import ON, configure_restore, crash, talking_agent, tries
 from tests.support.rounds import PlayedMonitor
 from tests.support.world import wait_for
 
@@ -54,6 +57,43 @@ def test_a_pause_stops_a_restore_whose_command_is_being_made(world):
     rounds.run()
     world.fm("pause", "halted")
     assert (rounds.act().trigger, rounds.phases, tries()) == (Trigger.PUT_OFF, ["down"], [])
+
+
+def test_a_menu_key_that_could_not_be_stored_is_not_counted(world, monkeypatch):
+    agent, rounds = talking_agent(world, "lobby"), PlayedMonitor(world, auto_continue=True)
+    agent.play("limit-menu", until=time.time() - 5)
+    rounds.run()
+    with monkeypatch.context() as patch:
+        patch.setattr(pauses, "active", locked)
+        assert rounds.act().trigger is Trigger.PUT_OFF
+    (life,) = rounds.recorder.rounds.lives.values()
+    assert (life.continuation.menu_keys, life.continuation.debt, agent.received()) == (0, "", b"")
+
+
+def test_an_error_before_any_key_is_tried_again(world, monkeypatch):
+    talking_agent(world, "glitch", stop="529")
+    rounds = PlayedMonitor(world, auto_continue=True, continue_after=0)
+    rounds.run()
+    monkeypatch.setattr("fm_guardian.monitor.actions.text_for", lambda *_: os.stat("/nonexistent"))
+    assert (rounds.act().trigger, rounds.phases) == (Trigger.PUT_OFF, ["continue-due"])
+
+
+def test_a_pause_stops_a_restore_whose_pane_is_being_opened(world, monkeypatch):
+    rounds, open_pane = Rounds(world, "belated"), restore_start._open_pane
+    monkeypatch.setattr(
+        restore_start, "_open_pane", lambda *it: world.fm("pause", "belated") and open_pane(*it)
+    )
+    rounds.run()
+    assert (rounds.act().trigger, rounds.phases, tries()) == (Trigger.PUT_OFF, ["down"], [])
+    assert len(rounds.agent.starts()) == 1
+
+
+def test_a_restore_by_hand_with_no_monitor_types_into_no_other_agent(world, phone):
+    configure_restore(world, phone, agents=f"{ON}\ncontinue_after = 0.1")
+    rounds, other = Rounds(world, "wanted"), talking_agent(world, "bystander", stop="529")
+    rounds.recorder.run(rounds.settings, Sightings(rounds.look()), may_act=lambda life: False)
+    assert "Restored wanted" in world.fm("agent", "restore", "wanted").stdout
+    assert other.received() == b""
 
 
 def test_one_first_seen_in_a_round_that_could_not_read_the_store_is_still_our_restore(world, monkeypatch):

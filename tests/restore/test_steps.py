@@ -3,11 +3,11 @@
 import pytest
 
 from fm_guardian.alarms.incidents import Outcome
-from fm_guardian.monitor.life import Action, Phase, Trigger
+from fm_guardian.monitor.life import Action, Asked, Left, Phase, Report, Restarted, Trigger
 from fm_guardian.monitor.restore_policy import RestoreObstacle
-from fm_guardian.monitor.step import Asked, Left, Report, Restarted
 from fm_guardian.store.agent_rows import RestoreReason
 from fm_guardian.store.requests import Answer, Request, RequestKind
+from fm_guardian.store.restores import RestoreOutcome
 from tests.support.lives import DEFAULTS, REPAIRING, Lived
 
 
@@ -35,6 +35,15 @@ def test_a_try_that_opened_nothing_is_taken_back_at_a_restart():
     lived.report(Trigger.ABOUT_TO_OPEN, lived.new_try())
     assert lived.give(Restarted()).attempt.outcome == "withdrawn"
     assert lived.look().action is Action.START
+
+
+def test_one_that_is_exited_at_its_dialog_is_no_try_that_never_ran_though_its_monitor_was_killed():
+    lived = crashed()
+    lived.report(Trigger.ABOUT_TO_OPEN, attempt := lived.new_try())
+    lived.report(Trigger.ABOUT_TO_HAND_OVER, attempt._replace(outcome=RestoreOutcome.STARTED))
+    lived.give(Restarted())
+    lived.see_start("asking startup")
+    assert lived.see_start("", runs=False).action is Action.READ_EXIT
 
 
 def test_a_restore_that_is_put_off_again_and_again_becomes_the_persons():

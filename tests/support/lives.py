@@ -5,10 +5,9 @@ from fm_guardian.agents.states import AgentState, AgentStatus, EvidenceSource, S
 from fm_guardian.host.clock import Instant
 from fm_guardian.monitor import notify
 from fm_guardian.monitor.continuation import ContinuationCase
-from fm_guardian.monitor.life import Life, Trigger
+from fm_guardian.monitor.life import Life, Look, Report, Trigger, step
 from fm_guardian.monitor.notify import Circumstances
 from fm_guardian.monitor.restore_policy import RestoreCase, StartSeen
-from fm_guardian.monitor.step import Look, Report, step
 from fm_guardian.observe.watched import Belonging, WatchedAgent
 from fm_guardian.settings.loading import resolve
 from fm_guardian.store.agent_rows import AgentRole
@@ -60,10 +59,10 @@ class Lived:
         return self.look()
 
     def look(self):
-        case = ContinuationCase(self.around.left_alone, self.digest_waits, self.others)
+        case = ContinuationCase(self.digest_waits, self.others)
         if self.agent.status.ended:
-            case = RestoreCase(self.agent, paused=self.around.left_alone, **self.case)
-        return self.give(Look(self.agent, self.settings, case, self.is_next))
+            case = RestoreCase(self.agent, **self.case)
+        return self.give(Look(self.agent, self.settings, self.around.left_alone, case, self.is_next))
 
     def report(self, trigger, attempt=None, **fields):
         return self.give(Report(self.life.serial, trigger, attempt, **fields))
