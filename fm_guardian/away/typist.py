@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from fm_guardian.agents import occupancy, submit, wording
+from fm_guardian.agents import occupancy, states, submit
 from fm_guardian.agents.look import look
 from fm_guardian.agents.reader import AgentReader
 from fm_guardian.agents.states import OWN_WAIT_FIRES_WITHIN, AgentState, AgentStatus
@@ -108,7 +108,7 @@ class DigestTypist:
             result = TryResult(deferred(seen))
         elif status and must_wait(status, time.time()):
             result = TryResult(
-                deferred(seen, status.state, f"the agent: {wording.describe(status, time.time())}")
+                deferred(seen, status.state, f"the agent: {states.describe(status, time.time())}")
             )
         else:
             result = self._deliver(request, pid)

@@ -127,7 +127,7 @@ def _fields(reading: "ComposerReading", status: "AgentStatus | None") -> dict[st
 
 
 def _explain(reading: "ComposerReading", status: "AgentStatus | None") -> None:
-    from fm_guardian.agents.wording import describe
+    from fm_guardian.agents.states import describe
 
     say(f"composer: {reading.verdict} ({reading.explanation})")
     say(f"busy:     {'yes' if reading.busy else 'no'}{f' ({reading.busy_row})' if reading.busy_row else ''}")

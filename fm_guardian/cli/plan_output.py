@@ -1,9 +1,11 @@
 """A fleet's plan as TAB lines, as JSON, or as a table on a terminal."""
 
+import shlex
 import sys
+import time
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from fm_guardian.cli import agent_plans
 from fm_guardian.cli.output import print_json, warn
 from fm_guardian.guardian import commands, monitor_check
 from fm_guardian.guardian.plan import Plan
@@ -11,6 +13,19 @@ from fm_guardian.guardian.survey import StoredState
 from fm_guardian.host.text import printable
 from fm_guardian.settings import Settings
 from fm_guardian.store.agent_rows import AgentRow
+
+
+class AgentStep(NamedTuple):
+    agent: str
+    action: str
+    at: float
+    reason: str
+    command: str
+
+    @property
+    def note(self) -> str:
+        when = time.strftime(" at %b %d %H:%M:%S", time.localtime(self.at)) if self.at > time.time() else ""
+        return f"DRY-RUN {self.action} {self.agent}{when} ({self.reason}): {self.command}"
 
 
 def show(
@@ -28,7 +43,7 @@ def show(
     if monitor.problem:
         repair = f"A pass runs `{monitor_check.repair_command(monitor)}`."
         warn(monitor.problem, "" if only_homes else repair)
-    steps = agent_plans.steps(settings, agents) if dry_run else []
+    steps = _agent_steps(settings, agents) if dry_run else []
     if as_json:
         from fm_guardian.cli import json_records
 
@@ -60,6 +75,29 @@ def show(
         lines += (f"  {printable(step.note, 10_000)}" for step in steps)
         if lines:
             print("\n".join(lines))
+
+
+def _agent_steps(settings: Settings, agents: Sequence[AgentRow]) -> list[AgentStep]:
+    """What the monitor will do for each agent, now or after a wait."""
+    shown = {row.fingerprint for row in agents if row.ended or row.next}
+    if not shown or not (settings.restore or settings.restore_main or settings.auto_continue):
+        return []  # which spares the imports below
+    from fm_guardian.monitor import actions, rounds
+
+    found = []
+    _, standings = rounds.foresee(settings._replace(dry_run=False), scan=False, as_if_monitored=True)
+    for each, life, owner, _ in standings:
+        if not (each and owner and each.agent.fingerprint in shown):
+            continue
+        agent, at = each.agent, life.due_at or time.time()
+        if life.plan and life.plan.is_planned:
+            found.append(AgentStep(agent.name, "restore", at, life.plan.reason, life.plan.command))
+        elif life.due_at:
+            menu = "close its limit menu, then " if each.status.menu_open else ""
+            text = shlex.quote(actions.text_for(each, life, settings))
+            keys = f"{menu}type {text} into {agent.target or agent.pane}"
+            found.append(AgentStep(agent.name, "continue", at, life.reason, keys))
+    return found
 
 
 def _agent_line(row: AgentRow) -> str:

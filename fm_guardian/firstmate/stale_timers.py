@@ -10,7 +10,7 @@ import re
 import time
 from typing import NamedTuple
 
-from fm_guardian.agents import occupancy, wording
+from fm_guardian.agents import occupancy, states
 from fm_guardian.agents.states import AgentStatus
 from fm_guardian.firstmate import grammar
 from fm_guardian.home import away, meta, stale, status
@@ -91,7 +91,7 @@ class StaleTimers:
             if not os.path.exists(timer.path):
                 continue
             if agent and self._is_untold_stop(timer, agent):
-                words = wording.describe(agent, time.time())
+                words = states.describe(agent, time.time())
                 self._escalate(timer, f"stale: {timer.task.endpoint} ({timer.task.id}: {words})")
                 files.remove(timer.path)
             elif timer.has_expired:

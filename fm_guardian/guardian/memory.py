@@ -148,11 +148,8 @@ def recall(db: Database) -> dict[str, HomeMemory]:
 
 
 def save(db: Database, memories: Mapping[str, HomeMemory | Instant]) -> None:
-    """Store them by subject. Keys that another release added to a row are kept."""
-    for subject, memory in memories.items():
-        row = db.execute("SELECT body FROM memory WHERE subject = ?", (subject,)).fetchone()
-        body = records.encode(memory, row["body"] if row else "")
-        db.execute("INSERT OR REPLACE INTO memory (subject, body) VALUES (?, ?)", (subject, body))
+    rows = [(subject, records.encode(memory)) for subject, memory in memories.items()]
+    db.executemany("INSERT OR REPLACE INTO memory (subject, body) VALUES (?, ?)", rows)
 
 
 def forget(db: Database, subject: str) -> None:

@@ -1,10 +1,9 @@
 """Records stored as JSON: a NamedTuple, by field name.
 
-A key that this release does not know is ignored when it reads, and kept when it writes: a later release may
-have added it. A missing key takes the field's default. A value of the wrong type makes the record damaged.
+An unknown key is ignored, and a missing one takes the field's default. A value of the wrong type makes the
+record damaged.
 """
 
-import contextlib
 import functools
 import json
 import types
@@ -44,15 +43,9 @@ def convert(kind: type[R], fields: dict[str, Any]) -> R:
     return record
 
 
-def encode(record: NamedTuple, previous: str | bytes = "", **extra: object) -> str:
-    """The record as a JSON object, with the unknown keys of the text that it replaces."""
-    kept: dict[str, Any] = {}
-    if previous:
-        with contextlib.suppress(DamagedRecordError):
-            kept = parse_object(previous)
-    return json.dumps(
-        kept | extra | {key: getattr(record, name) for name, key in _keys(type(record)).items()}
-    )
+def encode(record: NamedTuple, **extra: object) -> str:
+    """The record as a JSON object."""
+    return json.dumps(extra | {key: getattr(record, name) for name, key in _keys(type(record)).items()})
 
 
 def load(kind: type[R], path: str, limit: int = files.RECORD_LIMIT) -> R | None:
@@ -64,10 +57,7 @@ def load(kind: type[R], path: str, limit: int = files.RECORD_LIMIT) -> R | None:
 
 
 def save(path: str, record: NamedTuple, *, sync: bool = True) -> None:
-    previous = ""
-    with contextlib.suppress(OSError):  # whatever is there gets replaced
-        previous = files.read_text(path)
-    files.write(path, encode(record, previous, version=VERSION) + "\n", sync=sync)
+    files.write(path, encode(record, version=VERSION) + "\n", sync=sync)
 
 
 def parse_object(text: str | bytes) -> dict[str, Any]:

@@ -4,8 +4,7 @@ import shlex
 from enum import Enum, auto
 from typing import NamedTuple
 
-from fm_guardian.agents.states import AgentState, AgentStatus, StateCause
-from fm_guardian.agents.wording import describe
+from fm_guardian.agents.states import AgentState, AgentStatus, StateCause, describe
 from fm_guardian.alarms import kinds
 from fm_guardian.alarms.incidents import AgentStop, Alarm
 from fm_guardian.home import status as status_log

@@ -18,8 +18,7 @@ from fm_guardian.monitor import notify, survey
 from fm_guardian.monitor.life import NO_STOP, Life, Phase
 from fm_guardian.monitor.rounds import History, Message, Rounds, Standing
 from fm_guardian.monitor.task import Task
-from fm_guardian.observe.observer import Sightings
-from fm_guardian.observe.roster import Roster
+from fm_guardian.observe.roster import Roster, Sightings
 from fm_guardian.observe.watched import WatchedAgent
 from fm_guardian.settings import Settings
 from fm_guardian.store import agent_rows, attempts, events, pauses, requests, restores

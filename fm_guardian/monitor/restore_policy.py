@@ -5,8 +5,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from fm_guardian.agents.agent import Observation
-from fm_guardian.agents.states import AgentState, AgentStatus, EvidenceSource, StateCause
-from fm_guardian.agents.wording import describe
+from fm_guardian.agents.states import AgentState, AgentStatus, EvidenceSource, StateCause, describe
 from fm_guardian.host.clock import Instant
 from fm_guardian.host.text import counted, printable
 from fm_guardian.monitor.continuation import Continuation

@@ -37,8 +37,7 @@ from fm_guardian.monitor.notify import Circumstances
 from fm_guardian.monitor.survey import StoreView, Survey
 from fm_guardian.monitor.task import Task
 from fm_guardian.observe import roster, watched
-from fm_guardian.observe.observer import Sightings
-from fm_guardian.observe.roster import Departure, Roster
+from fm_guardian.observe.roster import Departure, Roster, Sightings
 from fm_guardian.observe.watched import WatchedAgent
 from fm_guardian.settings import Settings
 from fm_guardian.store import agent_rows, events, pauses

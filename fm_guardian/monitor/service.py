@@ -31,8 +31,8 @@ from fm_guardian.monitor.restore_policy import SETTLE
 from fm_guardian.monitor.rounds import Message
 from fm_guardian.monitor.task import NotStoredError, Task
 from fm_guardian.observe import signs
-from fm_guardian.observe.observer import Observer, Sightings
-from fm_guardian.observe.roster import Roster
+from fm_guardian.observe.observer import Observer
+from fm_guardian.observe.roster import Roster, Sightings
 from fm_guardian.panes.model import PaneServer
 from fm_guardian.settings import Settings
 from fm_guardian.settings.loading import read_document, resolve

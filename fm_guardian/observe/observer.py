@@ -2,8 +2,7 @@
 
 import functools
 import time
-from collections.abc import Callable, Collection, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Collection
 
 from fm_guardian.agents.agent import Agent, Observation
 from fm_guardian.agents.scanner import all_servers
@@ -13,7 +12,7 @@ from fm_guardian.host.file_changes import FileChanges
 from fm_guardian.host.service import Service
 from fm_guardian.observe import closing, signs
 from fm_guardian.observe.closing import ServerNews
-from fm_guardian.observe.roster import Roster
+from fm_guardian.observe.roster import Roster, Sightings
 from fm_guardian.observe.server_watch import ServerWatch
 from fm_guardian.observe.watched import WatchedAgent
 from fm_guardian.panes import herdr_servers
@@ -23,14 +22,6 @@ from fm_guardian.settings import Settings
 _NEWCOMERS_EVERY = 1.0
 _MEMORY_KILLS_EVERY = 5.0
 _POLL_SETTLE = 0.5  # seconds in which the scans of a poll come in
-
-
-class Sightings(NamedTuple):
-    """What was seen since the last `take`, for `roster.update`."""
-
-    agents: Collection[Observation] = ()
-    servers: Mapping[str, ServerNews] = {}  # by the server's fingerprint
-    tmux_pids: Collection[int] = ()  # of the servers in which somebody may be typing
 
 
 class Observer:

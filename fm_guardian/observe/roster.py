@@ -36,6 +36,14 @@ class Departure(Enum):
     DISMISSED = auto()  # the monitor has restored it, or was asked to forget it
 
 
+class Sightings(NamedTuple):
+    """What was seen since the last `update`."""
+
+    agents: Collection[Observation] = ()
+    servers: Mapping[str, ServerNews] = {}  # by the server's fingerprint
+    tmux_pids: Collection[int] = ()  # of the servers in which somebody may be typing
+
+
 class Roster(NamedTuple):
     agents: Mapping[str, WatchedAgent] = {}  # by fingerprint
     homes: Mapping[str, HomeView] = {}

@@ -7,8 +7,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from fm_guardian.agents.agent import Agent, Observation
-from fm_guardian.agents.states import AgentStatus, Remains, StateCause
-from fm_guardian.agents.wording import describe
+from fm_guardian.agents.states import AgentStatus, Remains, StateCause, describe
 from fm_guardian.host import records
 from fm_guardian.host.clock import Instant
 from fm_guardian.host.files import short_hash

@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from fm_guardian.agents.states import AgentState, AgentStatus, StateCause
-from fm_guardian.agents.wording import describe
+from fm_guardian.agents.states import AgentState, AgentStatus, StateCause, describe
 from fm_guardian.host.text import counted, format_duration
 from fm_guardian.store.agent_rows import AgentSpell
 from fm_guardian.store.events import LoggedEvent

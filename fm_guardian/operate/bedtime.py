@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from fm_guardian.agents.look import look
-from fm_guardian.agents.states import AgentState
-from fm_guardian.agents.wording import describe
+from fm_guardian.agents.states import AgentState, describe
 from fm_guardian.alarms import channels, history, last_good, ping
 from fm_guardian.errors import cause_of
 from fm_guardian.host import units

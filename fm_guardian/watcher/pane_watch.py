@@ -4,7 +4,7 @@ import contextlib
 import time
 from typing import NamedTuple
 
-from fm_guardian.agents import wording
+from fm_guardian.agents import states
 from fm_guardian.agents.states import AgentState, AgentStatus, StateCause
 from fm_guardian.home import meta, queue, stale, status
 from fm_guardian.home.layout import Home
@@ -41,7 +41,7 @@ _WORDING_WITH_STATE = _WORDING | {
 def describe(verdict: stale.StaleVerdict, status: AgentStatus | None, now: float) -> str:
     if status is None:
         return _WORDING[verdict.reason].format(int(verdict.lasted))
-    words = wording.describe(status, now)
+    words = states.describe(status, now)
     if status.cause is StateCause.NO_PROGRESS:
         return _WORDING_WITH_STATE[StaleReason.BUSY].format(int(now - status.since), words=words)
     return _WORDING_WITH_STATE[verdict.reason].format(int(verdict.lasted), state=status.state, words=words)

@@ -11,7 +11,7 @@ from fm_guardian.agents import finding
 from fm_guardian.host import handover, proc
 from fm_guardian.monitor import restore_start
 from fm_guardian.monitor.life import Trigger
-from fm_guardian.observe.observer import Sightings
+from fm_guardian.observe.roster import Sightings
 from fm_guardian.panes import tmux_clients
 from fm_guardian.store import pauses
 from tests.support.monitoring import stored

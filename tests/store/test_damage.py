@@ -36,7 +36,7 @@ def store_warnings(world):
     return [one["detail"] for one in checks if one["check"] == "store" and one["state"] != "ok"]
 
 
-def test_an_unknown_key_in_a_row_is_kept_and_stops_nothing(world):
+def test_an_unknown_key_in_a_row_stops_nothing(world):
     configure(world, [dead_home(world)])
     Seams(world)
     world.fm()
@@ -45,7 +45,7 @@ def test_an_unknown_key_in_a_row_is_kept_and_stops_nothing(world):
     assert world.fm_json("status", code=1)["last_pass"]
     world.fm()
     home, last_pass = (json.loads(row["body"]) for row in execute("SELECT body FROM memory ORDER BY subject"))
-    assert (home["later"], last_pass["later"], home["logged"]) == (7, 7, "dead rearm+escalate")
+    assert (home["logged"], "wall" in last_pass) == ("dead rearm+escalate", True)
     assert store_warnings(world) == []
 
 

@@ -9,7 +9,7 @@ from fm_guardian.monitor import actions
 from fm_guardian.monitor.recorder import Recorder
 from fm_guardian.monitor.service import Monitor
 from fm_guardian.monitor.task import NotStoredError
-from fm_guardian.observe.observer import Sightings
+from fm_guardian.observe.roster import Sightings
 from fm_guardian.settings import load
 
 
