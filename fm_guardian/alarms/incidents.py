@@ -3,6 +3,7 @@
 Rules go by an incident's fields. Its words (`cause`, `fix`, `headline`, `origin`) are only ever shown.
 """
 
+import math
 import os
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -257,7 +258,13 @@ def close(settings: Settings, db: Database, incident: Incident, outcome: Outcome
         )
         if not changed.rowcount:
             return False
-        if outcome.is_silent or incident.kind == kinds.AGENT_IDLE:
+        # The message about a limit has named its reset, so going on after that is no news.
+        has_reset = (
+            incident.kind == kinds.AGENT_LIMIT
+            and incident.agent
+            and (incident.agent.until or math.inf) <= now.wall
+        )
+        if outcome.is_silent or incident.kind == kinds.AGENT_IDLE or (has_reset and was_told(db, incident)):
             archive(db, incident.id)
         action = "recovered" if outcome.is_recovery else outcome if outcome is Outcome.UNGUARDED else "closed"
         words = f"ended after {format_duration(incident.lasted(now))}: {named_cause(incident)}"

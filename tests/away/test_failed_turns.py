@@ -95,7 +95,7 @@ def test_a_workers_end_closes_its_blocker(world, kind, code):
 
 
 @pytest.mark.parametrize("digest_meets_it", [True, False])
-def test_a_limit_that_outlasts_max_defer_is_told_once_and_its_digest_delivered_once(world, digest_meets_it):
+def test_a_limit_that_outlasts_max_defer_is_one_quiet_message_and_one_delivery(world, digest_meets_it):
     stay = stay_of(world, FM_MAX_DEFER_SECS=4)
     with Ntfy() as phone:
         monitoring.configure(world, phone, homes=[stay.home], agents="", poll=1)
@@ -113,7 +113,7 @@ def test_a_limit_that_outlasts_max_defer_is_told_once_and_its_digest_delivered_o
         stay.settle()
         assert stay.heard().count("the PR is ready") == 1
         assert [each.message for each in phone.messages if "usage limit" not in each.message] == []
-        assert len([each for each in phone.messages if "It went on" not in each.message]) == 1
+        assert len(phone.messages) == 1
 
 
 def test_a_digest_is_typed_again_if_the_agents_own_wait_was_cut_short(world):

@@ -109,8 +109,7 @@ def test_a_digest_that_claudes_own_wait_runs_is_not_typed_again(world, manager, 
     agent.model.play()
     log = agent.home / "state/.supervise-daemon.log"
     agent.wait(lambda: "] delivered " in log.read_text(), "its own continuation", 300)
-    (told,) = (page for page in pages() if "It went on" not in page)
-    assert "usage limit" in told
+    assert len(pages()) == 1 and "usage limit" in pages()[0]
     world.fm("away", "off")
     assert "".join(agent.say("I am back")).count("task0") == 1
 

@@ -131,7 +131,8 @@ def test_a_continuation_goes_to_the_process_that_met_the_limit(world, phone, har
     worker, reader = with_a_reader(world, harness)
     worker.play("limit", until=time.time() + 2)
     assert wait_for(worker.submitted, "the continuation") == ["continue"]
-    wait_line(phone, "Recovered", "author")
+    wait_stored(author="idle")
+    prove_a_later_alarm_arrives(world, phone, "witness")
     assert (reader.received(), [line for line in lines(phone) if "reader" in line]) == (b"", [])
 
 
