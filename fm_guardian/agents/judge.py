@@ -8,6 +8,7 @@ from fm_guardian.host.files import short_hash
 
 _STOPS = (AgentState.ASKING, AgentState.LIMITED, AgentState.ERROR, AgentState.STALLED)
 _LONGEST_EXIT = 30  # seconds that an agent may take to end after it has lost its pane
+_RECORD_LAG = 2  # seconds by which the record of a turn's end may follow its screen
 
 
 class RecordEvidence(NamedTuple):
@@ -33,6 +34,8 @@ def judge(evidence: LiveEvidence, previous: AgentStatus | None, now: float, busy
     """`previous` is the agent's last status. It keeps `since` and `stop_id` steady, and times a stall."""
     progress, progress_at = _progress(evidence, previous, now)
     status = _weigh(evidence)
+    if previous and evidence.screen is None and progress == previous.progress and _rests_on_screen(previous):
+        status = previous  # a pane that cannot be read ends no stop
     if evidence.stopped:
         status = AgentStatus(AgentState.STALLED, StateCause.STOPPED, EvidenceSource.PROCESS)
     elif status.state is AgentState.WORKING:
@@ -48,6 +51,11 @@ def judge(evidence: LiveEvidence, previous: AgentStatus | None, now: float, busy
     problem = evidence.records.problem or evidence.problem
     lost = evidence.screen is None and _is_lost_in_turn(status, previous, now)
     return status._replace(progress=progress, progress_at=progress_at, problem=problem, lost_in_turn=lost)
+
+
+def _rests_on_screen(status: AgentStatus) -> bool:
+    is_stop = status.failed or status.state is AgentState.ASKING
+    return is_stop and status.source in (EvidenceSource.SCREEN, EvidenceSource.TITLE)
 
 
 def _is_lost_in_turn(status: AgentStatus, previous: AgentStatus | None, now: float) -> bool:
@@ -137,6 +145,9 @@ def _continue(status: AgentStatus, previous: AgentStatus | None) -> AgentStatus 
     """The status with the start and identity of the previous one, if it is still that stop."""
     if previous is None or previous.state is not status.state:
         return None
+    is_recorded_idle = status.state is AgentState.IDLE and status.source is EvidenceSource.TRANSCRIPT
+    if is_recorded_idle and status.since > previous.since + _RECORD_LAG:
+        return None  # a whole turn fell between two looks
     if previous.source is status.source and status.key:
         if previous.key != status.key:
             return None

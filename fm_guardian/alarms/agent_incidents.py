@@ -26,9 +26,9 @@ def open_by_key(db: Database) -> dict[StopKey, Incident]:
     return {key_of(each): each for each in incidents.open_incidents(db) if each.agent}
 
 
-def told(db: Database) -> set[StopKey]:
+def told(db: Database) -> dict[StopKey, Incident]:
     """The stops that are open, and that some channel has taken a message about."""
-    return {key for key, incident in open_by_key(db).items() if incidents.was_told(db, incident)}
+    return {key: each for key, each in open_by_key(db).items() if incidents.was_told(db, each)}
 
 
 def update(

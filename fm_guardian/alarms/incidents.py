@@ -191,7 +191,7 @@ def open_incident(settings: Settings, db: Database, alarm: Alarm, now: Instant) 
     with transaction(db):
         last, flaps = latest_for(db, alarm), 0
         if last and not last.closed_at:
-            if not _has_new_cause(alarm, last):
+            if not has_new_cause(alarm, last):
                 _refresh(db, last, alarm)
                 return False
             close(settings, db, last, Outcome.SUPERSEDED, now)
@@ -201,7 +201,7 @@ def open_incident(settings: Settings, db: Database, alarm: Alarm, now: Instant) 
                 # The recovery notice of a flap is held back, so to the person that one has not ended.
                 flaps = last.flaps + 1
                 is_same = (alarm.fix, alarm.shared_cause) == (last.fix, last.shared_cause)
-                is_repeat = last.flaps > 0 and is_same and not _has_new_cause(alarm, last)
+                is_repeat = last.flaps > 0 and is_same and not has_new_cause(alarm, last)
                 alarm = alarm._replace(already_told=is_repeat and was_told(db, last))
             archive(db, last.id)  # its recovery notice, if unsent, would now be false
         insert(db, alarm, now, flaps=flaps)
@@ -225,7 +225,7 @@ def cleaned(alarm: Alarm) -> Alarm:
     )
 
 
-def _has_new_cause(alarm: Alarm, known: Incident) -> bool:
+def has_new_cause(alarm: Alarm, known: Incident) -> bool:
     """Whether the same stop now has another cause, or has become urgent. An empty code says nothing."""
     if not (alarm.agent and known.agent):
         return False

@@ -11,7 +11,7 @@ import time
 from collections.abc import Collection
 from typing import NamedTuple
 
-from fm_guardian.alarms import kinds, network_worker, outbox, wording
+from fm_guardian.alarms import kinds, network_worker, outbox, receipts, wording
 from fm_guardian.alarms.history import MessageKind
 from fm_guardian.alarms.message import SendResult
 from fm_guardian.alarms.outbox import OutboxEntry
@@ -117,9 +117,15 @@ def _batches(owed: list[OutboxEntry], at_once: bool) -> list[list[OutboxEntry]]:
 
 
 def _deliver(settings: Settings, page: wording.Page, finished: queue.SimpleQueue[SendAttempt]) -> None:
-    entries, message = page
+    entries, channel, result = page.entries, page.entries[0].channel, SendResult()
     try:
-        result = entries[0].channel.deliver(settings, message)
+        with receipts.locked(channel.key, settings.alarm_timeout):
+            told = list(filter(receipts.exists, entries))
+            if told and (rest := [entry for entry in entries if entry not in told]):
+                page = wording.first_page(rest, os.uname().nodename, clock.now())
+                entries = [*told, *page.entries]
+            if told != entries and not (result := channel.deliver(settings, page.message)).error:
+                receipts.write(page.entries)
     except Exception as error:  # only its type is kept: its text may quote the channel's secret
         result = SendResult(f"could not be tried ({type(error).__name__})")
     finished.put(SendAttempt(entries, result._replace(error=printable(result.error, 200))))

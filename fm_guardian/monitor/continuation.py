@@ -131,6 +131,13 @@ def decide(
     return ContinuationPlan(reason_to, _after_its_account(due_at, each, case.others, now))
 
 
+def after_unseen_turn(record: Continuation, status: AgentStatus) -> Continuation:
+    """For an idle agent whose rest has a new date. A recorded turn of its person's replaces the cut one."""
+    is_cut_turn_owed = record.debt is Debt.OWED and not (record.message or record.typed)
+    is_recorded = status.source is EvidenceSource.TRANSCRIPT
+    return record._replace(debt=Debt.NONE) if is_cut_turn_owed and is_recorded else record
+
+
 def proven_at(record: Continuation, now: Instant) -> float:
     """When an agent that has moved since its continuation has gone on, unless it shows that sooner."""
     if not (record.first and record.is_answered and record.typed):

@@ -279,6 +279,8 @@ def _with_stop(life: Life, status: AgentStatus, now: Instant) -> Life:
         return life._replace(stop=None)
     stop_id, cause = status.stop_id or str(int(status.since)), status.cause or status.state
     if life.stop is None or life.stop.id != stop_id or (status.ended and life.plan is None):
+        if life.stop and life.stop.cause == cause == AgentState.IDLE:
+            life = life._replace(continuation=continuation.after_unseen_turn(life.continuation, status))
         return life._replace(stop=Stop(stop_id, now.at_wall(status.since), cause))
     return life._replace(stop=life.stop._replace(cause=status.cause or life.stop.cause))
 

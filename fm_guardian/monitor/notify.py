@@ -84,7 +84,8 @@ def decide(each: WatchedAgent, life: Life, around: Circumstances, settings: Sett
     def delayed(telling: Telling) -> Telling:
         due_at = NEVER if is_left_alone else telling.due_at
         if ours_until and not is_left_alone and telling.family in (kinds.AGENT_STOP, kinds.AGENT_END):
-            due_at = ours_until
+            # A pane that cannot be read for a moment is no news, however long we have tried.
+            due_at = max(ours_until, due_at if telling.reason is TellReason.UNKNOWN_TOO_LONG else 0)
         due_at = max(due_at, theirs_until)
         if not is_in_home and telling.reason is not TellReason.REOPENED:
             due_at = max(due_at, min(around.typed_at + TYPING_LASTS, due_at + settings.wedge_after))
@@ -163,6 +164,8 @@ def _tellings(
             found.append(Telling(TellReason.CRASHED, end, since))
         case AgentState.UNKNOWN if status.ended and status.turn_cut:
             found.append(Telling(TellReason.TURN_CUT, end, since))
+        case AgentState.UNKNOWN if life.phase in (Phase.TYPING, Phase.CONTINUED) and life.continuation.debt:
+            found.append(Telling(TellReason.NOT_CONTINUED, stop, soon))
         case AgentState.UNKNOWN:
             family = end if status.ended else stop
             found.append(Telling(TellReason.UNKNOWN_TOO_LONG, family, since + settings.wedge_after))
@@ -183,6 +186,8 @@ def alarm_for(
     # Failures that follow our continuations are one stop.
     stop = (life.continuation.first if status.failed else None) or life.stop or Stop("", now, "")
     key, cause = f"{reason.name.lower()}-{stop.id}", stop.cause
+    if reason is TellReason.NOT_CONTINUED:  # its rest is dated anew whenever its pane could not be read
+        key, cause = f"not_continued-{life.continuation.failure}", AgentState.IDLE
     headline = words = _headline(status, reason, now.wall)
     fix = f"Attach: {each.attach}" if each.attach else f"It ran in {each.agent.cwd}."
     if reason is TellReason.REOPENED and plan and life.origin:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from fm_guardian.agents.states import AgentState
 from fm_guardian.alarms import agent_incidents, incidents, kinds
 from fm_guardian.alarms.agent_incidents import StopKey, key_of
-from fm_guardian.alarms.incidents import Alarm, Outcome
+from fm_guardian.alarms.incidents import Alarm, Incident, Outcome
 from fm_guardian.host import clock
 from fm_guardian.host.service import NEVER
 from fm_guardian.monitor import notify, survey
@@ -52,7 +52,7 @@ class Recorder:
     def __init__(self, manager: str = "") -> None:
         self.rounds = Rounds(manager)
         self._saved: dict[str, tuple[Standing, bool]] = {}  # each with whether its row is hidden
-        self._told: set[StopKey] = set()  # so that a store that is lost repeats no alarm
+        self._told: dict[StopKey, Incident] = {}  # so that a store that is lost repeats no alarm
         self._unwatched_at: dict[str, float] = {}  # when each stored one was found unwatched, in awake time
         self._problem, self._problem_until = "", 0.0
 
@@ -80,7 +80,7 @@ class Recorder:
         standings, now = self._kept(settings, standings), time.time()
         due = [self._as_open(one.alarm) for each in standings for one in each.concerns if one.due_at <= now]
         lasting = self._lasting(standings)
-        self._told &= lasting
+        self._told = {key: each for key, each in self._told.items() if key in lasting}
         result = RoundResult(
             rounds.roster,
             dict(rounds.lives),
@@ -99,7 +99,7 @@ class Recorder:
         if any(each.outcome is RestoreOutcome.PENDING for each in rounds.history.tries.values()):
             self._problem, self._problem_until = str(error), time.monotonic() + _PROBLEM_LASTS
         rounds.take_back_grants()
-        unstored = [alarm._replace(already_told=key_of(alarm) in self._told) for alarm in due]
+        unstored = [alarm._replace(already_told=self._was_told(alarm)) for alarm in due]
         next_due = min(result.next_due, time.time() + _RETRY_AFTER)
         return result._replace(granted=(), next_due=next_due, unstored=unstored, error=error)
 
@@ -123,9 +123,13 @@ class Recorder:
         kept = watched | {key for key, at in self._unwatched_at.items() if now - at < _UNWATCHED_KEPT}
         return [each for each in standings if each.agent is None or each.agent.agent.fingerprint in kept]
 
+    def _was_told(self, alarm: Alarm) -> bool:
+        known = self._told.get(key_of(alarm))
+        return known is not None and not incidents.has_new_cause(alarm, known)
+
     def _as_open(self, alarm: Alarm) -> Alarm:
         """An obstacle that has ceased to matter is no new cause."""
-        known = self.rounds.view.open.get(key_of(alarm))
+        known = self.rounds.view.open.get(key_of(alarm)) or self._told.get(key_of(alarm))
         if alarm.agent and known and known.agent and known.agent.cause.startswith(f"{alarm.agent.cause}/"):
             return alarm._replace(agent=alarm.agent._replace(cause=known.agent.cause))
         return alarm
@@ -174,7 +178,7 @@ class Recorder:
             self._clear_old_attempts(settings, db)
             outcomes = _outcomes(rounds.roster, standings, history)
             # The store may have been lost since it was read.
-            told = self._told - agent_incidents.open_by_key(db).keys()
+            told = set(map(key_of, filter(self._was_told, due))) - agent_incidents.open_by_key(db).keys()
             has_news = agent_incidents.update(settings, db, due, lasting, outcomes, clock.now(), told)
             for event in (*filter(None, map(_event_of, history.tries.values())), *history.log):
                 events.record(settings, db, event)

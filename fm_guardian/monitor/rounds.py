@@ -11,12 +11,14 @@ from typing import NamedTuple
 from fm_guardian.agents import finding
 from fm_guardian.agents.agent import Observation
 from fm_guardian.agents.scanner import Scanner
+from fm_guardian.agents.states import EvidenceSource
 from fm_guardian.alarms.incidents import Alarm, Outcome
 from fm_guardian.home import reports
 from fm_guardian.home.reports import WorkerReport
 from fm_guardian.host import clock, deadline, records
 from fm_guardian.host.service import NEVER
 from fm_guardian.monitor import notify, restore_finish, restore_policy, survey
+from fm_guardian.monitor.continuation import Continuation, Debt
 from fm_guardian.monitor.launches import LaunchBook
 from fm_guardian.monitor.life import (
     ASKS,
@@ -42,7 +44,7 @@ from fm_guardian.observe.watched import WatchedAgent
 from fm_guardian.settings import Settings
 from fm_guardian.store import agent_rows, events, pauses
 from fm_guardian.store.agent_rows import AgentRow, Next
-from fm_guardian.store.database import Database, StoreError, open_store
+from fm_guardian.store.database import Database, LockedStoreError, StoreError, open_store
 from fm_guardian.store.monitor_lock import MonitorLock
 from fm_guardian.store.requests import Answer, Request, RequestKind
 from fm_guardian.store.restores import Restore
@@ -359,16 +361,28 @@ def foresee(
     Without `scan` the agents are taken as stored. `as_if_asked` gives the plans of `agent restore`.
     """
     rounds, is_monitored = Rounds(is_monitor=False), MonitorLock(settings).holder() is not None
-    with contextlib.suppress(StoreError), open_store(settings, write=False) as db:
-        rounds.read(db, takes_over=not is_monitored)
+    try:
+        with open_store(settings, write=False) as db:
+            rounds.read(db, takes_over=not is_monitored)
+    except LockedStoreError:  # only the store knows who has crashed, so without it all would look well
+        raise
+    except StoreError:
+        pass
+    cut = set()  # the panes in which an agent with a cut turn was started
     if not is_monitored:
         for key, life in rounds.lives.items():
             if life.attempt and life.attempt.is_open:  # nobody follows it
                 rounds.lives[key] = life._replace(phase=Phase.DOWN, attempt=None)
+                if life.attempt.turn_cut:
+                    cut.add((life.attempt.server, life.attempt.pane))
         if not as_if_monitored:
             settings = settings._replace(restore=False, restore_main=False, auto_continue=False)
     known = [each.observation for each in rounds.roster.agents.values()]
     seen = Sightings(Scanner(settings, known).scan() if scan else known)
+    for agent, status in seen.agents:
+        has_had_a_turn = status.source is EvidenceSource.TRANSCRIPT and status.since > agent.started_at
+        if (agent.server, agent.pane) in cut and not (status.ended or has_had_a_turn):  # nobody continues it
+            rounds.lives[agent.fingerprint] = Life(continuation=Continuation(Debt.OWED))
     standings = rounds.decide(settings, seen, may_act=lambda life: False).standings
     if as_if_asked:
         asked = [Request(-number, RequestKind.RESTORE, key) for number, key in enumerate(rounds.lives, 1)]

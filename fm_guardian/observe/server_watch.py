@@ -214,7 +214,9 @@ class ServerWatch:
         return [self.server] if self.server and not proc.has_ended(self.server.process.fingerprint) else []
 
     def _start_waiter(self) -> None:
-        if self.server and self.server.backend == "tmux":
+        # A scan that found the server running may be older than the last waiter's verdict, which must stand.
+        is_ending = time.monotonic() < self._ending_until or not self._running_server()
+        if self.server and self.server.backend == "tmux" and not is_ending:
             with contextlib.suppress(OSError):  # its end is then unknown; the next scan tries again
                 self._waiter, self._end = tmux_clients.start_end_waiter(self.server.socket), ServerEnd.UNKNOWN
                 self._service.add_reader(self._waiter.fileno(), self._waiter_spoke)
@@ -224,11 +226,12 @@ class ServerWatch:
         if not self._waiter.poll(0):
             return
         self._service.remove_reader(self._waiter.fileno())
-        result, self._waiter = self._waiter.finish(), None
+        result = self._waiter.finish()
         if result.ok or tmux_clients.lost_its_server(result):
             self._end = ServerEnd.ORDERLY if result.ok else ServerEnd.KILLED
             self._ending_until = time.monotonic() + _SERVER_EXIT
             self.scan_soon(_SETTLE)
+        self._waiter = None  # last, since a scan in its thread takes that to mean that the end is known
 
 
 def _screen_may_add(last: Observation, new: Observation) -> bool:

@@ -84,7 +84,7 @@ def _move_outbox(fallback: Settings, db: Database) -> None:
             for rows in ("incidents WHERE NOT settled", "deliveries", "reach", "memory")
         )
     with transaction(db):
-        new_ids = {incident["id"]: _merge_incident(db, incident) for incident in incidents}
+        new_ids = {each["id"]: _merge_incident(db, each) for each in incidents if not _is_outdated(db, each)}
         for delivery in deliveries:
             if delivery["incident"] in new_ids:
                 db.insert(
@@ -95,6 +95,12 @@ def _move_outbox(fallback: Settings, db: Database) -> None:
         _empty(fallback, "incidents", "deliveries", "reach")
     else:
         files.remove(_path(fallback))
+
+
+def _is_outdated(db: Database, incident: sqlite3.Row) -> bool:
+    """Whether `db` has since opened that stop with another cause, which is yet to be told."""
+    later = "SELECT 1 FROM incidents WHERE stop_key = :stop_key AND opened > :opened AND agent != :agent"
+    return bool(incident["stop_key"] and db.execute(later, dict(incident)).fetchone())
 
 
 def _merge_incident(db: Database, incident: sqlite3.Row) -> int:

@@ -147,7 +147,7 @@ def test_a_frozen_turn_stalls_from_its_last_progress_and_a_moving_one_never_does
     ("screens", "lost"),
     [
         ({0: "working", 1: ""}, True),
-        ({0: "asking permission", 1: "", 30: ""}, True),
+        ({0: "working", 1: "", 30: ""}, True),
         ({0: "working", 1: "", 31: ""}, False),
         ({0: "working", 1: "", 2: "idle", 3: ""}, False),
         ({0: "working", 1: "", 2: "unknown"}, False),
@@ -192,3 +192,22 @@ OLD = Conversation("old", "/c", 1, "old work")
 )
 def test_a_conversation_needs_proof(clues, candidates, proven):
     assert prove(ConversationClues(started_at=100, **clues), candidates) == proven
+
+
+@pytest.mark.parametrize(("recorded_at", "since"), [(1001, 1000), (1050, 1050)])
+def test_a_turn_that_was_never_seen_to_run_still_dates_the_rest_after_it(recorded_at, since):
+    screen = AgentStatus(AgentState.IDLE, source=EvidenceSource.SCREEN)
+    restored = judge(LiveEvidence(990, screen=screen), None, 1000, 3600)
+    turn = AgentStatus(AgentState.IDLE, source=EvidenceSource.TRANSCRIPT, since=recorded_at, key="turn")
+    later = LiveEvidence(990, records=RecordEvidence(transcript=turn), screen=screen)
+    assert judge(later, restored, 1060, 3600).since == since
+
+
+@pytest.mark.parametrize("transcript", ["", "working"])
+def test_a_prompt_stays_one_stop_while_its_pane_cannot_be_read(transcript):
+    shown = evidence("", transcript, "asking permission")
+    first = judge(shown, None, 1000, 3600)
+    blind = judge(shown._replace(screen=None), first, 1010, 3600)
+    again = judge(shown, blind, 1020, 3600)
+    assert {(each.state, each.stop_id) for each in (first, blind, again)} == {("asking", first.stop_id)}
+    assert blind.in_turn

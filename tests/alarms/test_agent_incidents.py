@@ -9,7 +9,7 @@ from fm_guardian.alarms import agent_incidents, dispatch, incidents, kinds
 from fm_guardian.alarms.incidents import AgentStop, Alarm, Outcome
 from fm_guardian.host import clock
 from fm_guardian.settings import load
-from fm_guardian.store.database import open_store
+from fm_guardian.store.database import FILE_NAME, open_store
 from tests.support.alarms import configure, let_pass, recorder
 from tests.support.fleet import end, healthy_home
 from tests.support.monitoring import lines, named_agent, start_monitor, wait_line, wait_stored
@@ -66,6 +66,28 @@ def test_these_outcomes_get_no_notice_and_are_never_called_recovered(world, got,
     assert (listed["kind"], listed["outcome"], listed["project"]) == ("agent-stop-fix/tag/s", outcome, "shop")
 
 
+@pytest.mark.parametrize("fault", ["lost", "unusable", "locked in flight"])
+def test_a_store_that_cannot_record_a_message_does_not_have_it_sent_again(got, fault):
+    update(stop())
+    if fault == "lost":
+        os.unlink(f"{load().state_dir}/{FILE_NAME}")
+    elif fault == "unusable":
+        dispatch.send_directly(load(), [stop()])
+    else:
+        with open_store(load()) as db:
+            db.execute("UPDATE deliveries SET state = 'pending'")
+    update(stop())
+    assert len(got()) == 1
+    update()
+    assert len(got()) == 2 and got()[1].startswith("Recovered")
+
+
+def test_a_new_cause_is_sent_though_the_fallback_store_has_told_an_earlier_one(got):
+    dispatch.send_directly(load(), [stop()])
+    update(stop("killed/stuck", "crashed; it waits at a dialog"))
+    assert ["dialog" in line for line in got()] == [False, True]
+
+
 def test_a_new_cause_is_sent_and_new_words_or_a_first_code_are_not(got):
     assert update(stop(code=""))
     assert not any(update(each) for each in (stop(), stop(code=""), stop(cause="died", name="new")))
@@ -78,7 +100,7 @@ def test_a_new_cause_is_sent_and_new_words_or_a_first_code_are_not(got):
 def test_a_stop_that_was_told_before_the_store_was_lost_gets_only_its_reminder_and_recovery(got):
     update(stop(), told=True)
     with open_store(load()) as db:
-        assert (got(), agent_incidents.told(db)) == ([], {("tag", "s")})
+        assert (got(), set(agent_incidents.told(db))) == ([], {("tag", "s")})
     let_pass(1800)
     update(stop(), told=True)
     update()

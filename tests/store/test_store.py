@@ -9,6 +9,7 @@ import pytest
 from fm_guardian.alarms import incidents
 from fm_guardian.guardian import memory
 from fm_guardian.host import clock
+from fm_guardian.monitor import rounds
 from fm_guardian.settings import load
 from fm_guardian.store import agent_rows, attempts, database, events, timeline
 from fm_guardian.store.database import open_store
@@ -104,3 +105,11 @@ def test_a_locked_store_has_its_own_error(world, monkeypatch):
         monkeypatch.setattr(database, "_BUSY_TIMEOUT", 0.01)
         with pytest.raises(database.LockedStoreError), open_store(load()):
             pass
+
+
+def test_a_locked_store_is_never_read_as_one_in_which_no_agent_has_crashed(world, monkeypatch):
+    monkeypatch.setattr(database, "_BUSY_TIMEOUT", 0.01)
+    with open_store(load()) as db:
+        db.execute("BEGIN EXCLUSIVE")
+        with pytest.raises(database.LockedStoreError):
+            rounds.foresee(load())
