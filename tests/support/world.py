@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import resource
 import shutil
 import signal
 import subprocess
@@ -20,11 +21,18 @@ def wait_for(condition, what="", timeout=60):
     """The first true value of `condition()`. A file that is not there yet counts as false."""
     deadline = time.monotonic() + timeout
     while True:
+        used = _cpu_used()
         with contextlib.suppress(FileNotFoundError):
             if value := condition():
                 return value
         assert time.monotonic() < deadline, f"timed out waiting for {what or condition}"
-        time.sleep(0.03)
+        # A condition that runs a program would otherwise take a whole core from what it waits for.
+        time.sleep(min(0.4, max(0.03, 3 * (_cpu_used() - used))))
+
+
+def _cpu_used():
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.thread_time() + children.ru_utime + children.ru_stime
 
 
 def in_unit(function, *arguments, **options):
