@@ -7,7 +7,7 @@ from tests.support.world import PROJECT
 
 
 class Removal(NamedTuple):
-    fault: str  # the kind that shows it
+    fault: str  # the kind that shows it; for agents, the first fault and the second
     file: str
     safeguard: str
     instead: str
@@ -28,18 +28,38 @@ REMOVALS = {
     "false": Removal("kill-watcher", "home/session.py", "if is_harness and any(", "if False and any("),
     # Continue every agent that was restored, also one that was idle.
     "doubled": Removal(
-        "crash-idle", "monitor/life.py", "if not back.doubt and (message or back.turn_cut):", "if True:"
+        "crash-idle kill-at-start",
+        "monitor/life.py",
+        "if not back.doubt and (message or back.turn_cut):",
+        "if True:",
     ),
     # Take a quit for a crash.
     "revived": Removal(
-        "quit", "agents/ending.py", "AgentStatus(AgentState.QUIT", "AgentStatus(AgentState.CRASHED"
+        "quit stop-monitor",
+        "agents/ending.py",
+        "AgentStatus(AgentState.QUIT",
+        "AgentStatus(AgentState.CRASHED",
     ),
-    # Forget that a channel has been told.
+    # Take every look at a stop for a new stop.
     "noisy": Removal(
-        "prompt",
-        "alarms/outbox.py",
-        ", _latest_messages(db, incident.id)",
-        ", _latest_messages(db, incident.id) if incident.closed else {}",
+        "prompt edit-config",
+        "monitor/notify.py",
+        'f"{reason.name.lower()}-{stop.id}"',
+        'f"{reason.name.lower()}-{now.wall // 2}"',
+    ),
+    # Take a restored agent that waits for its continuation for one that is at rest.
+    "unowned": Removal(
+        "crash-in-turn stray-key",
+        "monitor/notify.py",
+        "case AgentState.IDLE if life.continuation.debt:",
+        "case AgentState.IDLE if False:",
+    ),
+    # Take a start-up dialog for the agent's return.
+    "untrue": Removal(
+        "crash-idle trust-dialog",
+        "monitor/restore_policy.py",
+        "return StartSign.DIALOG",
+        "return StartSign.READY",
     ),
 }
 

@@ -32,11 +32,11 @@ def test_each_check_fails_without_its_safeguard(check):
 
 
 def test_a_short_night_of_agents():
-    result, done = night("--faults", "16", module="tests.night.agents")
-    assert done.returncode == 0 and result["total"] >= 16, f"{result['violations']}\n{done.stderr}"
+    result, done = night("--pairs", "1", "--crew", "8", module="tests.night.agents")
+    assert done.returncode == 0 and result["total"] >= 4, f"{result['violations']}\n{done.stderr}"
 
 
 @pytest.mark.parametrize("check", agents.CHECKS)
 def test_each_check_of_agents_fails_without_its_safeguard(check):
-    result, done = night("--faults", "12", "--without", check, module="tests.night.agents")
+    result, done = night("--pairs", "6", "--crew", "2", "--without", check, module="tests.night.agents")
     assert done.returncode == 1 and result["violations"][check], f"{result}\n{done.stderr}"

@@ -123,6 +123,11 @@ class StandIn:
     def next_turns(self, stop, *, until=None):
         self._control(next=[stop, until])
 
+    def set_up(self, mode="normal", **more):
+        """For this start and each later one, so it does not wait. `once` is the next prompt's short stop."""
+        serial = json.loads((self.folder / "control").read_text())["serial"] + 1
+        self._write("control", {"serial": serial, "mode": mode, **more})
+
     def choose(self, mode, model=None):
         self._control(choose=[mode, model])
 
@@ -173,7 +178,7 @@ class Program:
         self.text, self.history, self.unread = "", [], ""
         self.swallow = self.hidden = self.pasted = self.announced = False
         self.decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self.turns, self.next = None, ["finished", None]
+        self.turns, self.next, self.once = None, ["finished", None], None
 
     def keep_records(self):
         sys.path.insert(0, str(self.folder))
@@ -240,7 +245,7 @@ class Program:
                     self.turns.play(*control["play"])
                 if "choose" in control:
                     self.turns.choose(*control["choose"])
-                self.next = control.get("next", self.next)
+                self.next, self.once = control.get("next", self.next), control.get("once", self.once)
                 if "mode" in control:
                     self.modes, self.hidden = control["mode"].split(), False
                 if "draft" in control:
@@ -301,7 +306,8 @@ class Program:
                     file.write(json.dumps(self.text) + "\n")
                 self.history.append(self.text)
                 if self.turns:
-                    self.turns.play(*self.next, self.text)
+                    self.turns.play(*([self.once, time.time() + 3] if self.once else self.next), self.text)
+                    self.once = None
                 self.text, self.pasted, self.hidden = "", False, "hides-composer" in self.modes
         if "deaf" in self.modes:
             self.text = ""
