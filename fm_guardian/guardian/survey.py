@@ -39,11 +39,7 @@ def recall(settings: Settings, db: Database) -> StoredState:
     """Read what a pass needs. Live agents are left out while no monitor keeps their states current."""
     monitor, agents = monitor_check.state_of(settings), agent_rows.current(db)
     if monitor is not MonitorState.RUNNING:
-        agents = [
-            row._replace(plan=None, next=row.next and row.next.without_monitor())
-            for row in agents
-            if row.ended
-        ]
+        agents = [row.without_monitor() for row in agents if row.ended]
     return StoredState(
         memories=memory.recall(db),
         history=attempts.by_home(db),

@@ -1,16 +1,15 @@
 """`report`: the agents' work, what waits for a person, each home's states, and each incident."""
 
 import itertools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from fm_guardian import fleet
-from fm_guardian.agents.states import AgentState
 from fm_guardian.alarms import history, kinds
 from fm_guardian.alarms.incidents import Incident
 from fm_guardian.guardian.run_pass import longest_gap
 from fm_guardian.host import clock
-from fm_guardian.operate.agent_history import CONTINUE_FAILED, CONTINUED, STOPPED, AgentHistory, histories
+from fm_guardian.operate.agent_history import CONTINUE_FAILED, CONTINUED, AgentHistory, histories
 from fm_guardian.operate.agent_history import Segment as Segment
 from fm_guardian.settings import Settings
 from fm_guardian.store import agent_rows, events, pauses, restores, timeline
@@ -87,11 +86,9 @@ def report(settings: Settings, start: float, now: float) -> Report:
     ]
     used = {entry for story in stories for entry in story.done}
     other = [one for one in repairs if one.at >= start and one not in used]
-    left_alone = {
-        row.fingerprint
-        for row in agents
-        if (row.next and not row.needs_person) or pauses.covering(paused, row.home, row.name)
-    }
+    monitor_is_down = bool(agents) and not MonitorLock(settings).holder()
+    agents = [row.without_monitor() if monitor_is_down else row for row in agents]
+    in_need = [row for row in agents if row.needs_person and not pauses.covering(paused, row.home, row.name)]
     return Report(
         start,
         now,
@@ -101,9 +98,9 @@ def report(settings: Settings, start: float, now: float) -> Report:
         agents,
         histories(spells, Segment(UNKNOWN, start, now), _gaps(passes, first_seen, start), tried, logged),
         tried,
-        _waiting(agents, left_alone, [story.incident for story in stories]),
+        _waiting(in_need, [story.incident for story in stories]),
         first_seen,
-        monitor_is_down=bool(agents) and not MonitorLock(settings).holder(),
+        monitor_is_down=monitor_is_down,
         damaged_rows=damaged,
     )
 
@@ -116,10 +113,8 @@ def _gaps(passes: Sequence[timeline.Stretch], first_seen: Mapping[str, float], s
     return gaps
 
 
-def _waiting(
-    agents: Sequence[agent_rows.AgentRow], left_alone: Collection[str], found: Sequence[Incident]
-) -> list[WaitingItem]:
-    """The open alarms that are urgent, and the agents that stand still; the longest wait first.
+def _waiting(agents: Sequence[agent_rows.AgentRow], found: Sequence[Incident]) -> list[WaitingItem]:
+    """The open alarms that are urgent, and the agents that need a person; the longest wait first.
 
     The alarm of a dead home stands for its sessions that have ended.
     """
@@ -131,10 +126,7 @@ def _waiting(
             row.name, row.words, row.since, "fm-guardian status" if row.ended else row.attach
         )
         for row in agents
-        if (row.ended or row.state in STOPPED)
-        and row.state != AgentState.LIMITED
-        and row.fingerprint not in left_alone
-        and row.name not in covered
+        if row.name not in covered
     }
     others = []
     for incident in urgent:

@@ -176,6 +176,9 @@ class AgentRow(NamedTuple):
     def needs_person(self) -> bool:
         return self.next is not None and self.next.owner is StopOwner.PERSON
 
+    def without_monitor(self) -> "AgentRow":
+        return self._replace(plan=None, next=self.next and self.next.without_monitor())
+
 
 class AgentSpell(NamedTuple):
     """A time in which an agent had one state."""

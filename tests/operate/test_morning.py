@@ -14,7 +14,7 @@ from fm_guardian.operate import summary
 from fm_guardian.operate.report import report
 from fm_guardian.settings import load
 from fm_guardian.store import agent_rows, events, restores, timeline
-from fm_guardian.store.agent_rows import AgentRow
+from fm_guardian.store.agent_rows import AgentRow, Next, StopOwner
 from fm_guardian.store.database import open_store, transaction
 from fm_guardian.store.restores import Restore, RestoreOutcome
 from tests.support.alarms import close, configure, dead, reach, record, recorder
@@ -29,8 +29,9 @@ def local(day, hour):
 def live_through(db, name, *states, fingerprint=None):
     for at, state, cause in states:
         words = "asks for permission" if state == "asking" else state
+        owner = None if state in ("working", "idle") else Next(StopOwner.PERSON)
         row = AgentRow(fingerprint or name, name, "claude", 1, state, at, cause, words=words)
-        agent_rows.put(db, row._replace(attach=f"tmux attach -t {name}"))
+        agent_rows.put(db, row._replace(attach=f"tmux attach -t {name}", next=owner))
 
 
 def test_the_report_leads_with_what_waits_and_with_each_agents_work(world, capsys):
@@ -130,7 +131,7 @@ def test_a_session_that_died_three_times_waits_once_and_is_three_incidents(world
     record(dead())
     with open_store(load()) as db:
         row = AgentRow("3", "skipper", "claude", 1, "crashed", time.time(), ended=True, home=dead().home)
-        agent_rows.put(db, row._replace(role=agent_rows.AgentRole.SESSION))
+        agent_rows.put(db, row._replace(role=agent_rows.AgentRole.SESSION, next=Next(StopOwner.PERSON)))
     found = world.fm_json("report")
     assert [each["name"] for each in found["waiting"]] == ["main"]
     assert [each["outcome"] for each in found["incidents"]] == ["recovered", "recovered", None]
