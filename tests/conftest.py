@@ -4,6 +4,7 @@ import shutil
 import signal
 import sys
 import tempfile
+import zlib
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,17 @@ STAND_INS = PROJECT / "tests/support/firstmate"
 FIRSTMATES = {tree.name: tree for tree in sorted(STAND_INS.iterdir()) if tree.is_dir()}
 if checkout := os.environ.get("FIRSTMATE_CHECKOUT"):  # read now, since a world replaces the environment
     FIRSTMATES["real"] = Path(checkout)
+LONG = (
+    "contract/",
+    "install",
+    "upgrade",
+    "crashes",
+    "rough_nights",
+    "hang",
+    "hung",
+    "TestLifeCycle",
+    "converging",
+)
 HUNG_MOUNT = os.environ.get("FM_TEST_HUNG_MOUNT")
 
 # `nohup` and a shell's `&` leave these ignored, and every process that a test starts would inherit that.
@@ -39,6 +51,28 @@ def pytest_xdist_setupnodes(specs):
 def pytest_configure(config):
     if hasattr(config, "workerinput"):  # the folder that it was given may be root's
         config.option.basetemp = None
+
+
+def pytest_collection_modifyitems(config, items):
+    """Workers take the tests mixed, so that those that wait run beside those that compute.
+
+    The long ones are spread over the first half, and those with no world, which take no time, come last.
+    """
+
+    def place(item):
+        spread = zlib.crc32(item.nodeid.encode()) / 2**32
+        if any(part in item.nodeid for part in LONG):
+            return spread / 2
+        return spread if "world" in getattr(item, "fixturenames", ()) else 1
+
+    if hasattr(config, "workerinput"):
+        items.sort(key=place)
+        # Several nights at once starve each other's stand-ins, so they are spaced evenly.
+        nights = [item for item in items if "tests/night/" in item.nodeid]
+        items[:] = [item for item in items if item not in nights]
+        gap = sum(place(item) < 0.6 for item in items) // max(1, len(nights))
+        for number, night in enumerate(sorted(nights, key=lambda item: "short" not in item.name)):
+            items.insert(number * gap, night)
 
 
 def pytest_runtest_setup():

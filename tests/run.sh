@@ -29,9 +29,10 @@ make_venv .venv
 pip_install .venv --editable '.[systemd,test]'
 export PATH=$project/.venv/bin:$PATH
 
+mypy &
+typing=$!
 ruff check .
 ruff format --check --quiet .
-mypy
 lint-imports
 shellcheck -x install.sh fm_guardian/alarms/*.sh scripts/*.sh tests/run.sh tests/reboot/*.sh tests/bin/* tests/support/firstmate/*/bin/* .ci/run
 
@@ -40,4 +41,7 @@ export FM_TEST_WHEELS=$project/.venv/wheels
 python -m pip wheel --quiet --disable-pip-version-check -c constraints.txt -w "$FM_TEST_WHEELS" . hatchling
 rm "$FM_TEST_WHEELS"/fm_guardian-*.whl
 python -m compileall -q fm_guardian tests
-exec pytest -n 3 "$@"
+pytest --collect-only -q >/dev/null || true # caches the rewritten tests, which a worker may not write
+wait "$typing"
+# Most tests wait on other processes, so it takes several workers to fill a core.
+exec pytest -n 6 --maxschedchunk 1 "$@"

@@ -17,6 +17,7 @@ def offline_clone(world):
     os.environ.update(
         PIP_NO_INDEX="1", PIP_FIND_LINKS=wheels, PIP_CONFIG_FILE=os.devnull, PYTHON=sys.executable
     )
+    os.environ["PIP_COMPILE"] = "0"  # most of what is installed is never imported
     copy = world.root / "my clone"
     shutil.copytree(PROJECT, copy, ignore=shutil.ignore_patterns(".*", "tests", "__pycache__"))
     for words in (["init", "-q"], ["add", "-A"], ["commit", "-qm", "copy"]):
