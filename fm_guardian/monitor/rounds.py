@@ -360,29 +360,18 @@ def foresee(
 
     Without `scan` the agents are taken as stored. `as_if_asked` gives the plans of `agent restore`.
     """
-    rounds, is_monitored = Rounds(is_monitor=False), MonitorLock(settings).holder() is not None
-    try:
-        with open_store(settings, write=False) as db:
-            rounds.read(db, takes_over=not is_monitored)
-    except LockedStoreError:  # only the store knows who has crashed, so without it all would look well
-        raise
-    except StoreError:
-        pass
-    cut = set()  # the panes in which an agent with a cut turn was started
-    if not is_monitored:
-        for key, life in rounds.lives.items():
-            if life.attempt and life.attempt.is_open:  # nobody follows it
-                rounds.lives[key] = life._replace(phase=Phase.DOWN, attempt=None)
-                if life.attempt.turn_cut:
-                    cut.add((life.attempt.server, life.attempt.pane))
-        if not as_if_monitored:
-            settings = settings._replace(restore=False, restore_main=False, auto_continue=False)
+    is_monitored = MonitorLock(settings).holder() is not None
+    rounds = _recalled(settings, is_monitored)
     known = [each.observation for each in rounds.roster.agents.values()]
     seen = Sightings(Scanner(settings, known).scan() if scan else known)
-    for agent, status in seen.agents:
-        has_had_a_turn = status.source is EvidenceSource.TRANSCRIPT and status.since > agent.started_at
-        if (agent.server, agent.pane) in cut and not (status.ended or has_had_a_turn):  # nobody continues it
-            rounds.lives[agent.fingerprint] = Life(continuation=Continuation(Debt.OWED))
+    if rounds.lives and (new := {each.agent.fingerprint for each in seen.agents} - rounds.lives.keys()):
+        # A restore may have started one of these during the scan.
+        later = _recalled(settings, is_monitored).lives
+        rounds.lives |= {key: later[key] for key in later.keys() & {*new, *rounds.lives}}
+    if not is_monitored:
+        _abandon_restores(rounds.lives, seen.agents)
+        if not as_if_monitored:
+            settings = settings._replace(restore=False, restore_main=False, auto_continue=False)
     standings = rounds.decide(settings, seen, may_act=lambda life: False).standings
     if as_if_asked:
         asked = [Request(-number, RequestKind.RESTORE, key) for number, key in enumerate(rounds.lives, 1)]
@@ -391,3 +380,26 @@ def foresee(
     if not (is_monitored or as_if_monitored):
         standings = [each._replace(next=each.next and each.next.without_monitor()) for each in standings]
     return rounds.roster, standings
+
+
+def _recalled(settings: Settings, is_monitored: bool) -> Rounds:
+    rounds = Rounds(is_monitor=False)
+    try:
+        with open_store(settings, write=False) as db:
+            rounds.read(db, takes_over=not is_monitored)
+    except LockedStoreError:  # only the store knows who has crashed, so without it all would look well
+        raise
+    except StoreError:
+        pass
+    return rounds
+
+
+def _abandon_restores(lives: dict[str, Life], seen: Iterable[Observation]) -> None:
+    """Nobody follows those that are under way, so an agent that is back still waits with its cut turn."""
+    tries = {key: life.attempt for key, life in lives.items() if life.attempt and life.attempt.is_open}
+    lives |= {key: lives[key]._replace(phase=Phase.DOWN, attempt=None) for key in tries}
+    cut = {(each.server, each.pane) for each in tries.values() if each.turn_cut}
+    for agent, status in seen:
+        has_had_a_turn = status.source is EvidenceSource.TRANSCRIPT and status.since > agent.started_at
+        if (agent.server, agent.pane) in cut and not (status.ended or has_had_a_turn):
+            lives[agent.fingerprint] = Life(continuation=Continuation(Debt.OWED))

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from fm_guardian.agents.scanner import all_servers
+from fm_guardian.agents.scanner import Scanner, all_servers
 from fm_guardian.agents.states import EvidenceSource
 from fm_guardian.alarms import dispatch
 from fm_guardian.host.executor import Executor
@@ -42,6 +42,22 @@ def test_an_agent_whose_monitor_ended_before_its_continuation_needs_the_person(w
     wait_for(lambda: (agent.folder / "pid").read_text() not in ("", str(agent.pid)), "its composer")
     (found,) = (each for each in rounds.foresee(monitor.settings)[1] if each.agent.agent.name == "orphan")
     assert (found.agent.status.state, found.next and found.next.owner) == ("idle", "person")
+
+
+def test_an_agent_that_is_started_while_status_looks_still_has_an_owner(world, phone, monkeypatch):
+    configure_restore(world, phone)
+    agent, monitor = talking_agent(world, "racer", stop="working"), PlayedMonitor(world)
+    monitor.run()
+    crash(agent)
+
+    def scanner_after_a_start(*arguments):
+        monitor.run_and_act()
+        wait_for(lambda: (agent.folder / "pid").read_text() not in ("", str(agent.pid)), "its composer")
+        return Scanner(*arguments)
+
+    monkeypatch.setattr(rounds, "Scanner", scanner_after_a_start)
+    (found,) = (each for each in rounds.foresee(monitor.settings)[1] if each.agent.agent.name == "racer")
+    assert found.next
 
 
 def test_an_agent_that_was_not_continued_stays_one_stop_while_it_cannot_be_read():
