@@ -136,11 +136,10 @@ class AgentReader:
             and not (evidence.screen and evidence.screen.state is turn.state)
         ):
             evidence = evidence._replace(records=evidence.records._replace(transcript=None))
-        if previous and previous.progress_awake is not None:  # so that a suspend is no stall
-            moved_at = now.wall_of(now._replace(wall=previous.progress_at, awake=previous.progress_awake))
-            previous = previous._replace(progress_at=moved_at)
-        status = judge(evidence, previous, now.wall, self.settings.busy_max)
-        status = status._replace(progress_awake=now.at_wall(status.progress_at).awake)
+        offset = round(now.wall - now.awake)
+        if previous and previous.clock_offset is not None:  # so that a suspend is no stall
+            previous = previous._replace(progress_at=previous.progress_at + offset - previous.clock_offset)
+        status = judge(evidence, previous, now.wall, self.settings.busy_max)._replace(clock_offset=offset)
         self.known[agent.fingerprint] = observation = Observation(agent, status)
         return observation
 

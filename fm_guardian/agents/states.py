@@ -124,7 +124,7 @@ class AgentStatus(NamedTuple):
     remark: str = ""  # our own words on the evidence, where the state does not say it all
     problem: str = ""  # what could not be read, for `doctor`
     remains: Remains = Remains.NOT_FOLLOWED
-    progress_awake: float | None = None  # `progress_at` in awake time
+    clock_offset: int | None = None  # wall time less awake time, when it was judged
 
     @property
     def evidence(self) -> str:
