@@ -138,7 +138,7 @@ class AgentReader:
             evidence = evidence._replace(records=evidence.records._replace(transcript=None))
         offset = round(now.wall - now.awake)
         if previous and previous.clock_offset is not None:  # so that a suspend is no stall
-            previous = previous._replace(progress_at=previous.progress_at + offset - previous.clock_offset)
+            previous = previous._replace(progress_at=previous.progress_at + (offset - previous.clock_offset))
         status = judge(evidence, previous, now.wall, self.settings.busy_max)._replace(clock_offset=offset)
         self.known[agent.fingerprint] = observation = Observation(agent, status)
         return observation
