@@ -16,6 +16,7 @@ from fm_guardian.store.agent_rows import AgentRole, AgentRow
 from fm_guardian.store.database import Database
 
 START_SLACK = 5  # seconds by which a start time, which is only a hint, may be off
+_FIRST_SCANS = 30  # seconds in which a monitor that starts has looked at every server
 
 
 class Belonging(NamedTuple):
@@ -52,9 +53,12 @@ class WatchedAgent(NamedTuple):
 
     def came_after(self, ended: "WatchedAgent") -> bool:
         """Whether it appeared only once that agent had ended, and so did not run beside it."""
-        if self.agent.server != ended.agent.server:  # each server is looked at in its own time
-            return self.agent.started_at >= ended.status.since - START_SLACK
-        return self.first_seen >= ended.status.since
+        if self.agent.server == ended.agent.server:
+            return self.first_seen >= ended.status.since
+        # Each server is looked at in its own time. An end that nobody saw is dated by when it was found.
+        if ended.agent.ended_unseen:
+            return self.first_seen >= ended.status.since - _FIRST_SCANS
+        return self.agent.started_at >= ended.status.since - START_SLACK
 
     @property
     def attach(self) -> str:

@@ -161,6 +161,13 @@ def test_an_ended_agent_is_kept_until_its_return_or_a_day():
     assert roster.departure(worker, dead, [], T0) is Departure.RELEASED
 
 
+def test_one_that_was_started_while_no_monitor_ran_can_follow_an_end_that_nobody_saw():
+    dead = agent("crashed reboot", started_at=T0 - 9000, ended_unseen=True)
+    new = agent(server="a later server", started_at=T0 - 600)
+    assert new._replace(first_seen=T0 - 1).came_after(dead)
+    assert not new._replace(first_seen=T0 - 600).came_after(dead)
+
+
 @pytest.mark.parametrize(("unattended", "state"), [(False, "crashed"), (True, "unknown")])
 def test_a_reboot_is_a_crash_only_if_the_monitor_watched_until_then(unattended, state):
     last = agent("working")._replace(unattended=unattended)
