@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterable, Mapping
+from typing import TypeVar
 
 from fm_guardian.agents import finding
 from fm_guardian.agents.agent import Agent, Observation
@@ -11,13 +12,18 @@ from fm_guardian.host import proc
 from fm_guardian.panes.backends import BACKENDS, own_endpoints
 from fm_guardian.panes.model import Endpoint
 
+T = TypeVar("T")
+
 
 def by_pid(observations: Iterable[Observation], pid: int) -> Observation | None:
-    """The agent that is this process, or one of its ancestors.
+    return ancestor_in({each.agent.fingerprint: each for each in observations if not each.status.ended}, pid)
+
+
+def ancestor_in(live: Mapping[str, T], pid: int) -> T | None:
+    """Of these agents, by fingerprint, the one that is this process or one of its ancestors.
 
     The search ends at a helper: a shared daemon is the child of whichever agent started it first.
     """
-    live = {each.agent.fingerprint: each for each in observations if not each.status.ended}
     with contextlib.suppress(OSError):
         for process in proc.ancestors(pid):
             if process.fingerprint in live:

@@ -70,9 +70,10 @@ def assign_homes(agents: Collection[WatchedAgent], views: Mapping[str, HomeView]
     A worker stays with its task while the record names the same endpoint, whatever is renamed.
     """
     found: dict[str, Belonging] = {}
+    live = {each.agent.fingerprint: each for each in agents if not each.status.ended}
     for home, view in views.items():
         mate_id = view.member.task.id if view.member.task else ""
-        for each in _session_of(home, view, agents):
+        for each in _session_of(home, view, agents, live):
             session = Belonging(home, AgentRole.SESSION, mate_id, locked_at=view.session.locked_at)
             found.setdefault(each.agent.fingerprint, session)
     sessions = {belonging.task for belonging in found.values()}
@@ -103,12 +104,14 @@ def assign_homes(agents: Collection[WatchedAgent], views: Mapping[str, HomeView]
     return found
 
 
-def _session_of(home: str, view: HomeView, agents: Collection[WatchedAgent]) -> Iterator[WatchedAgent]:
+def _session_of(
+    home: str, view: HomeView, agents: Collection[WatchedAgent], live: Mapping[str, WatchedAgent]
+) -> Iterator[WatchedAgent]:
     """The agent that holds the lock; or the one that held it last, until the lock is written again."""
     session = view.session
     if session.process:
-        if holder := lookup.by_pid((each.observation for each in agents), session.process.pid):
-            yield from (each for each in agents if each.agent is holder.agent)
+        if holder := lookup.ancestor_in(live, session.process.pid):
+            yield holder
         return
     for each in agents:
         was = each.belonging
