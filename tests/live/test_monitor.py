@@ -75,4 +75,4 @@ def test_a_429_a_limit_a_prompt_and_a_quit(agent, phone):
     agent.draft("/quit")
     agent.wait(lambda: agent.keys("Enter") or time.sleep(1) or not is_running(agent.pid), "it to quit")
     agent.wait(lambda: stored() == {}, "the quit to be seen")
-    assert len(lines(phone)) == 6, lines(phone)
+    assert len(lines(phone)) == 5, lines(phone)  # the limit replaces the 429, with no notice
