@@ -31,9 +31,9 @@ class LaunchBook:
         self._reopenings: dict[str, tuple[WatchedAgent, Reopening]] = {}  # each with what it was made from
         self._key = b""  # of the hashes
 
-    def recall(self, db: Database) -> None:
+    def recall(self, db: Database, keys: Collection[str]) -> None:
         for key, body in restores.launches(db).items():
-            if key not in self.launches:
+            if key in keys and key not in self.launches:
                 with contextlib.suppress(records.DamagedRecordError):  # it then has no launch on record
                     self.launches[key] = records.decode(Launch, body)
 

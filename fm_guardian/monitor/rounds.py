@@ -116,10 +116,13 @@ class Rounds:
         self.view = survey.view_of(db)
         if self.is_recalled:
             return
-        self.book.recall(db)
         rows = agent_rows.current(db, hidden=True)
         ended = {key: each for key, each in self.roster.agents.items() if each.status.ended}
         known = watched.from_rows(rows)
+        may_restore = (
+            key for key, each in known.items() if self._is_monitor or finding.has_ended(each.agent)
+        )
+        self.book.recall(db, set(may_restore))
         self.roster = self.roster._replace(agents={**self.roster.agents, **known, **ended})
         self._unseen = {key for key in known if not self.roster.agents[key].status.ended}
         for row in rows:

@@ -116,7 +116,7 @@ def _misspelt_records(_: Settings, agents: Roster) -> Iterator[BedtimeFinding]:
 def _restorable(settings: Settings, agents: Roster) -> Iterator[BedtimeFinding]:
     book, live = launches.LaunchBook(), _live(settings, agents)
     with open_store(settings, write=False) as db:
-        book.recall(db)
+        book.recall(db, agents.agents)
     book.follow(live, agents.agents.keys())
     off, stuck = [], dict[str, list[WatchedAgent]]()
     for each in live:
