@@ -68,6 +68,7 @@ def test_a_stop_gets_one_continuation_and_is_the_persons_if_that_does_not_move_i
     lived = failed("limited", until=RESET)
     lived.wait_until_due()
     lived.type()
+    assert lived.life.phase is Phase.CONTINUED
     assert (lived.wait(89).look().action, lived.owner, len(lived.told())) == (None, "guardian", 1)
     assert (lived.wait(1).look().action, lived.owner) == (None, "person")
     assert lived.told()[1].endswith("its work has not moved since; it could not be continued")
