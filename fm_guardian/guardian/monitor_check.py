@@ -10,7 +10,7 @@ from fm_guardian.host import clock, units
 from fm_guardian.settings import Settings
 from fm_guardian.store.database import Database
 from fm_guardian.store.events import Event, record
-from fm_guardian.store.monitor_lock import MonitorLock
+from fm_guardian.store.monitor_lock import MonitorLock, beat_overdue_after
 
 FIX = f"Read `journalctl --user -u {units.MONITOR}`, then run `fm-guardian install`."
 
@@ -29,7 +29,7 @@ class MonitorState(StrEnum):
 
 def longest_beat(settings: Settings) -> float:
     """A monitor that has not finished a round for this long is hung."""
-    return max(settings.grace, 3 * settings.poll + 5)
+    return max(settings.grace, beat_overdue_after(settings))
 
 
 def state_of(settings: Settings) -> MonitorState:

@@ -223,9 +223,10 @@ class Rounds:
         """The newcomers whose restore is over. A look at one can be older than its failure."""
         for key in list(self._newcomers):
             attempt = self.lives[key].attempt if key in self.lives else None
-            if not (attempt and attempt.is_open) and not finding.has_ended(
-                (seen := self._newcomers.pop(key)).agent
-            ):
+            if attempt and attempt.is_open:
+                continue
+            seen = self._newcomers.pop(key)
+            if not finding.has_ended(seen.agent):
                 yield seen
 
     def _take_result(self, key: str, report: Report) -> list[Observation]:

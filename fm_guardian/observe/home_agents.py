@@ -22,9 +22,8 @@ from fm_guardian.observe.watched import Belonging, WatchedAgent
 from fm_guardian.settings import Settings
 from fm_guardian.store.agent_rows import AgentRole
 from fm_guardian.store.database import StoreError, open_store
-from fm_guardian.store.monitor_lock import MonitorLock
+from fm_guardian.store.monitor_lock import MonitorLock, beat_overdue_after
 
-_MISSED_POLLS, _BEAT_SLACK = 3, 5  # polls, and then seconds, after which a silent monitor counts as hung
 _READY_POLL = 0.25
 _VERDICT_WITHIN = 10  # seconds in which the monitor stores how an agent ended
 _FIRST_SCANS_WITHIN = 10  # seconds after which a server that has not answered is no longer waited for
@@ -38,7 +37,7 @@ class HomeAgents(NamedTuple):
 def from_monitor(settings: Settings) -> list[WatchedAgent]:
     """What a monitor that is at work has stored. Empty if none runs, or it hangs, or its store fails."""
     beat = MonitorLock(settings).holder()
-    if beat is None or beat.age > _MISSED_POLLS * settings.poll + _BEAT_SLACK:
+    if beat is None or beat.age > beat_overdue_after(settings):
         return []
     try:
         with open_store(settings, write=False) as db:

@@ -18,6 +18,11 @@ class MonitorBeat(NamedTuple):
     age: float  # awake seconds
 
 
+def beat_overdue_after(settings: Settings) -> float:
+    """The seconds after which a monitor that beats at each poll has missed three."""
+    return 3 * settings.poll + 5
+
+
 class MonitorLock:
     def __init__(self, settings: Settings) -> None:
         self.path = f"{settings.state_dir}/monitor.lock"
