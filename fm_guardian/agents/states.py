@@ -4,6 +4,8 @@ import time
 from enum import StrEnum
 from typing import NamedTuple
 
+from fm_guardian.agents.request import AgentRequest
+
 OWN_WAIT_FIRES_WITHIN = 300  # seconds after a reset in which an agent that waits by itself goes on
 
 
@@ -125,6 +127,7 @@ class AgentStatus(NamedTuple):
     problem: str = ""  # what could not be read, for `doctor`
     remains: Remains = Remains.NOT_FOLLOWED
     clock_offset: int | None = None  # wall time less awake time, when it was judged
+    request: AgentRequest | None = None  # the dialog that waits. Like `quote`, it is not stored.
 
     @property
     def evidence(self) -> str:
@@ -142,8 +145,8 @@ class AgentStatus(NamedTuple):
 
     @property
     def in_turn(self) -> bool:
-        waits_in_turn = self.cause in (StateCause.PERMISSION, StateCause.QUESTION, StateCause.NO_PROGRESS)
-        return self.state is AgentState.WORKING or waits_in_turn
+        waits = self.cause in (StateCause.PERMISSION, StateCause.QUESTION, StateCause.NO_PROGRESS)
+        return self.state is AgentState.WORKING or (waits and self.state is not AgentState.IDLE)
 
 
 UNKNOWN_STATUS = AgentStatus(AgentState.UNKNOWN)

@@ -12,12 +12,20 @@ class Tone(StrEnum):
     INFO = "info"
 
 
+class Button(NamedTuple):
+    label: str
+    token: str  # what a tap sends back: 1 to 64 letters, digits, `-` and `_`
+
+
 class Message(NamedTuple):
     tone: Tone
     title: str
     body: str  # a line for each incident
     home: str  # that of the first incident
     urgent: bool = True  # for services that have priorities
+    # Only for a channel that can answer.
+    request: str = ""  # an agent's own words, to be shown under the body exactly as they are
+    buttons: tuple[Button, ...] = ()
 
     @property
     def summary(self) -> str:
@@ -28,3 +36,4 @@ class Message(NamedTuple):
 class SendResult(NamedTuple):
     error: str = ""  # empty if the channel says that it delivered
     retry: bool = True  # whether trying again soon can help
+    ref: str = ""  # from a channel that can answer: its name for the message

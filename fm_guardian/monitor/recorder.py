@@ -281,7 +281,7 @@ def _ended_sessions(roster: Roster, lives: Mapping[str, Life]) -> dict[str, obje
 
 def _differs(saved: Standing, new: Standing) -> bool:
     def without_progress(each: WatchedAgent) -> WatchedAgent:
-        return each._replace(status=each.status._replace(progress="", progress_at=0, quote=""))
+        return each._replace(status=each.status._replace(progress="", progress_at=0, quote="", request=None))
 
     assert saved.agent and new.agent
     has_moved = abs(new.agent.status.progress_at - saved.agent.status.progress_at) > _PROGRESS_EVERY

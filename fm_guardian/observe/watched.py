@@ -81,7 +81,7 @@ def to_row(tracked: WatchedAgent, now: float) -> AgentRow:
     # By name and not by position, so that another release can read the parts.
     details = tracked._asdict() | {
         "agent": agent._asdict(),
-        "status": status._replace(quote="")._asdict(),
+        "status": status._replace(quote="", request=None)._asdict(),
         "belonging": belonging._asdict(),
     }
     return AgentRow(

@@ -1,0 +1,1 @@
+"""Reading the dialog that an agent waits at, and answering it."""

@@ -1,0 +1,52 @@
+"""A dialog that waits, an answer to it, and what came of that answer."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+
+class DialogKind(StrEnum):
+    PERMISSION = "permission"
+    QUESTION = "question"
+    PLAN = "plan"
+
+
+class AgentRequest(NamedTuple):
+    """Its text and options are the agent's own words, and may hold anything."""
+
+    id: str  # from the agent's records; where those have none, from its screen
+    kind: DialogKind
+    text: str  # all that a person must read before they answer
+    options: tuple[str, ...] = ()  # a question's own; otherwise the dialog's labels
+    doubt: str = ""  # why it can only be denied, in our words, such as "its screen and its records differ"
+    recorded_at: float = 0  # tells it from an earlier one that had the same id
+
+    @property
+    def digest(self) -> str:
+        """What an answer is bound to. It changes with the request, and with anything that a person read."""
+        import hashlib
+
+        options = self.options if self.kind is DialogKind.QUESTION else ()
+        return hashlib.sha256(ascii((self.id, self.recorded_at, self.text, options)).encode()).hexdigest()
+
+
+class Verdict(StrEnum):
+    ALLOW = "allow"  # once; for a plan, with approvals still asked
+    DENY = "deny"
+    OPTION = "option"  # of a question
+
+
+class Choice(NamedTuple):
+    verdict: Verdict
+    label: str = ""  # of the option
+
+
+class Effect(StrEnum):
+    DONE = "done"  # the agent's records show it
+    NONE = "none"  # nothing was sent
+    UNCONFIRMED = "unconfirmed"  # it was sent, or may have been, and the records do not show it
+    OVERTAKEN = "overtaken"  # it was sent, and the records show another answer
+
+
+class AnswerResult(NamedTuple):
+    effect: Effect
+    detail: str = ""  # unless it is done: why not, in our words
