@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from fm_guardian.agents.request import FROM_SCREEN, AgentRequest, DialogKind
 from fm_guardian.agents.screens import DISCONNECTED
 from fm_guardian.agents.states import UNKNOWN_STATUS, AgentState, AgentStatus, EvidenceSource, StateCause
 from fm_guardian.host.files import short_hash
@@ -51,6 +52,25 @@ def judge(evidence: LiveEvidence, previous: AgentStatus | None, now: float, busy
     problem = evidence.records.problem or evidence.problem
     lost = evidence.screen is None and _is_lost_in_turn(status, previous, now)
     return status._replace(progress=progress, progress_at=progress_at, problem=problem, lost_in_turn=lost)
+
+
+def with_request(
+    status: AgentStatus, request: AgentRequest | None, previous: AgentStatus | None, now: float
+) -> AgentStatus:
+    """Add the request to a status that is `asking`. Each request is one stop, whatever else changes."""
+    if request is None:
+        return status
+    key = f"{request.id} {request.recorded_at}"
+    cause = StateCause.QUESTION if request.kind is DialogKind.QUESTION else StateCause.PERMISSION
+    status = status._replace(cause=cause, request=request, request_key=key)
+    if previous is None or not previous.request_key:
+        return status
+    if previous.request_key == key:
+        return status._replace(since=previous.since, stop_id=previous.stop_id)
+    became_readable = previous.request_key.startswith(FROM_SCREEN) and not key.startswith(FROM_SCREEN)
+    if became_readable or status.since > previous.since:
+        return status
+    return status._replace(since=now, stop_id=short_hash(f"{key} {now:.3f}"))
 
 
 def _rests_on_screen(status: AgentStatus) -> bool:
@@ -156,7 +176,9 @@ def _continue(status: AgentStatus, previous: AgentStatus | None) -> AgentStatus 
     until = status.until
     if status.source is EvidenceSource.SCREEN:  # read again later, the same words would name a later time
         until = previous.until or until
-    return status._replace(since=previous.since, stop_id=previous.stop_id, until=until)
+    return status._replace(
+        since=previous.since, stop_id=previous.stop_id, until=until, request_key=previous.request_key
+    )
 
 
 def _begin(

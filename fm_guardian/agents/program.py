@@ -75,6 +75,12 @@ class RecordRules(NamedTuple):
     ] = ()  # name the conversation to commands that a daemon runs for it
 
 
+class AnswerRules(NamedTuple):
+    # Its module in `answering`, which has a `dialogs.DialogReader`. It is imported once an agent asks.
+    module: str = ""
+    escapes: int = 0  # how many interrupt a turn; 0 if that is not known
+
+
 class AgentProgram(NamedTuple):
     name: str  # its harness name, in records and in our output
     executable: str
@@ -89,3 +95,4 @@ class AgentProgram(NamedTuple):
     # For a program with no records: the conversation that its log last named, from its pid.
     logged_conversation: Callable[[int], Conversation | None] | None = None
     resume: ResumeRules | None = None  # without these it is never restored
+    answers: AnswerRules = AnswerRules()

@@ -6,17 +6,17 @@ import time
 from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
-from fm_guardian.agents import command_lines, finding, own_records
+from fm_guardian.agents import command_lines, dialogs, finding, own_records
 from fm_guardian.agents.agent import Agent, Observation
 from fm_guardian.agents.ending import marks_in
 from fm_guardian.agents.finding import AgentRoot
-from fm_guardian.agents.judge import LiveEvidence, RecordEvidence, judge
+from fm_guardian.agents.judge import LiveEvidence, RecordEvidence, judge, with_request
 from fm_guardian.agents.messages import MessageTime
 from fm_guardian.agents.modes import Mode
 from fm_guardian.agents.own_records import Neighbours, RecordReading
 from fm_guardian.agents.registry import program_of
 from fm_guardian.agents.screens import read_screen
-from fm_guardian.agents.states import AgentStatus
+from fm_guardian.agents.states import AgentState, AgentStatus
 from fm_guardian.host import clock, handover, proc
 from fm_guardian.host.files import short_hash
 from fm_guardian.panes import foreground
@@ -43,6 +43,7 @@ class LastLook(NamedTuple):
     capture: Capture | None = None
     screen: AgentStatus | None = None
     mode: Mode = Mode()
+    dialog: dialogs.Dialog | None = None
 
 
 class AgentReader:
@@ -84,6 +85,10 @@ class AgentReader:
         evidence = LiveEvidence(agent.started_at, process.stopped, records.evidence, last.screen)
         return self._conclude(agent, records, evidence, previous)
 
+    def dialog_of(self, agent: Agent) -> dialogs.Dialog | None:
+        """The one that `observe` last found."""
+        return self._looks[agent.fingerprint].dialog
+
     def forget(self, fingerprint: str) -> None:
         self.known.pop(fingerprint, None)
         self._looks.pop(fingerprint, None)
@@ -110,13 +115,13 @@ class AgentReader:
         elif changed or screen is None:
             shown = MessageTime(output_at or time.time(), agent.zone)
             screen, mode = read_screen(capture, program_of(agent.harness), shown, self.settings)
-        last = last._replace(capture=capture, screen=screen, mode=mode)
+        last = last._replace(capture=capture, screen=screen, mode=mode, dialog=None)
         records = self._read_records(agent, last, pane_changed=changed or not agent.conversation)
         self._looks[agent.fingerprint] = last._replace(records=records)
         evidence = LiveEvidence(
             agent.started_at, process.stopped, records.evidence, screen, output_at, sighting.problem
         )
-        return self._conclude(_with_mode(agent, mode, records.evidence), records, evidence, previous)
+        return self._conclude(_with_mode(agent, mode, records.evidence), records, evidence, previous, capture)
 
     def _read_records(self, agent: Agent, last: LastLook, *, pane_changed: bool) -> RecordReading:
         neighbours = Neighbours(lambda: self._rival_starts(agent), lambda: self._taken(agent))
@@ -124,8 +129,14 @@ class AgentReader:
         return own_records.read(agent, title, last.records, neighbours, pane_changed=pane_changed)
 
     def _conclude(
-        self, agent: Agent, records: RecordReading, evidence: LiveEvidence, previous: AgentStatus | None
+        self,
+        agent: Agent,
+        records: RecordReading,
+        evidence: LiveEvidence,
+        previous: AgentStatus | None,
+        capture: Capture | None = None,
     ) -> Observation:
+        """Without a new `capture` a stop keeps its request: new records would not fit an old screen."""
         agent = agent._replace(
             conversation=records.conversation, transcript=records.transcript, pid_file=records.pid_file
         )
@@ -140,6 +151,12 @@ class AgentReader:
         if previous and previous.clock_offset is not None:  # so that a suspend is no stall
             previous = previous._replace(progress_at=previous.progress_at + (offset - previous.clock_offset))
         status = judge(evidence, previous, now.wall, self.settings.busy_max)._replace(clock_offset=offset)
+        if status.state is AgentState.ASKING and capture:
+            dialog = dialogs.read(agent, capture)
+            self._looks[agent.fingerprint] = self._looks[agent.fingerprint]._replace(dialog=dialog)
+            status = with_request(status, dialog.request if dialog else None, previous, now.wall)
+        elif status.state is AgentState.ASKING and previous and previous.stop_id == status.stop_id:
+            status = with_request(status, previous.request, previous, now.wall)
         self.known[agent.fingerprint] = observation = Observation(agent, status)
         return observation
 

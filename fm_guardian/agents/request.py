@@ -3,6 +3,8 @@
 from enum import StrEnum
 from typing import NamedTuple
 
+FROM_SCREEN = "screen-"  # starts the id of a request that has no usable record
+
 
 class DialogKind(StrEnum):
     PERMISSION = "permission"

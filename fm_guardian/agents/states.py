@@ -128,6 +128,7 @@ class AgentStatus(NamedTuple):
     remains: Remains = Remains.NOT_FOLLOWED
     clock_offset: int | None = None  # wall time less awake time, when it was judged
     request: AgentRequest | None = None  # the dialog that waits. Like `quote`, it is not stored.
+    request_key: str = ""  # of the last request that was read in this stop
 
     @property
     def evidence(self) -> str:

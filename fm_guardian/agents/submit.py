@@ -98,14 +98,14 @@ def submit(
 ) -> Submission:
     """Type one line for the agent `pid`. If `before_typing` raises, nothing is typed."""
     typist = _typist(endpoint, text, pid, settings)
-    with _keyboard(pid) as is_ours:
+    with keyboard(pid) as is_ours:
         return typist.submit(before_typing) if is_ours else _taken(endpoint, pid, settings)
 
 
 def finish(endpoint: Endpoint, text: str, pid: int, settings: Settings) -> Submission:
     """Submit text that an earlier run left in the composer. Any other content is deferred as `not-ours`."""
     typist = _typist(endpoint, text, pid, settings)
-    with _keyboard(pid) as is_ours:
+    with keyboard(pid) as is_ours:
         return typist.finish() if is_ours else _taken(endpoint, pid, settings)
 
 
@@ -143,7 +143,7 @@ def _typist(endpoint: Endpoint, text: str, pid: int, settings: Settings) -> Typi
 
 
 @contextlib.contextmanager
-def _keyboard(pid: int) -> Iterator[bool]:
+def keyboard(pid: int) -> Iterator[bool]:
     """Keep the monitor and an away daemon from typing for one agent at once. False if the other is at it.
 
     The lock is on the agent's folder in /proc, so it needs no disk and leaves nothing behind.

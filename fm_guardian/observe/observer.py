@@ -165,4 +165,6 @@ def _is_news(last: WatchedAgent | None, seen: Observation) -> bool:
     if last.agent.mode._replace(at=0) != seen.agent.mode._replace(at=0):
         return True
     old, new = last.status, seen.status
+    if old.request != new.request:
+        return True
     return (old.state, old.stop_id, old.ended, old.until) != (new.state, new.stop_id, new.ended, new.until)

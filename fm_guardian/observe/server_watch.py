@@ -238,7 +238,8 @@ def _screen_may_add(last: Observation, new: Observation) -> bool:
     """Whether new records call for a look at the pane."""
     if (last.status.state, last.status.stop_id) != (new.status.state, new.status.stop_id):
         return True
-    return last.status.progress != new.status.progress and _may_open_dialog(new)
+    may_ask_anew = new.status.state is AgentState.ASKING or _may_open_dialog(new)
+    return last.status.progress != new.status.progress and may_ask_anew
 
 
 def _may_open_dialog(each: Observation) -> bool:

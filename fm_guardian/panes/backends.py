@@ -16,6 +16,7 @@ from fm_guardian.panes.model import (
     PaneInfo,
     PaneServer,
     Recognizer,
+    ShownRows,
 )
 
 
@@ -24,6 +25,7 @@ class PaneBackend(Protocol):
 
     PROGRAM: str  # the executable that we run
     STATUS_COMMAND: str  # what a person can run to see the panes
+    CHECKS_AS_IT_SENDS: bool  # `press` compares the screen and sends in one step
 
     def own_endpoint(self, environ: Mapping[str, str]) -> Endpoint | None:
         """The pane that a process with this environment runs in."""
@@ -50,8 +52,8 @@ class PaneBackend(Protocol):
 
     def enter(self, endpoint: Endpoint, pane: str) -> None: ...
 
-    def press(self, endpoint: Endpoint, pane: str, key: str) -> None:
-        """Send `esc` or a digit. It is only for closing a limit menu."""
+    def press(self, endpoint: Endpoint, pane: str, key: str, shown: ShownRows | None = None) -> None:
+        """Send `esc`, `enter`, a digit or a letter. Raises KeysRefused if the `shown` rows have changed."""
 
     def close(self, endpoint: Endpoint, pane: str) -> None: ...
 

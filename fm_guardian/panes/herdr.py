@@ -34,11 +34,14 @@ from fm_guardian.panes.model import (
     PaneInfo,
     PaneServer,
     Recognizer,
+    ShownRows,
     TypingCause,
 )
+from fm_guardian.panes.screen import exact_rows
 
 PROGRAM = herdr_servers.PROGRAM
 STATUS_COMMAND = "herdr status"
+CHECKS_AS_IT_SENDS = False
 
 _PANE_ID = r"\w[\w:.-]*"
 _ERROR_CODE = re.compile(rb'"code":\s*"(\w+)"')
@@ -125,8 +128,12 @@ def enter(endpoint: Endpoint, pane: str) -> None:
     _send(endpoint, "send-keys", pane, "enter")
 
 
-def press(endpoint: Endpoint, pane: str, key: str) -> None:
-    _send(endpoint, "send-keys", pane, key)  # herdr's names for `esc` and the digits are ours
+def press(endpoint: Endpoint, pane: str, key: str, shown: ShownRows | None = None) -> None:
+    if shown:
+        then, now = exact_rows(shown.screen), exact_rows(capture(endpoint, pane).screen)
+        if any(then[at : at + 1] != now[at : at + 1] for at in shown.rows):
+            raise KeysRefused(TypingCause.CHANGED)
+    _send(endpoint, "send-keys", pane, key)  # herdr's names for the keys are ours
 
 
 def close(endpoint: Endpoint, pane: str) -> None:

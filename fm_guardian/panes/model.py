@@ -1,6 +1,6 @@
 """The records and errors that every pane backend uses."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -61,6 +61,8 @@ class TypingCause(StrEnum):
     STILL_PENDING = "still-pending"
     PASTE = "paste"
     ENTER = "enter"
+    # From a key that is bound to a screen.
+    CHANGED = "changed"
 
 
 class NativeStatus(StrEnum):
@@ -78,6 +80,13 @@ class Capture(NamedTuple):
     obstacle: TypingCause = TypingCause.NONE  # why keys would go astray
     native: NativeStatus = NativeStatus.UNKNOWN
     title: str = ""
+
+
+class ShownRows(NamedTuple):
+    """The rows of a captured screen that a key is meant for."""
+
+    screen: bytes
+    rows: Sequence[int]
 
 
 class PaneContents(NamedTuple):

@@ -58,6 +58,11 @@ def plain_text(data: bytes) -> str:
     return _SGR.sub("", _LINK.sub("", data.decode(errors="replace"))).replace("\r\n", "\n")
 
 
+def exact_rows(data: bytes) -> list[str]:
+    """A capture's rows as the terminal holds them, with every hidden character."""
+    return [row.rstrip(" \t") for row in re.sub("[\x0e\x0f]", "", plain_text(data)).split("\n")]
+
+
 class Screen:
     def __init__(self, data: bytes) -> None:
         if len(data) > SCREEN_LIMIT or data.count(b"\n") > ROW_LIMIT:

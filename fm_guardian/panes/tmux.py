@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import string
 import time
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -28,11 +29,14 @@ from fm_guardian.panes.model import (
     PaneInfo,
     PaneServer,
     Recognizer,
+    ShownRows,
     TypingCause,
 )
+from fm_guardian.panes.screen import exact_rows
 
 PROGRAM = "tmux"
 STATUS_COMMAND = "tmux list-panes -a"
+CHECKS_AS_IT_SENDS = True
 KEY_LIFETIME = 5  # seconds after which the server drops keys that it has not yet sent; under TIMEOUT
 
 _PROBE_TIMEOUT = 3
@@ -44,6 +48,14 @@ _NO_PANE = re.compile(rb"can't find pane|no current target")
 _TURNED_AWAY = re.compile(rb"protocol version mismatch|server exited unexpectedly")
 _TOO_OLD = "its server turns it away, as it does a client that is older than the server"
 _OBSTACLE = "#{?pane_in_mode,copy-mode,#{?pane_input_off,input-off,#{?pane_synchronized,synchronized,}}}"
+# A person's key of the last second or two may be on its way to the program, with the screen not yet redrawn.
+_IN_USE = (
+    "#{&&:#{&&:#{session_attached},#{&&:#{window_active},#{pane_active}}},"
+    "#{e|<:#{e|-:#{T;l:%s},#{session_activity}},2}}"
+)
+_KEY_NAMES = {"esc": "Escape", "enter": "Enter"} | {
+    key: key for key in string.digits + string.ascii_lowercase
+}
 _FIELDS = (
     *("pid", "pane_id", "pane_pid", "session_name", "window_index", "window_name", "pane_index"),
     *("pane_active", "automatic-rename", "pane_title", "cursor_x", "cursor_y", "pane_width", "pane_height"),
@@ -174,9 +186,29 @@ def enter(endpoint: Endpoint, pane: str) -> None:
     _check_sent(_call(endpoint.socket, *_guarded(pane, f"send-keys -t {pane} Enter")))
 
 
-def press(endpoint: Endpoint, pane: str, key: str) -> None:
-    name = "Escape" if key == "esc" else int(key)
-    _check_sent(_call(endpoint.socket, *_guarded(pane, f"send-keys -t {pane} {name}")))
+def press(endpoint: Endpoint, pane: str, key: str, shown: ShownRows | None = None) -> None:
+    words = _guarded(pane, f"send-keys -t {pane} {_KEY_NAMES[key]}")
+    if shown:
+        refuse = f"display-message -p {TypingCause.CHANGED}"
+        words = ("if-shell", "-F", "-t", pane, _still_shows(shown), _script(words), refuse)
+    # As a script, so that the pane's text is in no process's arguments.
+    _check_sent(_call(endpoint.socket, "source-file", "-", stdin=f"{_script(words)}\n"))
+
+
+def _still_shows(shown: ShownRows) -> str:
+    """A format that is true while each row is where it was. A search gives the first row that matches."""
+    rows, expected, searches = exact_rows(shown.screen), "0", f"#{{?{_IN_USE},1,0}}"
+    for row in {rows[at] for at in shown.rows} - {""}:
+        literal = re.sub(r"[#,}]", r"#\g<0>", re.sub(r"[\\^$.|?*+()[{]", r"\\\g<0>", row))
+        expected += f" {rows.index(row) + 1}"
+        searches += f" #{{C/r:^{literal}$}}"
+    return f"#{{==:{expected},{searches}}}"
+
+
+def _script(words: Sequence[str]) -> str:
+    """One command for tmux's parser. Each sign that it could act on is written in octal."""
+    escaped = (re.sub(r"""[\x00-\x1f"#$\\~]""", lambda sign: f"\\{ord(sign[0]):03o}", word) for word in words)
+    return " ".join(f'"{word}"' for word in escaped)
 
 
 def close(endpoint: Endpoint, pane: str) -> None:

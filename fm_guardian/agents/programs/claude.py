@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from fm_guardian.agents.messages import MessageTime, failure, quoted, reset_time
 from fm_guardian.agents.program import (
     AgentProgram,
+    AnswerRules,
     CommandLine,
     PidFile,
     RecordRules,
@@ -210,6 +211,7 @@ PROGRAM = AgentProgram(
         mode_row=r"^  (-- [A-Z]+ --|⏵⏵ |⏸ |\? for shortcuts)",
     ),
     resume=RESUME,
+    answers=AnswerRules(escapes=1),
     command_line=CommandLine(
         helper_commands=(
             *("agents", "attach", "logs", "respawn", "rm", "stop", "kill", "daemon", "bg-spare", "gateway"),

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from fm_guardian.agents import transcripts
 from fm_guardian.agents.messages import MessageTime, failure, quoted
-from fm_guardian.agents.program import AgentProgram, CommandLine, RecordRules, ScreenRules
+from fm_guardian.agents.program import AgentProgram, AnswerRules, CommandLine, RecordRules, ScreenRules
 from fm_guardian.agents.resuming.gemini import RESUME
 from fm_guardian.agents.screen_view import ScreenDialog, ScreenView
 from fm_guardian.agents.states import AgentState, AgentStatus, StateCause, TerminalMark
@@ -93,6 +93,7 @@ PROGRAM = AgentProgram(
         needs_paste=True,
     ),
     resume=RESUME,
+    answers=AnswerRules(escapes=1),
     command_line=CommandLine(
         helper_commands=(
             "mcp",

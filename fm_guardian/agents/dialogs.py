@@ -1,0 +1,58 @@
+"""The dialog that an agent waits at, as its program's module in `answering` reads it."""
+
+import importlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from fm_guardian.agents.agent import Agent
+from fm_guardian.agents.registry import program_of
+from fm_guardian.agents.request import AgentRequest, Choice, Effect
+from fm_guardian.agents.transcripts import MALFORMED
+from fm_guardian.host.deadline import read_in
+from fm_guardian.panes.backends import backend_of
+from fm_guardian.panes.model import Capture
+from fm_guardian.panes.screen import Screen
+
+_LONGEST_TEXT = 64 << 10  # bytes
+
+
+class Dialog(NamedTuple):
+    """A request, and how to answer it. Its functions may raise OSError, or any of `MALFORMED`."""
+
+    request: AgentRequest
+    keys: Mapping[Choice, str]  # each possible choice, and its key: `esc`, `enter`, a digit or a letter
+    rows: Sequence[int]  # of the screen. A key is sent only while they are unchanged
+    # From the records: DONE, OVERTAKEN, or None while they show no answer. It is polled.
+    confirm: Callable[[Choice], Effect | None]
+    # A route with no race, used in place of the keys. False if it sent nothing.
+    send: Callable[[Choice], bool] | None = None
+
+
+# A program's `read_dialog`, from the screen's rows. None if they show no permission, question or plan.
+DialogReader = Callable[[Agent, list[str]], Dialog | None]
+
+
+def read(agent: Agent, capture: Capture) -> Dialog | None:
+    """For an agent that is asking. None if its dialog is no request, or could not be read."""
+    module = program_of(agent.harness).answers.module
+    if not module:
+        return None
+    read_dialog: DialogReader = importlib.import_module(f"{__package__}.answering.{module}").read_dialog
+    try:
+        rows = Screen(capture.screen).rows
+        dialog = read_in(agent.config_dir or agent.cwd, lambda: read_dialog(agent, rows), agent.fingerprint)
+    except (OSError, *MALFORMED):
+        return None
+    if dialog is None:
+        return None
+    return dialog._replace(request=dialog.request._replace(doubt=_doubt(agent, dialog)))
+
+
+def _doubt(agent: Agent, dialog: Dialog) -> str:
+    if dialog.request.doubt:
+        return dialog.request.doubt
+    if len(dialog.request.text.encode(errors="replace")) > _LONGEST_TEXT:
+        return f"it is longer than {_LONGEST_TEXT >> 10} KB"
+    if not (dialog.send or backend_of(agent.backend).CHECKS_AS_IT_SENDS):
+        return f"in {agent.backend}, a key could reach the next dialog"
+    return ""
