@@ -3,6 +3,8 @@
 model.play("401")                      # every turn fails so, until the next `play`
 model.play("limit", until=epoch)       # also "429" and "529"
 model.play("permission", "limit")      # a tool call first, then the fault; "question" is the other call
+model.play([(tool, arguments), ...])   # these calls, in one reply
+model.play_for("Sub task", [...])      # the same, for the conversation with that prompt: a subagent's
 model.play()                           # answers again
 """
 
@@ -92,6 +94,21 @@ def _chat_call(name, arguments, serial):
 def _gemini_call(name, arguments, serial):
     content = {"role": "model", "parts": [{"functionCall": {"name": name, "args": arguments}}]}
     return [{"candidates": [{"content": content, "finishReason": "STOP"}]}]
+
+
+def _together(replies):
+    """One reply with the calls of all of them."""
+    first = replies[0]
+    if "candidates" in first[0]:
+        parts = [part for (each,) in replies for part in each["candidates"][0]["content"]["parts"]]
+        return [{"candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": "STOP"}]}]
+    if "choices" in first[0]:
+        calls = [each[0]["choices"][0]["delta"]["tool_calls"][0] for each in replies]
+        first[0]["choices"][0]["delta"]["tool_calls"] = [call | {"index": at} for at, call in enumerate(calls)]
+        return first
+    index, foot = ("index", -2) if first[0]["type"] == "message_start" else ("output_index", -1)
+    blocks = [event | {index: at} for at, each in enumerate(replies) for event in each[1:foot]]
+    return [first[0], *blocks, *first[foot:]]
 
 
 def _anthropic_fault(mode, until):
@@ -194,6 +211,8 @@ class MockModel(ThreadingHTTPServer):
         self.turns = []  # for each request, every text of the user's in the conversation so far
         self.tools = []  # for each request, the names of the tools that it offers
         self.models = []  # for each request, the model that it names
+        self.last_request = {}  # whole, with the results of the tools
+        self.scripts = {}  # what is left of each `play_for`
         self.waiting = 0  # the requests that have no answer yet
         self.ignores = None  # a conversation that holds this prompt never gets an answer
         self.answering = threading.Event()  # clear it to keep the agent busy
@@ -205,8 +224,14 @@ class MockModel(ThreadingHTTPServer):
         """A tool call is played once. A fault is played until the next `play`."""
         self.modes, self.until = list(modes), int(until or time.time() + 7200)
 
-    def next_mode(self):
-        if self.modes and self.modes[0] in CALLS:
+    def play_for(self, prompt, *calls):
+        self.scripts[prompt] = list(calls)
+
+    def next_mode(self, texts=()):
+        for text in texts:
+            if (script := self.scripts.get(text.strip())) is not None:
+                return script.pop(0) if script else ""
+        if self.modes and (self.modes[0] in CALLS or isinstance(self.modes[0], list)):
             return self.modes.pop(0)
         return next(iter(self.modes), "")
 
@@ -236,12 +261,16 @@ class _Handler(BaseHTTPRequestHandler):
             self.server.models.append(request.get("model") or path)
             self.server.turns.append(list(_user_texts(request)))
             self.server.tools.append([tool.get("name") for tool in request["tools"]])
+            self.server.last_request = request
             self.server.answering.wait(600)
-            mode = self.server.next_mode()
+            mode = self.server.next_mode(_user_texts(request))
             self.server.waiting -= 1
         with contextlib.suppress(ConnectionError):
             if mode in CALLS:
                 self._stream(api.call(*getattr(api, mode), len(self.server.turns)))
+            elif isinstance(mode, list):
+                serial = time.monotonic_ns()
+                self._stream(_together([api.call(*each, f"{serial}_{at}") for at, each in enumerate(mode)]))
             elif mode:
                 self._refuse(*api.fault(mode, self.server.until))
             else:
