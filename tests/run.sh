@@ -29,6 +29,21 @@ make_venv .venv
 pip_install .venv --editable '.[systemd,test]'
 export PATH=$project/.venv/bin:$PATH
 
+# A real ntfy server, from conda-forge or else the system. Withdrawing a message needs 2.16.
+ntfy=.venv/ntfy/bin/ntfy
+is_recent_ntfy() { [[ $("$1" --help 2>/dev/null) =~ ntfy\ v?(2\.(1[6-9]|[2-9][0-9])|[3-9]\.) ]]; }
+if ! is_recent_ntfy "$ntfy"; then
+  rm -rf .venv/ntfy
+  if ! is_recent_ntfy ntfy; then
+    micromamba create --yes --quiet --prefix "$project/.venv/ntfy" --channel conda-forge 'ntfy>=2.16' ||
+      system_packages ntfy || true
+  fi
+  if [[ ! -e $ntfy ]] && is_recent_ntfy ntfy; then
+    install -D "$(command -v ntfy)" "$ntfy"
+  fi
+  is_recent_ntfy "$ntfy" || die "the tests need ntfy 2.16 or later. Put it on PATH, or install micromamba."
+fi
+
 mypy &
 typing=$!
 ruff check .
