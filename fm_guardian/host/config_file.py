@@ -30,6 +30,11 @@ def remove(key: str, item: str) -> bool:
     return _change(key, lambda present: present and [each for each in present if each.strip() != item])
 
 
+def replace(key: str, old: str, new: str) -> bool:
+    """Put an item in another's place in the list at `key`. False if that changes nothing."""
+    return _change(key, lambda present: present and [new if each == old else each for each in present])
+
+
 def put(key: str, value: object) -> bool:
     """False if it had that value."""
     return _change(key, lambda _: value)
@@ -73,7 +78,11 @@ def _edited(before: bytes, key: str, wanted: dict[str, Any]) -> bytes:
     document = tomlkit.parse(re.sub(r"\r\n?", "\n", files.decode(before)).removesuffix("\n") + "\n")
     table, leaf = _place(document, key)
     old, new = table.get(leaf), _place(wanted, key)[0][leaf]
-    if isinstance(old, list):  # item by item, since comments may stand between them
+    # A list is changed item by item, since comments may stand between them.
+    if isinstance(old, list) and len(old) == len(new):
+        for at in [at for at, each in enumerate(new) if each != old[at]]:
+            old[at] = item(new[at])
+    elif isinstance(old, list):
         for at in reversed([at for at, each in enumerate(old) if each not in new]):
             del old[at]
         old.extend([item(each) for each in new if each not in old])
