@@ -30,6 +30,8 @@ class Channel:
     silences_others: ClassVar[bool] = False
     replaced_by_exec: ClassVar[bool] = True  # whether `alarms.exec` runs in its place
     one_home_per_message: ClassVar[bool] = False
+    can_answer: ClassVar[bool] = False  # whether it is a `TwoWay`
+    hint = ""  # how to mend its problem, if the forms of a channel do not say
 
     def __init__(self, label: str = "", secret: str = "") -> None:
         self.label = label or self.kind  # safe to show and to store
@@ -204,7 +206,7 @@ class AppriseChannel(Channel):
         if " " in text or not text.isprintable():
             problem = "holds white space or a control character; write a space as %20"
             return MalformedChannel(label, text, problem)
-        return cls(label, text)
+        return cls(label, split_answers(text)[0])
 
     def reaches_absent_person(self) -> bool:
         return _scheme_of(self.secret) not in self._LOCAL_SCHEMES
@@ -326,10 +328,22 @@ def parse(text: str, position: str) -> Channel:
 
 
 def configured(settings: Settings) -> list[Channel]:
+    """The config's channels, all of them plain. `channels.as_written` has those that answer."""
     found = [parse(text, f"channel {at}") for at, text in enumerate(settings.channels[:LIMIT], 1)]
     if len(settings.channels) > LIMIT:
         found.append(MalformedChannel(f"channel {LIMIT + 1}", "", f"is past the limit of {LIMIT}"))
     return found
+
+
+def split_answers(text: str) -> tuple[str, str]:
+    """A URL without our own option `answers`, and that option's value. `answers=no` gives none."""
+    address, _, query = text.strip().partition("?")
+    pairs = query.split("&")
+    ours = [pair for pair in pairs if pair.lower().startswith("answers=")]
+    if not ours or not _scheme_of(address):
+        return text, ""
+    rest, mode = "&".join(pair for pair in pairs if pair not in ours), ours[-1].partition("=")[2].lower()
+    return f"{address}?{rest}" if rest else address, "" if mode == "no" else mode
 
 
 def _scheme_of(text: str) -> str:

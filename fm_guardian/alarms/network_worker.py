@@ -141,7 +141,7 @@ def why_refused(url: str) -> str:
     return f"needs a Python package that is not installed: {names}" if names else "is not on this system"
 
 
-def _failure(error_text: str) -> SendResult:
+def failure(error_text: str) -> SendResult:
     """A library's error in our own words, and whether a retry can help."""
     if found := re.search(r"(?:error=|HTTP Error )([1-5][0-9][0-9])([0-9][0-9])?\b", error_text):
         status, ntfy_detail = found[1], found[2] or ""
@@ -172,9 +172,13 @@ def with_priority(url: str, message: Message) -> str:
 def _send_with_apprise(url: str, message: Message, timeout: float) -> SendResult:
     import apprise
 
+    from fm_guardian.alarms import telegram
+
     plugin = apprise_plugin(with_priority(url, message))
     if plugin is None:
         return SendResult(why_refused(url), retry=False)
+    if chat := telegram.parse(url):
+        plugin.notify_url = f"{chat.server}/bot"
     # Apprise gives up after 4 s unless the URL says otherwise.
     if not re.search(r"[?&]rto=", url):
         plugin.socket_read_timeout = timeout
@@ -192,7 +196,7 @@ def _send_with_apprise(url: str, message: Message, timeout: float) -> SendResult
     sent = all(
         sender.notify(part, title, message.tone.value, body_format=text) for part in fitted(body, room)
     )
-    return SendResult() if sent else _failure(_apprise_log.text)
+    return SendResult() if sent else failure(_apprise_log.text)
 
 
 def fitted(body: str, room: int) -> list[str]:
@@ -237,7 +241,7 @@ def main() -> None:
     except ImportError as error:
         result = SendResult(f"{_PACKAGE_MISSING} {error.name}")
     except Exception as error:
-        result = SendResult(f"{_failure(str(error)).error} ({type(error).__name__})")
+        result = SendResult(f"{failure(str(error)).error} ({type(error).__name__})")
     print(records.encode(result))
 
 

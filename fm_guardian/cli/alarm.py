@@ -1,12 +1,11 @@
 """`fm-guardian alarm`."""
 
-import sys
 import time
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fm_guardian.cli import json_records
+from fm_guardian.cli import alarm_add, json_records
 from fm_guardian.cli.options import FromUnitOption, HomeOption, JsonOption, group, seconds
 from fm_guardian.cli.output import print_json, say, warn
 from fm_guardian.errors import GuardianError, UsageError
@@ -25,51 +24,10 @@ _ADD_CHANNEL_HINT = "Add one that does: fm-guardian alarm add ntfys://ntfy.sh/YO
 _NO_REMOTE_CHANNEL = "no channel reaches you when you are away from this machine"
 
 
-@app.command(
+app.command(
     epilog="Example: fm-guardian alarm add ntfys://ntfy.sh/YOUR-TOPIC",
     context_settings={"ignore_unknown_options": True},
-)
-def add(
-    words: Annotated[
-        list[str],
-        typer.Argument(
-            metavar="CHANNEL",
-            help="desktop, herdr, command:CMD or an Apprise URL. With -, it is read from standard input.",
-        ),
-    ],
-    as_json: JsonOption = False,
-) -> None:
-    """Check a channel, and add it to the config."""
-    from fm_guardian.alarms import channels, last_good
-    from fm_guardian.host import config_file, files
-
-    if any(word.partition("=")[0] == "--home" for word in words):
-        hint = "For a channel of one home only, add a line to its config/wedge-alarm."
-        raise UsageError("`alarm add` takes no --home: its channel is for every home", hint)
-    if len(words) > 1:  # Typer's own error would print them, and they may hold a token
-        raise UsageError("add one channel at a time", "Put quotes around a channel that has spaces in it.")
-    text = (files.decode(sys.stdin.buffer.read(1 << 16)) if words == ["-"] else words[0]).strip()
-    before = load()
-    channel = channels.parse(text, f"channel {len(before.channels) + 1}")
-    known = next((other for other in channels.configured(before) if other.key == channel.key), None)
-    if problem := channel.problem():
-        raise UsageError(f"{channel.label} {problem}", channels.HINT)
-    channel.check_can_be_added()
-    if not known and len(before.channels) >= channels.LIMIT:
-        raise UsageError(f"the config has {channels.LIMIT} channels, the limit", f"Edit {config_path()}.")
-    added = not known and config_file.add("alarms.channels", [text])
-    settings = load()
-    last_good.remember(settings)
-    label = (known or channel).label
-    if flaw := channel.flaw():
-        warn(f"{label} {flaw.what}", flaw.fix)
-    if as_json:
-        print_json({"channel": label, "added": added, "config": config_path()})
-        return
-    say(f"Added {label} to {config_path()}." if added else f"{label} is already in {config_path()}.")
-    if added and channels.labels(before) == ["desktop"] and "desktop" not in channels.labels(settings):
-        say("The desktop was only the default. To keep it too: fm-guardian alarm add desktop")
-    say("Prove it: fm-guardian alarm test")
+)(alarm_add.add)
 
 
 @app.command(epilog="Example: fm-guardian alarm remove 2")
@@ -194,7 +152,8 @@ def list_alarms(as_json: JsonOption = False) -> None:
     for row in routes:
         say(f"Channels for {row['home']}:" if row["home"] else "Channels:")
         for channel in row["channels"]:
-            say(f"  {channel['channel']} {channel['problem']}".rstrip())
+            note = channel["problem"] or ("can answer" if channel["answers"] else "")
+            say(f"  {channel['channel']} {note}".rstrip())
         if row["silenced_by"]:
             say(f"  turned off by {row['silenced_by']}")
         elif not row["reaches_absent_person"]:
@@ -277,9 +236,13 @@ def _route(settings: Settings, home: str) -> dict[str, Any]:
     from fm_guardian.alarms import channels
 
     route = channels.route(settings, home)
+    answering = channels.that_answer(route.channels)
     return {
         "home": home,
-        "channels": [{"channel": each.label, "problem": each.problem()} for each in route.channels],
+        "channels": [
+            {"channel": each.label, "problem": each.problem(), "answers": each in answering}
+            for each in route.channels
+        ],
         "silenced_by": route.silenced_by,
         "reaches_absent_person": channels.reaches_absent_person(settings, home),
     }
