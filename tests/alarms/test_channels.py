@@ -121,7 +121,7 @@ def test_a_command_gets_the_text_as_an_argument_and_on_stdin(world, monkeypatch)
 
 
 def test_channels_that_are_not_here_say_so(world):
-    assert outcome("osascript") == ("not on this system", False)
+    assert outcome("osascript") == ("not on this system", False, "")
     assert outcome("herdr").error == "could not be started (No such file or directory)"
     assert "bus cannot be reached" in outcome("desktop").error
 

@@ -121,7 +121,7 @@ def test_a_mail_server_that_refuses_the_login_is_named_and_not_retried(world):
         threading.Thread(target=serve, daemon=True).start()
         options = "from=a@example.invalid&to=b@example.invalid&smtp=127.0.0.1&mode=insecure"
         result = outcome(f"mailto://me:pw@127.0.0.1:{server.getsockname()[1]}?{options}")
-    assert result == ("SMTP 535 (the login was refused)", False)
+    assert result == ("SMTP 535 (the login was refused)", False, "")
 
 
 def test_a_plugin_that_lacks_its_package_names_it(world):
