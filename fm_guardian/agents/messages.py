@@ -1,4 +1,4 @@
-"""What a failed turn's message means, and when a limit resets. The model services word these much alike."""
+"""What a turn's last message means, and when a limit resets. The model services word these much alike."""
 
 import re
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
@@ -32,6 +32,11 @@ _CLOCK_TIME = (
     r"(?: ?\((?P<zone>[\w/+ -]{1,60})\)| (?P<offset>(?:UTC|GMT)(?:[+-]\d+(?::\d\d)?)?))?"
 )
 _DURATION = r"\b(?:resets?|again) (?:after|in) ~?((?:\d{1,7}(?:\.\d+)? ?[dhms][a-z]*,? ?(?:and )?)+)"
+_LIST_ITEM = r"\s*([-*•]|\(?\w[.)]|\*\*\w[.)]) .*"
+# A question mark, then perhaps the end of some emphasis, a remark in brackets, or a sentence that waits.
+_QUESTION_END = (
+    r"""[?？؟][*_"'”)\s]*(\([^()]*\)\.?|(?i:if (so|not|yes)|let me know|just say|otherwise)\b.*)?$"""
+)
 _CUT_OFF = 60  # a time of day is given without its seconds
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
@@ -45,6 +50,17 @@ class MessageTime(NamedTuple):
 
 def quoted(text: str) -> str:
     return printable(" ".join(text[: 4 * _LONGEST_QUOTE].split()), _LONGEST_QUOTE)
+
+
+def finished_turn(last_message: str) -> AgentStatus:
+    """Idle. It has the cause `question` if the message ends in one, or in the options of one."""
+    lines = [line.rstrip() for line in last_message[-4 * _LONGEST_QUOTE :].splitlines() if line.strip()]
+    start = len(lines) - 1
+    while start > 0 and re.fullmatch(_LIST_ITEM, lines[start]):
+        start -= 1
+    if lines and any(re.search(_QUESTION_END, line) for line in (lines[start], lines[-1])):
+        return AgentStatus(AgentState.IDLE, StateCause.QUESTION, quote=quoted(" ".join(lines[start:])))
+    return AgentStatus(AgentState.IDLE)
 
 
 def failure(message: str, written: MessageTime, *, dates_other_days: bool = False) -> AgentStatus:

@@ -26,7 +26,7 @@ class StateCause(StrEnum):
     OTHER = "other"  # of asking, and of error
     # Of asking.
     PERMISSION = "permission"
-    QUESTION = "question"
+    QUESTION = "question"  # also of idle: its turn ended with one
     STARTUP = "startup"
     # Of error.
     OVERLOADED = "overloaded"
@@ -145,9 +145,14 @@ class AgentStatus(NamedTuple):
         return self.state in (AgentState.LIMITED, AgentState.ERROR)
 
     @property
+    def waits_for_reply(self) -> bool:
+        """Whether its turn ended with a question in plain text."""
+        return self.state is AgentState.IDLE and self.cause is StateCause.QUESTION
+
+    @property
     def in_turn(self) -> bool:
         waits = self.cause in (StateCause.PERMISSION, StateCause.QUESTION, StateCause.NO_PROGRESS)
-        return self.state is AgentState.WORKING or (waits and self.state is not AgentState.IDLE)
+        return self.state is AgentState.WORKING or (waits and not self.waits_for_reply)
 
 
 UNKNOWN_STATUS = AgentStatus(AgentState.UNKNOWN)
@@ -159,6 +164,8 @@ def describe(status: AgentStatus, now: float) -> str:
         return "ended, for no known reason"
     if status.state is AgentState.QUIT and status.turn_cut:  # perhaps by a signal, and by no person
         return "was ended"
+    if status.waits_for_reply:
+        return "idle, with a question"
     words = _BY_CAUSE.get(status.cause) or _BY_STATE.get(status.state) or str(status.state)
     if status.until is None:
         return words

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from fm_guardian.agents.messages import MessageTime, failure, reset_time
+from fm_guardian.agents.messages import MessageTime, failure, finished_turn, reset_time
 from fm_guardian.agents.registry import program_of
 from tests.agents.test_screens import judged, with_entries
 from tests.support.screens import STOPS
@@ -98,3 +98,26 @@ def test_a_reset_is_the_next_such_time_when_the_clocks_change(written, said, unt
 def test_an_agent_that_dates_other_days_means_the_next_of_that_days_two(written, until):
     shown = MessageTime(utc(f"10-25 {written}"), "Europe/Berlin")
     assert reset_time("try again at 2:10 AM.", shown, dates_other_days=True) == utc(f"10-25 {until}")
+
+
+@pytest.mark.parametrize(
+    ("message", "question"),
+    [
+        ("The tests pass.\n\nShall I push it?", "Shall I push it?"),
+        ("**Which one do you want?**\r\n\r\n", "**Which one do you want?**"),
+        ("Which database?\n1. Postgres\n2. SQLite", "Which database? 1. Postgres 2. SQLite"),
+        ("I need to know:\n- Which port?\n- Which host?", "I need to know: - Which port? - Which host?"),
+        ("Delete them? (yes or no)", "Delete them? (yes or no)"),
+        ("Merge it? If so, say the word.", "Merge it? If so, say the word."),
+        ("要继续吗？", "要继续吗？"),
+        ("Why did it fail? The cache was stale.", ""),
+        ("What changed?\n\nThe parser.\n- one\n- two", ""),
+        ("```\nls -l a?\n```", ""),
+        ("See /search?q=1", ""),
+        ("", ""),
+    ],
+)
+def test_a_turn_that_ends_with_a_question(message, question):
+    status = finished_turn(message)
+    assert (status.state, status.cause, status.quote) == ("idle", "question" if question else "", question)
+    assert not status.in_turn

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 
-from fm_guardian.agents.messages import MessageTime, failure, quoted, reset_time
+from fm_guardian.agents.messages import MessageTime, failure, finished_turn, quoted, reset_time
 from fm_guardian.agents.program import (
     AgentProgram,
     AnswerRules,
@@ -175,7 +175,7 @@ def _read_message(record: JsonObject, zone: str) -> AgentStatus | None:
         return AgentStatus(AgentState.WORKING, quote=words, tool_pending=True)
     if record["message"].get("stop_reason") in (None, "tool_use"):
         return AgentStatus(AgentState.WORKING)
-    return AgentStatus(AgentState.IDLE, key=key)
+    return finished_turn(text)._replace(key=key)
 
 
 def _read_failure(record: JsonObject, by_words: AgentStatus) -> AgentStatus:

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator, Mapping
 
 from fm_guardian.agents import transcripts
-from fm_guardian.agents.messages import MessageTime, failure, quoted
+from fm_guardian.agents.messages import MessageTime, failure, finished_turn, quoted
 from fm_guardian.agents.program import AgentProgram, CommandLine, RecordRules, ScreenRules
 from fm_guardian.agents.resuming.codex import RESUME
 from fm_guardian.agents.screen_view import ScreenView
@@ -126,7 +126,7 @@ def _read_item(record: JsonObject, earlier: Iterator[JsonObject], zone: str) -> 
     if kind == "task_complete" and item.get("error"):
         return _read_failure(item["error"], earlier, MessageTime(timestamp(record), zone))._replace(key=key)
     if kind in ("task_complete", "turn_aborted"):
-        return AgentStatus(AgentState.IDLE, key=key)
+        return finished_turn(item.get("last_agent_message") or "")._replace(key=key)
     if kind in _CALLS:
         arguments = None
         with contextlib.suppress(*MALFORMED):  # the model wrote them

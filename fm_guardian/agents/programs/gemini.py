@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from fm_guardian.agents import transcripts
-from fm_guardian.agents.messages import MessageTime, failure, quoted
+from fm_guardian.agents.messages import MessageTime, failure, finished_turn, quoted
 from fm_guardian.agents.program import AgentProgram, AnswerRules, CommandLine, RecordRules, ScreenRules
 from fm_guardian.agents.resuming.gemini import RESUME
 from fm_guardian.agents.screen_view import ScreenDialog, ScreenView
@@ -76,7 +76,7 @@ def _read_message(record: JsonObject, since: float, key: str) -> AgentStatus | N
             words = quoted(call_words(call["name"], call.get("args")))
             return AgentStatus(AgentState.WORKING, since=since, quote=words, key=key, tool_pending=True)
     answered = record["type"] == "gemini" and record["content"] and not record.get("toolCalls")
-    return AgentStatus(AgentState.IDLE, since=since, key=key) if answered else None
+    return finished_turn(str(record["content"]))._replace(since=since, key=key) if answered else None
 
 
 PROGRAM = AgentProgram(

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from fm_guardian.agents import transcripts
-from fm_guardian.agents.messages import MessageTime, failure
+from fm_guardian.agents.messages import MessageTime, failure, finished_turn
 from fm_guardian.agents.program import AgentProgram, CommandLine, RecordRules, ScreenRules, SupervisionModel
 from fm_guardian.agents.screen_view import ScreenView
 from fm_guardian.agents.states import AgentState, AgentStatus, TerminalMark
@@ -59,7 +59,10 @@ def _read_transcript(records: Iterator[JsonObject], zone: str) -> AgentStatus | 
         return failure(message.get("errorMessage", ""), MessageTime(since, zone))._replace(
             since=since, key=key
         )
-    return AgentStatus(AgentState.IDLE, since=since, key=key) if message["role"] == "assistant" else None
+    if message["role"] != "assistant":
+        return None
+    text = "\n".join(block.get("text", "") for block in message.get("content", ()))
+    return finished_turn(text)._replace(since=since, key=key)
 
 
 PROGRAM = AgentProgram(
