@@ -155,6 +155,12 @@ def watch_paths(agent: Agent) -> list[str]:
     return folders
 
 
+def subagents_folder(agent: Agent) -> str:
+    rules = program_of(agent.harness).records
+    place = rules.subagents if rules and agent.transcript else ""
+    return place.format(folder=os.path.dirname(agent.transcript), conversation=agent.conversation)
+
+
 def _read(agent: Agent, rules: RecordRules, title: str | None, neighbours: Neighbours) -> RecordReading:
     folder = agent.config_dir
     if not os.path.isdir(folder):  # a sandbox may have a file system of its own

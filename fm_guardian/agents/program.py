@@ -73,6 +73,9 @@ class RecordRules(NamedTuple):
     conversation_variables: tuple[
         str, ...
     ] = ()  # name the conversation to commands that a daemon runs for it
+    # The folder of its subagents' transcripts, by its own transcript's {folder} and its {conversation}.
+    # It is watched for a program with no pid file, where nothing else tells that a subagent asks.
+    subagents: str = ""
 
 
 class AnswerRules(NamedTuple):

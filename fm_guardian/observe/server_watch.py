@@ -150,6 +150,8 @@ class ServerWatch:
         for agent, status in seen:
             if not status.ended:
                 paths = own_records.watch_paths(agent)
+                if status.tool_pending and (subagents := own_records.subagents_folder(agent)):
+                    paths.append(subagents)
                 if paths == self._folders.get(agent.fingerprint):
                     found[agent.fingerprint] = paths
                     continue

@@ -104,7 +104,9 @@ def _together(replies):
         return [{"candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": "STOP"}]}]
     if "choices" in first[0]:
         calls = [each[0]["choices"][0]["delta"]["tool_calls"][0] for each in replies]
-        first[0]["choices"][0]["delta"]["tool_calls"] = [call | {"index": at} for at, call in enumerate(calls)]
+        first[0]["choices"][0]["delta"]["tool_calls"] = [
+            call | {"index": at} for at, call in enumerate(calls)
+        ]
         return first
     index, foot = ("index", -2) if first[0]["type"] == "message_start" else ("output_index", -1)
     blocks = [event | {index: at} for at, each in enumerate(replies) for event in each[1:foot]]

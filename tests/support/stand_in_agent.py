@@ -28,6 +28,16 @@ transcript, title and alternate screen. It honours CLAUDE_CONFIG_DIR, CODEX_HOME
     agent.choose("plan", model="Haiku 5.5")    # as a person would; Codex takes a sandbox's name
     agent.quit()
 
+As Claude it takes a digit or Esc at a permission, a question or a plan, and records the answer.
+
+    agent.play("permission", words="make deploy")      # `words` is the command, the question or the plan
+    agent.queue("permission", words="make clean")      # shown as soon as the one before it is answered
+    agent.answered()       # [["make deploy", "Yes"], ["make clean", "Esc"]]: each dialog's words and label
+    agent.ran()            # ["make deploy"]: those that got a Yes of any kind. Nothing is really run
+
+A question's options are `billing` and `search`. With nothing queued, an answer finishes the turn, and a
+refusal interrupts it, as Esc does while it works.
+
 Shift-Tab puts Claude into plan mode. It also honours the flags of its modes,
 Claude's `--worktree NAME` and `--fork-session`, and Codex's `-C`.
 
@@ -35,8 +45,8 @@ A file in its `.folder` changes each later start: `dies` exits 1, `quits` exits 
 and waits for Enter, `slow` draws nothing for five seconds, `forgets` opens a new conversation whatever it
 is told, and `comes-up-in` names the mode that it takes. `--help` prints the file `help`, or hangs.
 
-Stops: working, permission, question, 429, 401, 529, limit, finished. Claude also has interrupted, background
-(it waits for its agents), limit-armed (its own wait) and limit-menu; Esc ends the last two.
+Stops: working, permission, question, 429, 401, 529, limit, finished. Claude also has plan, interrupted,
+background (it waits for its agents), limit-armed (its own wait) and limit-menu; Esc ends the last two.
 """
 
 import atexit
@@ -117,8 +127,18 @@ class StandIn:
             self.conversation, transcript, pid_file = json.loads((self.folder / "records").read_text())
             self.transcript, self.pid_file = Path(transcript), pid_file and Path(pid_file)
 
-    def play(self, stop, *, until=None, prompt="Any news"):
-        self._control(play=[stop, until, prompt])
+    def play(self, stop, *, until=None, prompt="Any news", words=None):
+        self._control(play=[stop, until, prompt, words])
+
+    def queue(self, stop, *, words=None):
+        self._control(queue=[stop, words])
+
+    def answered(self):
+        path = self.folder / "answered"
+        return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
+
+    def ran(self):
+        return [words for words, label in self.answered() if label.startswith("Yes")]
 
     def next_turns(self, stop, *, until=None):
         self._control(next=[stop, until])
@@ -243,6 +263,8 @@ class Program:
                 self.serial = control["serial"]
                 if "play" in control:
                     self.turns.play(*control["play"])
+                if "queue" in control:
+                    self.turns.queued.append(control["queue"])
                 if "choose" in control:
                     self.turns.choose(*control["choose"])
                 self.next, self.once = control.get("next", self.next), control.get("once", self.once)
@@ -289,7 +311,9 @@ class Program:
         else:
             key = SHIFT_TAB if self.unread.startswith(SHIFT_TAB) else self.unread[0]
             self.unread = self.unread[len(key) :]
-            if self.turns and key == "\x1b":
+            if self.turns and self.turns.press(key):
+                pass
+            elif self.turns and key == "\x1b":
                 self.turns.escape()
             elif self.turns and key == SHIFT_TAB:
                 self.turns.choose("plan")

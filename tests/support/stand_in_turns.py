@@ -15,6 +15,8 @@ from pathlib import Path
 
 COMMAND = "touch ../harbour.log"
 QUESTION = "Which branch should I merge first?"
+OPTIONS = {"billing": "The invoices", "search": "The index"}
+PLAN = "1. Move the invoices\n2. Rebuild the index"
 REPLY = "Noted by the stand-in."
 FAILURES = ("limit", "limit-armed", "limit-menu", "429", "401", "529")
 MODE_ROWS = {
@@ -23,7 +25,12 @@ MODE_ROWS = {
     "bypassPermissions": "⏵⏵ bypass permissions on",
     "turbo": "⏵⏵ turbo mode on",
 }
-RUNNING = ("working", "permission", "question")
+RUNNING = ("working", "permission", "question", "plan")
+LABELS = {
+    "permission": ["Yes", "Yes, and always allow access from this project", "No"],
+    "question": [*OPTIONS, "Type something else"],
+    "plan": ["Yes, and use auto mode", "Yes, manually approve edits", "Tell Claude what to change"],
+}
 
 
 def _sandbox(preset, *writable):
@@ -67,6 +74,7 @@ class Turns:
 
     def __init__(self):
         self.stop, self.until, self.history, self.name = "finished", 0, [], ""
+        self.words, self.queued = None, []  # of the dialog that is up, and the dialogs behind it
         resumed = _given("--session-id") or (None if "--fork-session" in sys.argv else _given(self.resume))
         if (Path(sys.argv[0]).parent / "forgets").exists():
             resumed = None
@@ -75,16 +83,21 @@ class Turns:
         if (stuck_in := Path(sys.argv[0]).parent / "comes-up-in").exists():
             self.choose(stuck_in.read_text())
 
-    def play(self, stop, until=None, prompt="Any news"):
+    def play(self, stop, until=None, prompt="Any news", words=None):
         """Begin a turn unless one runs, and bring it to `stop`."""
         if self.stop not in RUNNING:
             self.history += ["", f"{self.glyph} {prompt}"]
             self.begin(prompt)
         self.stop, self.until = stop, int(until or time.time() + 7200)
+        self.words = words
         self.reach()
 
     def close(self):
         pass
+
+    def press(self, key):
+        """Whether a dialog took the key."""
+        return False
 
 
 class ClaudeTurns(Turns):
@@ -134,7 +147,12 @@ class ClaudeTurns(Turns):
         _append(self.transcript, common | {"type": kind, "timestamp": _stamp(), "cwd": os.getcwd()} | fields)
 
     def answer(self, block, stop_reason, **fields):
-        message = {"role": "assistant", "content": [block], "stop_reason": stop_reason}
+        message = {
+            "id": str(uuid.uuid4()),
+            "role": "assistant",
+            "content": [block],
+            "stop_reason": stop_reason,
+        }
         self.record("assistant", message=message, **fields)
 
     def begin(self, prompt):
@@ -145,12 +163,7 @@ class ClaudeTurns(Turns):
         if self.stop == "working":
             self.publish("busy")
         elif self.stop in RUNNING:
-            name, given, waiting = {
-                "permission": ("Bash", {"command": COMMAND}, "permission prompt"),
-                "question": ("AskUserQuestion", {"questions": [{"question": QUESTION}]}, "input needed"),
-            }[self.stop]
-            self.answer({"type": "tool_use", "id": "toolu_1", "name": name, "input": given}, "tool_use")
-            self.publish("waiting", waitingFor=waiting)
+            self.ask()
         elif self.stop in FAILURES:
             self.fail()
         elif self.stop == "background":  # its pid file stays busy
@@ -191,22 +204,75 @@ class ClaudeTurns(Turns):
         else:
             self.publish("idle")
 
+    def ask(self):
+        self.words = self.words or {"permission": COMMAND, "question": QUESTION, "plan": PLAN}[self.stop]
+        options = [{"label": label, "description": words} for label, words in OPTIONS.items()]
+        name, given = {
+            "permission": ("Bash", {"command": self.words}),
+            "question": ("AskUserQuestion", {"questions": [{"question": self.words, "options": options}]}),
+            "plan": ("ExitPlanMode", {"plan": self.words}),
+        }[self.stop]
+        self.call = f"toolu_{uuid.uuid4().hex}"
+        self.answer({"type": "tool_use", "id": self.call, "name": name, "input": given}, "tool_use")
+        self.publish("waiting", waitingFor="input needed" if self.stop == "question" else "permission prompt")
+
+    def press(self, key):
+        if self.stop not in LABELS:
+            return False
+        if label := dict(zip("123", LABELS[self.stop], strict=True), **{"\x1b": "Esc"}).get(key):
+            self.settle(label)
+        return True
+
+    def settle(self, label):
+        _append(Path(sys.argv[0]).parent / "answered", [self.words, label])
+        result = {"role": "user", "content": [{"type": "tool_result", "tool_use_id": self.call}]}
+        if label in ("Esc", LABELS[self.stop][-1]):
+            self.record("user", message=result, toolDenialKind="user-rejected")
+            after = ["interrupted", None]
+        elif self.stop == "question":
+            self.record("user", message=result, toolUseResult={"answers": {self.words: label}})
+            after = ["finished", None]
+        else:
+            _append(self.transcript, {"type": "call-started", "toolUseId": self.call})
+            self.record("user", message=result)
+            after = ["finished", None]
+        self.stop, self.words = self.queued.pop(0) if self.queued else after
+        self.reach()
+
     def escape(self):
         if self.stop in ("limit-menu", "limit-armed"):
             self.stop = "limit"
             self.publish("idle")
+        elif self.stop == "working":
+            self.play("interrupted")
 
     def dialog(self):
-        rows = {
-            "permission": [f" {COMMAND}", "", " Do you want to proceed?", " ❯ 1. Yes", "   2. No"],
-            "question": [f" {QUESTION}", " ❯ 1. billing", "   2. Type something else"],
-            "limit-menu": [
-                " What do you want to do?",
-                " ❯ 1. Stop and wait for limit to reset",
-                "   2. Upgrade",
-            ],
-        }.get(self.stop)
-        return rows and [*rows, "", " enter to confirm · esc to cancel"]
+        if self.stop == "limit-menu":
+            rows = [" What do you want to do?", " ❯ 1. Stop and wait for limit to reset", "   2. Upgrade"]
+            return [*rows, "", " enter to confirm · esc to cancel"]
+        if self.stop not in LABELS:
+            return None
+        columns = os.get_terminal_size(1).columns
+        shown = "".join(c if c.isprintable() or c.isspace() else f"<U+{ord(c):04X}>" for c in self.words)
+        lines = [
+            line[at : at + columns - 4]
+            for line in shown.split("\n")
+            for at in range(0, len(line), columns - 4)
+        ]
+        command = [f" │ {line}" if len(lines) > 1 else f" {line}" for line in lines]
+        margin, rows = {
+            "permission": (
+                " ",
+                [" Bash command", "╌" * columns, *command, "╌" * columns, " Do you want to proceed?"],
+            ),
+            "question": ("  ", ["  Ask · Branch", "", *(f"  {line}" for line in lines)]),
+            "plan": (
+                "   ",
+                ["   Ready to code?", *(f"   {line}" for line in lines[:9]), "   Would you like to proceed?"],
+            ),
+        }[self.stop]
+        rows += [f"{margin}{'❯  '[at]} {at + 1}. {label}" for at, label in enumerate(LABELS[self.stop])]
+        return [*rows, "", " enter to confirm · esc to cancel"]
 
     def footer(self):
         mode = [f"  {MODE_ROWS[self.mode]}"] if self.mode in MODE_ROWS else []

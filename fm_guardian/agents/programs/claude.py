@@ -211,7 +211,7 @@ PROGRAM = AgentProgram(
         mode_row=r"^  (-- [A-Z]+ --|⏵⏵ |⏸ |\? for shortcuts)",
     ),
     resume=RESUME,
-    answers=AnswerRules(escapes=1),
+    answers=AnswerRules("claude", escapes=1),
     command_line=CommandLine(
         helper_commands=(
             *("agents", "attach", "logs", "respawn", "rm", "stop", "kill", "daemon", "bg-spare", "gateway"),

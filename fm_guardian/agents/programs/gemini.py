@@ -93,7 +93,7 @@ PROGRAM = AgentProgram(
         needs_paste=True,
     ),
     resume=RESUME,
-    answers=AnswerRules(escapes=1),
+    answers=AnswerRules("gemini", escapes=1),
     command_line=CommandLine(
         helper_commands=(
             "mcp",
@@ -116,13 +116,16 @@ PROGRAM = AgentProgram(
         closes_limit_menu=r"(?m)\b(\d)\. Stop\W*$",
         dialogs={
             StateCause.QUESTION: r"Answer Questions|Enter a custom value",
-            StateCause.PERMISSION: r"Allow execution of|Apply this change|\d\. Allow once",
+            StateCause.PERMISSION: r"Allow execution of|Apply this change|\d\. Allow once|manually accept",
         },
         asking_title=r"✋ ",
         working_title=r"✦ ",
         marks=(TerminalMark.HIDDEN_CURSOR,),
     ),
     records=RecordRules(
-        config_dir=_config_dir, read_transcript=_read_transcript, conversations=_conversations
+        config_dir=_config_dir,
+        read_transcript=_read_transcript,
+        conversations=_conversations,
+        subagents="{folder}/{conversation}",
     ),
 )

@@ -1,0 +1,155 @@
+"""Which of the recorded tool calls a dialog is for, and the request that the two make."""
+
+import contextlib
+import json
+import os
+from collections.abc import Callable
+from typing import NamedTuple
+
+from fm_guardian.agents.answering import menus
+from fm_guardian.agents.answering.menus import Menu, Subject, letters
+from fm_guardian.agents.dialogs import Dialog
+from fm_guardian.agents.request import FROM_SCREEN, AgentRequest, Choice, DialogKind, Effect, Verdict
+from fm_guardian.agents.transcripts import JsonObject
+from fm_guardian.host import files
+
+ALLOW, DENY = Choice(Verdict.ALLOW), Choice(Verdict.DENY)
+_KINDS = {Subject.QUESTION: DialogKind.QUESTION, Subject.PLAN: DialogKind.PLAN}
+# Arguments that the text shows in its own way, or that do not change what would happen.
+_NO_NOTE = (
+    *("command", "file_path", "content", "old_string", "new_string"),
+    *("description", "instruction", "timeout", "wait_for_previous"),
+)
+_NOTES = {
+    "dangerouslyDisableSandbox": "outside the sandbox",
+    "run_in_background": "in the background",
+    "is_background": "in the background",
+    "replace_all": "wherever it occurs",
+    "allow_multiple": "wherever it occurs",
+    "dir_path": "in the folder {}",
+}
+
+
+class ToolCall(NamedTuple):
+    """One that its records show as waiting. Claude and Gemini give their arguments the same names."""
+
+    id: str
+    name: str
+    subject: Subject
+    arguments: JsonObject  # a plan's text is `plan`, and a folder other than the agent's is `dir_path`
+    recorded_at: float
+    transcript: str
+
+
+def dialog_for(
+    menu: Menu, calls: list[ToolCall], cwd: str, answer_to: Callable[[list[ToolCall]], Choice | None]
+) -> Dialog:
+    """`answer_to` gives the answer that the dialog got, from the calls that it may be for."""
+    alike = [call for call in calls if call.subject is menu.subject]
+    matching = [call for call in alike if _is_shown(call, menu, cwd)]
+    kind = _KINDS.get(menu.subject, DialogKind.PERMISSION)
+    labels = tuple(" ".join(option.rows) for option in menu.options)
+    digits: dict[Choice, str | None] = {}
+    if len(matching) == 1:
+        (call,) = matching
+        if kind is DialogKind.QUESTION:
+            labels = tuple(option["label"] for option in call.arguments["questions"][0].get("options", ()))
+            digits = {Choice(Verdict.OPTION, each): menu.digit_of(each, may_wrap=True) for each in labels}
+        else:
+            digits = {ALLOW: menu.digit_of(menu.allow_label)}
+        doubt = _doubt(call, menu, any(digits.values()))
+        request = AgentRequest(call.id, kind, _text(call), labels, doubt, call.recorded_at)
+    else:
+        doubt = "its screen and its records differ" if calls else "its records do not show it"
+        doubt = "several waiting calls look the same on its screen" if matching else doubt
+        seen = [menu.title, *menu.body, *(call.id for call in matching or alike)]
+        text = "\n".join(["…", *menu.body] if menu.is_cut else menu.body).strip("\n") or menu.title
+        request_id = FROM_SCREEN + files.short_hash(ascii(menus.squeezed("".join(seen))))
+        request = AgentRequest(request_id, kind, text, () if kind is DialogKind.QUESTION else labels, doubt)
+
+    def confirm(choice: Choice) -> Effect | None:
+        given = answer_to(matching or alike)
+        return given and (Effect.DONE if given == choice else Effect.OVERTAKEN)
+
+    keys = {DENY: "esc"} | {choice: digit for choice, digit in digits.items() if digit}
+    return Dialog(request, keys, menu.rows, confirm)
+
+
+def file_text(path: str) -> str:
+    """Empty if it cannot be read."""
+    with contextlib.suppress(OSError, ValueError):
+        return files.read_text(path)
+    return ""
+
+
+def _is_shown(call: ToolCall, menu: Menu, cwd: str) -> bool:
+    given = call.arguments
+    match call.subject:
+        case Subject.COMMAND:
+            return menus.shows_command(menu, given["command"])
+        case Subject.EDIT:
+            path = os.path.normpath(os.path.join(cwd, given["file_path"]))
+            if not (menu.path and menus.squeezed(path).endswith(menus.squeezed(menu.path))):
+                return False
+            before = file_text(path)
+            if "content" in given:
+                return menus.shows_change(menu, before, given["content"])
+            old, new = given["old_string"], given["new_string"]
+            return menus.shows_change(menu, before, before.replace(old, new) if old else new)
+        case Subject.QUESTION:
+            return len(given["questions"]) > 1 or menus.shows_prose(menu.body, _text(call))
+        case Subject.PLAN:
+            return bool(given["plan"]) and menus.shows_prose(menu.body, given["plan"])
+    # A path may be drawn from the agent's folder or from `~`.
+    values = [each for each in given.values() if isinstance(each, str)] or [call.name.rpartition("__")[2]]
+    ends = (os.path.basename(each.rstrip("/")) if each.startswith("/") else each for each in values)
+    return all(letters(each) in letters("".join([menu.title, *menu.body])) for each in ends)
+
+
+def _doubt(call: ToolCall, menu: Menu, has_option: bool) -> str:
+    if menu.has_draft:
+        return "a draft in its composer would take the key"
+    if call.subject is Subject.QUESTION:
+        first, *others = call.arguments["questions"]
+        if others:
+            return "it asks several questions"
+        if first.get("multiSelect") or not first.get("options"):
+            return "it asks for several choices, or for text"
+    if letters(call.name).lower() == "enterplanmode":
+        return "it would change the agent's mode"
+    if [option.digit for option in menu.options if option.selected] != ["1"]:
+        return "somebody has begun to answer it, and a text field could take the key"
+    return "" if has_option else "its screen does not show the option, or a text field has its place"
+
+
+def _text(call: ToolCall) -> str:
+    given = call.arguments
+    notes = [
+        f"({_NOTES[name].format(value)})" if name in _NOTES else f"({name}: {json.dumps(value)})"
+        for name, value in given.items()
+        if value and name not in _NO_NOTE
+    ]
+    match call.subject:
+        case Subject.COMMAND:
+            lines = [*notes, given["command"]]
+        case Subject.EDIT if "content" in given:
+            lines = [f"Write {given['file_path']}", *notes, *_marked("+", given["content"])]
+        case Subject.EDIT:
+            change = [*_marked("-", given["old_string"]), *_marked("+", given["new_string"])]
+            lines = [f"Edit {given['file_path']}", *notes, *change]
+        case Subject.QUESTION:
+            lines = [line for question in given["questions"] for line in _question_lines(question)]
+        case Subject.PLAN:
+            lines = [given["plan"]]
+        case Subject.OTHER:
+            lines = [call.name, json.dumps(given, ensure_ascii=False, indent=1)]
+    return "\n".join(lines)
+
+
+def _marked(sign: str, text: str) -> list[str]:
+    return [f"{sign} {line}" for line in text.split("\n")] if text else []
+
+
+def _question_lines(question: JsonObject) -> list[str]:
+    options = ((each["label"], each.get("description")) for each in question.get("options", ()))
+    return [question["question"], *(f"- {': '.join(filter(None, option))}" for option in options)]
