@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 REPLY_SUFFIX = "-answers"
 _MESSAGE_LIMIT, _JSON_LIMIT = 4095, 8191  # bytes
+# ntfy.sh pushes an open topic's message twice in 4,000 bytes, and cuts its text, but not its buttons, to fit.
+_PUSHED_JSON_LIMIT = 1400
 _LINE_LIMIT = 4096  # bytes; the event of a tap is far shorter
 _REFUSALS = (401, 403)
 _INVALID_PRIORITY = 40007
@@ -146,8 +148,12 @@ class NtfyChannel(AnsweringChannel):
 
     def _has_room(self, message: Message) -> bool:
         fields = self._fields(message, _new_ref())
-        size = len(fields["message"].encode(errors="replace"))
-        return size <= _MESSAGE_LIMIT and len(web.encode(fields)) <= _JSON_LIMIT
+        posted = web.encode(fields)
+        if message.request and self._is_open and self._address.server.lower().endswith("//ntfy.sh"):
+            return len(re.sub(b"[<>&]", rb"\\u0000", posted)) <= _PUSHED_JSON_LIMIT  # as ntfy escapes them
+        return (
+            len(fields["message"].encode(errors="replace")) <= _MESSAGE_LIMIT and len(posted) <= _JSON_LIMIT
+        )
 
     def _post(self, message: Message, timeout: float) -> str:
         ref = _new_ref()

@@ -37,7 +37,7 @@ class TelegramChannel(AnsweringChannel):
     most_buttons = 24
     takes_text = True
     # Telegram drops or replaces control characters, direction marks and a few combining lines.
-    _ALTERED = re.compile("[\0-\x08\x0b-\x1f\u030a\u0333\u033f\u2028-\u202e\ud800-\udfff]")
+    _ALTERED = re.compile("[\0-\x08\x0b-\x1f\u030a\u0333\u033f\u200e\u200f\u2028-\u202e\ud800-\udfff]")
 
     def __init__(self, label: str, secret: str, address: TelegramAddress) -> None:
         super().__init__(label, secret)

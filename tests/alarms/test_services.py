@@ -105,7 +105,7 @@ def test_a_refused_topic_does_not_repeat_the_message_on_the_other(world, phone):
 )
 def test_ntfys_own_codes_give_the_cause_and_whether_to_retry(world, phone, code, error, retry):
     phone.status, phone.reply = code // 100, json.dumps({"code": code, "http": code // 100, "error": "no"})
-    assert outcome(phone.url) == (error, retry)
+    assert outcome(phone.url) == (error, retry, "")
 
 
 def test_a_mail_server_that_refuses_the_login_is_named_and_not_retried(world):

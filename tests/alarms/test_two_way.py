@@ -18,7 +18,7 @@ from fm_guardian.host.deadline import BackgroundCall
 from fm_guardian.settings import load
 from fm_guardian.settings.loading import resolve
 from tests.support import fake_telegram, real_ntfy
-from tests.support.alarms import configure
+from tests.support.alarms import configure, dead, record
 from tests.support.fake_telegram import GROUP, STRANGER, FakeTelegram
 from tests.support.real_ntfy import RealNtfy
 from tests.support.world import wait_for
@@ -249,6 +249,12 @@ class TestNtfy:
             ntfy.tap(ntfy.wait(REQUEST), "Allow")
             hear(listener, "allow-1")
 
+    def test_a_request_that_a_push_would_cut_does_not_fit(self):
+        url = f"ntfys://ntfy.sh/{real_ntfy.RANDOM_TOPIC}?answers="
+        requests = [ASKING._replace(request=text) for text in ("x" * 600, "&" * 600, "x" * 1500)]
+        assert list(map(channel_at(f"{url}open").fits, requests)) == [True, False, False]
+        assert all(map(channel_at(f"{url}yes").fits, requests))
+
     def test_a_reply_topic_with_the_wrong_rules_is_deafness(self, ntfy):
         channel = channel_at(ntfy.answering_url)
         next(channel.listen(""))
@@ -295,6 +301,14 @@ class TestNtfy:
             peak = tracemalloc.get_traced_memory()[1]
             tracemalloc.stop()
         assert peak < 2 << 20 and reply.age >= 60
+
+    def test_a_send_needs_no_package_that_may_be_missing(self, world, ntfy):
+        configure(world, ntfy.answering_url)
+        for package in ("apprise", "requests"):
+            (world.root / f"{package}.py").write_text("raise ImportError")
+        record(dead())
+        world.fm("alarm", "send", "--now", env={"PYTHONPATH": world.root})
+        assert "the session is gone" in ntfy.wait().text
 
     def test_the_last_resort_reaches_it(self, world, ntfy):
         configure(world, ntfy.answering_url)
