@@ -14,6 +14,7 @@ _OPTION = r"([❯›»>●→] *)?\d+[.)] +\S"
 _SELECTED = r"[❯›»>●→] +\S"
 _KEY_HINT = (
     r"(?i)\b(enter|esc|tab)( to)? (confirm|select|submit|cancel|continue|exit|quit|skip|dismiss|back|amend)\b"
+    r"|⇆ select"  # at 80 columns, OpenCode's other hint is cut off
 )
 _TALLEST_MENU = 24  # rows from the selected option to the foot
 _RIGHT_ALIGNED = 12  # a row that is indented further is a notice at the right, and no part of an entry
