@@ -10,7 +10,7 @@ from fm_guardian.agents.request import AgentRequest, Choice, Effect
 from fm_guardian.agents.transcripts import MALFORMED
 from fm_guardian.host.deadline import read_in
 from fm_guardian.panes.backends import backend_of
-from fm_guardian.panes.model import Capture
+from fm_guardian.panes.model import Capture, PaneError
 from fm_guardian.panes.screen import Screen
 
 _LONGEST_TEXT = 64 << 10  # bytes
@@ -26,6 +26,8 @@ class Dialog(NamedTuple):
     confirm: Callable[[Choice], Effect | None]
     # A route with no race, used in place of the keys. False if it sent nothing.
     send: Callable[[Choice], bool] | None = None
+    by_colour: Callable[[Screen], str] | None = None  # a doubt that only the screen's colours can raise
+    denial_form: str = ""  # the title of a form that a denial may open, and that Enter submits
 
 
 # A program's `read_dialog`, from the screen's rows. None if they show no permission, question or plan.
@@ -39,20 +41,34 @@ def read(agent: Agent, capture: Capture) -> Dialog | None:
         return None
     read_dialog: DialogReader = importlib.import_module(f"{__package__}.answering.{module}").read_dialog
     try:
-        rows = Screen(capture.screen).rows
+        screen = Screen(capture.screen)
+        rows = screen.rows
         dialog = read_in(agent.config_dir or agent.cwd, lambda: read_dialog(agent, rows), agent.fingerprint)
     except (OSError, *MALFORMED):
         return None
     if dialog is None:
         return None
-    return dialog._replace(request=dialog.request._replace(doubt=_doubt(agent, dialog)))
+    return dialog._replace(request=dialog.request._replace(doubt=_doubt(agent, dialog, screen)))
 
 
-def _doubt(agent: Agent, dialog: Dialog) -> str:
+def effect_of(choice: Choice, given: Choice | None) -> Effect | None:
+    """What came of our choice, from the answer that the dialog is known to have got."""
+    return given and (Effect.DONE if given == choice else Effect.OVERTAKEN)
+
+
+def rows_now(agent: Agent) -> list[str]:
+    """Its screen, to confirm an answer that is not yet recorded."""
+    try:
+        return Screen(backend_of(agent.backend).capture(agent.endpoint, agent.pane).screen).rows
+    except PaneError:
+        raise OSError("its pane could not be read") from None
+
+
+def _doubt(agent: Agent, dialog: Dialog, screen: Screen) -> str:
     if dialog.request.doubt:
         return dialog.request.doubt
     if len(dialog.request.text.encode(errors="replace")) > _LONGEST_TEXT:
         return f"it is longer than {_LONGEST_TEXT >> 10} KB"
     if not (dialog.send or backend_of(agent.backend).CHECKS_AS_IT_SENDS):
         return f"in {agent.backend}, a key could reach the next dialog"
-    return ""
+    return dialog.by_colour(screen) if dialog.by_colour else ""

@@ -155,6 +155,11 @@ def watch_paths(agent: Agent) -> list[str]:
     return folders
 
 
+def open_files(agent: Agent) -> set[str]:
+    """Those of its own processes, and not of its tools or of a daemon. Raises OSError."""
+    return {path for process in _own_processes(agent) for path in proc.open_files(process.pid)}
+
+
 def subagents_folder(agent: Agent) -> str:
     rules = program_of(agent.harness).records
     place = rules.subagents if rules and agent.transcript else ""

@@ -12,6 +12,17 @@ class DialogKind(StrEnum):
     PLAN = "plan"
 
 
+class Doubt(StrEnum):
+    """Why a request can only be denied, where several programs share the reason."""
+
+    DIFFER = "its screen and its records differ"
+    NOT_RECORDED = "its records do not show it"
+    LOOK_ALIKE = "several waiting calls look the same on its screen"
+    SEVERAL_QUESTIONS = "it asks several questions"
+    NO_SINGLE_CHOICE = "it asks for several choices, or for text"
+    NO_OPTION = "its screen does not show the option, or a text field has its place"
+
+
 class AgentRequest(NamedTuple):
     """Its text and options are the agent's own words, and may hold anything."""
 

@@ -12,6 +12,7 @@ from fm_guardian.agents.look import look
 from fm_guardian.agents.reader import AgentReader, AgentSighting
 from fm_guardian.agents.registry import program_of
 from fm_guardian.agents.request import AnswerResult, Choice, Effect, Verdict
+from fm_guardian.agents.screen_view import find_dialog
 from fm_guardian.agents.states import UNKNOWN_STATUS, AgentState, AgentStatus
 from fm_guardian.agents.submit import keyboard
 from fm_guardian.agents.transcripts import MALFORMED
@@ -20,6 +21,7 @@ from fm_guardian.host.waiting import poll_until
 from fm_guardian.panes.backends import backend_of
 from fm_guardian.panes.gate import TypingCheck
 from fm_guardian.panes.model import KeysRefused, PaneError, ShownRows, TypingCause
+from fm_guardian.panes.screen import exact_rows
 from fm_guardian.settings import Settings
 
 _CONFIRMED_WITHIN = 10  # seconds
@@ -76,7 +78,7 @@ def answer(
             sent = poll_until(send, _STEADY_WITHIN)
         except _RefusedError as refusal:
             return AnswerResult(Effect.NONE, str(refusal))
-        return _confirm(agent, sent, choice) if sent else _HELD_BACK
+        return _confirm(agent, sent, choice, settings) if sent else _HELD_BACK
 
 
 def interrupt(agent: Agent, settings: Settings, before_effect: Callable[[], object]) -> AnswerResult:
@@ -149,8 +151,25 @@ def _press(agent: Agent, pane: TypingCheck, key: str, rows: Sequence[int]) -> bo
     return True
 
 
-def _confirm(agent: Agent, dialog: Dialog, choice: Choice) -> AnswerResult:
+def _submit_form(agent: Agent, title: str, settings: Settings) -> bool:
+    """Press Enter if the dialog at the foot of its screen has that title. False if nothing was sent."""
+    pane = look(agent.endpoint, settings, agent.pid)
+    if pane.capture is None or pane.cause in _NO_AGENT:
+        return False
+    rows = exact_rows(pane.capture.screen)
+    form = find_dialog(rows, title)
+    if form is None or not form.text.startswith(title):
+        return False
+    return _press(agent, pane, "enter", range(form.top, len(rows)))
+
+
+def _confirm(agent: Agent, dialog: Dialog, choice: Choice, settings: Settings) -> AnswerResult:
+    form = dialog.denial_form if choice.verdict is Verdict.DENY else ""
+
     def recorded() -> Effect | None:
+        nonlocal form
+        if form and _submit_form(agent, form, settings):
+            form = ""
         with contextlib.suppress(OSError, *MALFORMED):  # a record may be half written
             return read_in(agent.config_dir or agent.cwd, lambda: dialog.confirm(choice), agent.fingerprint)
         return None

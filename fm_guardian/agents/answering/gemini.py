@@ -9,13 +9,10 @@ from fm_guardian.agents import transcripts
 from fm_guardian.agents.agent import Agent
 from fm_guardian.agents.answering.menus import Menu, Subject, find_options, squeezed
 from fm_guardian.agents.answering.tool_calls import ALLOW, DENY, ToolCall, dialog_for, file_text
-from fm_guardian.agents.dialogs import Dialog
+from fm_guardian.agents.dialogs import Dialog, rows_now
 from fm_guardian.agents.own_records import subagents_folder
 from fm_guardian.agents.request import Choice, Verdict
 from fm_guardian.agents.transcripts import MALFORMED
-from fm_guardian.panes.backends import backend_of
-from fm_guardian.panes.model import PaneError
-from fm_guardian.panes.screen import Screen
 
 _SUBJECTS = {
     "run_shell_command": Subject.COMMAND,
@@ -110,10 +107,7 @@ def _recorded(calls: list[ToolCall]) -> Choice | None:
 
 def _shown_answer(agent: Agent, menu: Menu) -> Choice | None:
     """By the sign on the call's row, since nothing is recorded until all of a reply's calls have ended."""
-    try:
-        rows = Screen(backend_of(agent.backend).capture(agent.endpoint, agent.pane).screen).rows
-    except PaneError:
-        return None
+    rows = rows_now(agent)
     now = read_menu(rows)
     if not menu.title.startswith("? ") or (now and now.title == menu.title):
         return None

@@ -101,6 +101,11 @@ def squeezed(text: str) -> str:
     return "".join(text.split())
 
 
+def legible(text: str) -> str:
+    """Without the characters that a screen may drop, or add where a row wraps."""
+    return "".join(filter(str.isprintable, squeezed(text)))
+
+
 def letters(text: str) -> str:
     return re.sub(r"[\W_]+", "", text)
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from fm_guardian.agents.answering import menus
 from fm_guardian.agents.answering.menus import Menu, Subject, letters
-from fm_guardian.agents.dialogs import Dialog
-from fm_guardian.agents.request import FROM_SCREEN, AgentRequest, Choice, DialogKind, Effect, Verdict
+from fm_guardian.agents.dialogs import Dialog, effect_of
+from fm_guardian.agents.request import FROM_SCREEN, AgentRequest, Choice, DialogKind, Doubt, Effect, Verdict
 from fm_guardian.agents.transcripts import JsonObject
 from fm_guardian.host import files
 
@@ -60,16 +60,15 @@ def dialog_for(
         doubt = _doubt(call, menu, any(digits.values()))
         request = AgentRequest(call.id, kind, _text(call), labels, doubt, call.recorded_at)
     else:
-        doubt = "its screen and its records differ" if calls else "its records do not show it"
-        doubt = "several waiting calls look the same on its screen" if matching else doubt
+        doubt = Doubt.DIFFER if calls else Doubt.NOT_RECORDED
+        doubt = Doubt.LOOK_ALIKE if matching else doubt
         seen = [menu.title, *menu.body, *(call.id for call in matching or alike)]
         text = "\n".join(["…", *menu.body] if menu.is_cut else menu.body).strip("\n") or menu.title
         request_id = FROM_SCREEN + files.short_hash(ascii(menus.squeezed("".join(seen))))
         request = AgentRequest(request_id, kind, text, () if kind is DialogKind.QUESTION else labels, doubt)
 
     def confirm(choice: Choice) -> Effect | None:
-        given = answer_to(matching or alike)
-        return given and (Effect.DONE if given == choice else Effect.OVERTAKEN)
+        return effect_of(choice, answer_to(matching or alike))
 
     keys = {DENY: "esc"} | {choice: digit for choice, digit in digits.items() if digit}
     return Dialog(request, keys, menu.rows, confirm)
@@ -112,14 +111,14 @@ def _doubt(call: ToolCall, menu: Menu, has_option: bool) -> str:
     if call.subject is Subject.QUESTION:
         first, *others = call.arguments["questions"]
         if others:
-            return "it asks several questions"
+            return Doubt.SEVERAL_QUESTIONS
         if first.get("multiSelect") or not first.get("options"):
-            return "it asks for several choices, or for text"
+            return Doubt.NO_SINGLE_CHOICE
     if letters(call.name).lower() == "enterplanmode":
         return "it would change the agent's mode"
     if [option.digit for option in menu.options if option.selected] != ["1"]:
         return "somebody has begun to answer it, and a text field could take the key"
-    return "" if has_option else "its screen does not show the option, or a text field has its place"
+    return "" if has_option else Doubt.NO_OPTION
 
 
 def _text(call: ToolCall) -> str:
@@ -133,12 +132,12 @@ def _text(call: ToolCall) -> str:
         case Subject.COMMAND:
             lines = [*notes, given["command"]]
         case Subject.EDIT if "content" in given:
-            lines = [f"Write {given['file_path']}", *notes, *_marked("+", given["content"])]
+            lines = [f"Write {given['file_path']}", *notes, *marked("+", given["content"])]
         case Subject.EDIT:
-            change = [*_marked("-", given["old_string"]), *_marked("+", given["new_string"])]
+            change = [*marked("-", given["old_string"]), *marked("+", given["new_string"])]
             lines = [f"Edit {given['file_path']}", *notes, *change]
         case Subject.QUESTION:
-            lines = [line for question in given["questions"] for line in _question_lines(question)]
+            lines = [line for question in given["questions"] for line in question_lines(question)]
         case Subject.PLAN:
             lines = [given["plan"]]
         case Subject.OTHER:
@@ -146,10 +145,10 @@ def _text(call: ToolCall) -> str:
     return "\n".join(lines)
 
 
-def _marked(sign: str, text: str) -> list[str]:
+def marked(sign: str, text: str) -> list[str]:
     return [f"{sign} {line}" for line in text.split("\n")] if text else []
 
 
-def _question_lines(question: JsonObject) -> list[str]:
-    options = ((each["label"], each.get("description")) for each in question.get("options", ()))
+def question_lines(question: JsonObject) -> list[str]:
+    options = ((each["label"], each.get("description")) for each in question.get("options") or ())
     return [question["question"], *(f"- {': '.join(filter(None, option))}" for option in options)]
