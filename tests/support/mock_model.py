@@ -25,41 +25,41 @@ _CHOICES = [
 _ASKED = {"question": QUESTION, "header": "Branch", "options": _CHOICES}
 
 
-def _anthropic():
+def _anthropic(text=REPLY):
     usage = {"input_tokens": 9, "output_tokens": 3}
     message = {"id": "msg_1", "type": "message", "role": "assistant", "model": "mock", "content": []}
     return [
         {"type": "message_start", "message": message | {"usage": usage}},
         {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
-        {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": REPLY}},
+        {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": text}},
         {"type": "content_block_stop", "index": 0},
         {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": usage},
         {"type": "message_stop"},
     ]
 
 
-def _responses():
+def _responses(text=REPLY):
     item = {"id": "msg_1", "type": "message", "role": "assistant", "content": []}
-    whole = item | {"content": [{"type": "output_text", "text": REPLY}]}
+    whole = item | {"content": [{"type": "output_text", "text": text}]}
     return [
         {"type": "response.created", "response": {"id": "resp_1"}},
         {"type": "response.output_item.added", "output_index": 0, "item": item},
-        {"type": "response.output_text.delta", "item_id": "msg_1", "output_index": 0, "delta": REPLY},
+        {"type": "response.output_text.delta", "item_id": "msg_1", "output_index": 0, "delta": text},
         {"type": "response.output_item.done", "output_index": 0, "item": whole},
         {"type": "response.completed", "response": {"id": "resp_1"}},
     ]
 
 
-def _chat():
+def _chat(text=REPLY):
     return [
-        {"id": "c1", "choices": [{"index": 0, "delta": {"role": "assistant", "content": REPLY}}]},
+        {"id": "c1", "choices": [{"index": 0, "delta": {"role": "assistant", "content": text}}]},
         {"id": "c1", "choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}]},
         "[DONE]",
     ]
 
 
-def _gemini():
-    content = {"role": "model", "parts": [{"text": REPLY}]}
+def _gemini(text=REPLY):
+    content = {"role": "model", "parts": [{"text": text}]}
     return [{"candidates": [{"content": content, "finishReason": "STOP"}]}]
 
 
@@ -80,7 +80,12 @@ def _anthropic_call(name, arguments, serial):
 def _responses_call(name, arguments, serial):
     first, *_, last = _responses()
     item = {"type": "function_call", "call_id": f"call_{serial}", "name": name}
-    item["arguments"] = json.dumps(arguments)
+    if "." in name:
+        item["namespace"], item["name"] = name.split(".")
+    if isinstance(arguments, str):
+        item |= {"type": "custom_tool_call", "input": arguments}
+    else:
+        item["arguments"] = json.dumps(arguments)
     return [first, {"type": "response.output_item.done", "output_index": 0, "item": item}, last]
 
 
@@ -213,6 +218,7 @@ class MockModel(ThreadingHTTPServer):
         self.turns = []  # for each request, every text of the user's in the conversation so far
         self.tools = []  # for each request, the names of the tools that it offers
         self.models = []  # for each request, the model that it names
+        self.reply = REPLY  # what it says where it calls no tool
         self.last_request = {}  # whole, with the results of the tools
         self.scripts = {}  # what is left of each `play_for`
         self.waiting = 0  # the requests that have no answer yet
@@ -276,7 +282,7 @@ class _Handler(BaseHTTPRequestHandler):
             elif mode:
                 self._refuse(*api.fault(mode, self.server.until))
             else:
-                self._stream(api.reply())
+                self._stream(api.reply(self.server.reply))
 
     def _stream(self, events):
         self.send_response(200)
