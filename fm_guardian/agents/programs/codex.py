@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 
 from fm_guardian.agents import transcripts
 from fm_guardian.agents.messages import MessageTime, failure, finished_turn, quoted
-from fm_guardian.agents.program import AgentProgram, CommandLine, RecordRules, ScreenRules
+from fm_guardian.agents.program import AgentProgram, AnswerRules, CommandLine, RecordRules, ScreenRules
 from fm_guardian.agents.resuming.codex import RESUME
 from fm_guardian.agents.screen_view import ScreenView
 from fm_guardian.agents.states import AgentState, AgentStatus, StateCause, TerminalMark
@@ -183,6 +183,7 @@ PROGRAM = AgentProgram(
         animated=True,
     ),
     resume=RESUME,
+    answers=AnswerRules("codex", escapes=1),
     command_line=CommandLine(
         helper_commands=(
             *("app-server", "exec", "e", "review", "mcp", "mcp-server", "exec-server", "sandbox", "queue"),

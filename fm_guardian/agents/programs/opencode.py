@@ -1,21 +1,38 @@
-"""OpenCode. Its records are in a database that even a reader writes to, so its screen and log are read."""
+"""OpenCode. Its screen and its log are read. Its database is opened only while it asks."""
 
 import re
 
-from fm_guardian.agents.messages import failure
-from fm_guardian.agents.program import AgentProgram, CommandLine, ScreenRules
+from fm_guardian.agents.messages import failure, finished_turn
+from fm_guardian.agents.program import AgentProgram, AnswerRules, CommandLine, ScreenRules
 from fm_guardian.agents.resuming.opencode import RESUME, logged_conversation
 from fm_guardian.agents.screen_view import ScreenView
 from fm_guardian.agents.states import AgentStatus, StateCause, TerminalMark
 from fm_guardian.panes.profiles import Profile
 from fm_guardian.panes.screen import indent, is_red
 
+_WRAPPED = r"(?<=\S)\n(?!\n|[-*•] |\w{1,2}[.)] )"  # the end of a row, within a paragraph or a list's item
+
 
 def _last_stop(view: ScreenView) -> AgentStatus | None:
-    """The last block of the history, if its bar is red. A prompt and a tool's output have the same bar."""
     rows, place = view.screen.rows, view.composer
     floor = next((found for row in rows[place.stop :] if (found := re.match(r" *╹▀+", row))), None)
     history = [row[: floor.end() if floor else None].strip() for row in rows[: place.start]]  # no sidebar
+    return _failure(view, history) or _question(history)
+
+
+def _question(history: list[str]) -> AgentStatus | None:
+    """The question that its last reply ends with. A row that starts with `▣` follows each turn."""
+    above, sign, summary = "\n".join(history).rpartition("\n▣ ")
+    if not sign or re.search("┃|interrupted", summary):
+        return None
+    reply = re.split(r"(?m)^[┃▣].*", above)[-1]
+    status = finished_turn(re.sub(_WRAPPED, " ", reply))
+    return status if status.cause else None
+
+
+def _failure(view: ScreenView, history: list[str]) -> AgentStatus | None:
+    """The last block of the history, if its bar is red. A prompt and a tool's output have the same bar."""
+    rows = view.screen.rows
     filled = [at for at, row in enumerate(history) if row]
     last = max((at for at in filled if history[at].startswith("┃")), default=None)
     after = [history[at] for at in filled if last is not None and at > last]
@@ -47,6 +64,7 @@ PROGRAM = AgentProgram(
     ),
     logged_conversation=logged_conversation,
     resume=RESUME,
+    answers=AnswerRules("opencode", escapes=2),
     command_line=CommandLine(
         helper_commands=(
             *(

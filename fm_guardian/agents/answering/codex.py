@@ -1,0 +1,157 @@
+"""Codex's dialogs. They are answered through its daemon, and by keys where that cannot close them."""
+
+import functools
+import os
+import re
+import time
+
+from fm_guardian.agents.agent import Agent
+from fm_guardian.agents.answering import codex_calls, codex_daemon
+from fm_guardian.agents.answering.codex_calls import Call
+from fm_guardian.agents.answering.menus import MenuOption, find_options, legible
+from fm_guardian.agents.answering.tool_calls import ALLOW, DENY
+from fm_guardian.agents.dialogs import Dialog, effect_of, rows_now
+from fm_guardian.agents.own_records import open_files
+from fm_guardian.agents.request import FROM_SCREEN, AgentRequest, Choice, DialogKind, Doubt, Effect, Verdict
+
+_OPTION = r"(?:  )?([› ]) (\d)\. (.*)"
+_TITLE = r"  (Would you like to |Do you want to |Question \d+/\d+|Field \d+/\d+)"
+_CUT = r"  \[… \d+ lines?\]"
+_TRANSCRIPT = r".*/sessions/.*/rollout-[^/]*\.jsonl"
+_PLAN_TITLE, _APPROVES_PLAN = "  Implement this plan?", "Yes, implement this plan"
+_OTHER_THREAD = "  Thread: "
+_REREAD_AFTER = 30  # seconds
+_MOST_KEPT = 100  # agents
+_SPARED_FOR = 10  # seconds for which a daemon that did not answer is not asked
+
+_last_read: dict[str, tuple[object, list[Call]]] = {}  # by transcript: the signs of a change, and the calls
+_spared_until: dict[str, float] = {}  # by config folder
+
+
+def read_dialog(agent: Agent, rows: list[str]) -> Dialog | None:
+    first, options = find_options(rows, _OPTION)
+    if not (options and agent.transcript):
+        return None
+    if options[0].rows[0].startswith(_APPROVES_PLAN) and _PLAN_TITLE in rows[:first]:
+        return _plan(agent, range(rows.index(_PLAN_TITLE), len(rows)), options[0].digit)
+    top = next((at for at in range(first) if re.match(_TITLE, rows[at])), None)
+    if top is None:
+        return None
+    # Only a Codex that has no daemon holds its transcripts open, with those of its subagents.
+    if held := sorted(path for path in open_files(agent) if re.fullmatch(_TRANSCRIPT, path)):
+        calls = [call for path in held for call in codex_calls.without_result(path, agent.cwd)]
+    else:
+        calls = _in_daemon(agent, rows)
+    if not calls:
+        return None
+    body = [row for row in rows[top:first] if row]
+    # After an answer through the daemon, another thread's dialog would stay open, and hide the next.
+    by_keys = bool(held) or any(row.startswith(_OTHER_THREAD) for row in body)
+    call = _on_screen(calls, body, by_keys=by_keys)
+    request, keys = call.request, _keys(call.request, options)
+    if request.kind is not DialogKind.QUESTION:
+        request = request._replace(options=tuple(" ".join(each.rows) for each in options))
+    elif by_keys and "tab to add notes" not in " ".join(rows[first:]):
+        keys = {}
+    if not (keys or request.doubt):
+        request = request._replace(doubt=Doubt.NO_OPTION)
+    confirm, send = functools.partial(_confirm, agent, call), functools.partial(_send, agent, call)
+    return Dialog(request, keys | {DENY: "esc"}, range(top, len(rows)), confirm, None if by_keys else send)
+
+
+def _in_daemon(agent: Agent, rows: list[str]) -> list[Call]:
+    """The daemon is asked again only once the screen or a transcript has changed, or after a while."""
+    now, (signs_then, calls) = time.monotonic(), _last_read.get(agent.transcript, (None, []))
+    paths = {agent.transcript, *(call.transcript for call in calls)}
+    signs = (rows, {path: os.stat(path).st_size for path in paths}, now // _REREAD_AFTER)
+    if signs == signs_then:
+        return calls
+    if now < _spared_until.get(agent.config_dir, 0):
+        raise TimeoutError
+    if len(_last_read) > _MOST_KEPT:
+        _last_read.clear()
+    _last_read.pop(agent.transcript, None)
+    try:
+        calls = codex_daemon.waiting(agent.config_dir, agent.conversation)
+    except TimeoutError:
+        _spared_until[agent.config_dir] = time.monotonic() + _SPARED_FOR
+        raise
+    _last_read[agent.transcript] = signs, calls
+    return calls
+
+
+def _on_screen(calls: list[Call], body: list[str], *, by_keys: bool) -> Call:
+    """The call that the dialog is for. Each is tried at every row, since a command can imitate a dialog."""
+    is_cut = re.match(_CUT, body[-1]) is not None
+    lines = [legible(row) for row in body[: -1 if is_cut else None]]
+    threads = [row.removeprefix(_OTHER_THREAD) for row in body if row.startswith(_OTHER_THREAD)]
+    calls = sorted(calls, key=lambda call: bool(call.subagent))
+    possible = [call for call in calls if not (threads and call.subagent) or call.subagent in threads]
+    forms = [(legible(form), call) for call in possible for form in call.shown]
+    matching = []
+    for end in filter(None, ("".join(lines[at:]) for at in range(len(lines)))):  # the longest first
+        for form, call in forms:
+            if (form.startswith(end) if is_cut else form == end) and call not in matching:
+                matching.append(call)
+    # The daemon binds an answer to the call that was read, so there a look-alike does no harm.
+    if len(matching) == 1 or (matching and not by_keys):
+        return matching[0]
+    call = (matching or possible or calls)[0]
+    text = "\n".join(row[2:] for row in body)
+    doubt = call.request.doubt or (Doubt.LOOK_ALIKE if matching else Doubt.DIFFER)
+    return call._replace(request=call.request._replace(id=FROM_SCREEN + call.id, text=text, doubt=doubt))
+
+
+def _keys(request: AgentRequest, options: list[MenuOption]) -> dict[Choice, str]:
+    if request.kind is not DialogKind.QUESTION:
+        found = re.fullmatch(r"Yes, proceed \(([a-z])\)", options[0].rows[0])
+        return {ALLOW: found[1]} if found else {}
+    return {
+        Choice(Verdict.OPTION, label): option.digit
+        for label, option in zip(request.options, options, strict=False)
+        if legible(label).startswith(legible(option.rows[0].partition("  ")[0]).removesuffix("…"))
+    }
+
+
+def _send(agent: Agent, call: Call, choice: Choice) -> bool:
+    has_sent = codex_daemon.send(agent.config_dir, call, choice)
+    _last_read.pop(agent.transcript, None)  # the next of two identical calls leaves every sign as it is
+    return has_sent
+
+
+def _confirm(agent: Agent, call: Call, choice: Choice) -> Effect | None:
+    given = codex_calls.recorded_answer(call)
+    if given is None and call.request.kind is DialogKind.PERMISSION:
+        has_started = (
+            codex_daemon.has_started(agent.config_dir, call) if call.asked else _is_ticked(agent, call)
+        )
+        given = ALLOW if has_started else None
+    return effect_of(choice, given)
+
+
+def _is_ticked(agent: Agent, call: Call) -> bool:
+    """Whether its history shows the command as approved. Nothing is recorded while that or another runs."""
+    rows = rows_now(agent)
+    first, _ = find_options(rows, _OPTION)
+    wanted = legible("".join(call.shown[:1]))
+    if not wanted or (first < len(rows) and wanted[:200] in legible("".join(rows[:first]))):
+        return False  # it still asks, so a tick is an earlier call's
+    last = next((row for row in reversed(rows) if row.startswith(("✔ ", "✗ ", "■ "))), "")
+    found = re.fullmatch(r"✔ You approved codex to run (.+?)(?: \.\.\.|…)?(?: this(?: time)?)?", last)
+    return found is not None and wanted.startswith(legible(f"$ {found[1]}"))
+
+
+def _plan(agent: Agent, rows: range, digit: str) -> Dialog | None:
+    """Its first option leaves Plan mode, and keeps the context and the approvals as they are."""
+    request = codex_calls.last_plan(agent.transcript)
+    if request is None:
+        return None
+
+    def confirm(choice: Choice) -> Effect | None:
+        if (prompt := codex_calls.prompt_after(agent.transcript, request.recorded_at)) is not None:
+            return effect_of(choice, ALLOW if prompt == "Implement the plan." else DENY)
+        shown = [row for row in rows_now(agent) if row]  # a rejection is not recorded
+        stays = _PLAN_TITLE not in shown and "Plan mode" in " ".join(shown[-2:])
+        return Effect.DONE if stays and choice == DENY else None
+
+    return Dialog(request, {ALLOW: digit, DENY: "esc"}, rows, confirm)
