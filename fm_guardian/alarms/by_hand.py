@@ -1,7 +1,8 @@
-"""`alarm test` and `alarm snooze`."""
+"""`alarm test`, with the way back, and `alarm snooze`."""
 
 import os
 import time
+from collections.abc import Collection
 from typing import NamedTuple
 
 from fm_guardian.alarms import channels, history, incidents, kinds, last_good, outbox, sender, sender_unit
@@ -11,7 +12,9 @@ from fm_guardian.errors import GuardianError, UsageError
 from fm_guardian.host import clock, units
 from fm_guardian.host.waiting import poll_until
 from fm_guardian.settings import Settings
+from fm_guardian.store import cards, requests
 from fm_guardian.store.database import Database, open_store, transaction
+from fm_guardian.store.monitor_lock import MonitorLock
 
 _TEXT = "This is a test alarm from fm-guardian. Nothing is wrong."
 
@@ -57,6 +60,34 @@ def _wait_for_unit(settings: Settings, db: Database, test: int) -> None:
         raise GuardianError(
             f"{units.SENDER} did not finish the test alarm", f"See `journalctl --user -u {units.SENDER}`."
         )
+
+
+def deafness(settings: Settings) -> dict[str, str]:
+    """Why each channel that can answer is not heard, by its label. Empty for one that is."""
+    if not (found := channels.two_way(settings)):
+        return {}
+    with open_store(settings, write=False) as db:
+        stored = cards.listeners(db)
+    unmonitored = "" if MonitorLock(settings).holder() else "no monitor runs, and it is what listens"
+    unknown = cards.Listener("", problem="the monitor has not connected to it yet")
+    return {each.label: unmonitored or stored.get(each.key, unknown).problem for each in found}
+
+
+def wait_for_listeners(settings: Settings) -> dict[str, str]:
+    """As `deafness`, once the monitor has had the time to connect to a channel that was just added."""
+    wait = settings.alarm_timeout if MonitorLock(settings).holder() else 0
+    return poll_until(lambda: deafness(settings), wait, done=lambda found: not any(found.values()))
+
+
+def wait_for_taps(settings: Settings, labels: Collection[str], since: float, wait: float) -> set[str]:
+    """Those of the channels from which the monitor has taken a tap on a test alarm's button."""
+
+    def tapped() -> set[str]:
+        with open_store(settings, write=False) as db:
+            found = requests.settled(db, "kind = ? AND at >= ?", requests.RequestKind.TEST, since)
+        return {each.request.source for each in found if not each.answer.problem}
+
+    return poll_until(tapped, wait, done=lambda found: found.issuperset(labels))
 
 
 def snooze(settings: Settings, name: str | None, until: float) -> list[str]:

@@ -12,7 +12,7 @@ the later steps are imported only when they have work.
 """
 
 import contextlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from fm_guardian.alarms import incidents, sender_unit
@@ -65,13 +65,13 @@ def clear_alarm(settings: Settings, home: str, kind: str) -> bool:
 
 def send_due(settings: Settings, db: Database) -> None:
     """From a unit, start the sender; otherwise, or if that fails, send now. Call it outside a transaction."""
-    if is_due(update_outbox(settings, db)) and not (units.in_unit() and sender_unit.start(settings)):
+    if has_work(settings, db) and not (units.in_unit() and sender_unit.start(settings)):
         _send(settings, db)
 
 
 def send_due_now(settings: Settings, db: Database) -> None:
     """Send from this process, as the sender unit does."""
-    if is_due(update_outbox(settings, db)):
+    if has_work(settings, db):
         _send(settings, db)
 
 
@@ -128,8 +128,15 @@ def update_outbox(settings: Settings, db: Database) -> list["OutboxEntry"]:
     return outbox.update(settings, db, clock.now())
 
 
-def is_due(entries: Iterable["OutboxEntry"]) -> bool:
-    return any(entry.decision.due_soon for entry in entries)
+def has_work(settings: Settings, db: Database) -> bool:
+    """Whether a sender should run."""
+    if any(entry.decision.due_soon for entry in update_outbox(settings, db)):
+        return True
+    if not db.execute("SELECT 1 FROM listeners UNION ALL SELECT 1 FROM cards LIMIT 1").fetchone():
+        return False  # no channel has ever answered
+    from fm_guardian.alarms import follow_ups
+
+    return follow_ups.are_due(settings, db)
 
 
 def send_directly(settings: Settings, alarms: Sequence[Alarm]) -> None:

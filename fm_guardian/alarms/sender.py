@@ -11,14 +11,16 @@ import time
 from collections.abc import Collection
 from typing import NamedTuple
 
-from fm_guardian.alarms import kinds, network_worker, outbox, receipts, wording
+from fm_guardian.alarms import follow_ups, kinds, network_worker, outbox, receipts, wording
 from fm_guardian.alarms.history import MessageKind
 from fm_guardian.alarms.message import SendResult
 from fm_guardian.alarms.outbox import OutboxEntry
 from fm_guardian.alarms.policy import WaitReason
+from fm_guardian.alarms.two_way import TwoWay
 from fm_guardian.host import clock
 from fm_guardian.host.text import printable
 from fm_guardian.settings import Settings
+from fm_guardian.store import cards
 from fm_guardian.store.database import SENDER_LOCK, Database, transaction
 
 _RECHECK_EVERY = 0.5  # seconds between looks at the outbox, for alarms recorded during a slow send
@@ -55,6 +57,7 @@ def send(
         attempts = _send_until_done(settings, db, only, at_once)
         failed = {entry.incident.id for one in attempts if one.outcome.error for entry in one.entries}
         outbox.update_reach(settings, db, failed, time.time())
+        follow_ups.send(settings, db)
     return attempts
 
 
@@ -65,6 +68,7 @@ def _send_until_done(
     busy_channels: set[str] = set()
     tried: set[tuple[int, str, bool]] = set()
     attempts: list[SendAttempt] = []
+    card_of: dict[str, int] = {}  # by the key of the channel that is being sent it
     while True:
         with transaction(db):
             now = clock.now()  # under the lock, so that no incident is later
@@ -76,8 +80,14 @@ def _send_until_done(
             outbox.enqueue(db, [entry for entry in owed if entry.decision.due], now)
             batches = _batches([entry for entry in owed if entry.channel.key not in busy_channels], at_once)
             pages = [wording.first_page(batch, os.uname().nodename, now) for batch in batches]
-            for page in pages:
+            for at, page in enumerate(pages):
                 outbox.count_attempt(db, page.entries)
+                if isinstance(channel := page.entries[0].channel, TwoWay):
+                    about = [entry.incident for entry in page.entries]
+                    message, card_of[channel.key] = follow_ups.draft(
+                        settings, db, channel, page.message, about
+                    )
+                    pages[at] = page._replace(message=message)
         for page in pages:
             busy_channels.add(page.entries[0].channel.key)
             tried.update(map(_tried_key, page.entries))
@@ -87,7 +97,9 @@ def _send_until_done(
         with contextlib.suppress(queue.Empty):
             attempt = finished.get(timeout=_RECHECK_EVERY)
             outbox.record_result(settings, db, attempt.entries, attempt.outcome, clock.now())
-            busy_channels.remove(attempt.entries[0].channel.key)
+            busy_channels.remove(key := attempt.entries[0].channel.key)
+            if (card := card_of.pop(key, 0)) and attempt.outcome.ref:
+                cards.mark_sent(db, card, attempt.outcome.ref)
             attempts.append(attempt)
 
 

@@ -5,6 +5,8 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 from fm_guardian.alarms.message import Message, SendResult
 
+DEAF_FIX = "Answers from it do nothing until that is mended. Then run `fm-guardian alarm test`."
+
 
 class Reply(NamedTuple):
     """A tap, or text in reply to a message of ours."""

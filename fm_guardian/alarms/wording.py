@@ -1,5 +1,6 @@
 """The text of a message, made from its incidents' fields. Pure."""
 
+import shlex
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from fm_guardian.alarms.message import Message, Tone
 from fm_guardian.alarms.outbox import OutboxEntry
 from fm_guardian.host.clock import Instant
 from fm_guardian.host.text import counted, format_duration, printable
+from fm_guardian.store.requests import RequestKind, Settled
 
 BODY_LIMIT = 1900  # characters; the chat services take 2000
 SEPARATOR = len(" | ")  # what joins the lines for a channel that takes only one
@@ -65,6 +67,26 @@ def first_page(entries: Sequence[OutboxEntry], host: str, now: Instant) -> Page:
     title = printable(f"fm-guardian on {host}: test alarm" if is_test else _title(named, tone), 200)
     urgent = is_test or tone is Tone.FAILURE
     return Page(named, Message(tone, title, "\n".join(lines), named[0].incident.home, urgent))
+
+
+def buttons_for(incident: Incident) -> Message:
+    """For an incident that has been told, and whose buttons no message has. It is quiet."""
+    title, body = f"{_short_name(incident)}: {_headline(incident)}", sentence(named_cause(incident))
+    return Message(Tone.INFO, title, f"{body} {incident.fix}", incident.home, urgent=False)
+
+
+def outcome(settled: Settled, *, takes_text: bool) -> Message:
+    """For whoever gave an answer. It quotes only the option that they chose."""
+    request, has_failed = settled.request, bool(settled.answer.problem)
+    what = printable(request.text, 100) if request.kind is RequestKind.OPTION else request.kind.capitalize()
+    body = sentence(f"{what}: {settled.outcome}")
+    if settled.ends_turn:
+        say = f"fm-guardian agent say {shlex.quote(request.name)} TEXT"
+        how = "reply to this message" if takes_text else f"run `{say}`"
+        body += f" That ends its turn. To tell it what to do next, {how}."
+    title = f"{request.name}: {f'{what} failed' if has_failed else settled.outcome}"
+    tone = Tone.FAILURE if has_failed else Tone.SUCCESS
+    return Message(tone, printable(title, 200), printable(body, BODY_LIMIT), "", urgent=False)
 
 
 def _title(entries: Sequence[OutboxEntry], tone: Tone) -> str:

@@ -1,15 +1,23 @@
 """`fm-guardian agent`."""
 
-from typing import Annotated
+import shlex
+import textwrap
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from fm_guardian.cli.options import JsonOption, group
 from fm_guardian.cli.output import say, warn
-from fm_guardian.errors import UsageError
+from fm_guardian.errors import GuardianError, UsageError
+from fm_guardian.host.text import visible
 from fm_guardian.settings import load
 
+if TYPE_CHECKING:
+    from fm_guardian.store.requests import Settled
+
 app = group("Your agents in tmux, and what each is doing.")
+
+NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="As `agent list` shows it.")]
 
 
 @app.command("list", epilog="Example: fm-guardian agent list --json")
@@ -53,9 +61,53 @@ def restore(
 
 
 @app.command(epilog="Example: fm-guardian agent forget api")
-def forget(name: Annotated[str, typer.Argument(metavar="NAME", help="As `agent list` shows it.")]) -> None:
+def forget(name: NameArgument) -> None:
     """Drop an agent that has ended, and end its alarm."""
     from fm_guardian.operate import requesting
 
     requesting.forget(load(), name)
     say(f"Forgot {name}.")
+
+
+@app.command(epilog="Example: fm-guardian agent answer api allow")
+def answer(
+    name: NameArgument,
+    word: Annotated[
+        str | None, typer.Argument(metavar="[ANSWER]", help="allow, deny, or the label of an option.")
+    ] = None,
+    request_id: Annotated[
+        str | None, typer.Option("--request", metavar="ID", help="Only if this is still the one that waits.")
+    ] = None,
+) -> None:
+    """Answer the request that an agent waits at, this once. With no answer, show it."""
+    from fm_guardian.operate import answering
+
+    settings = load()
+    each, request = answering.waiting(settings, name, request_id)
+    if word is not None:
+        _report(answering.answer(settings, each, request, word))
+        return
+    say(f"{name} waits at a {request.kind} request:")
+    print(textwrap.indent(visible(request.text), "  | ", lambda line: True))
+    if request.doubt:
+        say(f"It can only be denied from here, because {request.doubt}.")
+    for each_word in answering.words_for(request):
+        words = ["fm-guardian", "agent", "answer", "--request", request.id, "--", name, visible(each_word)]
+        say(f"To answer: {shlex.join(words)}")
+
+
+@app.command("say", epilog='Example: fm-guardian agent say api "Use Postgres"')
+def say_to(name: NameArgument, text: Annotated[str, typer.Argument(metavar="TEXT")]) -> None:
+    """Submit a line of text to an idle agent. It is never typed into a dialog or over a draft."""
+    from fm_guardian.operate import answering
+
+    _report(answering.say(load(), name, text))
+
+
+def _report(settled: "Settled") -> None:
+    name = settled.request.name
+    if settled.answer.problem:
+        raise GuardianError(f"{name}: {settled.outcome}", "`fm-guardian agent list` shows how it stands.")
+    say(f"{name}: {settled.outcome}.")
+    if settled.ends_turn:
+        say(f"That ends its turn. To go on: fm-guardian agent say {shlex.quote(name)} TEXT")

@@ -20,10 +20,11 @@ _STYLES: dict[str, str] = {
 
 
 def run(*, as_json: bool) -> int:
-    (_, standings), now = rounds.foresee(settings.load()), time.time()
+    (found, standings), now = rounds.foresee(settings.load()), time.time()
     rows = sorted((each.row(now) for each in standings if each.agent), key=lambda row: row.name)
     if as_json:
-        print_json({"agents": [json_records.agent(each) for each in rows]})
+        agents = [json_records.agent(row, found.agents[row.fingerprint].status.request) for row in rows]
+        print_json({"agents": agents})
         return 0
     if sys.stdout.isatty():
         _show_table(rows, now)

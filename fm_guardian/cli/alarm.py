@@ -81,8 +81,14 @@ def snooze(
 
 
 @app.command(epilog="Example: fm-guardian alarm test --home ~/firstmate")
-def test(home: HomeOption = None, as_json: JsonOption = False) -> None:
-    """Send a test alarm the real way, and report each channel. Exits 1 if nobody was reached."""
+def test(
+    home: HomeOption = None,
+    wait: Annotated[
+        str, typer.Option("--wait", metavar="DURATION", help="For a tap, on a channel that can answer.")
+    ] = "1m",
+    as_json: JsonOption = False,
+) -> None:
+    """Send a test alarm the real way. Exits 1 if nobody was reached, or no tap came back."""
     from fm_guardian.alarms import by_hand, channels, ping
     from fm_guardian.homes import existing_home
 
@@ -94,9 +100,17 @@ def test(home: HomeOption = None, as_json: JsonOption = False) -> None:
         path = homes[0]
     else:
         path = ""  # the channels that all homes share
+    patience, deaf, began = seconds("--wait", wait), by_hand.wait_for_listeners(settings), time.time()
     result = by_hand.send_test(settings, path)
     ping_error = ping.try_now(settings) if settings.ping_url else ""
     reaches_absent = channels.reaches_absent_person(settings, path)
+    if not as_json:
+        for delivery in result.deliveries:
+            say(f"{delivery.channel}: {'sent' if delivery.state == 'sent' else f'FAILED: {delivery.error}'}")
+        if settings.ping_url:
+            say(f"ping_url: {f'FAILED: {ping_error}' if ping_error else 'sent'}")
+    sent = [each.channel for each in result.deliveries if each.state == "sent"]
+    way_back = _way_back(settings, deaf, sent, began, patience)
     if as_json:
         print_json(
             {
@@ -106,13 +120,12 @@ def test(home: HomeOption = None, as_json: JsonOption = False) -> None:
                 "silenced_by": result.silenced_by,
                 "deliveries": [json_records.delivery(delivery) for delivery in result.deliveries],
                 "ping": {"error": ping_error} if settings.ping_url else None,
+                "way_back": [{"channel": label, "error": error} for label, error in way_back.items()],
             }
         )
     else:
-        for delivery in result.deliveries:
-            say(f"{delivery.channel}: {'sent' if delivery.state == 'sent' else f'FAILED: {delivery.error}'}")
-        if settings.ping_url:
-            say(f"ping_url: {f'FAILED: {ping_error}' if ping_error else 'sent'}")
+        for label, error in way_back.items():
+            say(f"{label}: the way back {f'FAILED: {error}' if error else 'works'}")
         if result.reached and not reaches_absent:
             warn(_NO_REMOTE_CHANNEL, _ADD_CHANNEL_HINT)
         elif result.reached and not channels.reaches_absent_person(settings):
@@ -126,6 +139,27 @@ def test(home: HomeOption = None, as_json: JsonOption = False) -> None:
         else:
             hint = "Mend a channel, or add one with `fm-guardian alarm add CHANNEL`."
         raise GuardianError("the test alarm reached nobody", hint)
+    if any(way_back.values()):
+        raise GuardianError("the way back was not proved", "`fm-guardian doctor` says what to do.")
+
+
+def _way_back(
+    settings: Settings, deaf: dict[str, str], sent: list[str], began: float, wait: float
+) -> dict[str, str]:
+    """Wait for a tap on each channel that can answer. Returns why none came from each, by its label."""
+    from fm_guardian.alarms import by_hand
+
+    errors = {
+        label: problem or ("" if label in sent else "the test did not arrive")
+        for label, problem in deaf.items()
+    }
+    if awaited := [label for label, error in errors.items() if not error]:
+        warn(f"tap the test's button on {', '.join(awaited)}, within {format_duration(wait)}")
+        tapped = by_hand.wait_for_taps(settings, awaited, began, wait)
+        errors |= {
+            label: f"no tap came within {format_duration(wait)}" for label in awaited if label not in tapped
+        }
+    return errors
 
 
 @app.command("list", epilog="Example: fm-guardian alarm list --json")
@@ -191,9 +225,7 @@ def send(
         warn(str(config_error), "Sending on the last good channels.")
     with open_store(settings) as db:
         attempts = (
-            sender.send(settings, db, at_once=at_once)
-            if dispatch.is_due(dispatch.update_outbox(settings, db)) or at_once
-            else []
+            sender.send(settings, db, at_once=at_once) if dispatch.has_work(settings, db) or at_once else []
         )
     rows = [
         {

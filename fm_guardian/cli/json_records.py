@@ -8,6 +8,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:  # each command pays only for the imports that it needs
+    from fm_guardian.agents.request import AgentRequest
     from fm_guardian.alarms.history import ChannelDelivery, Reach
     from fm_guardian.alarms.incidents import Incident
     from fm_guardian.away.diagnosis import Holdup
@@ -47,7 +48,7 @@ def plan(planned: Plan) -> Json:
     }
 
 
-def agent(row: AgentRow) -> Json:
+def agent(row: AgentRow, request: AgentRequest | None = None) -> Json:
     return {
         "name": row.name,
         "harness": row.harness,
@@ -64,6 +65,17 @@ def agent(row: AgentRow) -> Json:
         "until": row.until,
         "evidence": row.evidence,
         "next": _next(row.next) if row.next else None,
+        "request": _request(request) if request else None,
+    }
+
+
+def _request(request: AgentRequest) -> Json:
+    return {
+        "id": request.id,
+        "kind": request.kind,
+        "text": request.text,
+        "options": request.options,
+        "doubt": request.doubt or None,
     }
 
 
@@ -83,7 +95,7 @@ def status(fleet: Status) -> Json:
         "homes": [_home_status(planned, fleet) for planned in snapshot.plans],
         "monitor": snapshot.monitor,
         "agents": [
-            agent(each.row)
+            agent(each.row, each.request)
             | {"needs_person": each.row.needs_person, "pause": pause(each.pause) if each.pause else None}
             for each in snapshot.agents
         ],
@@ -168,6 +180,18 @@ def report(past: Report) -> Json:
         "waiting": [
             {"name": each.name, "cause": each.words, "since": each.since, "fix": each.fix}
             for each in past.waiting
+        ],
+        "answers": [
+            {
+                "at": each.request.at,
+                "agent": each.request.name,
+                "answer": each.request.kind,
+                "text": each.request.text or None,
+                "request": each.answer.about or None,
+                "source": each.request.source,
+                "problem": each.answer.problem or None,
+            }
+            for each in past.answers
         ],
         "incidents": [_story(story) for story in past.stories],
         "other": [_event(entry) for entry in past.other],

@@ -13,15 +13,17 @@ from fm_guardian.alarms.kinds import look_up
 from fm_guardian.cli.output import wrapped
 from fm_guardian.cli.screens import grid, lines, short_names, show, text
 from fm_guardian.cli.strips import Strips
-from fm_guardian.host.text import counted, format_duration
+from fm_guardian.host.text import counted, format_duration, printable
 from fm_guardian.operate import agent_history
 from fm_guardian.operate.agent_history import AgentHistory, Segment, totals
 from fm_guardian.operate.report import UNKNOWN, Report, Story
 from fm_guardian.store.events import Event, LoggedEvent
+from fm_guardian.store.requests import Settled
 
 _MOST_ENTRIES = 12
 _MOST_NOTES = 6
 _ADVICE_WIDTH = 70
+_LONGEST_QUOTE = 150
 _SHORTEST_PERIOD = 120  # seconds
 _ALARM = "alarm"  # a home can have one while its class is healthy
 _HOME_MARKS = {
@@ -77,6 +79,8 @@ def draw(report: Report) -> None:
     parts += [Text(), *_waiting(report)]
     if report.agent_history:
         parts += [Text(), *_agents(report, Strips(start, report.end, _AGENT_MARKS))]
+    if report.answers:
+        parts += [Text(), text("Answers", "bold"), *map(_answer, report.answers)]
     if report.homes:
         parts += [Text(), *_homes(report, names, start)]
     for story in stories:
@@ -136,6 +140,14 @@ def _notes(agent: AgentHistory) -> Iterator[tuple[float, str]]:
     for at, event in agent.continuations:
         done = "continued" if event.action == agent_history.CONTINUED else "could not be continued"
         yield at, f"{done}: {event.shown}"
+
+
+def _answer(settled: Settled) -> Padding:
+    request, answer = settled
+    what = f'{request.kind} "{printable(request.text, _LONGEST_QUOTE)}"' if request.text else request.kind
+    rows = [f"{_day_and_time(request.at)} {request.name}: {what}, from {request.source}: {settled.outcome}"]
+    rows += [f"  {printable(answer.about, _LONGEST_QUOTE)}"] if answer.about else []
+    return Padding.indent(lines(*map(text, rows)), 2)
 
 
 def _homes(report: Report, names: dict[str, str], start: float) -> Iterator[Text]:

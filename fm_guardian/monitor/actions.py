@@ -9,8 +9,7 @@ from fm_guardian.errors import GuardianError, cause_of
 from fm_guardian.home import away
 from fm_guardian.homes import open_home
 from fm_guardian.host import deadline
-from fm_guardian.monitor import continuation, restore_finish, restore_start
-from fm_guardian.monitor.continuation import ContinueReason
+from fm_guardian.monitor import answer_action, continuation, restore_finish, restore_start
 from fm_guardian.monitor.life import Action, Life, Report, Trigger
 from fm_guardian.monitor.task import Ask, NotStoredError, Task
 from fm_guardian.observe.watched import WatchedAgent
@@ -36,7 +35,7 @@ def text_for(each: WatchedAgent, life: Life, settings: Settings) -> str:
     """
     if life.continuation.text:
         return life.continuation.text
-    asked = life.continuation.message if life.reason == ContinueReason.RESTORED else ""
+    asked = life.continuation.message if life.reason in continuation.OWES_MESSAGE else ""
     text = asked or settings.continue_text
     if each.belonging.role not in (AgentRole.SESSION, AgentRole.WITHOUT_LOCK):
         return text
@@ -99,8 +98,13 @@ def _finish_leftover(task: Task, record: Callable[[str], None]) -> Submission | 
     return None if result.state is SubmitState.DEFERRED and not result.look.agent_has_keys else result
 
 
+def _answer(task: Task, ask: Ask) -> Report:
+    return answer_action.give(task, ask, lambda: text_for(task.agent, Life(), task.settings))
+
+
 _FUNCTIONS: dict[Action, Callable[[Task, Ask], Report]] = {
     Action.CONTINUE: _continue,
+    Action.ANSWER: _answer,
     Action.START: restore_start.start,
     Action.READ_EXIT: restore_finish.read_exit,
     Action.SEAT: restore_finish.seat,

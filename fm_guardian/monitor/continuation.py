@@ -18,6 +18,7 @@ _AFTER_RESET = 3  # seconds, for a clock that runs ahead of the provider's
 _DIGEST_FIRST = 60  # seconds in which an away digest may continue its session for us
 _SPACING = 10  # seconds in which a continued agent may show that the limit still holds
 _DEBT_LASTS = 86400
+_DENIAL_IS_NEWS = 60
 _NEW_RUN = 900  # a failure this long after a continuation is no failure of it
 
 
@@ -49,6 +50,10 @@ class Continuation(NamedTuple):
     menu_keys: int = 0  # sent for the latest failure
     text: str = ""  # that may stand in its composer
     typed: Instant | None = None
+    denied: Instant | None = None  # when we denied the step that `message` is about
+
+    def paid(self) -> "Continuation":
+        return self._replace(debt=Debt.NONE, message="", denied=None)
 
 
 class ContinueReason(StrEnum):
@@ -60,7 +65,11 @@ class ContinueReason(StrEnum):
     RETRY = "a retry can help"
     TURN_CUT = "its turn was cut"
     RESTORED = "it was restored"
+    DENIED = "nobody was there to allow a step"
     LEFTOVER = "our text may stand in its composer"
+
+
+OWES_MESSAGE = (ContinueReason.RESTORED, ContinueReason.DENIED)
 
 
 class StandBackReason(StrEnum):
@@ -91,7 +100,7 @@ def follow(record: Continuation, each: WatchedAgent, stop: Stop | None, now: Ins
     status = each.status
     is_new_failure = status.failed and stop is not None and stop.id != record.failure
     if _is_debt_settled(record, status, now, has_moved=status.in_turn or is_new_failure):
-        record = record._replace(debt=Debt.NONE, message="")
+        record = record.paid()
     if status.failed and stop:
         return _after_new_failure(record, each, stop) if is_new_failure else record
     if not record.debt and _has_finished_turn(record, status, now):
@@ -125,7 +134,7 @@ def decide(
     if status.failed:
         reason_to, due_at = _after_failure(record, status, since, case, settings)
     elif record.message:
-        return ContinuationPlan(ContinueReason.RESTORED, since)
+        return ContinuationPlan(ContinueReason.DENIED if record.denied else ContinueReason.RESTORED, since)
     else:
         reason_to, due_at = ContinueReason.TURN_CUT, since
     return ContinuationPlan(reason_to, _after_its_account(due_at, each, case.others, now))
@@ -164,7 +173,9 @@ def _is_debt_settled(record: Continuation, status: AgentStatus, now: Instant, *,
     is_recorded = status.source is not EvidenceSource.SCREEN
     if record.debt is Debt.TYPED and is_recorded and _has_finished_turn(record, status, now):
         return True  # its whole turn fell between two looks
-    return has_moved and (record.debt is Debt.TYPED or not record.message)
+    # An agent that works a while after a denial has gone on by itself, or somebody is here after all.
+    is_outdated = record.denied is not None and now.since(record.denied) > _DENIAL_IS_NEWS
+    return has_moved and (record.debt is Debt.TYPED or not record.message or is_outdated)
 
 
 def _has_finished_turn(record: Continuation, status: AgentStatus, now: Instant) -> bool:

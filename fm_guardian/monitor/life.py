@@ -7,14 +7,15 @@ in the present phase, which phase follows, and which action starts.
 from enum import Enum, StrEnum, auto
 from typing import NamedTuple
 
-from fm_guardian.agents.states import AgentState, AgentStatus
+from fm_guardian.agents.messages import quoted
+from fm_guardian.agents.request import Effect
+from fm_guardian.agents.states import UNKNOWN_STATUS, AgentState, AgentStatus
 from fm_guardian.alarms.incidents import Outcome
 from fm_guardian.host.clock import Instant
-from fm_guardian.monitor import continuation, restore_policy
+from fm_guardian.monitor import answering, continuation, restore_policy
 from fm_guardian.monitor.continuation import (
     Continuation,
     ContinuationCase,
-    ContinueReason,
     Debt,
     StandBackReason,
     Stop,
@@ -23,7 +24,7 @@ from fm_guardian.monitor.restore_policy import RestoreCase, StartSeen, StartSign
 from fm_guardian.observe.watched import WatchedAgent
 from fm_guardian.settings import Settings
 from fm_guardian.store.agent_rows import NextAction, RestoreAction, RestorePlan
-from fm_guardian.store.requests import Answer, Request, RequestKind
+from fm_guardian.store.requests import DENY_AFTER, Answer, Request, RequestKind
 from fm_guardian.store.restores import Restore, RestoreOutcome
 
 _SOON, _SOON_FOR, _LATER = 3, 60, 15  # seconds: an action that was put off is tried soon at first, then later
@@ -41,6 +42,8 @@ class Phase(StrEnum):
     TYPING = "typing"
     CONTINUED = "continued"  # and it has not moved yet
     TRYING = "trying"  # it has moved, but may be about to fail again
+    VERIFYING = "verifying"  # that what an answer is for still waits; nothing has been sent
+    ANSWERING = "answering"
     DOWN = "down"  # it has ended, and we will not restore it
     RESTORE_DUE = "restore-due"
     PREPARING = "preparing"  # its command is being made; nothing has been started
@@ -63,6 +66,7 @@ class Trigger(Enum):
     CONTINUE_NOW = auto()
     HAS_NOT_MOVED = auto()
     MOVES = auto()
+    DENY_NOW = auto()
     STAYS_DOWN = auto()
     RESTORE_LATER = auto()
     RESTORE_NOW = auto()
@@ -75,16 +79,20 @@ class Trigger(Enum):
     # An action asks before each effect, and goes ahead only once its new phase is stored.
     ABOUT_TO_CLOSE_MENU = auto()
     ABOUT_TO_TYPE = auto()
+    ABOUT_TO_ANSWER = auto()
     ABOUT_TO_OPEN = auto()
     ABOUT_TO_HAND_OVER = auto()
     # How an action ends.
     TYPED = auto()
+    ANSWERED = auto()
     HANDED_OVER = auto()
     SEATED = auto()
     FAILED = auto()
     PUT_OFF = auto()  # it had no effect
     INTERRUPTED = auto()  # its monitor ended
     # From a person, and from the roster.
+    ANSWER_ASKED = auto()
+    ANSWER_REFUSED = auto()
     RESTORE_ASKED = auto()
     FORGET_ASKED = auto()
     LEFT = auto()
@@ -94,6 +102,7 @@ class Action(Enum):
     """`actions.py` has a function for each."""
 
     CONTINUE = auto()
+    ANSWER = auto()
     START = auto()
     READ_EXIT = auto()
     SEAT = auto()
@@ -110,6 +119,7 @@ P, T = Phase, Trigger
 _GOING = (P.RUNNING, P.UNCLEAR, P.TRYING)
 _AT_REST = (*_GOING, P.STOPPED, P.REOPENED, P.CONTINUE_DUE, P.CONTINUED)
 _ALIVE = (*_AT_REST, P.CHECKING)  # a look may cancel an action that has had no effect yet
+BEING_ANSWERED = (P.VERIFYING, P.ANSWERING)
 _NOT_STARTED = (P.DOWN, P.RESTORE_DUE, P.PREPARING)
 STARTED = (P.STARTING, P.STUCK, P.SEATING)
 _ENDED = (*_NOT_STARTED, P.OPENING, P.HANDING_OVER, *STARTED, P.DIAGNOSING)
@@ -132,6 +142,14 @@ TRANSITIONS = (
     Transition((P.CHECKING, P.TYPING), T.INTERRUPTED, P.CONTINUE_DUE),
     Transition(_ALIVE, T.HAS_NOT_MOVED, P.CONTINUED),
     Transition(_ALIVE, T.MOVES, P.TRYING),
+    # Answering. The look that follows in the same round says how it then stands.
+    Transition(_AT_REST, T.ANSWER_ASKED, P.VERIFYING, Action.ANSWER),
+    Transition(_AT_REST, T.DENY_NOW, P.VERIFYING, Action.ANSWER),
+    Transition((*_AT_REST, *_ENDED), T.ANSWER_REFUSED, None),
+    Transition((P.VERIFYING,), T.ABOUT_TO_ANSWER, P.ANSWERING),
+    Transition((P.ANSWERING,), T.ANSWERED, P.UNCLEAR),
+    Transition(BEING_ANSWERED, T.PUT_OFF, P.UNCLEAR),
+    Transition(BEING_ANSWERED, T.INTERRUPTED, P.UNCLEAR),
     # Restoring.
     Transition((*_ALIVE, *_NOT_STARTED), T.STAYS_DOWN, P.DOWN),
     Transition((*_ALIVE, *_NOT_STARTED), T.RESTORE_LATER, P.RESTORE_DUE),
@@ -152,7 +170,7 @@ TRANSITIONS = (
     # Requests, and the end.
     Transition(_ENDED, T.RESTORE_ASKED, None),
     Transition(_ENDED, T.FORGET_ASKED, P.GONE),
-    Transition((*_ALIVE, P.TYPING, *_ENDED), T.LEFT, P.GONE),
+    Transition((*_ALIVE, P.TYPING, *BEING_ANSWERED, *_ENDED), T.LEFT, P.GONE),
 )
 _TABLE = {(phase, row.trigger): row for row in TRANSITIONS for phase in row.phases}
 ASKS = [each for each in Trigger if each.name.startswith("ABOUT_TO_")]
@@ -162,6 +180,7 @@ NO_STOP = (P.RUNNING, P.TRYING, P.GONE)
 OURS = {
     P.UNCLEAR: NextAction.WATCH,
     **dict.fromkeys((P.CONTINUE_DUE, P.CHECKING, P.TYPING, P.CONTINUED), NextAction.CONTINUE),
+    **dict.fromkeys(BEING_ANSWERED, NextAction.ANSWER),
     **dict.fromkeys(
         (P.RESTORE_DUE, P.PREPARING, P.OPENING, P.HANDING_OVER, P.STARTING, P.DIAGNOSING, P.SEATING),
         NextAction.RESTORE,
@@ -181,7 +200,7 @@ class Life(NamedTuple):
     put_off: Instant | None = None
     continuation: Continuation = Continuation()
     plan: RestorePlan | None = None
-    request: int = 0  # the id of a person's request to restore it
+    request: int = 0  # the id of the person's request that we are serving
     attempt: Restore | None = None  # the latest try to restore it
     sign: StartSign = StartSign.NOTHING_YET
     sign_since: Instant | None = None
@@ -189,6 +208,10 @@ class Life(NamedTuple):
     origin: Restore | None = None  # the try that started this process
     doubt: str = ""  # why that only reopened it, until it gets a prompt
     outcome: Outcome = Outcome.NONE  # once it is gone
+    order: Request | None = None  # the answer that it is being given
+    about: str = ""  # the start of the dialog that this answers
+    answered: str = ""  # the dialog or stop that was last sent an answer; none gets two
+    denials: tuple[Instant, ...] = ()  # by `agents.deny_after`
 
 
 class Look(NamedTuple):
@@ -199,6 +222,7 @@ class Look(NamedTuple):
     left_alone: bool = False  # it is paused or ignored
     case: ContinuationCase | RestoreCase | None = None  # None for one that runs, or has ended unwatched
     is_next: bool = True  # no other agent's action has to finish first
+    desk_until: float = 0  # until when somebody counts as being at the desk
 
 
 class Report(NamedTuple):
@@ -209,10 +233,12 @@ class Report(NamedTuple):
     attempt: Restore | None = None
     text: str = ""  # that it types, has left in the composer, or that the restored agent must be told
     problem: str = ""
+    effect: Effect = Effect.NONE  # of an answer
 
 
 class Asked(NamedTuple):
     request: Request | None  # None once it is withdrawn
+    status: AgentStatus = UNKNOWN_STATUS
 
 
 class Left(NamedTuple):
@@ -258,14 +284,24 @@ def _read(life: Life, event: Event, now: Instant) -> Step:
             return _look_at_live(_with_stop(life, agent.status, now), event, now)
         case StartSeen() if life.attempt:
             return _look_at_start(life, life.attempt, event, now)
+        case Report(serial) if serial == life.serial and life.order:
+            return _answer_reported(life, life.order, event, now)
         case Report(serial) if serial == life.serial:
             return _reported(life, event, now)
+        case Restarted() if life.order:
+            effect = Effect.UNCONFIRMED if life.phase is Phase.ANSWERING else Effect.NONE
+            ended = Report(life.serial, Trigger.INTERRUPTED, problem="the monitor was ended", effect=effect)
+            return _answer_reported(life, life.order, ended, now)
         case Restarted() if life.phase is Phase.OPENING:
             return _withdrawn(life, Trigger.INTERRUPTED)
         case Restarted():
             return Step(life, Trigger.INTERRUPTED)
         case Asked(request) if request and request.kind is RequestKind.FORGET:
             return _leaving(life, Trigger.FORGET_ASKED, Outcome.FORGOTTEN)._replace(answer=Answer(request.id))
+        case Asked(request, status) if request and request.kind is not RequestKind.RESTORE:
+            return _answer_asked(life, request, status)
+        case Asked(None) if life.phase is Phase.VERIFYING:
+            return Step(life._replace(request=0, order=None, about="", tried=None), Trigger.PUT_OFF)
         case Asked(request):
             return Step(life._replace(request=request.id if request else 0), Trigger.RESTORE_ASKED)
         case Left(outcome):
@@ -277,12 +313,14 @@ def _with_stop(life: Life, status: AgentStatus, now: Instant) -> Life:
     """A stop is dated once, when it is first seen, so that no suspend or correction moves it later."""
     if status.state is AgentState.WORKING:
         return life._replace(stop=None)
-    stop_id, cause = status.stop_id or str(int(status.since)), status.cause or status.state
+    stop_id = status.stop_id or str(int(status.since))
+    own_cause = "" if status.waits_for_reply else status.cause  # that is a rest like any other
+    cause = own_cause or status.state
     if life.stop is None or life.stop.id != stop_id or (status.ended and life.plan is None):
         if life.stop and life.stop.cause == cause == AgentState.IDLE:
             life = life._replace(continuation=continuation.after_unseen_turn(life.continuation, status))
         return life._replace(stop=Stop(stop_id, now.at_wall(status.since), cause))
-    return life._replace(stop=life.stop._replace(cause=status.cause or life.stop.cause))
+    return life._replace(stop=life.stop._replace(cause=own_cause or life.stop.cause))
 
 
 def _look_at_live(life: Life, look: Look, now: Instant) -> Step:
@@ -290,7 +328,7 @@ def _look_at_live(life: Life, look: Look, now: Instant) -> Step:
     record = continuation.follow(life.continuation, each, life.stop, now)
     tried = life.tried if record.failure == life.continuation.failure else None
     if life.origin and each.agent.conversation not in ("", life.origin.conversation):
-        record = record._replace(debt=Debt.NONE, message="")  # that was owed in the one that it came back in
+        record = record if record.denied else record.paid()  # that was owed in the one that it came back in
     life = life._replace(continuation=record, reason="", due_at=None, tried=None)
     if life.doubt and life.origin and restore_policy.awaits_prompt(each, life.origin):
         return Step(life._replace(plan=restore_policy.for_reopened(life.origin)), Trigger.AWAITS_PROMPT)
@@ -299,8 +337,8 @@ def _look_at_live(life: Life, look: Look, now: Instant) -> Step:
         return Step(life._replace(tried=tried), Trigger.UNREADABLE)
     case = look.case if isinstance(look.case, ContinuationCase) else ContinuationCase()
     if (plan := continuation.decide(record, life.stop, each, case, look.settings, now)) is None:
-        if status.state not in (AgentState.WORKING, AgentState.IDLE):
-            return Step(life, Trigger.STOPS)
+        if status.waits_for_reply or status.state not in (AgentState.WORKING, AgentState.IDLE):
+            return _look_at_stopped(life, look, now)
         if now.wall < (proven_at := continuation.proven_at(record, now)):
             return Step(life._replace(due_at=proven_at), Trigger.MOVES)
         return Step(life, Trigger.RUNS)
@@ -314,6 +352,23 @@ def _look_at_live(life: Life, look: Look, now: Instant) -> Step:
     due_at = max(plan.due_at, _retry_at(life, now))
     is_now = look.is_next and due_at <= now.wall
     return Step(life._replace(due_at=due_at), Trigger.CONTINUE_NOW if is_now else Trigger.CONTINUE_LATER)
+
+
+def _look_at_stopped(life: Life, look: Look, now: Instant) -> Step:
+    each, settings, request = look.agent, look.settings, look.agent.status.request
+    life = life._replace(denials=answering.recent(life.denials, now))
+    if look.left_alone or not answering.may_deny(each.status, life.answered, life.denials, settings):
+        return Step(life, Trigger.STOPS)
+    assert life.stop and request
+    retry_at = now.wall_of(life.put_off) + _LATER if life.put_off else 0
+    due_at = max(now.wall_of(life.stop.began) + settings.deny_after, look.desk_until, retry_at)
+    if due_at > now.wall or not look.is_next:
+        return Step(life._replace(due_at=due_at), Trigger.STOPS)
+    agent = each.agent
+    order = Request(
+        0, RequestKind.DENY, agent.fingerprint, request.digest, name=agent.name, source=DENY_AFTER
+    )
+    return Step(life._replace(order=order, about=quoted(request.text)), Trigger.DENY_NOW)
 
 
 def _look_at_ended(life: Life, look: Look, now: Instant) -> Step:
@@ -367,13 +422,13 @@ def _reported(life: Life, report: Report, now: Instant) -> Step:
         case Trigger.ABOUT_TO_CLOSE_MENU:  # which may leave it idle
             record = record._replace(menu_keys=record.menu_keys + 1, debt=record.debt or Debt.OWED, typed=now)
         case Trigger.ABOUT_TO_TYPE:
-            pays_debt = record.debt and (life.reason == ContinueReason.RESTORED or not record.message)
+            pays_debt = record.debt and (life.reason in continuation.OWES_MESSAGE or not record.message)
             debt = Debt.TYPED if pays_debt else record.debt
             record = record._replace(is_answered=True, typed=now, text=report.text, debt=debt)
         case Trigger.TYPED:
             record = record._replace(text="")
             if record.debt is Debt.TYPED and not report.problem:
-                record = record._replace(debt=Debt.NONE, message="")
+                record = record.paid()
         case Trigger.PUT_OFF if OURS.get(life.phase) is NextAction.RESTORE:
             life = life._replace(put_off=now)
             return Step(life, trigger) if life.phase is Phase.PREPARING else _withdrawn(life, trigger)
@@ -392,6 +447,35 @@ def _reported(life: Life, report: Report, now: Instant) -> Step:
     return Step(life._replace(continuation=record), trigger)
 
 
+def _answer_asked(life: Life, request: Request, status: AgentStatus) -> Step:
+    stop_id = life.stop.id if life.stop else ""
+    if reason := answering.refusal(request, stop_id, life.answered, has_ended=life.phase in _ENDED):
+        return Step(life, Trigger.ANSWER_REFUSED, answer=Answer(request.id, answering.nothing_sent(reason)))
+    dialog = status.request
+    about = quoted(dialog.text) if dialog and dialog.digest == request.stop else ""
+    return Step(life._replace(request=request.id, order=request, about=about), Trigger.ANSWER_ASKED)
+
+
+def _answer_reported(life: Life, order: Request, report: Report, now: Instant) -> Step:
+    if report.trigger is Trigger.ABOUT_TO_ANSWER:
+        return Step(life, report.trigger)
+    effect, record = report.effect, life.continuation
+    answer = Answer(order.id, answering.problem_of(effect, report.problem), about=life.about)
+    life = life._replace(request=0, order=None, about="", tried=None)
+    if effect is Effect.NONE:
+        return (
+            Step(life, report.trigger, answer=answer)
+            if order.id
+            else Step(life._replace(put_off=now), report.trigger)
+        )
+    if order.source == DENY_AFTER and effect is not Effect.OVERTAKEN:
+        record = Continuation(Debt.OWED, answering.NOBODY_IS_HERE, denied=now)
+        life = life._replace(denials=(*life.denials, now))
+    elif order.kind in (RequestKind.SAY, RequestKind.CONTINUE):  # so that we add no continuation of our own
+        record = record.paid()._replace(is_answered=True, typed=now)
+    return Step(life._replace(continuation=record, answered=order.stop), report.trigger, answer=answer)
+
+
 def _withdrawn(life: Life, trigger: Trigger) -> Step:
     """As if its try had never been made."""
     attempt = life.attempt._replace(outcome=RestoreOutcome.WITHDRAWN) if life.attempt else None
@@ -401,7 +485,7 @@ def _withdrawn(life: Life, trigger: Trigger) -> Step:
 def _brought_back(life: Life, attempt: Restore, message: str) -> Step:
     back = attempt._replace(outcome=RestoreOutcome.REOPENED if attempt.doubt else RestoreOutcome.RESTORED)
     # A limit or an error that it had shows again in its records, and is still ours to continue.
-    record = life.continuation._replace(debt=Debt.NONE, message="", text="")
+    record = life.continuation.paid()._replace(text="")
     if back.turn_cut:
         record = Continuation(cuts=back.continued_before + 1)
     if not back.doubt and (message or back.turn_cut):
@@ -409,7 +493,7 @@ def _brought_back(life: Life, attempt: Restore, message: str) -> Step:
     return Step(
         life._replace(attempt=back, outcome=Outcome.REOPENED if back.doubt else Outcome.RESTORED),
         Trigger.SEATED,
-        successor=Life(continuation=record, origin=back, doubt=back.doubt),
+        successor=Life(continuation=record, origin=back, doubt=back.doubt, denials=life.denials),
     )
 
 

@@ -13,17 +13,19 @@ from fm_guardian.host.clock import Instant
 from fm_guardian.host.files import short_hash
 from fm_guardian.host.service import NEVER
 from fm_guardian.host.text import counted, format_duration, listed, printable
-from fm_guardian.monitor import continuation
+from fm_guardian.monitor import answering, continuation
 from fm_guardian.monitor.continuation import Stop
 from fm_guardian.monitor.life import NO_STOP, OURS, Life, Phase
 from fm_guardian.observe.watched import WatchedAgent
 from fm_guardian.settings import Settings
 from fm_guardian.store.agent_rows import AgentRole, Next, NextAction, RestoreAction, RestorePlan, StopOwner
+from fm_guardian.store.cards import Offer
 from fm_guardian.store.restores import Restore
 
 TYPING_LASTS = 60  # seconds after a key in which its person counts as present
 _RESET_PATIENCE = 300  # seconds after a limit's reset in which its work should move
 _RESTORE_PATIENCE = 300  # seconds from a restore's first action to its outcome
+_ANSWER_PATIENCE = 60
 _WAKE_PATIENCE = 60  # seconds in which a worker's session must have been woken
 _QUOTE_LIMIT = 300
 
@@ -43,6 +45,7 @@ class TellReason(Enum):
     NOT_CONTINUED = auto()
     REOPENED = auto()
     FINISHED = auto()
+    QUESTION = auto()
 
 
 class Circumstances(NamedTuple):
@@ -100,6 +103,8 @@ def decide(each: WatchedAgent, life: Life, around: Circumstances, settings: Sett
         owner = Next(StopOwner.GUARDIAN, action, ours_until if action is NextAction.WATCH else life.due_at)
     elif now.wall < theirs_until:
         owner = Next(StopOwner.SESSION, at=theirs_until)
+    elif each.status.request and life.due_at:
+        owner = Next(StopOwner.PERSON, NextAction.DENY, life.due_at)
     elif action and action is not NextAction.WATCH and life.phase is not Phase.CONTINUED:
         owner = Next(StopOwner.PERSON, action, life.due_at)  # our tries go on
     return Duty(owner, list(map(delayed, tellings)))
@@ -126,6 +131,8 @@ def _our_turn(
     action, tried_at = OURS.get(life.phase), now.wall_of(life.tried) if life.tried else NEVER
     if action is NextAction.WATCH:
         return action, since + settings.wedge_after
+    if action is NextAction.ANSWER:
+        return action, tried_at + _ANSWER_PATIENCE
     if action is NextAction.RESTORE:
         return action, tried_at + _RESTORE_PATIENCE
     if action is NextAction.CONTINUE:
@@ -171,6 +178,10 @@ def _tellings(
             found.append(Telling(TellReason.UNKNOWN_TOO_LONG, family, since + settings.wedge_after))
         case AgentState.IDLE if life.continuation.debt:
             found.append(Telling(TellReason.NOT_CONTINUED, stop, soon))
+        case AgentState.IDLE if status.waits_for_reply and not around.session_can_act:
+            found.append(
+                Telling(TellReason.QUESTION, kinds.AGENT_IDLE, since if settings.notify_idle else soon)
+            )
         case AgentState.IDLE if settings.notify_idle and each.turn_began and not around.session_can_act:
             found.append(Telling(TellReason.FINISHED, kinds.AGENT_IDLE, since))
     return found
@@ -189,6 +200,8 @@ def alarm_for(
     if reason is TellReason.NOT_CONTINUED:  # its rest is dated anew whenever its pane could not be read
         key, cause = f"not_continued-{life.continuation.failure}", AgentState.IDLE
     headline = words = _headline(status, reason, now.wall)
+    if reason is TellReason.NOT_CONTINUED and life.continuation.denied:
+        headline = words = "was denied a step, and waits for a prompt"
     fix = f"Attach: {each.attach}" if each.attach else f"It ran in {each.agent.cwd}."
     if reason is TellReason.REOPENED and plan and life.origin:
         key, cause, words = "reopened", "reopened", plan.detail
@@ -203,6 +216,11 @@ def alarm_for(
             words, cause = f"{words}; {plan.obstacle}", f"{cause}/{plan.reason}"
     else:
         words += _what_we_tried(status, life, reason, settings) + _quoted(status.quote, settings)
+        if status.request or reason is TellReason.QUESTION:
+            name = shlex.quote(each.agent.name)
+            fix = (
+                f"Run `fm-guardian agent {f'answer {name}' if status.request else f'say {name} TEXT'}`. {fix}"
+            )
     return Alarm(
         each.belonging.home,
         telling.family,
@@ -213,6 +231,15 @@ def alarm_for(
         agent=_about(each, key, cause),
         headline=headline,
     )
+
+
+def offer_for(each: WatchedAgent, life: Life, telling: Telling) -> Offer | None:
+    """A limit that has not reset has none, and nor has a stop that was sent its answer."""
+    if life.stop is None or telling.reason in (TellReason.LIMITED, TellReason.SESSION_QUIT):
+        return None
+    is_owed = telling.reason is TellReason.NOT_CONTINUED
+    offer = answering.offer_for(each.agent.fingerprint, each.status, life.stop.id, life.plan, is_owed=is_owed)
+    return offer if offer and (each.status.ended or offer.stop != life.answered) else None
 
 
 def restored_notice(ended: WatchedAgent, restore: Restore) -> Alarm:
@@ -264,6 +291,7 @@ def _headline(status: AgentStatus, reason: TellReason, now: float) -> str:
 
 _HEADLINES = {
     TellReason.FINISHED: "has finished its turn",
+    TellReason.QUESTION: "ended its turn with a question",
     TellReason.SESSION_QUIT: "was quit",
     TellReason.NOT_CONTINUED: "was restored, and waits for a prompt",
     TellReason.REOPENED: "was reopened, but not continued",

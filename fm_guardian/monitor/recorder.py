@@ -9,21 +9,22 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from fm_guardian.agents.states import AgentState
-from fm_guardian.alarms import agent_incidents, incidents, kinds
+from fm_guardian.alarms import agent_incidents, channels, follow_ups, incidents, kinds
 from fm_guardian.alarms.agent_incidents import StopKey, key_of
 from fm_guardian.alarms.incidents import Alarm, Incident, Outcome
 from fm_guardian.host import clock
 from fm_guardian.host.service import NEVER
-from fm_guardian.monitor import notify, survey
-from fm_guardian.monitor.life import NO_STOP, Life, Phase
+from fm_guardian.monitor import listening, notify, survey
+from fm_guardian.monitor.life import BEING_ANSWERED, NO_STOP, Life, Phase
 from fm_guardian.monitor.rounds import History, Message, Rounds, Standing
 from fm_guardian.monitor.task import Task
 from fm_guardian.observe.roster import Roster, Sightings
 from fm_guardian.observe.watched import WatchedAgent
 from fm_guardian.settings import Settings
-from fm_guardian.store import agent_rows, attempts, events, pauses, requests, restores
+from fm_guardian.store import agent_rows, attempts, cards, events, pauses, requests, restores
 from fm_guardian.store.agent_rows import AgentRole
 from fm_guardian.store.database import Database, StoreError, open_store, transaction
+from fm_guardian.store.requests import Settled
 from fm_guardian.store.restores import Restore, RestoreOutcome
 
 _PROGRESS_EVERY = 300  # seconds between writes for an agent of which nothing but its progress changes
@@ -40,7 +41,7 @@ class RoundResult(NamedTuple):
     granted: Sequence[Message]
     next_due: float  # the wall time at which another round is needed
     session_has_news: bool  # for a pass
-    has_news: bool = False  # an incident was opened or closed
+    has_news: bool = False  # the sender has something new to do
     has_outbox: bool = False
     unstored: Sequence[Alarm] = ()  # due, but the store could not take them
     error: StoreError | None = None
@@ -49,8 +50,8 @@ class RoundResult(NamedTuple):
 class Recorder:
     """It is for one thread at a time, and never the loop's: it reads homes and waits for the store."""
 
-    def __init__(self, manager: str = "") -> None:
-        self.rounds = Rounds(manager)
+    def __init__(self, manager: str = "", *, opens_alarms: bool = True) -> None:
+        self.rounds, self._opens_alarms = Rounds(manager), opens_alarms
         self._saved: dict[str, tuple[Standing, bool]] = {}  # each with whether its row is hidden
         self._told: dict[StopKey, Incident] = {}  # so that a store that is lost repeats no alarm
         self._unwatched_at: dict[str, float] = {}  # when each stored one was found unwatched, in awake time
@@ -78,7 +79,8 @@ class Recorder:
             settings, seen, messages, may_act=may_act, store_problem=problem
         )
         standings, now = self._kept(settings, standings), time.time()
-        due = [self._as_open(one.alarm) for each in standings for one in each.concerns if one.due_at <= now]
+        concerns = (one for each in standings for one in each.concerns if self._opens_alarms)
+        due = [self._as_open(one.alarm) for one in concerns if one.due_at <= now]
         lasting = self._lasting(standings)
         self._told = {key: each for key, each in self._told.items() if key in lasting}
         result = RoundResult(
@@ -93,6 +95,7 @@ class Recorder:
             if error is None:
                 with open_store(settings) as db:
                     has_news = self._store(settings, db, standings, due, lasting)
+                    has_news |= follow_ups.are_due(settings, db)
                     return result._replace(has_news=has_news, has_outbox=incidents.any_in_outbox(db))
         except StoreError as failure:  # the pass reports that
             error = failure
@@ -141,7 +144,10 @@ class Recorder:
             for each in standings
             if each.agent
             and not each.agent.status.ended
-            and (each.life.phase is Phase.TRYING or each.agent.status.state is AgentState.UNKNOWN)
+            and (
+                each.life.phase in (Phase.TRYING, *BEING_ANSWERED)
+                or each.agent.status.state is AgentState.UNKNOWN
+            )
         }
         keys = {key_of(one.alarm) for each in standings for one in each.concerns}
         return keys | {key for key in (*self.rounds.view.open, *self._told) if key.agent in unproven}
@@ -172,6 +178,9 @@ class Recorder:
                 restores.put(db, restore)
             for answer in history.answers.values():
                 requests.put_answer(db, answer)
+            settled = [*history.answers, *(requests.add(db, *each) for each in history.denials)]
+            for each in requests.settled(db, f"id IN ({', '.join(map(str, settled))})") if settled else ():
+                events.record(settings, db, _event_of_answer(each))
             for old, new in history.renamed:
                 pauses.rename(db, old, new)
             has_notice = [self._store_departure(db, *each) for each in history.departed]
@@ -180,10 +189,28 @@ class Recorder:
             # The store may have been lost since it was read.
             told = set(map(key_of, filter(self._was_told, due))) - agent_incidents.open_by_key(db).keys()
             has_news = agent_incidents.update(settings, db, due, lasting, outcomes, clock.now(), told)
+            self._store_offers(settings, db, standings)
+            has_news |= self._opens_alarms and listening.update_alarms(settings, db, clock.now())
             for event in (*filter(None, map(_event_of, history.tries.values())), *history.log):
                 events.record(settings, db, event)
         self._saved, rounds.history = saved, History()
         return has_news or any(has_notice)
+
+    def _store_offers(self, settings: Settings, db: Database, standings: list[Standing]) -> None:
+        """With no channel that can answer, none is stored. One stays as it is while its answer is given."""
+        wanted = {}
+        if channels.two_way(settings):
+            stored = cards.offers(db)
+            fresh = {
+                key_of(one.alarm): one.offer
+                for each in standings
+                for one in each.concerns
+                if each.life.phase not in BEING_ANSWERED and not each.life.request
+            }
+            for key, incident in agent_incidents.open_by_key(db).items():
+                if offer := fresh.get(key, stored.get(incident.id)):
+                    wanted[incident.id] = offer
+        cards.put_offers(db, wanted)
 
     def _store_agents(self, db: Database, standings: list[Standing]) -> dict[str, tuple[Standing, bool]]:
         saved, stored, now = {}, self.rounds.view.stored, time.time()
@@ -239,6 +266,15 @@ def _outcomes(roster: Roster, standings: list[Standing], history: History) -> di
         if each.agent:
             found[each.agent.tag] = Outcome.WENT_ON if each.life.phase in NO_STOP else Outcome.SUPERSEDED
     return found | {gone.tag: life.outcome for gone, life in history.departed}
+
+
+def _event_of_answer(settled: Settled) -> events.Event:
+    """It holds neither the dialog's text nor the person's, which may be secret."""
+    request = settled.request
+    detail = f"agent={request.name} kind={request.kind} detail=from {request.source}: {settled.outcome}"
+    return events.Event(
+        "WARN" if settled.answer.problem else "INFO", "", "answer", detail, agent=request.name
+    )
 
 
 def _event_of(restore: Restore) -> events.Event | None:

@@ -5,6 +5,7 @@ It writes nothing and starts nothing, so `status` and `--list` can play the moni
 
 import contextlib
 import functools
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from fm_guardian.agents.states import EvidenceSource
 from fm_guardian.alarms.incidents import Alarm, Outcome
 from fm_guardian.home import reports
 from fm_guardian.home.reports import WorkerReport
-from fm_guardian.host import clock, deadline, records
+from fm_guardian.host import clock, deadline, proc, records
 from fm_guardian.host.service import NEVER
 from fm_guardian.monitor import notify, restore_finish, restore_policy, survey
 from fm_guardian.monitor.continuation import Continuation, Debt
@@ -44,13 +45,15 @@ from fm_guardian.observe.watched import WatchedAgent
 from fm_guardian.settings import Settings
 from fm_guardian.store import agent_rows, events, pauses
 from fm_guardian.store.agent_rows import AgentRow, Next
+from fm_guardian.store.cards import Offer
 from fm_guardian.store.database import Database, LockedStoreError, StoreError, open_store
 from fm_guardian.store.monitor_lock import MonitorLock
-from fm_guardian.store.requests import Answer, Request, RequestKind
+from fm_guardian.store.requests import Answer, Request, RequestKind, Settled
 from fm_guardian.store.restores import Restore
 
 Message = tuple[str, Report]  # from the action of the agent that has this fingerprint
 
+_REQUEST_EXPIRES = 60  # seconds in which the monitor must take one up, lest it act long after it was asked
 _OUTCOMES = {
     Departure.QUIT: Outcome.CLOSED,
     Departure.RETURNED: Outcome.WENT_ON,
@@ -64,6 +67,7 @@ class Concern(NamedTuple):
 
     alarm: Alarm
     due_at: float
+    offer: Offer | None = None
 
 
 class Standing(NamedTuple):
@@ -86,6 +90,7 @@ class History:
     def __init__(self) -> None:
         self.tries: dict[tuple[str, float], Restore] = {}  # the latest form of each
         self.answers: dict[int, Answer] = {}
+        self.denials: list[Settled] = []  # our own, which no stored request has asked for
         self.log: list[events.Event] = []
         self.departed: list[tuple[WatchedAgent, Life]] = []
         self.renamed: list[tuple[str, str]] = []
@@ -148,7 +153,7 @@ class Rounds:
         for key, report in messages:
             if report.trigger not in ASKS:
                 admitted += self._take_result(key, report)
-        self._take_requests()
+        self._take_requests(settings)
         self._update_roster(settings, seen._replace(agents=admitted), last_key)
         followed = (each for each in self.roster.watched(settings) if self._is_monitor or each.status.ended)
         self.book.follow(followed, self.roster.agents.keys())
@@ -186,11 +191,13 @@ class Rounds:
             self.lives[key] = before
 
     def _step(self, key: str, event: Event) -> Step:
-        done = step(self.lives[key], event, clock.now())
+        order, done = self.lives[key].order, step(self.lives[key], event, clock.now())
         self.lives[key] = done.life
         if done.attempt:
             self.history.tries[key, done.attempt.at] = done.attempt
-        if done.answer:
+        if done.answer and order and not done.answer.request:
+            self.history.denials.append(Settled(order, done.answer))
+        elif done.answer:
             self.history.answers[done.answer.request] = done.answer
         if done.action:
             self._actions[key] = done.action
@@ -253,16 +260,24 @@ class Rounds:
             return [new]
         return []
 
-    def _take_requests(self) -> None:
+    def _take_requests(self, settings: Settings) -> None:
         waiting = [each for each in self.view.requests if each.id not in self.history.answers]
         for key, life in self.lives.items():
             if life.request and life.request not in (each.id for each in waiting):
                 self._step(key, Asked(None))
         for request in waiting:
-            if request.agent not in self.lives:
-                self.history.answers[request.id] = Answer(request.id, "the monitor no longer has that agent")
-            else:
-                self._step(request.agent, Asked(request))
+            each, problem = self.roster.agents.get(request.agent), ""
+            is_taken = each is not None and self.lives[request.agent].request == request.id
+            if each is None and proc.has_ended(request.agent):
+                problem = "the monitor no longer has that agent"
+            elif not is_taken and time.monotonic() - request.awake > _REQUEST_EXPIRES:
+                problem = "nothing was done, because the monitor did not get to it in time"
+            elif each and not (is_taken or each.status.ended or self.roster.is_watched(each, settings)):
+                problem = "nothing was done, because that agent is not watched"
+            elif each:  # or else the observer has yet to find it
+                self._step(request.agent, Asked(request, each.status))
+            if problem:
+                self.history.answers[request.id] = Answer(request.id, problem)
 
     def _update_roster(self, settings: Settings, seen: Sightings, last_key: Callable[[], float]) -> None:
         def somebody_types(quit_: WatchedAgent) -> bool:
@@ -322,6 +337,7 @@ class Rounds:
                 Concern(
                     notify.alarm_for(each, life, one, circumstances, settings, now),
                     NEVER if key in self._unseen else one.due_at,
+                    notify.offer_for(each, life, one),
                 )
                 for one in tellings
             ]
@@ -378,7 +394,10 @@ def foresee(
             settings = settings._replace(restore=False, restore_main=False, auto_continue=False)
     standings = rounds.decide(settings, seen, may_act=lambda life: False).standings
     if as_if_asked:
-        asked = [Request(-number, RequestKind.RESTORE, key) for number, key in enumerate(rounds.lives, 1)]
+        asked = [
+            Request(-number, RequestKind.RESTORE, key, awake=time.monotonic())
+            for number, key in enumerate(rounds.lives, 1)
+        ]
         rounds.view = rounds.view._replace(requests=asked)
         standings = rounds.decide(settings, Sightings(), may_act=lambda life: False).standings
     if not (is_monitored or as_if_monitored):

@@ -26,6 +26,7 @@ from fm_guardian.host.run import run as run_program
 from fm_guardian.host.service import NEVER, Service, already_running, take_singleton
 from fm_guardian.monitor import actions
 from fm_guardian.monitor.life import Life, Phase, Report
+from fm_guardian.monitor.listening import Listeners
 from fm_guardian.monitor.recorder import Recorder, RoundResult
 from fm_guardian.monitor.restore_policy import SETTLE
 from fm_guardian.monitor.rounds import Message
@@ -93,7 +94,7 @@ class Monitor:
         self.settings, self.roster = settings, Roster()
         self._config = files.signature(configuration.config_path())
         manager = proc.read(os.getppid()) if units.in_unit() else None
-        self._recorder = Recorder(manager.fingerprint if manager else "")
+        self._recorder = Recorder(manager.fingerprint if manager else "", opens_alarms=not only_asked)
         self._executor, self._changes = Executor(service), FileChanges(service)
         self._new_observer = functools.partial(
             Observer,
@@ -112,6 +113,7 @@ class Monitor:
         # It is never closed, since an action may outlive us.
         self._doorbell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
         service.add_reader(self._doorbell, self._doorbell_rang)
+        self._listeners = Listeners(self._executor, lambda: os.eventfd_write(self._doorbell, 1))
         self._homes = signs.FolderWatch(self._changes, self._home_changed)
         self._own_files = signs.FolderWatch(self._changes, self._own_file_changed)
         self._sessions = signs.ExitWatch(service, self._session_exited)
@@ -122,6 +124,7 @@ class Monitor:
         self._is_closing = True
         if self._observer:
             self._observer.close()
+        self._listeners.close()
         self._executor.cancel(_PASS)
         self._executor.run_until(lambda: self._executor.is_idle and self._inbox.empty(), _CLOSE_TIMEOUT)
         self._changes.close()
@@ -186,6 +189,8 @@ class Monitor:
     def _follow(self, result: RoundResult) -> None:
         """Listen for whatever can change what this round has found."""
         self._follow_agents(result)
+        if not self._only_asked:
+            self._listeners.follow(self.settings)
         homes = result.roster.homes.values()
         self._homes.follow([view.member.home.state for view in homes])
         # The end of a session that is an agent of ours starts a pass once it is judged and stored.

@@ -18,7 +18,7 @@ from fm_guardian.monitor import launches, reopening
 from fm_guardian.monitor.continuation import ContinuationCase
 from fm_guardian.monitor.launches import LaunchBook
 from fm_guardian.monitor.life import NO_STOP, Life, Look, Phase
-from fm_guardian.monitor.notify import Circumstances
+from fm_guardian.monitor.notify import TYPING_LASTS, Circumstances
 from fm_guardian.monitor.restore_policy import RestoreCase
 from fm_guardian.observe.homes import HomeView
 from fm_guardian.observe.roster import Roster
@@ -83,6 +83,8 @@ class Survey(NamedTuple):
         if each.status.ended and self.roster.is_watched(each, self.settings):
             is_next = life.phase is Phase.PREPARING or self._may_start(each)
             return look._replace(case=self._restore_case(each), is_next=is_next)
+        if each.status.request and self.settings.deny_after:
+            look = look._replace(desk_until=self.last_key() + TYPING_LASTS)
         if not (each.status.failed or life.continuation.debt or life.continuation.text):
             return look
         live = [(other, life) for other, life in self._others(each) if not other.status.ended]

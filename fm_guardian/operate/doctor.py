@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import fm_guardian
 from fm_guardian.agents.registry import program_of
-from fm_guardian.alarms import channels, history, incidents, last_good, last_resort, ping, self_check
+from fm_guardian.alarms import by_hand, channels, history, incidents, last_good, last_resort, ping, self_check
+from fm_guardian.alarms.two_way import DEAF_FIX
 from fm_guardian.errors import GuardianError, cause_of
 from fm_guardian.guardian import memory, monitor_check, survey
 from fm_guardian.guardian.classify import HomeClass
@@ -66,7 +67,7 @@ def examine() -> list[DoctorFinding]:
         with_bus = [("units", _units), ("timer", _timer)] if has_bus else []
         checks = [("config", _config), ("homes", _homes), *with_bus, ("tools", _tools), ("agents", _agents)]
         checks += [("store", _store), ("channels", _channels), ("channels", _channel_flaws), ("ping", _ping)]
-        checks += [("last-resort", _last_resort), ("tmux", _tmux_servers)]
+        checks += [("answers", _answers), ("last-resort", _last_resort), ("tmux", _tmux_servers)]
     for name, check in checks:
         try:
             findings.extend(check(settings))
@@ -291,6 +292,14 @@ def _channel_flaws(settings: Settings) -> Iterator[DoctorFinding]:
     for channel in channels.configured(settings):
         if flaw := channel.flaw():
             yield _warn("channels", f"{channel.label} {flaw.what}", flaw.fix)
+
+
+def _answers(settings: Settings) -> Iterator[DoctorFinding]:
+    for label, problem in by_hand.deafness(settings).items():
+        if problem:
+            yield _fail("answers", f"{label} cannot be heard: {problem}", DEAF_FIX)
+        else:
+            yield _ok("answers", f"listening to {label}")
 
 
 def _ping(settings: Settings) -> Iterator[DoctorFinding]:

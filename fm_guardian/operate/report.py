@@ -12,17 +12,18 @@ from fm_guardian.host import clock
 from fm_guardian.operate.agent_history import CONTINUE_FAILED, CONTINUED, AgentHistory, histories
 from fm_guardian.operate.agent_history import Segment as Segment
 from fm_guardian.settings import Settings
-from fm_guardian.store import agent_rows, events, pauses, restores, timeline
+from fm_guardian.store import agent_rows, events, pauses, requests, restores, timeline
 from fm_guardian.store.database import open_store
 from fm_guardian.store.events import LoggedEvent
 from fm_guardian.store.monitor_lock import MonitorLock
+from fm_guardian.store.requests import Settled
 from fm_guardian.store.restores import Restore
 
 UNKNOWN = "unknown"
 # A cell of a strip shows the worst that happened in it.
 WORST_FIRST = ("dead", "skip", "lapsed", UNKNOWN, "paused", "healthy", "idle", "remote-skip")
 # Events that are no repair. The report shows them as incidents, states or messages.
-_NOT_REPAIRS = ("escalate", "recovered", "closed", "observe", "none", CONTINUED, CONTINUE_FAILED)
+_NOT_REPAIRS = ("escalate", "recovered", "closed", "observe", "none", "answer", CONTINUED, CONTINUE_FAILED)
 
 
 class WaitingItem(NamedTuple):
@@ -56,6 +57,7 @@ class Report(NamedTuple):
     first_seen: Mapping[str, float] = {}  # each home's earliest record; it was not guarded before
     monitor_is_down: bool = False  # while it has agents on record
     damaged_rows: int = 0  # left out, so something may be missing
+    answers: Sequence[Settled] = ()
 
 
 def report(settings: Settings, start: float, now: float) -> Report:
@@ -64,7 +66,7 @@ def report(settings: Settings, start: float, now: float) -> Report:
         told = [(found, history.deliveries(db, found.id)) for found in history.incidents_since(db, start)]
         logged = events.since(db, min([start, *(incident.began for incident, _ in told)]))
         agents, spells = agent_rows.current(db), agent_rows.spells_since(db, start)
-        tried = restores.since(db, start)
+        tried, answers = restores.since(db, start), requests.settled(db, "at >= ?", start)
         first_seen, paused = timeline.beginnings(db), pauses.active(db, now)
         damaged = events.count_damaged(db) + timeline.count_damaged(db) + len(set(db.skipped_rows))
     repairs = [entry for entry in logged if _is_repair(entry.event)]
@@ -102,6 +104,7 @@ def report(settings: Settings, start: float, now: float) -> Report:
         first_seen,
         monitor_is_down=monitor_is_down,
         damaged_rows=damaged,
+        answers=answers,
     )
 
 

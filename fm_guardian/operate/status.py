@@ -4,6 +4,7 @@ import time
 from typing import NamedTuple
 
 from fm_guardian import fleet
+from fm_guardian.agents.request import AgentRequest
 from fm_guardian.alarms import channels, history, incidents, kinds
 from fm_guardian.alarms.incidents import Incident
 from fm_guardian.errors import GuardianError
@@ -31,6 +32,7 @@ class Schedule(NamedTuple):
 class AgentStanding(NamedTuple):
     row: AgentRow
     pause: pauses.Pause | None = None
+    request: AgentRequest | None = None
 
 
 class WaitingTask(NamedTuple):
@@ -94,12 +96,14 @@ def snapshot(settings: Settings, flag: str | None, plans: list[Plan] | None = No
             incidents.open_incidents(db),
             history.reach(db),
         )
-    rows, tasks = stored.agents, list[WaitingTask]()
+    agents, tasks = list(map(AgentStanding, stored.agents)), list[WaitingTask]()
     if plans is None:
         fleet.named_homes(flag, settings)  # raises on bad usage, before any agent is looked at
-        rows, tasks = _look_at_agents(settings._replace(home=flag or settings.home))
-        plans = survey.survey(settings, flag, stored._replace(agents=rows))
-    agents = [AgentStanding(row, pauses.covering(stored.pauses, row.home, row.name)) for row in rows]
+        agents, tasks = _look_at_agents(settings._replace(home=flag or settings.home))
+        plans = survey.survey(settings, flag, stored._replace(agents=[each.row for each in agents]))
+    agents = [
+        each._replace(pause=pauses.covering(stored.pauses, each.row.home, each.row.name)) for each in agents
+    ]
     if flag:
         keys = {plan.case.member.key for plan in plans}
         agents = [each for each in agents if each.row.home in keys]
@@ -107,19 +111,23 @@ def snapshot(settings: Settings, flag: str | None, plans: list[Plan] | None = No
     return Snapshot(clock.now(), plans, last_pass, open_incidents, reach, stored.monitor, agents, tasks)
 
 
-def _look_at_agents(settings: Settings) -> tuple[list[AgentRow], list[WaitingTask]]:
+def _look_at_agents(settings: Settings) -> tuple[list[AgentStanding], list[WaitingTask]]:
     """Judge the agents now, as the monitor's next round would."""
     from fm_guardian.monitor import rounds
 
     (roster, standings), now = rounds.foresee(settings), time.time()
-    rows = [each.row(now) for each in standings if each.agent and roster.is_watched(each.agent, settings)]
+    agents = [
+        AgentStanding(each.row(now), request=each.agent.status.request)
+        for each in standings
+        if each.agent and roster.is_watched(each.agent, settings)
+    ]
     tasks = [
         WaitingTask(alarm.home, incidents.named_cause(alarm), alarm.fix, each.next)
         for each in standings
-        for alarm, _ in each.concerns
+        for alarm, *_ in each.concerns
         if each.agent is None and each.next and each.next.owner is StopOwner.PERSON
     ]
-    return sorted(rows, key=lambda row: row.name), tasks
+    return sorted(agents, key=lambda each: each.row.name), tasks
 
 
 def schedule() -> Schedule:

@@ -9,10 +9,11 @@ from fm_guardian.alarms.history import DeliveryState
 from fm_guardian.alarms.incidents import Alarm
 from fm_guardian.alarms.message import Message, Tone
 from fm_guardian.alarms.wording import BODY_LIMIT, SEPARATOR
-from fm_guardian.host.text import counted, format_duration, printable
+from fm_guardian.host.text import counted, format_duration, listed, printable
 from fm_guardian.operate.agent_history import AgentHistory, overview, stop_words, totals, worked_words
 from fm_guardian.operate.report import Report
 from fm_guardian.settings import Settings
+from fm_guardian.store.requests import DENY_AFTER
 
 _LINE_LIMIT = 160
 _STANDING = {"quit": "then quit", "unknown": "then its state could not be told"}
@@ -39,6 +40,9 @@ def compose(report: Report, host: str) -> Message:
     head = [f"Since {since} on {printable(host, 64)}: {work}."]
     if report.monitor_is_down:
         head.append("The monitor is not running, so these states may be old.")
+    if denied := [each.request.name for each in report.answers if each.request.source == DENY_AFTER]:
+        names = printable(listed(list(dict.fromkeys(denied))), _LINE_LIMIT)
+        head.append(f"{counted(len(denied), 'prompt')} denied, as nobody answered: {names}.")
     title = f"Summary: {len(report.waiting) or 'nothing'} waiting for you"
     return Message(Tone.INFO, title, "\n".join(_fitted(head, rows)), "", urgent=False)
 

@@ -135,19 +135,29 @@ class Typist:
 
 
 def check_text(text: str) -> None:
-    """Refuse a line that an agent would take for anything but a message."""
+    if problem := text_problem(text):
+        raise GuardianError(
+            f"the text for the pane {problem}", "Give one short line with a fixed start and end."
+        )
+
+
+def as_message(text: str) -> str:
+    """A person's text as one line. It loses the mark, which says that a program wrote it."""
+    return " ".join(text.replace(MARK, "").split())
+
+
+def text_problem(text: str) -> str:
+    """Why an agent would take the line for anything but a message. Empty if it would not."""
     shown = text.replace(MARK, "").strip()
     if not shown or not text.replace(MARK, "").isprintable():
-        problem = "is blank, or holds a line break or control character"
-    elif len(text.encode()) > MAX_BYTES:
-        problem = f"is longer than {MAX_BYTES} bytes"
-    elif shown[0] in "/!#@$&?-":
-        problem = f"starts with '{shown[0]}', which would make it a command"
-    elif re.search(r"(^|\s)@\S*$|\\$", shown):
-        problem = "ends in @word or a backslash, which would take the Enter"
-    else:
-        return
-    raise GuardianError(f"the text for the pane {problem}", "Give one short line with a fixed start and end.")
+        return "is blank, or holds a line break or control character"
+    if len(text.encode()) > MAX_BYTES:
+        return f"is longer than {MAX_BYTES} bytes"
+    if shown[0] in "/!#@$&?-":
+        return f"starts with '{shown[0]}', which would make it a command"
+    if re.search(r"(^|\s)@\S*$|\\$", shown):
+        return "ends in @word or a backslash, which would take the Enter"
+    return ""
 
 
 def holds(reading: ComposerReading, text: str, *, just_typed: bool = False) -> bool:

@@ -26,6 +26,11 @@ def period(value: object) -> float:
     return seconds
 
 
+def period_or_off(value: object) -> float:
+    """Empty is off, and gives 0."""
+    return period(value) if str(value).strip() else 0
+
+
 def short_duration(value: object) -> float:
     """A duration that is short enough for a process to sleep through."""
     seconds = duration(value)

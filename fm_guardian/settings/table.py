@@ -15,6 +15,7 @@ from fm_guardian.settings.parsers import (
     paths,
     pattern,
     period,
+    period_or_off,
     program,
     short_duration,
     text,
@@ -108,6 +109,9 @@ class Settings(NamedTuple):
     continue_after: Annotated[float, Setting(
         "agents.continue_after", "", period, "30s",
         "The wait before the first continuation after an error. It doubles with each try.")]
+    deny_after: Annotated[float, Setting(
+        "agents.deny_after", "", period_or_off, "",
+        "Deny a permission prompt that nobody answers in this time, such as `20m`, and tell the agent why.")]
 
     channels: Annotated[tuple[str, ...], Setting(
         "alarms.channels", "", texts, [],

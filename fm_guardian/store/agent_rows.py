@@ -109,6 +109,8 @@ class NextAction(StrEnum):
     NONE = ""
     RESTORE = "restore"
     CONTINUE = "continue"
+    ANSWER = "answer"  # as a person has asked
+    DENY = "deny"
     WATCH = "watch"  # it may go on by itself
 
 
@@ -121,7 +123,7 @@ class Next(NamedTuple):
 
     def without_monitor(self) -> "Next":
         """With no monitor at work, what we would have done is the person's."""
-        return Next(StopOwner.PERSON) if self.action in (NextAction.RESTORE, NextAction.CONTINUE) else self
+        return Next(StopOwner.PERSON) if self.action not in (NextAction.NONE, NextAction.WATCH) else self
 
     def words(self, now: float) -> str:
         """Such as `next: we continue it at 03:12`."""

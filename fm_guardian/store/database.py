@@ -26,6 +26,7 @@ MIGRATIONS: list[Sequence[migrations.Step]] = [
     schema.VERSION_1,
     schema.VERSION_2,
     [*schema.VERSION_3, *migrations.TO_VERSION_3],
+    schema.VERSION_4,
 ]
 
 T = TypeVar("T")

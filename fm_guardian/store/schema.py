@@ -78,3 +78,23 @@ VERSION_3 = [
     " agent TEXT NOT NULL, answer TEXT)",
     "ALTER TABLE events ADD COLUMN words TEXT",
 ]
+
+VERSION_4 = [
+    # The further fields of a `Request`. Its row stays once it is answered, for `report`.
+    *(
+        f"ALTER TABLE requests ADD COLUMN {column} TEXT NOT NULL DEFAULT ''"
+        for column in ("stop", "text", "name", "source", "channel")
+    ),
+    "ALTER TABLE requests ADD COLUMN at REAL NOT NULL DEFAULT 0",
+    "ALTER TABLE requests ADD COLUMN awake REAL NOT NULL DEFAULT 0",
+    "CREATE INDEX requests_waiting ON requests (boot) WHERE answer IS NULL",
+    "CREATE INDEX requests_by_channel ON requests (channel)",
+    # `store/cards.py` describes these. `body` is a JSON record, and `channel` a channel's key.
+    "CREATE TABLE offers (incident INTEGER PRIMARY KEY, body TEXT NOT NULL)",
+    "CREATE TABLE cards (id INTEGER PRIMARY KEY AUTOINCREMENT, channel TEXT NOT NULL, ref TEXT NOT NULL,"
+    " state TEXT NOT NULL, body TEXT NOT NULL)",
+    "CREATE INDEX cards_shown ON cards (channel) WHERE state != 'gone'",
+    "CREATE TABLE buttons (hash TEXT PRIMARY KEY, card INTEGER NOT NULL, body TEXT NOT NULL,"
+    " taps INTEGER NOT NULL DEFAULT 0)",
+    "CREATE TABLE listeners (channel TEXT PRIMARY KEY, body TEXT NOT NULL)",
+]
