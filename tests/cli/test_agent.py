@@ -29,6 +29,7 @@ def test_json_has_each_agents_place_and_state_and_nothing_is_written(world):
         "until": until,
         "evidence": "transcript",
         "next": {"owner": "nobody", "action": None, "at": None},  # no config has it watched
+        "request": None,
     }
     assert sorted(world.user.rglob("*")) == before
 

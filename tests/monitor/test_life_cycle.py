@@ -5,6 +5,7 @@ from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
+from fm_guardian.agents.request import AgentRequest, DialogKind, Effect
 from fm_guardian.alarms.incidents import Outcome
 from fm_guardian.host import records
 from fm_guardian.host.service import NEVER
@@ -30,11 +31,13 @@ from tests.support.lives import REPAIRING, Lived, agent, status
 
 FAILURES = ("limited", "error overloaded", "error login")
 STATES = ("working", "idle", "asking permission", "stalled no-progress", *FAILURES)
-FIRST_FAULTS = ("limited", "error overloaded", "working")  # one that works is killed
+FIRST_FAULTS = ("limited", "error overloaded", "asking permission", "working")  # one that works is killed
 BREAKABLE = ("store", "pane", "pause", "settings", "obstacle", "hold", "queue")
 ACTING = {
     Phase.CHECKING,
     Phase.TYPING,
+    Phase.VERIFYING,
+    Phase.ANSWERING,
     Phase.PREPARING,
     Phase.OPENING,
     Phase.HANDING_OVER,
@@ -48,7 +51,7 @@ class Monitored(RuleBasedStateMachine):
 
     def __init__(self):
         super().__init__()
-        self.lived = Lived()
+        self.lived = Lived(REPAIRING._replace(deny_after=60))
         self.truth = status("idle")  # what the agent's process is really doing
         self.is_readable, self.store_works = True, True
         self.stored = self.lived.life, self.lived.agent
@@ -57,6 +60,7 @@ class Monitored(RuleBasedStateMachine):
         self.pasted_since_it_moved = 0
         self.turn_is_cut = False  # and has had no prompt since
         self.is_told = False
+        self.asked, self.keyed = {}, set()  # the requests that wait, by id; the dialogs that got a key
 
     # The monitor
 
@@ -64,6 +68,8 @@ class Monitored(RuleBasedStateMachine):
         return self.take(self.lived.give(event))
 
     def take(self, done):
+        if done.answer:
+            self.asked.pop(done.answer.request, None)
         if done.action:
             self.actions.append(getattr(self, f"act_{done.action.name.lower()}")(done.life))
         if done.successor:
@@ -81,6 +87,8 @@ class Monitored(RuleBasedStateMachine):
             self.take(lived.see_start(self.started[0] if self.started else "", runs=bool(self.started)))
         if report and not is_ask:
             self.give(report)
+        for request in list(self.asked.values()):
+            self.give(Asked(request, self.truth))
         shown = self.truth if self.is_readable or self.truth.ended else status("unknown", self.lost_at)
         lived.agent = lived.agent._replace(status=shown)
         self.take(lived.look())
@@ -120,6 +128,22 @@ class Monitored(RuleBasedStateMachine):
         yield
         return report(Trigger.TYPED, problem="" if is_taken else "it was not taken")
 
+    def act_answer(self, life):
+        def report(trigger, effect=Effect.NONE):
+            return self.play_round(Report(life.serial, trigger, effect=effect))
+
+        def waits():
+            return self.truth.request and self.truth.request.digest == life.order.stop
+
+        if not ((yield) and waits() and report(Trigger.ABOUT_TO_ANSWER) and (yield) and waits()):
+            return report(Trigger.PUT_OFF)
+        assert life.order.stop not in self.keyed, "a second key for one dialog"
+        self.keyed.add(life.order.stop)
+        if is_taken := (yield) and waits():
+            self.become("working" if life.order.kind is RequestKind.ALLOW else "idle")
+        yield
+        return report(Trigger.ANSWERED, Effect.DONE if is_taken else Effect.UNCONFIRMED)
+
     def act_start(self, life):
         def report(trigger, attempt=None):
             return self.play_round(Report(life.serial, trigger, attempt))
@@ -154,6 +178,11 @@ class Monitored(RuleBasedStateMachine):
 
     def become(self, words, **fields):
         self.truth = status(words, self.lived.wait(1).now.wall, **fields)
+        if words == "asking permission":
+            request = AgentRequest(
+                self.truth.stop_id, DialogKind.PERMISSION, "make", recorded_at=self.lived.now.awake
+            )
+            self.truth = self.truth._replace(request=request)
         if words != "crashed killed":
             self.pasted_since_it_moved, self.turn_is_cut = 0, False
 
@@ -251,7 +280,7 @@ class Monitored(RuleBasedStateMachine):
             lived.around = lived.around._replace(left_alone=not lived.around.left_alone)
         elif what == "settings":
             is_on = not lived.settings.restore
-            lived.settings = REPAIRING._replace(restore=is_on, auto_continue=is_on)
+            lived.settings = REPAIRING._replace(restore=is_on, auto_continue=is_on, deny_after=60 * is_on)
         elif what == "queue":
             lived.is_next = not lived.is_next
         elif lived.case.pop(what, None) is None:
@@ -263,6 +292,13 @@ class Monitored(RuleBasedStateMachine):
     @rule()
     def a_person_asks_for_a_restore(self):
         self.give(Asked(Request(1, RequestKind.RESTORE, "")))
+        self.play_round()
+
+    @precondition(lambda self: self.truth.request)
+    @rule()
+    def a_person_answers(self):
+        number = 2 + max([self.lived.life.serial, *self.asked])
+        self.asked[number] = Request(number, RequestKind.ALLOW, "", self.truth.request.digest)
         self.play_round()
 
     # What must hold
@@ -294,7 +330,7 @@ class Monitored(RuleBasedStateMachine):
                 self.an_action_goes_on([False])
         lived = self.lived
         assert lived.owner in (None, "nobody") or (lived.owner == "person" and lived.alarms())
-        assert lived.life.outcome is Outcome.NONE
+        assert lived.life.outcome is Outcome.NONE and not self.asked
 
 
 TestLifeCycle = Monitored.TestCase
@@ -314,6 +350,7 @@ def test_the_table_has_one_row_for_each_pair_and_uses_every_name():
 SECOND_FAULTS = {
     "the monitor is killed": Monitored.the_monitor_is_killed,
     "it crashes": Monitored.it_crashes,
+    "a person answers": lambda machine: machine.truth.request and machine.a_person_answers(),
     "the clock jumps": lambda machine: machine.the_clock_jumps(7200),
     **{what: lambda machine, what=what: machine.something_breaks_or_is_mended(what) for what in BREAKABLE},
 }

@@ -311,7 +311,7 @@ class Program:
         else:
             key = SHIFT_TAB if self.unread.startswith(SHIFT_TAB) else self.unread[0]
             self.unread = self.unread[len(key) :]
-            if self.turns and self.turns.press(key):
+            if self.turns and ("deaf" in self.modes or self.turns.press(key)):
                 pass
             elif self.turns and key == "\x1b":
                 self.turns.escape()

@@ -174,7 +174,7 @@ class ClaudeTurns(Turns):
             self.record("user", message={"role": "user", "content": "[Request interrupted by user]"})
             self.publish("idle")
         else:
-            self.answer({"type": "text", "text": REPLY}, "end_turn")
+            self.answer({"type": "text", "text": self.words or REPLY}, "end_turn")
             self.record("system", subtype="turn_duration")
             self.history += ["", f"● {REPLY}", "", "✻ Worked for 0s"]
             self.publish("idle")
