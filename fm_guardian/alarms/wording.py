@@ -79,14 +79,14 @@ def outcome(settled: Settled, *, takes_text: bool) -> Message:
     """For whoever gave an answer. It quotes only the option that they chose."""
     request, has_failed = settled.request, bool(settled.answer.problem)
     what = printable(request.text, 100) if request.kind is RequestKind.OPTION else request.kind.capitalize()
-    body = sentence(f"{what}: {settled.outcome}")
+    body = sentence(f"Your answer: {what}. Outcome: {settled.outcome}")
     if settled.ends_turn:
         say = f"fm-guardian agent say {shlex.quote(request.name)} TEXT"
         how = "reply to this message" if takes_text else f"run `{say}`"
         body += f" That ends its turn. To tell it what to do next, {how}."
-    title = f"{request.name}: {f'{what} failed' if has_failed else settled.outcome}"
+    title = f"{request.name}: {printable(settled.outcome, _HEADLINE_LIMIT)}"
     tone = Tone.FAILURE if has_failed else Tone.SUCCESS
-    return Message(tone, printable(title, 200), printable(body, BODY_LIMIT), "", urgent=False)
+    return Message(tone, title, printable(body, BODY_LIMIT), "", urgent=False)
 
 
 def _title(entries: Sequence[OutboxEntry], tone: Tone) -> str:

@@ -179,7 +179,9 @@ def _is_debt_settled(record: Continuation, status: AgentStatus, now: Instant, *,
 
 
 def _has_finished_turn(record: Continuation, status: AgentStatus, now: Instant) -> bool:
-    return status.state is AgentState.IDLE and (not record.typed or status.since > now.wall_of(record.typed))
+    # A rest that is dated in the future began before the clock was set back.
+    is_later = not record.typed or now.wall_of(record.typed) < status.since <= now.wall + 1
+    return status.state is AgentState.IDLE and is_later
 
 
 def _after_new_failure(record: Continuation, each: WatchedAgent, stop: Stop) -> Continuation:

@@ -25,7 +25,8 @@ from fm_guardian.store.restores import Restore
 TYPING_LASTS = 60  # seconds after a key in which its person counts as present
 _RESET_PATIENCE = 300  # seconds after a limit's reset in which its work should move
 _RESTORE_PATIENCE = 300  # seconds from a restore's first action to its outcome
-_ANSWER_PATIENCE = 60
+_ANSWER_PATIENCE = 60  # seconds from an answer's first look to its outcome
+_DRAWN_WITHIN = 3
 _WAKE_PATIENCE = 60  # seconds in which a worker's session must have been woken
 _QUOTE_LIMIT = 300
 
@@ -59,6 +60,7 @@ class Circumstances(NamedTuple):
     tasks: tuple[str, ...] = ()  # of a session's home
     relaunch_command: str = ""  # of a secondmate
     typed_at: float = 0  # the last key in any of this user's tmux servers
+    phone_answers: bool = False  # it asks, and a channel can answer
 
 
 class Telling(NamedTuple):
@@ -156,7 +158,9 @@ def _tellings(
     found = [Telling(TellReason.REOPENED, stop, 0)] if life.phase is Phase.REOPENED else []
     match status.state:
         case AgentState.ASKING:
-            found.append(Telling(TellReason.ASKS, stop, soon))
+            # Its records come before its screen, and the first message should have its buttons.
+            is_unread = around.phone_answers and (status.request is None or status.request.doubt)
+            found.append(Telling(TellReason.ASKS, stop, max(soon, since + _DRAWN_WITHIN if is_unread else 0)))
         case AgentState.ERROR:
             found.append(Telling(TellReason.ERROR, stop, soon if status.retry_can_help else since))
         case AgentState.STALLED:  # with no progress, `since` is its last progress

@@ -197,7 +197,10 @@ class Recorder:
         return has_news or any(has_notice)
 
     def _store_offers(self, settings: Settings, db: Database, standings: list[Standing]) -> None:
-        """With no channel that can answer, none is stored. One stays as it is while its answer is given."""
+        """With no channel that can answer, none is stored.
+
+        One stays as it is while its answer is given, and until a new monitor has looked at its agent.
+        """
         wanted = {}
         if channels.two_way(settings):
             stored = cards.offers(db)
@@ -205,7 +208,8 @@ class Recorder:
                 key_of(one.alarm): one.offer
                 for each in standings
                 for one in each.concerns
-                if each.life.phase not in BEING_ANSWERED and not each.life.request
+                if each.agent and not (each.life.order or each.life.request)
+                if each.agent.agent.fingerprint not in self.rounds.unseen
             }
             for key, incident in agent_incidents.open_by_key(db).items():
                 if offer := fresh.get(key, stored.get(incident.id)):

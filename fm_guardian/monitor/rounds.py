@@ -110,7 +110,7 @@ class Rounds:
         self.lives: dict[str, Life] = {}
         self.is_recalled = False
         self._manager, self._is_monitor = manager, is_monitor
-        self._unseen: set[str] = set()  # stored as alive, and not yet looked at: their state may be long over
+        self.unseen: set[str] = set()  # stored as alive, and not yet looked at: their state may be long over
         self._newcomers: dict[str, Observation] = {}  # by the fingerprint of the agent that each replaces
         self._reports: dict[str, list[WorkerReport]] = {}  # by home
         self._actions: dict[str, Action] = {}  # that this round starts
@@ -129,7 +129,7 @@ class Rounds:
         )
         self.book.recall(db, set(may_restore))
         self.roster = self.roster._replace(agents={**self.roster.agents, **known, **ended})
-        self._unseen = {key for key in known if not self.roster.agents[key].status.ended}
+        self.unseen = {key for key in known if not self.roster.agents[key].status.ended}
         for row in rows:
             if row.fingerprint in known:
                 self.lives[row.fingerprint] = Life()
@@ -170,7 +170,7 @@ class Rounds:
         granted, self._before_asks = [], {}
         for each in sorted(self.roster.agents.values(), key=self._precedence):
             key, look = each.agent.fingerprint, around.look_at(each)
-            is_next = look.is_next and may_act(self.lives[key]) and key not in self._unseen
+            is_next = look.is_next and may_act(self.lives[key]) and key not in self.unseen
             life = self._step(key, look._replace(is_next=is_next)).life
             # After its look, which may cancel its action, and before the next agent's, which must know of it.
             for ask in (one for one in messages if one[0] == key and one[1].trigger in ASKS):
@@ -281,7 +281,7 @@ class Rounds:
 
     def _update_roster(self, settings: Settings, seen: Sightings, last_key: Callable[[], float]) -> None:
         def somebody_types(quit_: WatchedAgent) -> bool:
-            if quit_.agent.fingerprint in self._unseen:  # it may have ended long ago
+            if quit_.agent.fingerprint in self.unseen:  # it may have ended long ago
                 return False
             news = seen.servers.get(quit_.agent.server)
             return clock.now().wall - max(news.typed_at if news else 0, last_key()) < notify.TYPING_LASTS
@@ -298,7 +298,7 @@ class Rounds:
             servers=seen.servers,
             somebody_types=somebody_types,
         )
-        self._unseen -= {each.agent.fingerprint for each in seen.agents}
+        self.unseen -= {each.agent.fingerprint for each in seen.agents}
         for each, reason in self.roster.departed:
             key = each.agent.fingerprint
             self.lives.setdefault(key, Life())
@@ -336,7 +336,7 @@ class Rounds:
             concerns = [
                 Concern(
                     notify.alarm_for(each, life, one, circumstances, settings, now),
-                    NEVER if key in self._unseen else one.due_at,
+                    NEVER if key in self.unseen else one.due_at,
                     notify.offer_for(each, life, one),
                 )
                 for one in tellings

@@ -1,4 +1,4 @@
-"""From a prompt to a tap and back: a monitor in the foreground, a real ntfy server, and Telegram's stand-in."""
+"""From a prompt to a tap and back: a foreground monitor, a real ntfy server, and Telegram's stand-in."""
 
 import json
 import os
@@ -93,7 +93,7 @@ def test_a_tap_allows_once_and_never_the_same_command_that_waits_next(world, pho
     assert agent.answered() == [["make deploy", "Yes"]]
 
     phone.tap(second, "Deny")
-    phone.wait("Deny: denied")
+    phone.wait("Outcome: denied")
     assert agent.ran() == ["make deploy"] and agent.answered()[1] == ["make deploy", "Esc"]
     given = answers(world)
     assert [each[:2] for each in given if not each[3]] == [("allow", "make deploy"), ("deny", "make deploy")]
@@ -153,7 +153,8 @@ def test_a_refused_answer_gets_new_buttons(world, ntfy):
 def test_with_the_defaults_nothing_listens_and_no_message_has_a_button_or_a_request(world, phone):
     agent = named_agent(world, "fmg-plain")
     world.configure(
-        f'[agents]\nask_after = 0\n{ignoring_others(world)}\nwatch = "all"\n[alarms]\nchannels = ["{phone.url}"]\n'
+        f'[agents]\nask_after = 0\n{ignoring_others(world)}\nwatch = "all"\n'
+        f'[alarms]\nchannels = ["{phone.url}"]\n'
     )
     monitor = start_monitor(world)
     agent.play("permission", words="make secret")
@@ -176,13 +177,13 @@ def test_continue_interrupt_and_snooze(world, ntfy):
     assert in_store(lambda db: db.execute("SELECT snoozed_until > 0 FROM incidents").fetchone()[0])
     agent.next_turns("working")
     ntfy.tap(told, "Continue")
-    ntfy.wait("Continue: continued")
+    ntfy.wait("Outcome: continued")
     assert agent.submitted() == ["continue"]
 
     text = world.config.read_text().replace("poll = 1\n", "poll = 1\nbusy_max = 1\n")
     world.configure(text)
     ntfy.tap(ntfy.wait("stalled", "Interrupt"), "Interrupt")
-    ntfy.wait("Interrupt: interrupted")
+    ntfy.wait("Outcome: interrupted")
     wait_stored(**{"fmg-others": "idle"})
 
 
@@ -199,8 +200,8 @@ def test_a_grouped_message_loses_no_agents_buttons(world, ntfy):
     assert not (first.urgent or second.urgent)
     ntfy.tap(first, "Restore")
     ntfy.tap(second, "Forget")
-    ntfy.wait("Restore: restored")
-    ntfy.wait("Forget: forgotten")
+    ntfy.wait("Outcome: restored")
+    ntfy.wait("Outcome: forgotten")
     wait_stored(**{names[0]: "idle", names[1]: None})
     wait_for(lambda: not any(each.buttons for each in ntfy.showing()), "all buttons to go")
 
@@ -267,7 +268,7 @@ def test_a_flood_and_a_break_replay_nothing_and_lose_no_tap(world, ntfy):
     ntfy.restart()
     ntfy.tap(second, "Deny")
     start_monitor(world)
-    ntfy.wait("Deny: denied")
+    ntfy.wait("Outcome: denied")
     assert [each[1] for each in agent.answered()] == ["Yes", "Esc"]
     assert sum("has been used" in each.text for each in ntfy.history()) == 2
 
@@ -304,7 +305,7 @@ def test_the_test_alarm_proves_the_way_back(world, phone):
 
 def test_a_deaf_listener_is_an_alarm_and_fails_doctor(world, telegram):
     def finding():
-        found = json.loads(command(world, "doctor", "--json").stdout)["findings"]
+        found = json.loads(command(world, "doctor", "--json").stdout)["checks"]
         return next(each for each in found if each["check"] == "answers")
 
     listen(world, telegram, alarms="retry_after = 0.5")

@@ -30,7 +30,11 @@ class Phone:
             matching = [one for one in self.showing() if text in one.text]
             return [one for one in matching if button is None or _labels(one, button)]
 
-        return wait_for(found, f"a notification with {text!r} and the button {button!r}", timeout)[-1]
+        try:
+            return wait_for(found, f"a notification with {text!r} and the button {button!r}", timeout)[-1]
+        except AssertionError as error:
+            error.add_note("\n".join(f"{one.text[:300]!r} {list(one.buttons)}" for one in self.history()))
+            raise
 
     def tap(self, notification, button):
         """Tap the button whose label starts so. An old `notification` is a phone that is out of date."""
