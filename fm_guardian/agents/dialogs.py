@@ -28,6 +28,7 @@ class Dialog(NamedTuple):
     send: Callable[[Choice], bool] | None = None
     by_colour: Callable[[Screen], str] | None = None  # a doubt that only the screen's colours can raise
     denial_form: str = ""  # the title of a form that a denial may open, and that Enter submits
+    deaf_for: float = 0  # seconds for which it may still ignore a key, since it has only just opened
 
 
 # A program's `read_dialog`, from the screen's rows. None if they show no permission, question or plan.
@@ -53,7 +54,10 @@ def read(agent: Agent, capture: Capture) -> Dialog | None:
 
 def effect_of(choice: Choice, given: Choice | None) -> Effect | None:
     """What came of our choice, from the answer that the dialog is known to have got."""
-    return given and (Effect.DONE if given == choice else Effect.OVERTAKEN)
+    if given is None:
+        return None
+    is_ours = given.verdict is choice.verdict and given.label.split() == choice.label.split()
+    return Effect.DONE if is_ours else Effect.OVERTAKEN
 
 
 def rows_now(agent: Agent) -> list[str]:

@@ -102,7 +102,7 @@ def test_a_request_is_steady_until_a_new_screen_is_read(asking):
         transcript.write(f'{{"type": "call-started", "toolUseId": "{first.id}"}}\n')
     rechecked = asking.scanner.recheck(asking.seen.agent).status
     assert (rechecked.request, rechecked.stop_id) == (first, stop.stop_id)
-    assert asking.scan().request.doubt == "its records do not show it"
+    assert asking.scan().request is None
 
 
 def test_only_a_running_turn_is_interrupted(asking):

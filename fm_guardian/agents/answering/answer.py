@@ -73,8 +73,9 @@ def answer(
         if not is_ours:
             return _TAKEN
         try:
-            waiting()
+            takes_keys_at = waiting()[1].deaf_for + time.monotonic()
             before_effect()
+            time.sleep(max(0, takes_keys_at - time.monotonic()))
             sent = poll_until(send, _STEADY_WITHIN)
         except _RefusedError as refusal:
             return AnswerResult(Effect.NONE, str(refusal))

@@ -2,7 +2,9 @@
 
 import contextlib
 import glob
+import os
 import re
+import time
 from collections.abc import Iterator
 
 from fm_guardian.agents import transcripts
@@ -24,6 +26,8 @@ _SUBJECTS = {
 _TOP, _DASHES = ("──", "▔▔"), "╌╌"
 _EDIT_PROMPT = r"Do you want to (?:make this edit to|create|overwrite) (.*)\?$"
 _APPROVES_PLAN = "Yes, manually approve edits"
+_DEAF_FOR = 0.4  # seconds; it ignores keys for about half of that after it opens a dialog
+_DRAWN_WITHIN = 2  # seconds after the record that leads to it
 
 
 def read_dialog(agent: Agent, rows: list[str]) -> Dialog | None:
@@ -32,10 +36,14 @@ def read_dialog(agent: Agent, rows: list[str]) -> Dialog | None:
         return None
     subagents = f"{glob.escape(agent.transcript.removesuffix('.jsonl'))}/subagents/**/*.jsonl"
     calls: list[ToolCall] = []
-    for path in [agent.transcript, *sorted(glob.glob(subagents, recursive=True))] if agent.transcript else []:
+    paths = [agent.transcript, *sorted(glob.glob(subagents, recursive=True))] if agent.transcript else []
+    for path in paths:
         with contextlib.suppress(OSError, *MALFORMED):
-            calls += _waiting_calls(path, agent)
-    return dialog_for(menu, calls, agent.cwd, _answer_to)
+            calls += _last_calls(path, agent)
+    written = (os.path.getmtime(path) for path in (agent.pid_file, *paths) if os.path.exists(path))
+    is_new = time.time() - max(written, default=0) < _DRAWN_WITHIN
+    dialog = dialog_for(menu, calls, agent.cwd, _answer_to)
+    return dialog and dialog._replace(deaf_for=_DEAF_FOR if is_new else 0)
 
 
 def read_menu(screen: list[str]) -> Menu | None:
@@ -65,7 +73,9 @@ def _permission(rows: list[str]) -> Menu | None:
         return menu._replace(subject=Subject.EDIT, path=re.sub(r"^(~|\.\.)(/\.\.)*/", "", path))
     has_gutter = len(body) > 1 and all(row.startswith(" │") for row in body)
     if menu.title.startswith("Bash command") or (len(head) < 2 and has_gutter):
-        return menu._replace(subject=Subject.COMMAND, body=[row[3 if has_gutter else 1 :] for row in body])
+        command = [row[3 if has_gutter else 1 :] for row in body]
+        is_withheld = "".join(body).startswith(" (value cannot be shown in full")  # it is some KB long
+        return menu._replace(subject=Subject.COMMAND, body=[] if is_withheld else command)
     return menu
 
 
@@ -86,8 +96,7 @@ def _plan(rows: list[str]) -> Menu | None:
     return Menu(Subject.PLAN, range(0), rows[0].strip(), body, options, _APPROVES_PLAN)
 
 
-def _waiting_calls(path: str, agent: Agent) -> list[ToolCall]:
-    """Those of the last reply that have neither begun nor ended."""
+def _last_calls(path: str, agent: Agent) -> list[ToolCall]:
     calls: list[ToolCall] = []
     settled: set[str] = set()
     reply, cwd = None, ""
@@ -107,8 +116,8 @@ def _waiting_calls(path: str, agent: Agent) -> list[ToolCall]:
                 given = {"plan": file_text(given.get("planFilePath", "")) or given.get("plan", "")}
             elif subject is Subject.COMMAND and cwd != agent.cwd:
                 given = given | {"dir_path": cwd}
-            calls.append(ToolCall(use["id"], use["name"], subject, given, at, path))
-    return [call for call in reversed(calls) if call.id not in settled]
+            calls.append(ToolCall(use["id"], use["name"], subject, given, at, path, waits=True))
+    return [call._replace(waits=call.id not in settled) for call in reversed(calls)]
 
 
 def _answer_to(calls: list[ToolCall]) -> Choice | None:

@@ -1,9 +1,11 @@
 """Gemini CLI's dialogs, the calls that wait in its transcripts, and the answers that they got."""
 
+import collections
 import contextlib
 import json
 import os
 import re
+import time
 
 from fm_guardian.agents import transcripts
 from fm_guardian.agents.agent import Agent
@@ -25,6 +27,7 @@ _WAITING = ("scheduled", "awaiting_approval")
 _HIDDEN = r"\.\.\. .*hidden.* \.\.\.$"
 _POSITION = r" +(\d+) of (\d+)$"
 _ROWS_BELOW = 3  # that may follow a dialog. A box with more under it is history
+_RECORD_LAG = 0.5  # seconds by which the record of a refusal may follow the screen
 _YES_NO = {"options": [{"label": "Yes"}, {"label": "No"}]}
 
 
@@ -37,12 +40,23 @@ def read_dialog(agent: Agent, rows: list[str]) -> Dialog | None:
         subagents = transcripts.written_since(subagents_folder(agent), agent.started_at)
         for path in [agent.transcript, *sorted(subagents)]:
             with contextlib.suppress(OSError, *MALFORMED):
-                calls += _waiting_calls(path, agent)
+                reply = _last_calls(path, agent)
+                calls += reply if path == agent.transcript or any(call.waits for call in reply) else []
+    in_reply = collections.Counter(call.transcript for call in calls)
+
+    def answer_to(candidates: list[ToolCall]) -> Choice | None:
+        if recorded := _recorded(candidates):
+            return recorded
+        is_alone = len(candidates) == 1 and in_reply[candidates[0].transcript] == 1
+        if shown := _shown_answer(agent, menu, is_alone=is_alone):
+            time.sleep(_RECORD_LAG)
+        return _recorded(candidates) or shown
+
     # The calls of one reply stay `scheduled` until the last has ended, so only the screen tells which is up.
     position = re.search(_POSITION, menu.title)
-    if position and int(position[2]) == len(calls) and len({call.transcript for call in calls}) == 1:
+    if position and int(position[2]) == len(calls) and len(in_reply) == 1:
         calls = calls[int(position[1]) - 1 :][:1]
-    return dialog_for(menu, calls, agent.cwd, lambda calls: _recorded(calls) or _shown_answer(agent, menu))
+    return dialog_for(menu, calls, agent.cwd, answer_to)
 
 
 def read_menu(screen: list[str]) -> Menu | None:
@@ -50,7 +64,7 @@ def read_menu(screen: list[str]) -> Menu | None:
     top = max((at for at in range(foot) if screen[at].startswith("╭")), default=-1)
     rows = [row[2:].removesuffix("│").rstrip() for row in screen[top + 1 : foot]]
     first, options = find_options(rows, r"([● ]) (\d)\. +(.*)")
-    if not options or sum(map(bool, screen[foot + 1 :])) > _ROWS_BELOW:
+    if not rows or sum(map(bool, screen[foot + 1 :])) > _ROWS_BELOW:
         return None
     title, above = rows[0] if top >= 0 else "", rows[top >= 0 : first]
     body = [row for row in above if not re.match(_HIDDEN, row)]
@@ -63,7 +77,7 @@ def read_menu(screen: list[str]) -> Menu | None:
         return None
     boxed = [row[2:].removesuffix("│").rstrip() for row in above if row.startswith("│")]
     is_cut = bool(boxed) and re.match(_HIDDEN, boxed[0]) is not None
-    if title.startswith("? Shell "):
+    if title.startswith("? Shell ") or (top < 0 and "Allow execution of [Shell]?" in above):
         return menu._replace(subject=Subject.COMMAND, body=boxed[is_cut:], is_cut=is_cut)
     if edit := re.match(r"\? (?:WriteFile +Writing to|Edit) +(.*?)(: .*)?$", re.sub(_POSITION, "", title)):
         path = re.sub(r"^(.*\.\.\.|(\.\./)+)", "", edit[1])
@@ -71,7 +85,7 @@ def read_menu(screen: list[str]) -> Menu | None:
     return menu
 
 
-def _waiting_calls(path: str, agent: Agent) -> list[ToolCall]:
+def _last_calls(path: str, agent: Agent) -> list[ToolCall]:
     records = transcripts.newest_first(path)
     reply = next((record for record in records if record.get("type") in ("user", "gemini")), {})
     calls, at = [], transcripts.timestamp(reply)
@@ -84,8 +98,7 @@ def _waiting_calls(path: str, agent: Agent) -> list[ToolCall]:
         elif subject is Subject.QUESTION:
             asked = [each | _YES_NO if each.get("type") == "yesno" else each for each in given["questions"]]
             given = {"questions": asked}
-        if call["status"] in _WAITING:
-            calls.append(ToolCall(call["id"], call["name"], subject, given, at, path))
+        calls.append(ToolCall(call["id"], call["name"], subject, given, at, path, call["status"] in _WAITING))
     return calls
 
 
@@ -105,15 +118,19 @@ def _recorded(calls: list[ToolCall]) -> Choice | None:
     return None
 
 
-def _shown_answer(agent: Agent, menu: Menu) -> Choice | None:
-    """By the sign on the call's row, since nothing is recorded until all of a reply's calls have ended."""
+def _shown_answer(agent: Agent, menu: Menu, *, is_alone: bool) -> Choice | None:
+    """From the screen, since nothing is recorded until a reply's calls have all ended.
+
+    Of several calls, each has a sign on its row. The refusal of one that is alone is recorded at once.
+    """
     rows = rows_now(agent)
-    now = read_menu(rows)
-    if not menu.title.startswith("? ") or (now and now.title == menu.title):
+    if (now := read_menu(rows)) and (now.title, now.body) == (menu.title, menu.body):
         return None
-    name = squeezed(re.sub(f"{_POSITION}|…", "", menu.title[2:]))
+    if is_alone:
+        return None if now or menu.subject in (Subject.QUESTION, Subject.PLAN) else ALLOW
+    name = squeezed(re.sub(f"{_POSITION}|…", "", menu.title.removeprefix("? ")))
     for row in reversed(rows):
-        found = re.match(r"│ ([-o⊷⊶✓])  (.*?)…? *│$", row)
+        found = re.match(r"│ ([-o⊷⊶✓])  (\S.*?)…? *│$", row)
         if found and name.startswith(squeezed(found[2])):
             return DENY if found[1] == "-" else ALLOW
     return None

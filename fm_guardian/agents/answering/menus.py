@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
+from fm_guardian.agents.request import DialogKind
+
 
 class Subject(Enum):
     """What a dialog or a tool call is about."""
@@ -33,6 +35,15 @@ class Menu(NamedTuple):
     is_cut: bool = False  # the body's start is out of sight
     path: str = ""  # the end of an edited file's path
     has_draft: bool = False
+
+    @property
+    def kind(self) -> DialogKind:
+        kinds = {Subject.QUESTION: DialogKind.QUESTION, Subject.PLAN: DialogKind.PLAN}
+        return kinds.get(self.subject, DialogKind.PERMISSION)
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return tuple(" ".join(option.rows) for option in self.options)
 
     def digit_of(self, label: str, *, may_wrap: bool = False) -> str | None:
         """That of the one option with this label."""

@@ -9,12 +9,11 @@ from typing import NamedTuple
 from fm_guardian.agents.answering import menus
 from fm_guardian.agents.answering.menus import Menu, Subject, letters
 from fm_guardian.agents.dialogs import Dialog, effect_of
-from fm_guardian.agents.request import FROM_SCREEN, AgentRequest, Choice, DialogKind, Doubt, Effect, Verdict
+from fm_guardian.agents.request import FROM_SCREEN, AgentRequest, Choice, Doubt, Effect, Verdict
 from fm_guardian.agents.transcripts import JsonObject
 from fm_guardian.host import files
 
 ALLOW, DENY = Choice(Verdict.ALLOW), Choice(Verdict.DENY)
-_KINDS = {Subject.QUESTION: DialogKind.QUESTION, Subject.PLAN: DialogKind.PLAN}
 # Arguments that the text shows in its own way, or that do not change what would happen.
 _NO_NOTE = (
     *("command", "file_path", "content", "old_string", "new_string"),
@@ -31,7 +30,7 @@ _NOTES = {
 
 
 class ToolCall(NamedTuple):
-    """One that its records show as waiting. Claude and Gemini give their arguments the same names."""
+    """One of the last reply. Claude and Gemini give their arguments the same names."""
 
     id: str
     name: str
@@ -39,39 +38,28 @@ class ToolCall(NamedTuple):
     arguments: JsonObject  # a plan's text is `plan`, and a folder other than the agent's is `dir_path`
     recorded_at: float
     transcript: str
+    waits: bool  # it has neither begun nor ended
 
 
 def dialog_for(
     menu: Menu, calls: list[ToolCall], cwd: str, answer_to: Callable[[list[ToolCall]], Choice | None]
-) -> Dialog:
-    """`answer_to` gives the answer that the dialog got, from the calls that it may be for."""
-    alike = [call for call in calls if call.subject is menu.subject]
-    matching = [call for call in alike if _is_shown(call, menu, cwd)]
-    kind = _KINDS.get(menu.subject, DialogKind.PERMISSION)
-    labels = tuple(" ".join(option.rows) for option in menu.options)
-    digits: dict[Choice, str | None] = {}
+) -> Dialog | None:
+    """None if the screen is behind the records. `answer_to` gives the answer that any of some calls got."""
+    alike = [call for call in calls if call.subject is menu.subject and call.waits]
+    shown = [call for call in calls if call.subject is menu.subject and _is_shown(call, menu, cwd)]
+    matching = [call for call in shown if call.waits]
+    if shown and not matching:
+        return None
     if len(matching) == 1:
-        (call,) = matching
-        if kind is DialogKind.QUESTION:
-            labels = tuple(option["label"] for option in call.arguments["questions"][0].get("options", ()))
-            digits = {Choice(Verdict.OPTION, each): menu.digit_of(each, may_wrap=True) for each in labels}
-        else:
-            digits = {ALLOW: menu.digit_of(menu.allow_label)}
-        doubt = _doubt(call, menu, any(digits.values()))
-        request = AgentRequest(call.id, kind, _text(call), labels, doubt, call.recorded_at)
+        request, keys = _recorded_request(matching[0], menu)
     else:
-        doubt = Doubt.DIFFER if calls else Doubt.NOT_RECORDED
-        doubt = Doubt.LOOK_ALIKE if matching else doubt
-        seen = [menu.title, *menu.body, *(call.id for call in matching or alike)]
-        text = "\n".join(["…", *menu.body] if menu.is_cut else menu.body).strip("\n") or menu.title
-        request_id = FROM_SCREEN + files.short_hash(ascii(menus.squeezed("".join(seen))))
-        request = AgentRequest(request_id, kind, text, () if kind is DialogKind.QUESTION else labels, doubt)
+        doubt = Doubt.LOOK_ALIKE if matching else Doubt.DIFFER if alike else Doubt.NOT_RECORDED
+        request, keys = _screen_request(menu, matching or alike, doubt), {}
 
     def confirm(choice: Choice) -> Effect | None:
         return effect_of(choice, answer_to(matching or alike))
 
-    keys = {DENY: "esc"} | {choice: digit for choice, digit in digits.items() if digit}
-    return Dialog(request, keys, menu.rows, confirm)
+    return Dialog(request, keys | {DENY: "esc"}, menu.rows, confirm)
 
 
 def file_text(path: str) -> str:
@@ -81,11 +69,32 @@ def file_text(path: str) -> str:
     return ""
 
 
+def _recorded_request(call: ToolCall, menu: Menu) -> tuple[AgentRequest, dict[Choice, str]]:
+    """With the keys of its choices. Of a question's options, it offers those that the screen shows."""
+    options = menu.labels
+    digits = {ALLOW: menu.digit_of(menu.allow_label)}
+    if call.subject is Subject.QUESTION:
+        options = tuple(option["label"] for option in call.arguments["questions"][0].get("options", ()))
+        digits = {Choice(Verdict.OPTION, label): menu.digit_of(label, may_wrap=True) for label in options}
+    keys = {choice: digit for choice, digit in digits.items() if digit}
+    doubt = _doubt(call, menu, has_option=bool(keys))
+    if call.subject is Subject.QUESTION and not doubt:
+        options = tuple(choice.label for choice in keys)
+    return AgentRequest(call.id, menu.kind, _text(call), options, doubt, call.recorded_at), keys
+
+
+def _screen_request(menu: Menu, candidates: list[ToolCall], doubt: str) -> AgentRequest:
+    """The ids of the calls that it may be for tell it from a later one that looks the same."""
+    seen = menus.squeezed("".join([menu.title, *menu.body, *(call.id for call in candidates)]))
+    text = "\n".join(["…", *menu.body] if menu.is_cut else menu.body).strip("\n") or menu.title
+    return AgentRequest(FROM_SCREEN + files.short_hash(ascii(seen)), menu.kind, text, menu.labels, doubt)
+
+
 def _is_shown(call: ToolCall, menu: Menu, cwd: str) -> bool:
     given = call.arguments
     match call.subject:
         case Subject.COMMAND:
-            return menus.shows_command(menu, given["command"])
+            return not menu.body or menus.shows_command(menu, given["command"])
         case Subject.EDIT:
             path = os.path.normpath(os.path.join(cwd, given["file_path"]))
             if not (menu.path and menus.squeezed(path).endswith(menus.squeezed(menu.path))):
@@ -96,7 +105,7 @@ def _is_shown(call: ToolCall, menu: Menu, cwd: str) -> bool:
             old, new = given["old_string"], given["new_string"]
             return menus.shows_change(menu, before, before.replace(old, new) if old else new)
         case Subject.QUESTION:
-            return len(given["questions"]) > 1 or menus.shows_prose(menu.body, _text(call))
+            return not _is_one_choice(call) or menus.shows_prose(menu.body, _text(call))
         case Subject.PLAN:
             return bool(given["plan"]) and menus.shows_prose(menu.body, given["plan"])
     # A path may be drawn from the agent's folder or from `~`.
@@ -105,20 +114,23 @@ def _is_shown(call: ToolCall, menu: Menu, cwd: str) -> bool:
     return all(letters(each) in letters("".join([menu.title, *menu.body])) for each in ends)
 
 
-def _doubt(call: ToolCall, menu: Menu, has_option: bool) -> str:
+def _doubt(call: ToolCall, menu: Menu, *, has_option: bool) -> str:
     if menu.has_draft:
         return "a draft in its composer would take the key"
-    if call.subject is Subject.QUESTION:
-        first, *others = call.arguments["questions"]
-        if others:
-            return Doubt.SEVERAL_QUESTIONS
-        if first.get("multiSelect") or not first.get("options"):
-            return Doubt.NO_SINGLE_CHOICE
+    if call.subject is Subject.QUESTION and not _is_one_choice(call):
+        return Doubt.SEVERAL_QUESTIONS if call.arguments["questions"][1:] else Doubt.NO_SINGLE_CHOICE
+    if call.subject is Subject.COMMAND and not menu.body:
+        return "its screen does not show the command"
     if letters(call.name).lower() == "enterplanmode":
         return "it would change the agent's mode"
     if [option.digit for option in menu.options if option.selected] != ["1"]:
         return "somebody has begun to answer it, and a text field could take the key"
     return "" if has_option else Doubt.NO_OPTION
+
+
+def _is_one_choice(call: ToolCall) -> bool:
+    first, *others = call.arguments["questions"]
+    return bool(first.get("options")) and not (others or first.get("multiSelect"))
 
 
 def _text(call: ToolCall) -> str:
