@@ -85,7 +85,7 @@ def test_an_edit_a_question_and_a_plan(agent):
         assert (request.kind, request.text) == ("plan", plan)
         asker.settle(request, choice)
         asker.finish()
-        assert asker.seen.agent.mode.permissions == mode
+        agent.wait(lambda mode=mode: asker.scan() and asker.seen.agent.mode.permissions == mode, mode, 10)
     asker.ask([asker.write(agent.home / "more.txt", "more")])
     asker.settle(asker.request("more.txt"), DENY)
     assert not (agent.home / "more.txt").exists()

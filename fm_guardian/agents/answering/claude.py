@@ -6,13 +6,14 @@ import os
 import re
 import time
 from collections.abc import Iterator
+from functools import partial
 
 from fm_guardian.agents import transcripts
 from fm_guardian.agents.agent import Agent
 from fm_guardian.agents.answering.menus import Menu, Subject, find_options
 from fm_guardian.agents.answering.tool_calls import ALLOW, DENY, ToolCall, dialog_for, file_text
-from fm_guardian.agents.dialogs import Dialog
-from fm_guardian.agents.request import Choice, Verdict
+from fm_guardian.agents.dialogs import Dialog, rows_now
+from fm_guardian.agents.request import Choice, DialogKind, Verdict
 from fm_guardian.agents.transcripts import MALFORMED, JsonObject
 
 _SUBJECTS = {
@@ -42,7 +43,7 @@ def read_dialog(agent: Agent, rows: list[str]) -> Dialog | None:
             calls += _last_calls(path, agent)
     written = (os.path.getmtime(path) for path in (agent.pid_file, *paths) if os.path.exists(path))
     is_new = time.time() - max(written, default=0) < _DRAWN_WITHIN
-    dialog = dialog_for(menu, calls, agent.cwd, _answer_to)
+    dialog = dialog_for(menu, calls, agent.cwd, _recorded_answer, partial(_seen_answer, agent, menu))
     return dialog and dialog._replace(deaf_for=_DEAF_FOR if is_new else 0)
 
 
@@ -120,21 +121,31 @@ def _last_calls(path: str, agent: Agent) -> list[ToolCall]:
     return [call._replace(waits=call.id not in settled) for call in reversed(calls)]
 
 
-def _answer_to(calls: list[ToolCall]) -> Choice | None:
-    for call in calls:
-        for record in transcripts.newest_first(call.transcript):
-            given = dict(_answers_in(record)).get(call.id)
-            if given and not (call.subject is Subject.QUESTION and given == ALLOW):
-                return given
-            if record.get("type") == "assistant" and transcripts.timestamp(record) < call.recorded_at:
-                break
+def _recorded_answer(call: ToolCall) -> Choice | None:
+    for record in transcripts.newest_first(call.transcript):
+        given = dict(_answers_in(record)).get(call.id)
+        if given and not (call.subject is Subject.QUESTION and given == ALLOW):
+            return given
+        if record.get("type") == "assistant" and transcripts.timestamp(record) < call.recorded_at:
+            break
     return None
+
+
+def _seen_answer(agent: Agent, menu: Menu, call: ToolCall) -> Choice | None:
+    """The start of a subagent's call is not recorded. Its refusal is, at once, in the main transcript."""
+    if call.transcript == agent.transcript or menu.kind is not DialogKind.PERMISSION:
+        return None
+    if (now := read_menu(rows_now(agent))) and now.body == menu.body:
+        return None
+    return _recorded_answer(call._replace(transcript=agent.transcript)) or ALLOW
 
 
 def _answers_in(record: JsonObject) -> Iterator[tuple[str, Choice]]:
     """Each call that the record shows as begun or ended, and what that says of its answer."""
     if record.get("type") == "call-started":
         yield record["toolUseId"], ALLOW
+    if record.get("type") == "declined-call":
+        yield record["call"]["id"], DENY
     if record.get("type") != "user" or isinstance(content := record["message"]["content"], str):
         return
     given, result = DENY if record.get("toolDenialKind") else ALLOW, record.get("toolUseResult")

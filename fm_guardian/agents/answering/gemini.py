@@ -5,7 +5,6 @@ import contextlib
 import json
 import os
 import re
-import time
 
 from fm_guardian.agents import transcripts
 from fm_guardian.agents.agent import Agent
@@ -27,7 +26,6 @@ _WAITING = ("scheduled", "awaiting_approval")
 _HIDDEN = r"\.\.\. .*hidden.* \.\.\.$"
 _POSITION = r" +(\d+) of (\d+)$"
 _ROWS_BELOW = 3  # that may follow a dialog. A box with more under it is history
-_RECORD_LAG = 0.5  # seconds by which the record of a refusal may follow the screen
 _YES_NO = {"options": [{"label": "Yes"}, {"label": "No"}]}
 
 
@@ -44,19 +42,14 @@ def read_dialog(agent: Agent, rows: list[str]) -> Dialog | None:
                 calls += reply if path == agent.transcript or any(call.waits for call in reply) else []
     in_reply = collections.Counter(call.transcript for call in calls)
 
-    def answer_to(candidates: list[ToolCall]) -> Choice | None:
-        if recorded := _recorded(candidates):
-            return recorded
-        is_alone = len(candidates) == 1 and in_reply[candidates[0].transcript] == 1
-        if shown := _shown_answer(agent, menu, is_alone=is_alone):
-            time.sleep(_RECORD_LAG)
-        return _recorded(candidates) or shown
+    def seen(call: ToolCall) -> Choice | None:
+        return _seen_answer(agent, menu, is_alone=in_reply[call.transcript] == 1)
 
     # The calls of one reply stay `scheduled` until the last has ended, so only the screen tells which is up.
     position = re.search(_POSITION, menu.title)
     if position and int(position[2]) == len(calls) and len(in_reply) == 1:
         calls = calls[int(position[1]) - 1 :][:1]
-    return dialog_for(menu, calls, agent.cwd, answer_to)
+    return dialog_for(menu, calls, agent.cwd, _recorded_answer, seen)
 
 
 def read_menu(screen: list[str]) -> Menu | None:
@@ -102,23 +95,21 @@ def _last_calls(path: str, agent: Agent) -> list[ToolCall]:
     return calls
 
 
-def _recorded(calls: list[ToolCall]) -> Choice | None:
-    for call in calls:
-        records = transcripts.newest_with(call.transcript, call.id)
-        states = (each for record in records for each in record.get("toolCalls", ()) if each["id"] == call.id)
-        state = next(states, None)
-        if state is None or state["status"] in _WAITING:
-            continue
-        if state["status"] == "cancelled":
-            return DENY
-        output = state["result"][0]["functionResponse"]["response"].get("output", "")
-        if call.subject is Subject.QUESTION:
-            return Choice(Verdict.OPTION, json.loads(output)["answers"].get("0", ""))
-        return DENY if call.subject is Subject.PLAN and not output.startswith("Plan approved") else ALLOW
-    return None
+def _recorded_answer(call: ToolCall) -> Choice | None:
+    records = transcripts.newest_with(call.transcript, call.id)
+    states = (each for record in records for each in record.get("toolCalls", ()) if each["id"] == call.id)
+    state = next(states, None)
+    if state is None or state["status"] in _WAITING:
+        return None
+    if state["status"] == "cancelled":
+        return DENY
+    output = state["result"][0]["functionResponse"]["response"].get("output", "")
+    if call.subject is Subject.QUESTION:
+        return Choice(Verdict.OPTION, json.loads(output)["answers"].get("0", ""))
+    return DENY if call.subject is Subject.PLAN and not output.startswith("Plan approved") else ALLOW
 
 
-def _shown_answer(agent: Agent, menu: Menu, *, is_alone: bool) -> Choice | None:
+def _seen_answer(agent: Agent, menu: Menu, *, is_alone: bool) -> Choice | None:
     """From the screen, since nothing is recorded until a reply's calls have all ended.
 
     Of several calls, each has a sign on its row. The refusal of one that is alone is recorded at once.

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import time
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from fm_guardian.agents.transcripts import JsonObject
 from fm_guardian.host import files
 
 ALLOW, DENY = Choice(Verdict.ALLOW), Choice(Verdict.DENY)
+_RECORD_LAG = 0.5  # seconds by which the record of a refusal may follow the screen
 # Arguments that the text shows in its own way, or that do not change what would happen.
 _NO_NOTE = (
     *("command", "file_path", "content", "old_string", "new_string"),
@@ -41,10 +43,17 @@ class ToolCall(NamedTuple):
     waits: bool  # it has neither begun nor ended
 
 
+AnswerOf = Callable[[ToolCall], Choice | None]
+
+
 def dialog_for(
-    menu: Menu, calls: list[ToolCall], cwd: str, answer_to: Callable[[list[ToolCall]], Choice | None]
+    menu: Menu, calls: list[ToolCall], cwd: str, recorded: AnswerOf, seen: AnswerOf
 ) -> Dialog | None:
-    """None if the screen is behind the records. `answer_to` gives the answer that any of some calls got."""
+    """None if the screen is behind the records.
+
+    `recorded` gives a call's answer from the records. `seen` gives it from the screen, for a call that is
+    recorded only when it ends.
+    """
     alike = [call for call in calls if call.subject is menu.subject and call.waits]
     shown = [call for call in calls if call.subject is menu.subject and _is_shown(call, menu, cwd)]
     matching = [call for call in shown if call.waits]
@@ -57,7 +66,14 @@ def dialog_for(
         request, keys = _screen_request(menu, matching or alike, doubt), {}
 
     def confirm(choice: Choice) -> Effect | None:
-        return effect_of(choice, answer_to(matching or alike))
+        def answer_by(source: AnswerOf) -> Choice | None:
+            return next(filter(None, map(source, matching or alike)), None)
+
+        given = answer_by(recorded)
+        if given is None and answer_by(seen):
+            time.sleep(_RECORD_LAG)
+            given = answer_by(recorded) or answer_by(seen)
+        return effect_of(choice, given)
 
     return Dialog(request, keys | {DENY: "esc"}, menu.rows, confirm)
 
