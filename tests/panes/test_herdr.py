@@ -13,7 +13,7 @@ from fm_guardian.alarms import channel_types
 from fm_guardian.alarms.message import Message, Tone
 from fm_guardian.host import proc
 from fm_guardian.panes import herdr as backend
-from fm_guardian.panes.model import Endpoint, KeysRefused
+from fm_guardian.panes.model import Endpoint, KeysRefused, ShownRows
 from tests.support.fake_herdr import FakeHerdr
 from tests.support.stand_in_agent import StandIn
 from tests.support.world import wait_for
@@ -53,6 +53,18 @@ def test_no_key_is_sent_to_a_pane_that_was_scrolled_after_the_look(world):
     with pytest.raises(KeysRefused, match="copy-mode"):
         backend.enter(PANE, "w1:p1")
     assert [call[3] for call in herdr.calls() if call[1] == "send-keys"] == ["esc"]
+
+
+def test_a_key_for_a_screen_that_has_changed_is_not_sent(world):
+    agent = FakeHerdr(world).stand_in()
+    agent.draft("first")
+    shown = ShownRows(backend.capture(PANE, "w1:p1").screen, range(9))
+    agent.draft("second")
+    with pytest.raises(KeysRefused, match="changed"):
+        backend.press(PANE, "w1:p1", "esc", shown)
+    agent.draft("first")
+    backend.press(PANE, "w1:p1", "1", shown)
+    wait_for(lambda: agent.received() == b"1")
 
 
 @pytest.mark.parametrize("version", [(0, 6, 0), (0, 8, 2)])
