@@ -60,7 +60,7 @@ def read(
         return RecordReading(conversation=agent.conversation)
 
     def work() -> RecordReading:
-        signatures = (_signature(agent.pid_file), _signature(agent.transcript))
+        signatures = (file_signature(agent.pid_file), file_signature(agent.transcript))
         if before and before.signatures == signatures and (signatures[0] or not pane_changed):
             return before
         return _read(agent, rules, title, neighbours)
@@ -175,7 +175,7 @@ def _read(agent: Agent, rules: RecordRules, title: str | None, neighbours: Neigh
     for process in processes if rules.read_pid_file else ():
         path = f"{folder}/{rules.pid_files}/{proc.inner_pid(process.pid)}.json"
         try:
-            signature, found = _signature(path), _read_pid_file(path, rules)
+            signature, found = file_signature(path), _read_pid_file(path, rules)
         except (OSError, *MALFORMED) as error:
             problem = _problem(path, error)
             continue
@@ -189,7 +189,7 @@ def _read(agent: Agent, rules: RecordRules, title: str | None, neighbours: Neigh
     else:
         proven = _prove(agent, rules, folder, processes, title, neighbours) or Conversation("", "")
 
-    signature = _signature(proven.path)
+    signature = file_signature(proven.path)
     evidence = RecordEvidence(live.status if live else None, problem=problem)
     if signature:
         written_at, progress = signature.written_ns / 1e9, f"{signature.inode}-{signature.size}"
@@ -275,7 +275,7 @@ def _read_transcript(path: str, rules: RecordRules, zone: str) -> AgentStatus | 
     return status and status._replace(source=EvidenceSource.TRANSCRIPT)
 
 
-def _signature(path: str) -> FileSignature | None:
+def file_signature(path: str) -> FileSignature | None:
     try:
         info = os.stat(path)
     except (FileNotFoundError, NotADirectoryError):

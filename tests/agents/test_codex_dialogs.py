@@ -67,7 +67,8 @@ def codex():
 
 
 @pytest.fixture
-def alone(codex):
+def alone(codex, monkeypatch):
+    monkeypatch.setattr("fm_guardian.agents.answering.codex.rows_now", lambda agent: [])
     with codex.transcript.open():
         yield codex
     assert codex.daemon.heard == []
@@ -125,6 +126,7 @@ def test_an_edit_has_its_whole_diff_and_a_question_its_options(codex):
         ("command", COMMAND, {"command": f"{TOUCH}; rm -rf .."}, "differ"),
         ("command", COMMAND, {"command": TOUCH, "availableDecisions": ["acceptForSession"]}, "just once"),
         ("command", "item/permissions/requestApproval", {}, "just once"),
+        ("command", "mcpServer/elicitation/request", {}, "not about a command"),
         ("command-long", COMMAND, {"command": LONG + " x" * 33000}, "64 KB"),
         ("edit", EDIT, {"grantRoot": "/"}, "just once"),
         ("edit", EDIT, {}, "differ"),
@@ -151,6 +153,9 @@ def test_only_its_own_threads_that_ask_are_joined_and_only_when_something_has_ch
     codex.ask("second", TOUCH, thread="sub")
     transcript.write_text("{}\n")
     assert codex.read(changes=IN_SUBAGENT).request.id == "second"
+    transcript.unlink()  # as when it is archived
+    codex.ask("third", TOUCH)
+    assert codex.read().request.id == "third"
 
 
 @pytest.mark.parametrize("fault", ["hang", "error", "hang up", "gone"])
@@ -193,6 +198,18 @@ def test_no_key_allows_a_call_that_another_could_be_taken_for(alone):
     assert (rewritten.doubt, "other.log" in rewritten.text) == (Doubt.DIFFER, True)
     alone.call("real", cmd=f"rm -rf ..\n$ {TOUCH}")
     assert alone.read(changes={b"  $ touch": b"  $ rm -rf ..\n  $ touch"}).request.doubt == Doubt.LOOK_ALIKE
+
+
+def test_a_script_is_shown_with_the_one_of_its_strings_that_is_on_screen(alone):
+    script = f"for (;;) {{ await tools.exec_command({{cmd: '{TOUCH}'}}) }}; run({json.dumps(LONG)})"
+    alone.record("custom_tool_call", call_id="script", name="exec", input=script)
+    first = alone.read()
+    assert (first.request.text, first.request.doubt) == (f"$ {TOUCH}\n\nFrom this script:\n{script}", "")
+    assert "only the script" in alone.read("command-long").request.doubt
+    assert "only the script" in alone.read(changes={b"  $ touch": b"  $ built\n  $ touch"}).request.doubt
+    alone.record("item_completed", item={"id": "exec-1", "command": ["bash", TOUCH], "status": "completed"})
+    assert first.confirm(ALLOW) == "done"
+    assert alone.read().request.digest != first.request.digest
 
 
 def test_a_plan_is_approved_with_its_context(codex):

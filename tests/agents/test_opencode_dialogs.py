@@ -44,8 +44,9 @@ def barred(text):
 
 
 def permission(title):
+    """As in a narrow pane, where the hint has a row of its own."""
     (buttons,) = (row for row in SHELL.splitlines() if b"Allow once" in row)
-    return barred(f"△ Permission required\n  {title}\n") + buttons
+    return barred(f"△ Permission required\n  {title}\n") + buttons + b"\n" + barred("enter confirm")
 
 
 class OpenCode:

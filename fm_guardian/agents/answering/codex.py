@@ -1,7 +1,6 @@
 """Codex's dialogs. They are answered through its daemon, and by keys where that cannot close them."""
 
 import functools
-import os
 import re
 import time
 
@@ -11,7 +10,7 @@ from fm_guardian.agents.answering.codex_calls import Call
 from fm_guardian.agents.answering.menus import MenuOption, find_options, legible
 from fm_guardian.agents.answering.tool_calls import ALLOW, DENY
 from fm_guardian.agents.dialogs import Dialog, effect_of, rows_now
-from fm_guardian.agents.own_records import open_files
+from fm_guardian.agents.own_records import file_signature, open_files
 from fm_guardian.agents.request import FROM_SCREEN, AgentRequest, Choice, DialogKind, Doubt, Effect, Verdict
 
 _OPTION = r"(?:  )?([› ]) (\d)\. (.*)"
@@ -21,6 +20,7 @@ _TRANSCRIPT = r".*/sessions/.*/rollout-[^/]*\.jsonl"
 _PLAN_TITLE, _APPROVES_PLAN = "  Implement this plan?", "Yes, implement this plan"
 _OTHER_THREAD = "  Thread: "
 _REREAD_AFTER = 30  # seconds
+_DENIAL_RECORDED_WITHIN = 0.3  # seconds
 _MOST_KEPT = 100  # agents
 _SPARED_FOR = 10  # seconds for which a daemon that did not answer is not asked
 
@@ -63,7 +63,7 @@ def _in_daemon(agent: Agent, rows: list[str]) -> list[Call]:
     """The daemon is asked again only once the screen or a transcript has changed, or after a while."""
     now, (signs_then, calls) = time.monotonic(), _last_read.get(agent.transcript, (None, []))
     paths = {agent.transcript, *(call.transcript for call in calls)}
-    signs = (rows, {path: os.stat(path).st_size for path in paths}, now // _REREAD_AFTER)
+    signs = (rows, {path: file_signature(path) for path in paths}, now // _REREAD_AFTER)
     if signs == signs_then:
         return calls
     if now < _spared_until.get(agent.config_dir, 0):
@@ -87,18 +87,26 @@ def _on_screen(calls: list[Call], body: list[str], *, by_keys: bool) -> Call:
     threads = [row.removeprefix(_OTHER_THREAD) for row in body if row.startswith(_OTHER_THREAD)]
     calls = sorted(calls, key=lambda call: bool(call.subagent))
     possible = [call for call in calls if not (threads and call.subagent) or call.subagent in threads]
-    forms = [(legible(form), call) for call in possible for form in call.shown]
-    matching = []
-    for end in filter(None, ("".join(lines[at:]) for at in range(len(lines)))):  # the longest first
-        for form, call in forms:
-            if (form.startswith(end) if is_cut else form == end) and call not in matching:
-                matching.append(call)
-    # The daemon binds an answer to the call that was read, so there a look-alike does no harm.
-    if len(matching) == 1 or (matching and not by_keys):
-        return matching[0]
+    forms = [(legible(form), form, call) for call in possible for form in call.shown]
+    ends = filter(None, ("".join(lines[at:]) for at in range(len(lines))))  # the longest first
+    matching = [
+        call._replace(shown=(form,))
+        for end in ends
+        for seen, form, call in forms
+        if (seen.startswith(end) if is_cut else seen == end)
+    ]
     call = (matching or possible or calls)[0]
-    text = "\n".join(row[2:] for row in body)
-    doubt = call.request.doubt or (Doubt.LOOK_ALIKE if matching else Doubt.DIFFER)
+    # The daemon binds an answer to the call that was read, so there a look-alike does no harm.
+    if not matching or (len(matching) > 1 and by_keys):
+        doubt: str = Doubt.LOOK_ALIKE if matching else Doubt.DIFFER
+    elif not call.is_script:
+        return call
+    elif is_cut or sum(line.startswith("$") for line in lines) > call.shown[0].startswith("$"):
+        doubt = "its records have only the script, and its screen does not show the command whole and plainly"
+    else:
+        text = f"{call.shown[0]}\n\nFrom this script:\n{call.request.text}"
+        return call._replace(request=call.request._replace(text=text))
+    text, doubt = "\n".join(row[2:] for row in body), call.request.doubt or doubt
     return call._replace(request=call.request._replace(id=FROM_SCREEN + call.id, text=text, doubt=doubt))
 
 
@@ -120,13 +128,15 @@ def _send(agent: Agent, call: Call, choice: Choice) -> bool:
 
 
 def _confirm(agent: Agent, call: Call, choice: Choice) -> Effect | None:
-    given = codex_calls.recorded_answer(call)
-    if given is None and call.request.kind is DialogKind.PERMISSION:
-        has_started = (
-            codex_daemon.has_started(agent.config_dir, call) if call.asked else _is_ticked(agent, call)
-        )
-        given = ALLOW if has_started else None
-    return effect_of(choice, given)
+    was_interrupted = codex_calls.was_interrupted(call)  # read first, since it is written last
+    if given := codex_calls.recorded_answer(call):
+        return effect_of(choice, given)
+    if call.asked and codex_daemon.has_started(agent.config_dir, call):
+        return effect_of(choice, ALLOW)
+    if not call.asked and _is_ticked(agent, call):
+        time.sleep(_DENIAL_RECORDED_WITHIN)  # the tick may be that of the same command, asked earlier
+        return effect_of(choice, codex_calls.recorded_answer(call) or ALLOW)
+    return effect_of(choice, DENY if was_interrupted else None)
 
 
 def _is_ticked(agent: Agent, call: Call) -> bool:
@@ -135,8 +145,8 @@ def _is_ticked(agent: Agent, call: Call) -> bool:
     first, _ = find_options(rows, _OPTION)
     wanted = legible("".join(call.shown[:1]))
     if not wanted or (first < len(rows) and wanted[:200] in legible("".join(rows[:first]))):
-        return False  # it still asks, so a tick is an earlier call's
-    last = next((row for row in reversed(rows) if row.startswith(("✔ ", "✗ ", "■ "))), "")
+        return False  # it still asks
+    last = next((row for row in reversed(rows) if row.startswith(("✔ ", "✗ "))), "")
     found = re.fullmatch(r"✔ You approved codex to run (.+?)(?: \.\.\.|…)?(?: this(?: time)?)?", last)
     return found is not None and wanted.startswith(legible(f"$ {found[1]}"))
 

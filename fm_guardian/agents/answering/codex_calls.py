@@ -1,6 +1,7 @@
 """A call that Codex may be asking about, and what its transcript says of such calls."""
 
 import contextlib
+import itertools
 import json
 import os
 import re
@@ -14,6 +15,7 @@ from fm_guardian.agents.request import AgentRequest, Choice, DialogKind, Doubt, 
 from fm_guardian.agents.transcripts import MALFORMED, JsonObject, timestamp
 
 _PATCHED = r"(?m)^\*\*\* (?:Add File|Update File|Delete File|Move to): (.+)"
+_STRING = r""""(?:[^"\\\n]|\\.)*"|'[^'\n]*'|`[^`]*`"""
 _USUAL_SHELL = r"((/usr)?/bin/)?(ba|z)?sh"
 _TURN_EDGES = ("task_started", "task_complete", "turn_aborted")
 
@@ -25,6 +27,7 @@ class Call(NamedTuple):
     transcript: str = ""
     subagent: str = ""  # its name
     asked: JsonObject = {}  # the daemon's request, if it came from there  # noqa: RUF012
+    is_script: bool = False  # JavaScript that calls tools. Only its strings tell what it may ask for
 
 
 def command(id: str, script: str, notes: Mapping[str, object]) -> Call:
@@ -57,31 +60,38 @@ def question(id: str, questions: list[JsonObject]) -> Call:
 def without_result(path: str, folder: str) -> list[Call]:
     """Oldest first. Results are written in order, and those of parallel calls only once none waits."""
     calls: list[Call] = []
-    ended = set()
+    ended, last_item_at = set(), 0.0
     for record in transcripts.newest_first(path):
         item = record.get("payload", {})
-        kind = item.get("type", "")
-        if kind in _TURN_EDGES or (kind.endswith("_call") and item.get("call_id") in ended):
+        kind, id = item.get("type", ""), item.get("call_id")
+        if kind in _TURN_EDGES or (kind.endswith("_call") and id in ended):
             break
-        if kind.endswith("_call_output"):
-            ended.add(item["call_id"])
+        if kind == "item_completed":
+            last_item_at = last_item_at or timestamp(record)
+        elif kind.endswith("_call_output"):
+            ended.add(id)
         elif kind in ("function_call", "custom_tool_call"):
-            call = Call(AgentRequest(item["call_id"], DialogKind.PERMISSION, ""), ())
+            call = Call(AgentRequest(id, DialogKind.PERMISSION, ""), ())
             with contextlib.suppress(*MALFORMED):  # the model wrote its arguments, and it may be any tool
                 call = _recorded_call(item, folder)
-            calls.insert(
-                0,
-                Call(call.request._replace(recorded_at=timestamp(record)), call.shown, call.request.id, path),
+            # A script can ask many times, each after the one before has ended.
+            request = call.request._replace(
+                recorded_at=(call.is_script and last_item_at) or timestamp(record)
             )
+            calls.insert(0, call._replace(request=request, id=id, transcript=path))
     return calls
 
 
 def _recorded_call(item: JsonObject, folder: str) -> Call:
     id = item["call_id"]
-    if item["name"] == "apply_patch":
-        return Call(
-            AgentRequest(id, DialogKind.PERMISSION, item["input"]), (_patched(item["input"], folder),)
-        )
+    if "input" in item:
+        request = AgentRequest(id, DialogKind.PERMISSION, item["input"])
+        if item["name"] != "exec":
+            return Call(request, (_patched(item["input"], folder),))
+        strings = [
+            json.loads(each) if each[0] == '"' else each[1:-1] for each in re.findall(_STRING, request.text)
+        ]
+        return Call(request, tuple(_patched(each, folder) or f"$ {each}" for each in strings), is_script=True)
     arguments = json.loads(item["arguments"])
     if item["name"] == "request_user_input":
         return question(id, arguments["questions"])
@@ -105,22 +115,30 @@ def _patched(patch: str, folder: str) -> str:
 
 def recorded_answer(call: Call) -> Choice | None:
     """The answer that the transcript shows for it. A command that was allowed shows once it has ended."""
-    found = None
-    for record in transcripts.newest_first(call.transcript):  # the oldest sign counts
-        item = record.get("payload", {})
-        kind, done = item.get("type", ""), item.get("item", {})
-        is_its_own = call.id in (item.get("call_id"), done.get("id"))
-        if (is_its_own and kind.endswith("_call")) or timestamp(record) < call.request.recorded_at:
-            break
-        if kind == "turn_aborted":
-            found = DENY
-        elif is_its_own and kind == "item_completed" and "status" in done:
-            found = DENY if done["status"] == "declined" else ALLOW
-        elif is_its_own and kind == "verified_answer":
-            found = Choice(Verdict.OPTION, item["questions"][0]["answer"])
-        elif is_its_own and kind.endswith("_output") and "Process running with" in str(item["output"]):
-            found = ALLOW
-    return found
+    for item in _since(call.transcript, call.request.recorded_at):
+        done = item.get("item", {})
+        if "status" in done and (_shown_as(done) in call.shown if call.is_script else done["id"] == call.id):
+            return DENY if done["status"] == "declined" else ALLOW
+        if item.get("type") == "verified_answer" and item["call_id"] == call.id:
+            return Choice(Verdict.OPTION, item["questions"][0]["answer"])
+    return None
+
+
+def was_interrupted(call: Call) -> bool:
+    """That is all that is recorded of most denials."""
+    return any(
+        item.get("type") == "turn_aborted" for item in _since(call.transcript, call.request.recorded_at)
+    )
+
+
+def _shown_as(done: JsonObject) -> str:
+    return f"$ {done['command'][-1]}" if "command" in done else destinations(done.get("changes", ()))
+
+
+def _since(path: str, moment: float) -> list[JsonObject]:
+    """What it has recorded since then, oldest first."""
+    records = itertools.takewhile(lambda each: timestamp(each) > moment, transcripts.newest_first(path))
+    return [record.get("payload", {}) for record in records][::-1]
 
 
 def last_plan(path: str) -> AgentRequest | None:
@@ -136,10 +154,6 @@ def last_plan(path: str) -> AgentRequest | None:
 
 def prompt_after(path: str, moment: float) -> str | None:
     """The first prompt since then."""
-    found = None
-    for record in transcripts.newest_first(path):
-        if timestamp(record) <= moment:
-            break
-        if (item := record.get("payload", {}).get("item", {})).get("type") == "UserMessage":
-            found = "".join(part.get("text", "") for part in item["content"])
-    return found
+    items = (each.get("item", {}) for each in _since(path, moment))
+    prompt = next((item for item in items if item.get("type") == "UserMessage"), None)
+    return "".join(part.get("text", "") for part in prompt["content"]) if prompt else None

@@ -25,9 +25,8 @@ if TYPE_CHECKING:
 _TIMEOUT = 2  # seconds for one job
 _LARGEST_MESSAGE = 64 << 20  # bytes; a turn comes whole, with its commands' output
 _COMMAND, _EDIT = "item/commandExecution/requestApproval", "item/fileChange/requestApproval"
-_QUESTION = "item/tool/requestUserInput"
+_QUESTION, _PERMISSIONS = "item/tool/requestUserInput", "item/permissions/requestApproval"
 _ASKS_A_PERSON = ("/requestApproval", "/requestUserInput", "/elicitation/request")
-_NOT_ONCE = "it cannot be granted just once"
 
 
 class _Session:
@@ -162,14 +161,12 @@ def _call(asked: JsonObject, thread: JsonObject, turn: JsonObject) -> Call:
         call = _command(id, params, thread["cwd"], notes)
     else:
         call = Call(AgentRequest(id, DialogKind.PERMISSION, ""), ())
-    is_lasting = params.get("grantRoot") or "accept" not in _decisions(params)
-    request = call.request._replace(
-        doubt=_NOT_ONCE
-        if is_lasting or asked["method"] not in (_COMMAND, _EDIT, _QUESTION)
-        else call.request.doubt,
-        recorded_at=params.get("startedAtMs", 0) / 1000 or turn["startedAt"],
-    )
-    return Call(request, call.shown, id, thread["path"], thread.get("agentNickname") or "", asked)
+    request = call.request._replace(recorded_at=params.get("startedAtMs", 0) / 1000 or turn["startedAt"])
+    if params.get("grantRoot") or asked["method"] == _PERMISSIONS or "accept" not in _decisions(params):
+        request = request._replace(doubt="it cannot be granted just once")
+    elif asked["method"] not in (_COMMAND, _EDIT, _QUESTION):
+        request = request._replace(doubt="it is not about a command or an edit")
+    return Call(request, call.shown, id, thread["path"] or "", thread.get("agentNickname") or "", asked)
 
 
 def _command(id: str, params: JsonObject, folder: str, notes: JsonObject) -> Call:

@@ -86,11 +86,12 @@ def _read_screen(screen: list[str]) -> _Shown | None:
         (found for row in screen[end - 1 :] if (found := re.search(r"• OpenCode \S+$", row))), None
     )
     rows = [row[len(_BAR) + 2 : sidebar.start() if sidebar else None] for row in screen[top:end]]
-    match list(filter(None, (row.rstrip(" ▀▄█") for row in rows))):  # without a scroll bar
-        case [head, title, *body, foot] if head == _ASKS and foot.startswith(f" {_ONCE} "):
-            return _Shown(range(top, end), title.strip(), body)
-        case [*body, foot] if foot.endswith("esc dismiss"):
-            return _Shown(range(top, end), "", body)
+    rows = list(filter(None, (row.rstrip(" ▀▄█") for row in rows)))  # without a scroll bar
+    buttons = max((at for at, row in enumerate(rows) if row.startswith(f" {_ONCE} ")), default=0)
+    if rows and rows[-1].endswith("esc dismiss"):
+        return _Shown(range(top, end), "", rows[:-1])
+    if buttons > 1 and rows[0] == _ASKS:
+        return _Shown(range(top, end), rows[1].strip(), rows[2:buttons])
     return None
 
 
