@@ -262,6 +262,9 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_error(404)
             return
         mode = ""
+        first = next(iter(request.get("input", ())), {})
+        if first.get("type") == "additional_tools" and "format" not in request["text"]:
+            request["tools"] = first["tools"]  # where Codex offers them to its own models
         if request.get("tools"):  # the others are side calls, such as for a title
             if any(text.strip() == self.server.ignores for text in _user_texts(request)):
                 time.sleep(600)
