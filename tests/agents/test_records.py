@@ -79,7 +79,7 @@ def test_records_longer_than_a_read_come_whole_and_newest_first(tmp_path):
 
 def test_a_read_that_hangs_is_given_up_and_not_begun_again(tmp_path, monkeypatch):
     released, begun = threading.Event(), []
-    monkeypatch.setattr(own_records, "_signature", lambda path: begun.append(released) or released.wait())
+    monkeypatch.setattr(own_records, "file_signature", lambda path: begun.append(released) or released.wait())
     agent = Agent("boot:1:1", 1, "claude", config_dir=str(tmp_path))
     try:
         problems = [own_records.read(agent, "", None, None, pane_changed=True).evidence.problem for _ in "12"]
