@@ -10,7 +10,7 @@ import pytest
 
 from fm_guardian.settings import load
 from fm_guardian.store import cards, requests
-from fm_guardian.store.database import open_store
+from tests.support.answering import configure, in_store, listen
 from tests.support.fake_telegram import FakeTelegram
 from tests.support.monitoring import ignoring_others, named_agent, phase_of, start_monitor, wait_stored
 from tests.support.real_ntfy import TOKEN, RealNtfy
@@ -32,30 +32,6 @@ def telegram():
 @pytest.fixture(params=["ntfy", "telegram"])
 def phone(request):
     return request.getfixturevalue(request.param)
-
-
-def configure(world, *urls, agents="", alarms=""):
-    world.configure(
-        f'[watcher]\npoll = 1\n[agents]\nwatch = "all"\nask_after = 0\n{agents}\n{ignoring_others(world)}\n'
-        f"[alarms]\nchannels = {json.dumps(urls)}\ngroup_wait = 1\n{alarms}\n"
-    )
-
-
-def in_store(read):
-    with open_store(load(), write=False) as db:
-        return read(db)
-
-
-def is_heard():
-    found = in_store(cards.listeners).values()
-    return found and not any(each.problem for each in found)
-
-
-def listen(world, phone, **settings):
-    configure(world, phone.answering_url, **settings)
-    monitor = start_monitor(world)
-    wait_for(is_heard, "the listener")
-    return monitor
 
 
 def command(world, *words):

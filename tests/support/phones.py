@@ -30,8 +30,11 @@ class Phone:
             matching = [one for one in self.showing() if text in one.text]
             return [one for one in matching if button is None or _labels(one, button)]
 
+        return self.wait_for(found, f"a notification with {text!r} and the button {button!r}", timeout)[-1]
+
+    def wait_for(self, condition, what, timeout=60):
         try:
-            return wait_for(found, f"a notification with {text!r} and the button {button!r}", timeout)[-1]
+            return wait_for(condition, what, timeout)
         except AssertionError as error:
             error.add_note("\n".join(f"{one.text[:300]!r} {list(one.buttons)}" for one in self.history()))
             raise
