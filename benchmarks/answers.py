@@ -8,10 +8,9 @@ import statistics
 import sys
 import time
 
-from tests.live.asking_others import CodexAsker, OpenCodeAsker
-
 from benchmarks.measure import megabytes_of, show
 from tests.live.asking import Asker
+from tests.live.asking_others import CodexAsker, OpenCodeAsker
 from tests.support.answering import configure, listen
 from tests.support.fake_telegram import FakeTelegram
 from tests.support.monitoring import start_monitor

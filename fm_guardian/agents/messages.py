@@ -59,7 +59,9 @@ def finished_turn(last_message: str) -> AgentStatus:
     while start > 0 and re.fullmatch(_LIST_ITEM, lines[start]):
         start -= 1
     if lines and any(re.search(_QUESTION_END, line) for line in (lines[start], lines[-1])):
-        return AgentStatus(AgentState.IDLE, StateCause.QUESTION, quote=quoted(" ".join(lines[start:])))
+        text = " ".join(lines[start:])
+        end = text if len(text) <= _LONGEST_QUOTE else f"…{text[1 - _LONGEST_QUOTE :]}"
+        return AgentStatus(AgentState.IDLE, StateCause.QUESTION, quote=quoted(end))
     return AgentStatus(AgentState.IDLE)
 
 

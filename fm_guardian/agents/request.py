@@ -39,7 +39,9 @@ class AgentRequest(NamedTuple):
         import hashlib
 
         options = self.options if self.kind is DialogKind.QUESTION else ()
-        return hashlib.sha256(ascii((self.id, self.recorded_at, self.text, options)).encode()).hexdigest()
+        return hashlib.sha256(ascii((self.id, self.recorded_at, self.text, options)).encode()).hexdigest()[
+            :32
+        ]
 
 
 class Verdict(StrEnum):

@@ -40,6 +40,8 @@ class AnsweringChannel(AppriseChannel, ABC):
             is_plain = not (message.request or message.buttons)
             if self.fits(message) and (is_plain or self._may_show_requests(timeout / 2)):
                 return self._post(message, end - time.monotonic())
+            if message.only_whole:
+                raise ServiceError("its buttons cannot be sent whole and in private")
             for part in self._plain_parts(message):
                 self._post(part, end - time.monotonic())
             return ""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from fm_guardian.alarms.message import Button, Message
 from fm_guardian.alarms.two_way import TwoWay
 from fm_guardian.host.text import visible
-from fm_guardian.store.cards import Deed, Offer
+from fm_guardian.store.cards import DENY, Deed, Offer
 from fm_guardian.store.requests import RequestKind
 
 SNOOZE_FOR = 7200
@@ -39,7 +39,7 @@ def compose(
     if not text or channel.fits(draft(text)[0]):
         return draft(text)
     if any(deed.kind in _NEEDS_WHOLE_TEXT for deed in deeds):
-        deeds = [deed for deed in deeds if deed.kind is RequestKind.DENY] or [Deed("Deny", RequestKind.DENY)]
+        deeds = [deed for deed in deeds if deed.kind is RequestKind.DENY] or [DENY]
         notes = ["It is too long to show whole, so it can only be refused from here."]
     while text and not channel.fits(draft(f"{text}…")[0]):
         text = text[: len(text) * 3 // 4]

@@ -66,11 +66,9 @@ def deafness(settings: Settings) -> dict[str, str]:
     """Why each channel that can answer is not heard, by its label. Empty for one that is."""
     if not (found := channels.two_way(settings)):
         return {}
-    with open_store(settings, write=False) as db:
-        stored = cards.listeners(db)
     unmonitored = "" if MonitorLock(settings).holder() else "no monitor runs, and it is what listens"
-    unknown = cards.Listener("", problem="the monitor has not connected to it yet")
-    return {each.label: unmonitored or stored.get(each.key, unknown).problem for each in found}
+    with open_store(settings, write=False) as db:
+        return {each.label: unmonitored or cards.listener_of(db, each.key).problem for each in found}
 
 
 def wait_for_listeners(settings: Settings) -> dict[str, str]:

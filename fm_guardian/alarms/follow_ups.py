@@ -1,7 +1,7 @@
 """What a channel that can answer is owed besides its alarms: outcomes, missing buttons, and withdrawals.
 
-Each offer of a told incident has one live card on each such channel, and no other card has buttons. So a
-grouped message, an answer that was refused and a dialog that has changed all lead to a new card.
+Each offer of a told incident has one live card on each such channel. So a grouped message, an answer that was
+refused and a dialog that has changed all lead to a new card.
 """
 
 import contextlib
@@ -66,7 +66,7 @@ def is_current(card: Card, db: Database, now: Instant) -> bool:
     if card.signature:
         offer = cards.offers(db, card.incidents[0]).get(card.incidents[0])
         return offer is not None and offer.signature == card.signature
-    return bool(incidents.select(db, f"closed IS NULL AND id IN ({', '.join(map(str, card.incidents))})"))
+    return _any_is_open(card, db)
 
 
 def are_due(settings: Settings, db: Database) -> bool:
@@ -77,7 +77,7 @@ def send(settings: Settings, db: Database) -> None:
     """The caller holds the sender's lock. What is left at the deadline goes with the next sender."""
     for channel in _reachable(settings):
         deadline = time.monotonic() + settings.alarm_timeout
-        for owed in list(_owed(db, channel, clock.now())):
+        for owed in _owed(db, channel, clock.now()):
             result = _carry_out(settings, db, channel, owed)
             if result.error:
                 _note_failure(settings, db, channel, result.error)
@@ -108,18 +108,34 @@ def _note_failure(settings: Settings, db: Database, channel: TwoWay, error: str)
 
 
 def _owed(db: Database, channel: TwoWay, now: Instant) -> Iterator[FollowUp]:
-    """The most pressing first."""
+    """The most pressing first. Each kind is looked for only once those before it have been dealt with."""
+
+    def shown() -> list[Card]:
+        return cards.select(db, "channel = ? AND state != 'gone'", channel.key)
+
     yield from requests.settled(db, "channel = ?", channel.key)
-    shown = cards.select(db, "channel = ? AND state != 'gone'", channel.key)
-    current = [card for card in shown if card.state.takes_taps and is_current(card, db, now)]
-    # An unsent card may have arrived all the same. It keeps its tokens, and replaces no live one.
-    newest = {(card.incidents or card.id, card.signature, card.state): card.id for card in current}
-    yield from (card for card in shown if card.id not in newest.values())
+    is_deaf = cards.listener_of(db, channel.key).problem
     busy = {request.agent for request in requests.waiting(db)}
+    carried = {(card.incidents, card.signature) for card in shown() if card.state is CardState.LIVE}
     told = "already_told OR id IN (SELECT incident FROM deliveries WHERE key = ? AND state = 'sent')"
-    for incident, offer in _offers_for(db, channel):
-        if offer.agent not in busy and ((incident,), offer.signature, CardState.LIVE) not in newest:
+    for incident, offer in () if is_deaf else _offers_for(db, channel):
+        if offer.agent not in busy and ((incident,), offer.signature) not in carried:
             yield from incidents.select(db, f"id = ? AND ({told})", incident, channel.key)
+    found = shown()
+    yield from (card for at, card in enumerate(found) if _is_over(card, found[at + 1 :], db, now))
+
+
+def _is_over(card: Card, later: Sequence[Card], db: Database, now: Instant) -> bool:
+    """The card of an open incident stays until another takes its place, since ntfy deletes its message."""
+    if not card.incidents:
+        return not (card.state.takes_taps and is_current(card, db, now))
+    states = {each.state for each in later if each.incidents == card.incidents}
+    is_replaced = CardState.LIVE in states or (card.state is CardState.UNSENT and bool(states))
+    return is_replaced or not _any_is_open(card, db)
+
+
+def _any_is_open(card: Card, db: Database) -> bool:
+    return bool(incidents.select(db, f"closed IS NULL AND id IN ({', '.join(map(str, card.incidents))})"))
 
 
 def _offers_for(db: Database, channel: TwoWay) -> Iterator[tuple[int, Offer]]:
@@ -150,6 +166,6 @@ def _carry_out(settings: Settings, db: Database, channel: TwoWay, owed: FollowUp
             cards.set_state(db, owed.id, CardState.GONE)
     else:
         message, card = draft(settings, db, channel, wording.buttons_for(owed), [owed])
-        if not (result := channel.send(message, timeout)).error:
+        if (result := channel.send(message, timeout)).ref:
             cards.mark_sent(db, card, result.ref)
     return result

@@ -26,6 +26,7 @@ class Message(NamedTuple):
     # Only for a channel that can answer.
     request: str = ""  # an agent's own words, to be shown under the body exactly as they are
     buttons: tuple[Button, ...] = ()
+    only_whole: bool = False  # without those two it would be no news, so it is not sent
 
     @property
     def summary(self) -> str:

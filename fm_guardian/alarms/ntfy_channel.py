@@ -120,7 +120,7 @@ class NtfyChannel(AnsweringChannel):
 
     def _require_private(self) -> None:
         if not self._is_open and self._may_read(self._topic, CONNECT_TIMEOUT, as_us=False):
-            raise DeafError(f"{_READABLE}, so it is sent no requests and no buttons")
+            raise DeafError(f"{_READABLE}, so it is sent no requests and no buttons", is_exposed=True)
 
     def _may_show_requests(self, timeout: float) -> bool:
         try:

@@ -51,13 +51,13 @@ def _why_no_text(card: Card, db: Database, reply: Reply, text: str) -> str:
 
 def _store(db: Database, channel: TwoWay, card: Card, deed: Deed, problem: str) -> str:
     request = Request(0, deed.kind, card.agent, card.stop, deed.text, card.name, channel.label, channel.key)
-    if problem is _HELD_UP:
+    if problem == _HELD_UP:
         cards.set_state(db, card.id, CardState.SPENT)  # so that new buttons are sent
     if problem:
         recent = requests.settled(db, "source = ? AND at > ?", channel.label, clock.now().wall - 60)
         if sum(bool(each.answer.problem) for each in recent) >= _REFUSALS_A_MINUTE:
             return ""
-        refusal = Answer(0, f"nothing was done, because {problem}")
+        refusal = requests.nothing_done(0, problem)
         requests.add(db, request._replace(text=printable(deed.text, 200)), refusal)
         return refusal.problem
     if deed.kind is RequestKind.SNOOZE:

@@ -28,9 +28,10 @@ class Heard(NamedTuple):
 class DeafError(Exception):
     """The channel cannot be heard. The message is in our own words, and holds no secret."""
 
-    def __init__(self, cause: str, retry_after: float = 0) -> None:
+    def __init__(self, cause: str, retry_after: float = 0, *, is_exposed: bool = False) -> None:
         super().__init__(cause)
         self.retry_after = retry_after  # seconds, if the service names them
+        self.is_exposed = is_exposed  # strangers may have read the tokens that were sent
 
 
 @runtime_checkable

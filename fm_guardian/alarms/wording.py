@@ -72,7 +72,7 @@ def first_page(entries: Sequence[OutboxEntry], host: str, now: Instant) -> Page:
 def buttons_for(incident: Incident) -> Message:
     """For an incident that has been told, and whose buttons no message has. It is quiet."""
     title, body = f"{_short_name(incident)}: {_headline(incident)}", sentence(named_cause(incident))
-    return Message(Tone.INFO, title, f"{body} {incident.fix}", incident.home, urgent=False)
+    return Message(Tone.INFO, title, f"{body} {incident.fix}", incident.home, urgent=False, only_whole=True)
 
 
 def outcome(settled: Settled, *, takes_text: bool) -> Message:

@@ -76,7 +76,7 @@ def answer(
         str | None, typer.Argument(metavar="[ANSWER]", help="allow, deny, or the label of an option.")
     ] = None,
     request_id: Annotated[
-        str | None, typer.Option("--request", metavar="ID", help="Only if this is still the one that waits.")
+        str | None, typer.Option("--request", metavar="ID", help="Only if this id or digest still waits.")
     ] = None,
 ) -> None:
     """Answer the request that an agent waits at, this once. With no answer, show it."""
@@ -92,7 +92,16 @@ def answer(
     if request.doubt:
         say(f"It can only be denied from here, because {request.doubt}.")
     for each_word in answering.words_for(request):
-        words = ["fm-guardian", "agent", "answer", "--request", request.id, "--", name, visible(each_word)]
+        words = [
+            "fm-guardian",
+            "agent",
+            "answer",
+            "--request",
+            request.digest,
+            "--",
+            name,
+            visible(each_word),
+        ]
         say(f"To answer: {shlex.join(words)}")
 
 

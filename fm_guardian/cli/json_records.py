@@ -72,6 +72,7 @@ def agent(row: AgentRow, request: AgentRequest | None = None) -> Json:
 def _request(request: AgentRequest) -> Json:
     return {
         "id": request.id,
+        "digest": request.digest,
         "kind": request.kind,
         "text": request.text,
         "options": request.options,

@@ -10,6 +10,7 @@ from fm_guardian.home import away
 from fm_guardian.homes import open_home
 from fm_guardian.host import deadline
 from fm_guardian.monitor import answer_action, continuation, restore_finish, restore_start
+from fm_guardian.monitor.continuation import ContinueReason
 from fm_guardian.monitor.life import Action, Life, Report, Trigger
 from fm_guardian.monitor.task import Ask, NotStoredError, Task
 from fm_guardian.observe.watched import WatchedAgent
@@ -99,7 +100,11 @@ def _finish_leftover(task: Task, record: Callable[[str], None]) -> Submission | 
 
 
 def _answer(task: Task, ask: Ask) -> Report:
-    return answer_action.give(task, ask, lambda: text_for(task.agent, Life(), task.settings))
+    """A person's Continue types the message that the agent is owed, if there is one."""
+    owed = task.life._replace(
+        reason=ContinueReason.RESTORED, continuation=task.life.continuation._replace(text="")
+    )
+    return answer_action.give(task, ask, lambda: text_for(task.agent, owed, task.settings))
 
 
 _FUNCTIONS: dict[Action, Callable[[Task, Ask], Report]] = {

@@ -7,7 +7,7 @@ from fm_guardian.agents.states import AgentState, AgentStatus, StateCause
 from fm_guardian.host.clock import Instant
 from fm_guardian.settings import Settings
 from fm_guardian.store.agent_rows import RestorePlan
-from fm_guardian.store.cards import Deed, Offer
+from fm_guardian.store.cards import DENY, Deed, Offer
 from fm_guardian.store.requests import Request, RequestKind
 
 NOBODY_IS_HERE = (
@@ -16,18 +16,13 @@ NOBODY_IS_HERE = (
 )
 DENIALS_A_NIGHT, _NIGHT = 3, 12 * 3600
 _MOST_TEXT = 8192  # characters of a dialog that are kept for a phone; no channel takes as many
-_YES_AND_NO = {DialogKind.PERMISSION: ("Allow", "Deny"), DialogKind.PLAN: ("Approve", "Reject")}
-
-
-def nothing_sent(reason: str) -> str:
-    return f"nothing was sent, because {reason}"
 
 
 def problem_of(effect: Effect, detail: str) -> str:
     """What whoever gave an answer is told, unless it was done."""
     return {
         Effect.DONE: "",
-        Effect.NONE: nothing_sent(detail or "it was withdrawn, or could not be stored"),
+        Effect.NONE: f"nothing was done, because {detail or 'it was withdrawn, or could not be stored'}",
         Effect.UNCONFIRMED: f"it may have been sent, and is not confirmed: {detail}",
         Effect.OVERTAKEN: f"another answer came first: {detail}",
     }[effect]
@@ -56,12 +51,13 @@ def may_deny(status: AgentStatus, answered: str, denials: Sequence[Instant], set
 
 
 def deeds_for(request: AgentRequest) -> tuple[Deed, ...]:
-    yes, no = _YES_AND_NO.get(request.kind, ("", "Deny"))
+    is_plan = request.kind is DialogKind.PLAN
+    no = DENY._replace(label="Reject") if is_plan else DENY
     if request.doubt:
-        return (Deed(no, RequestKind.DENY),)
+        return (no,)
     if request.kind is DialogKind.QUESTION:
         return tuple(Deed(label, RequestKind.OPTION, label) for label in request.options)
-    return Deed(yes, RequestKind.ALLOW), Deed(no, RequestKind.DENY)
+    return Deed("Approve" if is_plan else "Allow", RequestKind.ALLOW), no
 
 
 def offer_for(
@@ -75,6 +71,8 @@ def offer_for(
         restore = (Deed("Restore", RequestKind.RESTORE),) if plan.can_be_asked_for else ()
         return offer._replace(deeds=(*restore, Deed("Forget", RequestKind.FORGET)))
     if request := status.request:
+        if len(request.text) > _MOST_TEXT:
+            request = request._replace(doubt="it is too long to show whole")
         return Offer(
             fingerprint, request.digest, deeds_for(request), request.text[:_MOST_TEXT], request.doubt
         )

@@ -24,7 +24,7 @@ from fm_guardian.monitor.restore_policy import RestoreCase, StartSeen, StartSign
 from fm_guardian.observe.watched import WatchedAgent
 from fm_guardian.settings import Settings
 from fm_guardian.store.agent_rows import NextAction, RestoreAction, RestorePlan
-from fm_guardian.store.requests import DENY_AFTER, Answer, Request, RequestKind
+from fm_guardian.store.requests import DENY_AFTER, Answer, Request, RequestKind, nothing_done
 from fm_guardian.store.restores import Restore, RestoreOutcome
 
 _SOON, _SOON_FOR, _LATER = 3, 60, 15  # seconds: an action that was put off is tried soon at first, then later
@@ -213,6 +213,10 @@ class Life(NamedTuple):
     answered: str = ""  # the dialog or stop that was last sent an answer; none gets two
     denials: tuple[Instant, ...] = ()  # by `agents.deny_after`
 
+    def told_stop(self, status: AgentStatus) -> Stop | None:
+        """The stop as a person knows it: failures that follow our continuations are one."""
+        return (self.continuation.first if status.failed else None) or self.stop
+
 
 class Look(NamedTuple):
     """The agent as the observer has it, and what lies around it."""
@@ -312,14 +316,16 @@ def _read(life: Life, event: Event, now: Instant) -> Step:
 def _with_stop(life: Life, status: AgentStatus, now: Instant) -> Life:
     """A stop is dated once, when it is first seen, so that no suspend or correction moves it later."""
     if status.state is AgentState.WORKING:
-        return life._replace(stop=None)
+        return life._replace(stop=None, answered="")
     stop_id = status.stop_id or str(int(status.since))
     own_cause = "" if status.waits_for_reply else status.cause  # that is a rest like any other
     cause = own_cause or status.state
     if life.stop is None or life.stop.id != stop_id or (status.ended and life.plan is None):
         if life.stop and life.stop.cause == cause == AgentState.IDLE:
             life = life._replace(continuation=continuation.after_unseen_turn(life.continuation, status))
-        return life._replace(stop=Stop(stop_id, now.at_wall(status.since), cause))
+        may_be_same = status.state in (AgentState.UNKNOWN, AgentState.ASKING)  # as the one that was answered
+        stop = Stop(stop_id, now.at_wall(status.since), cause)
+        return life._replace(stop=stop, answered=life.answered if may_be_same else "")
     return life._replace(stop=life.stop._replace(cause=own_cause or life.stop.cause))
 
 
@@ -448,9 +454,9 @@ def _reported(life: Life, report: Report, now: Instant) -> Step:
 
 
 def _answer_asked(life: Life, request: Request, status: AgentStatus) -> Step:
-    stop_id = life.stop.id if life.stop else ""
+    stop_id = stop.id if (stop := life.told_stop(status)) else ""
     if reason := answering.refusal(request, stop_id, life.answered, has_ended=life.phase in _ENDED):
-        return Step(life, Trigger.ANSWER_REFUSED, answer=Answer(request.id, answering.nothing_sent(reason)))
+        return Step(life, Trigger.ANSWER_REFUSED, answer=nothing_done(request.id, reason))
     dialog = status.request
     about = quoted(dialog.text) if dialog and dialog.digest == request.stop else ""
     return Step(life._replace(request=request.id, order=request, about=about), Trigger.ANSWER_ASKED)
@@ -468,8 +474,9 @@ def _answer_reported(life: Life, order: Request, report: Report, now: Instant) -
             if order.id
             else Step(life._replace(put_off=now), report.trigger)
         )
-    if order.source == DENY_AFTER and effect is not Effect.OVERTAKEN:
-        record = Continuation(Debt.OWED, answering.NOBODY_IS_HERE, denied=now)
+    if order.source == DENY_AFTER:
+        if effect is Effect.DONE:
+            record = Continuation(Debt.OWED, answering.NOBODY_IS_HERE, denied=now)
         life = life._replace(denials=(*life.denials, now))
     elif order.kind in (RequestKind.SAY, RequestKind.CONTINUE):  # so that we add no continuation of our own
         record = record.paid()._replace(is_answered=True, typed=now)

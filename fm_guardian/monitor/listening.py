@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from fm_guardian.alarms import channels, incidents, kinds, taps
 from fm_guardian.alarms.incidents import Alarm
@@ -27,7 +27,7 @@ class Listeners:
 
     def follow(self, settings: Settings) -> None:
         wanted = {channel.key: channel for channel in channels.two_way(settings)}
-        for key in self._running.keys() - wanted.keys():
+        for key in [key for key, each in self._running.items() if each.channel != wanted.get(key)]:
             self._stop(key)
         for key in wanted.keys() - self._running.keys():
             new = self._running[key] = _Listening(wanted[key], settings, self._on_news)
@@ -46,9 +46,9 @@ class Listeners:
 
 class _Listening:
     def __init__(self, channel: TwoWay, settings: Settings, on_news: Callable[[], None]) -> None:
-        self._channel, self.settings, self._on_news = channel, settings, on_news
+        self.channel, self.settings, self._on_news = channel, settings, on_news
         self.stopped = threading.Event()
-        self._stored = Listener(channel.key)
+        self._hears = self._is_exposed = False
 
     def begin(self) -> Callable[[], None]:
         return self._run
@@ -61,51 +61,57 @@ class _Listening:
                 self._listen()
                 return
             except DeafError as error:
-                problem, wait = str(error), error.retry_after
+                deaf = error
             except StoreError:
-                problem, wait = "the store cannot be used", 0
+                deaf = DeafError("the store cannot be used")
             except Exception as error:  # only its type is kept: its text may quote the channel's secret
-                problem, wait = f"listening failed ({type(error).__name__})", 0
+                deaf = DeafError(f"listening failed ({type(error).__name__})")
             # One that connects and is thrown out again and again, as by a rival poller, is deaf too.
-            had_lasted = not self._stored.problem and clock.now().since(began) > patience(self.settings)
-            if had_lasted or not failures:
+            if not failures or (self._hears and clock.now().since(began) > patience(self.settings)):
                 failures, failing_since = 0, clock.now()
-            with contextlib.suppress(StoreError), open_store(self.settings) as db:  # the pass reports that
-                stored = cards.listeners(db).get(self._channel.key, self._stored)
+            self._hears, self._is_exposed = False, self._is_exposed or deaf.is_exposed
+            with contextlib.suppress(StoreError), self._store() as (db, stored):  # the pass reports that
                 since = stored.deaf_since or failing_since
-                self._put(db, stored._replace(problem=problem, deaf_since=since))
-            self.stopped.wait(max(wait, backoff(0.5, failures, self.settings.retry_after)))
+                self._put(db, stored, stored._replace(problem=str(deaf), deaf_since=since))
+            self.stopped.wait(max(deaf.retry_after, backoff(0.5, failures, self.settings.retry_after)))
             failures += 1
 
     def _listen(self) -> None:
         """Returns once it is stopped. What it has not stored by then, the next listener gets."""
-        with open_store(self.settings, write=False) as db:
-            self._stored = cards.listeners(db).get(self._channel.key, Listener(self._channel.key))
-        for heard in self._channel.listen(self._stored.cursor):
+        with self._store() as (_, stored):
+            cursor = stored.cursor
+        for heard in self.channel.listen(cursor):
             if self.stopped.is_set():
                 return
-            if heard.replies or Listener(self._channel.key, heard.cursor) != self._stored:
-                self._take(heard)
+            self._take(heard)
+            self._hears = True
 
     def _take(self, heard: Heard) -> None:
-        with open_store(self.settings) as db:
-            words = [taps.take(db, self._channel, reply) for reply in heard.replies]
+        with self._store() as (db, stored):
+            words = [taps.take(db, self.channel, reply) for reply in heard.replies]
             # Strangers' tokens do no harm if they come again, so a flood of them writes nothing.
-            if any(words) or not heard.replies or self._stored.problem:
-                self._put(db, Listener(self._channel.key, heard.cursor))
+            if any(words) or not heard.replies or stored.problem:
+                self._put(db, stored, Listener(self.channel.key, heard.cursor))
         if any(words):
             self._on_news()
         for reply, said in zip(heard.replies, words, strict=True):
             if said:
-                self._channel.acknowledge(reply, said, self.settings.alarm_timeout)
+                self.channel.acknowledge(reply, said, self.settings.alarm_timeout)
 
-    def _put(self, db: Database, listener: Listener) -> None:
-        is_news = listener.problem != self._stored.problem
-        if not self.stopped.is_set():
-            cards.put_listener(db, listener)
-            self._stored = listener
-        if is_news:
-            self._on_news()
+    @contextlib.contextmanager
+    def _store(self) -> Iterator[tuple[Database, Listener]]:
+        """The store and our row. Tokens that strangers may have read are spent before anything else."""
+        with open_store(self.settings) as db:
+            if self._is_exposed:
+                cards.spend_all(db, self.channel.key)
+                self._is_exposed = False
+            yield db, cards.listener_of(db, self.channel.key)
+
+    def _put(self, db: Database, stored: Listener, new: Listener) -> None:
+        if new != stored and not self.stopped.is_set():
+            cards.put_listener(db, new)
+            if new.problem != stored.problem:
+                self._on_news()
 
 
 def patience(settings: Settings) -> float:

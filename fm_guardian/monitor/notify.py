@@ -198,8 +198,7 @@ def alarm_for(
     each: WatchedAgent, life: Life, telling: Telling, around: Circumstances, settings: Settings, now: Instant
 ) -> Alarm:
     status, plan, reason = each.status, life.plan, telling.reason
-    # Failures that follow our continuations are one stop.
-    stop = (life.continuation.first if status.failed else None) or life.stop or Stop("", now, "")
+    stop = life.told_stop(status) or Stop("", now, "")
     key, cause = f"{reason.name.lower()}-{stop.id}", stop.cause
     if reason is TellReason.NOT_CONTINUED:  # its rest is dated anew whenever its pane could not be read
         key, cause = f"not_continued-{life.continuation.failure}", AgentState.IDLE
@@ -239,10 +238,11 @@ def alarm_for(
 
 def offer_for(each: WatchedAgent, life: Life, telling: Telling) -> Offer | None:
     """A limit that has not reset has none, and nor has a stop that was sent its answer."""
-    if life.stop is None or telling.reason in (TellReason.LIMITED, TellReason.SESSION_QUIT):
+    stop = life.told_stop(each.status)
+    if stop is None or telling.reason in (TellReason.LIMITED, TellReason.SESSION_QUIT):
         return None
     is_owed = telling.reason is TellReason.NOT_CONTINUED
-    offer = answering.offer_for(each.agent.fingerprint, each.status, life.stop.id, life.plan, is_owed=is_owed)
+    offer = answering.offer_for(each.agent.fingerprint, each.status, stop.id, life.plan, is_owed=is_owed)
     return offer if offer and (each.status.ended or offer.stop != life.answered) else None
 
 

@@ -115,13 +115,13 @@ class Recorder:
                     agent_rows.put(db, left.row(time.time()), hidden=hidden)
 
     def _kept(self, settings: Settings, standings: list[Standing]) -> list[Standing]:
-        """Those that are watched, or were until moments ago."""
-        roster, now = self.rounds.roster, time.monotonic()
+        """Those that are watched or being answered, or were until moments ago."""
+        roster, lives, now = self.rounds.roster, self.rounds.lives, time.monotonic()
         watched = {each.agent.fingerprint for each in roster.watched(settings)}
         self._unwatched_at = {
-            key: self._unwatched_at.get(key, now)
+            key: now if lives[key].order else self._unwatched_at.get(key, now)
             for key in roster.agents.keys() - watched
-            if key in self.rounds.view.stored
+            if key in self.rounds.view.stored or lives[key].order
         }
         kept = watched | {key for key, at in self._unwatched_at.items() if now - at < _UNWATCHED_KEPT}
         return [each for each in standings if each.agent is None or each.agent.agent.fingerprint in kept]
@@ -199,7 +199,8 @@ class Recorder:
     def _store_offers(self, settings: Settings, db: Database, standings: list[Standing]) -> None:
         """With no channel that can answer, none is stored.
 
-        One stays as it is while its answer is given, and until a new monitor has looked at its agent.
+        One stays as it is while its answer is given, until a new monitor has looked at its agent, and while
+        messages wait, as when somebody types in its dialog.
         """
         wanted = {}
         if channels.two_way(settings):
@@ -210,6 +211,7 @@ class Recorder:
                 for one in each.concerns
                 if each.agent and not (each.life.order or each.life.request)
                 if each.agent.agent.fingerprint not in self.rounds.unseen
+                if one.offer is None or one.due_at <= time.time()
             }
             for key, incident in agent_incidents.open_by_key(db).items():
                 if offer := fresh.get(key, stored.get(incident.id)):

@@ -48,7 +48,7 @@ from fm_guardian.store.agent_rows import AgentRow, Next
 from fm_guardian.store.cards import Offer
 from fm_guardian.store.database import Database, LockedStoreError, StoreError, open_store
 from fm_guardian.store.monitor_lock import MonitorLock
-from fm_guardian.store.requests import Answer, Request, RequestKind, Settled
+from fm_guardian.store.requests import Answer, Request, RequestKind, Settled, nothing_done
 from fm_guardian.store.restores import Restore
 
 Message = tuple[str, Report]  # from the action of the agent that has this fingerprint
@@ -153,7 +153,7 @@ class Rounds:
         for key, report in messages:
             if report.trigger not in ASKS:
                 admitted += self._take_result(key, report)
-        self._take_requests(settings)
+        self._take_requests()
         self._update_roster(settings, seen._replace(agents=admitted), last_key)
         followed = (each for each in self.roster.watched(settings) if self._is_monitor or each.status.ended)
         self.book.follow(followed, self.roster.agents.keys())
@@ -260,24 +260,22 @@ class Rounds:
             return [new]
         return []
 
-    def _take_requests(self, settings: Settings) -> None:
+    def _take_requests(self) -> None:
         waiting = [each for each in self.view.requests if each.id not in self.history.answers]
         for key, life in self.lives.items():
             if life.request and life.request not in (each.id for each in waiting):
                 self._step(key, Asked(None))
         for request in waiting:
-            each, problem = self.roster.agents.get(request.agent), ""
+            each = self.roster.agents.get(request.agent)
             is_taken = each is not None and self.lives[request.agent].request == request.id
             if each is None and proc.has_ended(request.agent):
-                problem = "the monitor no longer has that agent"
+                self.history.answers[request.id] = Answer(request.id, "the monitor no longer has that agent")
             elif not is_taken and time.monotonic() - request.awake > _REQUEST_EXPIRES:
-                problem = "nothing was done, because the monitor did not get to it in time"
-            elif each and not (is_taken or each.status.ended or self.roster.is_watched(each, settings)):
-                problem = "nothing was done, because that agent is not watched"
+                self.history.answers[request.id] = nothing_done(
+                    request.id, "the monitor did not get to it in time"
+                )
             elif each:  # or else the observer has yet to find it
                 self._step(request.agent, Asked(request, each.status))
-            if problem:
-                self.history.answers[request.id] = Answer(request.id, problem)
 
     def _update_roster(self, settings: Settings, seen: Sightings, last_key: Callable[[], float]) -> None:
         def somebody_types(quit_: WatchedAgent) -> bool:

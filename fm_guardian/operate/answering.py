@@ -12,20 +12,18 @@ from fm_guardian.observe.watched import WatchedAgent
 from fm_guardian.operate import requesting
 from fm_guardian.panes.submit import as_message, check_text
 from fm_guardian.settings import Settings
-from fm_guardian.store.cards import Deed
+from fm_guardian.store.cards import DENY, Deed
 from fm_guardian.store.requests import RequestKind, Settled
-
-_DENY = Deed("Deny", RequestKind.DENY)
 
 
 def waiting(settings: Settings, name: str, request_id: str | None) -> tuple[WatchedAgent, AgentRequest]:
-    """The agent and its request. With an id, it must be that one."""
+    """The agent and its request. With an id or a digest, it must be that one."""
     each = requesting.named(roster.look(settings), name)
     if (request := each.status.request) is None:
         hint = f"To see it: {each.attach}" if each.attach else "See `fm-guardian status`."
         state = describe(each.status, time.time())
         raise GuardianError(f"{name} has no request that can be answered from here ({state})", hint)
-    if request_id not in (None, request.id):
+    if request_id not in (None, request.id, request.digest):
         hint = "Another request waits now. Run this with no answer and no --request to see it."
         raise GuardianError(f"that request of {name} no longer waits, and nothing was sent", hint)
     return each, request
@@ -33,12 +31,12 @@ def waiting(settings: Settings, name: str, request_id: str | None) -> tuple[Watc
 
 def words_for(request: AgentRequest) -> list[str]:
     """Each answer that it takes."""
-    return list(dict.fromkeys(deed.text or deed.kind for deed in (*deeds_for(request), _DENY)))
+    return list(dict.fromkeys(deed.text or deed.kind for deed in (*deeds_for(request), DENY)))
 
 
 def choose(request: AgentRequest, word: str) -> Deed:
     """An option is found by its label, which goes before our own words."""
-    deeds = (*deeds_for(request), _DENY)
+    deeds = (*deeds_for(request), DENY)
     exact = [deed for deed in deeds if deed.text and word in (deed.text, visible(deed.text))]
     typed = word.strip().casefold()
     alike = [deed for deed in deeds if typed in (deed.label.casefold(), (deed.text or deed.kind).casefold())]

@@ -40,7 +40,9 @@ def compose(report: Report, host: str) -> Message:
     head = [f"Since {since} on {printable(host, 64)}: {work}."]
     if report.monitor_is_down:
         head.append("The monitor is not running, so these states may be old.")
-    if denied := [each.request.name for each in report.answers if each.request.source == DENY_AFTER]:
+    if denied := [
+        asked.name for asked, answer in report.answers if asked.source == DENY_AFTER and not answer.problem
+    ]:
         names = printable(listed(list(dict.fromkeys(denied))), _LINE_LIMIT)
         head.append(f"{counted(len(denied), 'prompt')} denied, as nobody answered: {names}.")
     title = f"Summary: {len(report.waiting) or 'nothing'} waiting for you"

@@ -25,6 +25,9 @@ class Deed(NamedTuple):
     text: str = ""  # an option's label, as the agent has it
 
 
+DENY = Deed("Deny", RequestKind.DENY)
+
+
 class Offer(NamedTuple):
     agent: str  # its fingerprint
     stop: str  # as in a `Request`
@@ -127,6 +130,10 @@ def set_state(db: Database, card: int, state: CardState) -> None:
     db.execute("UPDATE cards SET state = ? WHERE id = ?", (state, card))
 
 
+def spend_all(db: Database, channel: str) -> None:
+    db.execute("UPDATE cards SET state = 'spent' WHERE channel = ? AND state != 'gone'", (channel,))
+
+
 def find_tap(db: Database, channel: str, token: str) -> Tap | None:
     """None unless we gave that token to that channel."""
     for row in db.read_rows("buttons", lambda row: row, "hash = ?", _hashed(token)):
@@ -142,6 +149,10 @@ def count_tap(db: Database, token: str) -> None:
 def listeners(db: Database) -> dict[str, Listener]:
     found = db.read_rows("listeners", lambda row: records.decode(Listener, row["body"]))
     return {each.channel: each for each in found}
+
+
+def listener_of(db: Database, channel: str) -> Listener:
+    return listeners(db).get(channel, Listener(channel, problem="the monitor has not connected to it yet"))
 
 
 def put_listener(db: Database, listener: Listener) -> None:

@@ -84,6 +84,10 @@ class Settled(NamedTuple):
         return self.request.kind in (RequestKind.DENY, RequestKind.INTERRUPT) and not self.answer.problem
 
 
+def nothing_done(request: int, reason: str) -> Answer:
+    return Answer(request, f"nothing was done, because {reason}")
+
+
 def add(db: Database, request: Request, answer: Answer | None = None) -> int:
     """Store it, dated now, and return its id. With an answer, the monitor has nothing to do for it."""
     now = clock.now()

@@ -7,10 +7,10 @@ import random
 import time
 
 import pytest
-from tests.live.asking_others import CodexAsker, OpenCodeAsker
 
 from fm_guardian.store import cards, requests
 from tests.live.asking import Asker
+from tests.live.asking_others import CodexAsker, OpenCodeAsker
 from tests.support.answering import configure, in_store, is_heard, listen
 from tests.support.mock_model import QUESTION
 from tests.support.monitoring import start_monitor
@@ -139,7 +139,7 @@ def test_a_tap_that_races_the_desk_never_allows_the_next_request(world, agent, p
     (channel,) = in_store(cards.listeners)
 
     def tap(request, start_desk):
-        told = phone.wait(request.text, "Allow")
+        told = phone.wait(request.text, "Allow", timeout=20)
         start_desk()
         time.sleep(lead)
         phone.tap(told, "Allow")

@@ -10,7 +10,7 @@ import pytest
 
 from fm_guardian.settings import load
 from fm_guardian.store import cards, requests
-from tests.support.answering import configure, in_store, listen
+from tests.support.answering import configure, in_store, is_heard, listen
 from tests.support.fake_telegram import FakeTelegram
 from tests.support.monitoring import ignoring_others, named_agent, phase_of, start_monitor, wait_stored
 from tests.support.real_ntfy import TOKEN, RealNtfy
@@ -119,7 +119,7 @@ def test_a_refused_answer_gets_new_buttons(world, ntfy):
     first = ntfy.wait("make it", "Allow")
     world.tmux("copy-mode", "-t", agent.pane)
     ntfy.tap(first, "Allow")
-    ntfy.wait("nothing was sent, because")
+    ntfy.wait("nothing was done, because")
     world.tmux("send-keys", "-t", agent.pane, "-X", "cancel")
     wait_for(lambda: not ntfy.has_buttons(first), "the buttons to go")
     ntfy.tap(ntfy.wait("make it", "Allow"), "Allow")
@@ -297,8 +297,9 @@ def test_a_deaf_listener_is_an_alarm_and_fails_doctor(world, telegram):
 @pytest.mark.parametrize("monitored", [True, False])
 def test_a_shell_alone_is_enough(world, monitored):
     agent = named_agent(world, name := f"fmg-shell-{monitored}")
-    configure(world, f"command:touch {world.root}/told")
-    if monitored:
+    world.configure(f'[agents]\nask_after = 0\n[alarms]\nchannels = ["command:touch {world.root}/told"]\n')
+    if monitored:  # and otherwise the agent is not even watched
+        configure(world, "command:true")
         start_monitor(world)
     agent.play("permission", words="make one")
     agent.queue("question", words="Which service?")
@@ -312,6 +313,7 @@ def test_a_shell_alone_is_enough(world, monitored):
 
     fails(1, "a dialog is open", "say", name, "yes")
     fails(1, "no longer waits", "answer", name, "allow", "--request", "another")
+    assert f"--request {request['digest']} " in command(world, "agent", "answer", name).stdout
     fails(2, "Nothing lasting", "answer", name, request["options"][1])
     fails(2, "no answer to this", "answer", name, "1")
     assert not agent.received()
@@ -345,3 +347,50 @@ def test_with_nobody_awake_three_prompts_are_denied_and_the_agent_is_told(world,
     assert answers(world)[0] == ("deny", "make deploy", "agents.deny_after", None)
     assert command(world, "report", "--send").returncode == 0
     assert "make deploy" not in ntfy.wait("3 prompts denied").text
+
+
+def test_taps_that_a_stranger_could_have_made_are_void_and_new_buttons_follow_the_mend(world, ntfy):
+    agent = named_agent(world, "fmg-exposed")
+    listen(world, ntfy, alarms="retry_after = 0.5")
+    agent.play("permission", words="make it")
+    told = ntfy.wait("make it", "Allow")
+    ntfy.access("everyone", ntfy.topic, "read-only")
+    # Any change to the channel makes a new listener, which checks the topic at once.
+    configure(world, "command:true", ntfy.answering_url, alarms="retry_after = 0.5")
+    ntfy.wait("anybody can read its topic")
+    ntfy.tap(told, "Allow")
+    ntfy.access("everyone", ntfy.topic, "deny")
+    ntfy.wait("that message is out of date")
+    wait_for(lambda: not ntfy.has_buttons(told), "the buttons to go")
+    assert not agent.received()
+    ntfy.tap(ntfy.wait("make it", "Allow"), "Allow")
+    wait_for(agent.ran, "the command")
+
+
+def test_an_alarm_stays_on_the_phone_while_its_prompt_cannot_be_read(world, ntfy):
+    agent = named_agent(world, "fmg-small")
+    listen(world, ntfy)
+    agent.play("permission", words="make it")
+    told = ntfy.wait("make it", "Allow")
+    world.tmux("resize-window", "-t", agent.pane, "-y", 4)
+    wait_for(lambda: not in_store(cards.offers), "the offer to go")
+    assert command(world, "alarm", "send").returncode == 0
+    assert told in ntfy.showing()
+
+
+def test_the_retries_of_an_outage_send_no_new_buttons(world, ntfy):
+    agent = named_agent(world, "fmg-outage")
+    listen(world, ntfy, agents="auto_continue = true\ncontinue_after = 0.05")
+    agent.next_turns("529")
+    agent.play("529")
+    told = ntfy.wait("overloaded", "Continue", timeout=120)
+    tries = len(agent.submitted())
+    wait_for(lambda: len(agent.submitted()) >= tries + 2, "more tries")
+    assert [each.ref for each in ntfy.history()] == [told.ref]
+
+
+def test_a_listener_is_known_to_hear_after_the_store_is_lost(world, telegram):
+    listen(world, telegram)
+    Path(load().state_dir, "guardian.sqlite3").unlink()
+    telegram.send_token("unknown")
+    wait_for(is_heard, "the listener's row")

@@ -102,6 +102,8 @@ class RealNtfy(Phone):
         """All that the server's cache has for a topic."""
         login = {"Authorization": f"Bearer {_PHONE_TOKEN}"}
         reply = requests.get(f"{self.server}/{topic}/json?poll=1", headers=login, timeout=30)
+        if reply.status_code == 403:  # under many quick polls, it now and then refuses a good token
+            reply = requests.get(reply.url, headers=login, timeout=30)
         reply.raise_for_status()
         return [json.loads(line) for line in reply.content.splitlines()]
 
