@@ -25,6 +25,7 @@ from fm_guardian.store.requests import Settled
 
 LOOSE_CARD_LASTS = 3600  # seconds, for a card about no open incident: a test, or an outcome that takes text
 _GIVE_UP_AFTER = 86400
+_SEEN_WITHIN = 3  # seconds in which the monitor sees that a refused answer came too late
 
 
 class Draft(NamedTuple):
@@ -115,7 +116,8 @@ def _owed(db: Database, channel: TwoWay, now: Instant) -> Iterator[FollowUp]:
 
     yield from requests.settled(db, "channel = ?", channel.key)
     is_deaf = cards.listener_of(db, channel.key).problem
-    busy = {request.agent for request in requests.waiting(db)}
+    just_answered = [each.request for each in requests.settled(db, "at > ?", now.wall - _SEEN_WITHIN)]
+    busy = {request.agent for request in (*requests.waiting(db), *just_answered)}
     carried = {(card.incidents, card.signature) for card in shown() if card.state is CardState.LIVE}
     told = "already_told OR id IN (SELECT incident FROM deliveries WHERE key = ? AND state = 'sent')"
     for incident, offer in () if is_deaf else _offers_for(db, channel):

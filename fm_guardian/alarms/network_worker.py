@@ -29,6 +29,7 @@ _LASTING_STATUSES = (400, 401, 403, 410)
 _LOGIN_REFUSED = re.compile(r"\((53[045]), b['\"]")  # how smtplib prints a server's reply
 # ntfy's own codes are the HTTP status and two more digits.
 _NTFY_DAILY_QUOTA = "42908"
+_NTFY_FORBIDDEN = "40301"  # a busy server now and then says so to a login that is allowed
 _NTFY_MEANINGS = {
     "401": "the login or token was refused",
     "403": "this login may not publish to the topic",
@@ -148,7 +149,8 @@ def failure(error_text: str) -> SendResult:
         if status + ntfy_detail == _NTFY_DAILY_QUOTA:
             return SendResult(f"HTTP {status} (the daily quota of messages is used up)", retry=False)
         meaning = f" ({_NTFY_MEANINGS[status]})" if ntfy_detail and status in _NTFY_MEANINGS else ""
-        return SendResult(f"HTTP {status}{meaning}", retry=int(status) not in _LASTING_STATUSES)
+        may_pass = int(status) not in _LASTING_STATUSES or status + ntfy_detail == _NTFY_FORBIDDEN
+        return SendResult(f"HTTP {status}{meaning}", retry=may_pass)
     if found := _LOGIN_REFUSED.search(error_text):
         return SendResult(f"SMTP {found[1]} (the login was refused)", retry=False)
     causes = (cause for pattern, cause in _CAUSES if re.search(pattern, error_text))

@@ -88,6 +88,7 @@ VERSION_4 = [
     "ALTER TABLE requests ADD COLUMN at REAL NOT NULL DEFAULT 0",
     "ALTER TABLE requests ADD COLUMN awake REAL NOT NULL DEFAULT 0",
     "CREATE INDEX requests_waiting ON requests (boot) WHERE answer IS NULL",
+    "CREATE INDEX requests_by_time ON requests (at)",
     "CREATE INDEX requests_by_channel ON requests (channel)",
     # `store/cards.py` describes these. `body` is a JSON record, and `channel` a channel's key.
     "CREATE TABLE offers (incident INTEGER PRIMARY KEY, body TEXT NOT NULL)",

@@ -134,12 +134,12 @@ def test_with_nobody_awake_a_prompt_is_denied_and_the_model_is_told(world, agent
 @pytest.mark.timeout(60 + 15 * RACES)
 @only("claude", "codex")
 def test_a_tap_that_races_the_desk_never_allows_the_next_request(world, agent, phone):
-    listen(world, phone, poll=15)
+    listen(world, phone, poll=15, guardian="wedge_after = 1")  # for so long, the desk's keys hold a message
     asker, chance = started(agent), random.Random(1)
     (channel,) = in_store(cards.listeners)
 
     def tap(request, start_desk):
-        told = phone.wait(request.text, "Allow", timeout=20)
+        told = phone.wait(request.text, "Allow")
         start_desk()
         time.sleep(lead)
         phone.tap(told, "Allow")
@@ -148,8 +148,11 @@ def test_a_tap_that_races_the_desk_never_allows_the_next_request(world, agent, p
         agent.wait(lambda: not in_store(requests.waiting), "its outcome")
 
     lead = 0.5  # seconds from the start of the desk's timer to the tap
+    latest = (
+        0.9 if agent.harness == "claude" else 0.3
+    )  # our key waits until a new dialog of Claude's takes keys
     for number in range(RACES):
-        offset = chance.uniform(-lead, 0) if number % 4 == 0 else chance.uniform(0, 0.4)
+        offset = chance.uniform(-lead, 0) if number % 4 == 0 else chance.uniform(0, latest)
         assert not asker.race(number, lead + offset, tap), (
             f"the desk's key came {offset:+.3f} s after the tap"
         )

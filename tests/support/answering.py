@@ -9,10 +9,10 @@ from tests.support.monitoring import ignoring_others, start_monitor
 from tests.support.world import wait_for
 
 
-def configure(world, *urls, agents="", alarms="", poll=1):
+def configure(world, *urls, agents="", alarms="", guardian="", poll=1):
     world.configure(
         f"[watcher]\npoll = {poll}\n"
-        f'[agents]\nwatch = "all"\nask_after = 0\n{agents}\n{ignoring_others(world)}\n'
+        f'[guardian]\n{guardian}\n[agents]\nwatch = "all"\nask_after = 0\n{agents}\n{ignoring_others(world)}\n'
         f"[alarms]\nchannels = {json.dumps(urls)}\ngroup_wait = 1\n{alarms}\n"
     )
 

@@ -46,7 +46,7 @@ class RealNtfy(Phone):
             "cache-file": f"{self.folder}/cache.db",
             "cache-startup-queries": "pragma synchronous = off;",
             "auth-file": f"{self.folder}/auth.db",
-            "auth-startup-queries": "pragma synchronous = off;",
+            "auth-startup-queries": "pragma journal_mode = wal; pragma synchronous = off;",
             "auth-default-access": "deny-all" if private else "read-write",
             "auth-users": [f"guardian:{_HASH}:user", f"phone:{_HASH}:admin"],
             "auth-tokens": [f"guardian:{TOKEN}", f"phone:{_PHONE_TOKEN}"],
@@ -102,8 +102,6 @@ class RealNtfy(Phone):
         """All that the server's cache has for a topic."""
         login = {"Authorization": f"Bearer {_PHONE_TOKEN}"}
         reply = requests.get(f"{self.server}/{topic}/json?poll=1", headers=login, timeout=30)
-        if reply.status_code == 403:  # under many quick polls, it now and then refuses a good token
-            reply = requests.get(reply.url, headers=login, timeout=30)
         reply.raise_for_status()
         return [json.loads(line) for line in reply.content.splitlines()]
 
