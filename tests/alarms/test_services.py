@@ -97,7 +97,7 @@ def test_a_refused_topic_does_not_repeat_the_message_on_the_other(world, phone):
 @pytest.mark.parametrize(
     ("code", "error", "retry"),
     [
-        (40301, "HTTP 403 (this login may not publish to the topic)", False),
+        (40301, "HTTP 403 (this login may not publish to the topic)", True),
         (42901, "HTTP 429 (too many requests)", True),
         (42908, "HTTP 429 (the daily quota of messages is used up)", False),
         (50001, "HTTP 500", True),

@@ -12,7 +12,8 @@ from tests.support.world import wait_for
 def configure(world, *urls, agents="", alarms="", guardian="", poll=1):
     world.configure(
         f"[watcher]\npoll = {poll}\n"
-        f'[guardian]\n{guardian}\n[agents]\nwatch = "all"\nask_after = 0\n{agents}\n{ignoring_others(world)}\n'
+        f"[guardian]\n{guardian}\n"
+        f'[agents]\nwatch = "all"\nask_after = 0\n{agents}\n{ignoring_others(world)}\n'
         f"[alarms]\nchannels = {json.dumps(urls)}\ngroup_wait = 1\n{alarms}\n"
     )
 
