@@ -24,6 +24,7 @@ PACKAGES = (
     "tomli_w",
     "tomlkit",
     "typer",
+    "websockets",
 )
 REINSTALL_HINT = "Install fm-guardian again, as with ./install.sh."
 
