@@ -3,6 +3,8 @@
 from enum import StrEnum
 from typing import NamedTuple
 
+from fm_guardian.host import files
+
 FROM_SCREEN = "screen-"  # starts the id of a request that has no usable record
 
 
@@ -36,12 +38,8 @@ class AgentRequest(NamedTuple):
     @property
     def digest(self) -> str:
         """What an answer is bound to. It changes with the request, and with anything that a person read."""
-        import hashlib
-
         options = self.options if self.kind is DialogKind.QUESTION else ()
-        return hashlib.sha256(ascii((self.id, self.recorded_at, self.text, options)).encode()).hexdigest()[
-            :32
-        ]
+        return files.digest(ascii((self.id, self.recorded_at, self.text, options)))
 
 
 class Verdict(StrEnum):

@@ -131,6 +131,13 @@ def edge_checksum(descriptor: int, offset: int) -> int:
     return zlib.crc32(os.pread(descriptor, size, 0) + os.pread(descriptor, size, offset - size))
 
 
+def digest(text: str) -> str:
+    """A hash that nobody can reverse or forge, as 32 hex digits."""
+    from _blake2 import blake2b  # as `hashlib` has it, without the 4 MB of OpenSSL that that loads
+
+    return blake2b(text.encode(errors="surrogatepass"), digest_size=16).hexdigest()
+
+
 def short_hash(data: str | bytes) -> str:
     """A short tag for a file or unit name. It does not hide its input."""
     return f"{zlib.crc32(_encode(data)):08x}"

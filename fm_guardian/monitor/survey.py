@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from fm_guardian.agents.states import AgentState, StateCause
-from fm_guardian.alarms import agent_incidents, channels
+from fm_guardian.alarms import agent_incidents
 from fm_guardian.alarms.agent_incidents import StopKey
 from fm_guardian.alarms.incidents import Incident
 from fm_guardian.home import away
@@ -101,6 +101,8 @@ class Survey(NamedTuple):
             return Circumstances()
         around = Circumstances(self._is_left_alone(each), typed_at=0 if role else self.last_key())
         if each.status.state is AgentState.ASKING:
+            from fm_guardian.alarms import channels  # `agent list` seldom needs it
+
             around = around._replace(phone_answers=bool(channels.two_way(self.settings)))
         if view and role is AgentRole.WORKER and self.session_can_act(view):
             return around._replace(session_can_act=True, session_was_woken=_was_woken(each, view))

@@ -3,13 +3,11 @@
 An *offer* is what a person can do about an open incident. A *card* is one message with buttons.
 """
 
-import hashlib
-import secrets
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from fm_guardian.host import records
+from fm_guardian.host import files, records
 from fm_guardian.host.clock import Instant
 from fm_guardian.store.database import Database
 from fm_guardian.store.requests import RequestKind
@@ -39,7 +37,7 @@ class Offer(NamedTuple):
     @property
     def signature(self) -> str:
         """A card whose signature is no longer its incident's is out of date."""
-        return _hashed(ascii((self.agent, self.stop, [deed.label for deed in self.deeds])))
+        return files.digest(ascii((self.agent, self.stop, [deed.label for deed in self.deeds])))
 
 
 class CardState(StrEnum):
@@ -104,10 +102,12 @@ def put_offers(db: Database, wanted: Mapping[int, Offer]) -> None:
 
 def add(db: Database, card: Card, deeds: Sequence[Deed]) -> tuple[int, list[str]]:
     """Its id, and a new token for each deed. Only their hashes are stored."""
+    import secrets
+
     row = {"channel": card.channel, "state": card.state, "ref": "", "body": records.encode(card)}
     added, tokens = db.insert("cards", row), [secrets.token_urlsafe(24) for _ in deeds]
     for token, deed in zip(tokens, deeds, strict=True):
-        db.insert("buttons", {"hash": _hashed(token), "card": added, "body": records.encode(deed)})
+        db.insert("buttons", {"hash": files.digest(token), "card": added, "body": records.encode(deed)})
     if db.execute("DELETE FROM cards WHERE state = 'gone' AND id <= ?", (added - _KEPT,)).rowcount:
         db.execute("DELETE FROM buttons WHERE card NOT IN (SELECT id FROM cards)")
     return added, tokens
@@ -136,14 +136,14 @@ def spend_all(db: Database, channel: str) -> None:
 
 def find_tap(db: Database, channel: str, token: str) -> Tap | None:
     """None unless we gave that token to that channel."""
-    for row in db.read_rows("buttons", lambda row: row, "hash = ?", _hashed(token)):
+    for row in db.read_rows("buttons", lambda row: row, "hash = ?", files.digest(token)):
         for card in select(db, "id = ? AND channel = ?", row["card"], channel):
             return Tap(card, records.decode(Deed, row["body"]), row["taps"])
     return None
 
 
 def count_tap(db: Database, token: str) -> None:
-    db.execute("UPDATE buttons SET taps = taps + 1 WHERE hash = ?", (_hashed(token),))
+    db.execute("UPDATE buttons SET taps = taps + 1 WHERE hash = ?", (files.digest(token),))
 
 
 def listeners(db: Database) -> dict[str, Listener]:
@@ -161,7 +161,3 @@ def put_listener(db: Database, listener: Listener) -> None:
 
 def drop_listener(db: Database, channel: str) -> None:
     db.execute("DELETE FROM listeners WHERE channel = ?", (channel,))
-
-
-def _hashed(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="replace")).hexdigest()

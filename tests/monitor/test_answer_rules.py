@@ -1,5 +1,7 @@
 """What is offered for a stop, how it is shown, and when we deny."""
 
+import sys
+
 import pytest
 
 from fm_guardian.agents.request import AgentRequest, DialogKind, Effect
@@ -145,3 +147,12 @@ def test_a_rest_from_before_the_clock_was_set_back_settles_no_debt():
     lived.move_the_clock(-7200)
     lived.look()
     assert lived.owner
+
+
+def test_a_monitor_does_not_load_openssl_for_a_prompt(world):
+    program = (
+        "import sys, fm_guardian.monitor.service, fm_guardian.cli.agent_list\n"
+        "from fm_guardian.agents.request import AgentRequest\n"
+        "print(len(AgentRequest('id', 'plan', 'text').digest), '_hashlib' in sys.modules)"
+    )
+    assert world.run(sys.executable, "-c", program).stdout == "32 False\n"
