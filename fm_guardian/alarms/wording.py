@@ -83,7 +83,7 @@ def outcome(settled: Settled, *, takes_text: bool) -> Message:
     if settled.ends_turn:
         say = f"fm-guardian agent say {shlex.quote(request.name)} TEXT"
         how = "reply to this message" if takes_text else f"run `{say}`"
-        body += f" That ends its turn. To tell it what to do next, {how}."
+        body += f" That usually ends its turn. To tell it what to do next, {how}."
     title = f"{request.name}: {printable(settled.outcome, _HEADLINE_LIMIT)}"
     tone = Tone.FAILURE if has_failed else Tone.SUCCESS
     return Message(tone, title, printable(body, BODY_LIMIT), "", urgent=False)

@@ -92,17 +92,8 @@ def answer(
     if request.doubt:
         say(f"It can only be denied from here, because {request.doubt}.")
     for each_word in answering.words_for(request):
-        words = [
-            "fm-guardian",
-            "agent",
-            "answer",
-            "--request",
-            request.digest,
-            "--",
-            name,
-            visible(each_word),
-        ]
-        say(f"To answer: {shlex.join(words)}")
+        arguments = shlex.join(["--request", request.digest, "--", name, visible(each_word)])
+        say(f"To answer: fm-guardian agent answer {arguments}")
 
 
 @app.command("say", epilog='Example: fm-guardian agent say api "Use Postgres"')
@@ -119,4 +110,4 @@ def _report(settled: "Settled") -> None:
         raise GuardianError(f"{name}: {settled.outcome}", "`fm-guardian agent list` shows how it stands.")
     say(f"{name}: {settled.outcome}.")
     if settled.ends_turn:
-        say(f"That ends its turn. To go on: fm-guardian agent say {shlex.quote(name)} TEXT")
+        say(f"That usually ends its turn. To go on: fm-guardian agent say {shlex.quote(name)} TEXT")

@@ -468,12 +468,10 @@ def _answer_reported(life: Life, order: Request, report: Report, now: Instant) -
     effect, record = report.effect, life.continuation
     answer = Answer(order.id, answering.problem_of(effect, report.problem), about=life.about)
     life = life._replace(request=0, order=None, about="", tried=None)
+    if effect is Effect.NONE and order.source == DENY_AFTER:  # it is tried again, so there is nothing to list
+        return Step(life._replace(put_off=now), report.trigger)
     if effect is Effect.NONE:
-        return (
-            Step(life, report.trigger, answer=answer)
-            if order.id
-            else Step(life._replace(put_off=now), report.trigger)
-        )
+        return Step(life, report.trigger, answer=answer)
     if order.source == DENY_AFTER:
         if effect is Effect.DONE:
             record = Continuation(Debt.OWED, answering.NOBODY_IS_HERE, denied=now)
