@@ -9,8 +9,7 @@ import sys
 import time
 
 from benchmarks.measure import megabytes_of, show
-from tests.live.asking import Asker
-from tests.live.asking_others import CodexAsker, OpenCodeAsker
+from tests.live.asking_others import ASKERS
 from tests.support.answering import configure, listen
 from tests.support.fake_telegram import FakeTelegram
 from tests.support.monitoring import start_monitor
@@ -19,7 +18,6 @@ from tests.support.real_ntfy import RealNtfy
 from tests.support.world import World
 
 AGENTS = os.environ.get("FM_TEST_AGENTS")
-ASKERS = {"claude": Asker, "codex": CodexAsker, "gemini": Asker, "opencode": OpenCodeAsker}
 
 
 def time_taps(harness, count):

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from fm_guardian.alarms import buttons, channels, incidents, kinds, sender_unit, wording
 from fm_guardian.alarms.incidents import Incident
 from fm_guardian.alarms.message import Message, SendResult
+from fm_guardian.alarms.policy import GIVE_UP_AFTER
 from fm_guardian.alarms.two_way import TwoWay
 from fm_guardian.host import clock
 from fm_guardian.host.clock import Instant
@@ -24,7 +25,6 @@ from fm_guardian.store.database import Database, transaction
 from fm_guardian.store.requests import Settled
 
 LOOSE_CARD_LASTS = 3600  # seconds, for a card about no open incident: a test, or an outcome that takes text
-_GIVE_UP_AFTER = 86400
 _SEEN_WITHIN = 3  # seconds in which the monitor sees that a refused answer came too late
 
 
@@ -151,7 +151,7 @@ def _carry_out(settings: Settings, db: Database, channel: TwoWay, owed: FollowUp
     timeout, now = settings.alarm_timeout, clock.now()
 
     def is_done(result: SendResult, since: float) -> bool:
-        return not (result.error and result.retry) or now.wall - since > _GIVE_UP_AFTER
+        return not (result.error and result.retry) or now.wall - since > GIVE_UP_AFTER
 
     if isinstance(owed, Settled):
         takes_text = owed.ends_turn and channel.takes_text

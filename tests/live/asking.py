@@ -17,10 +17,9 @@ import time
 
 from fm_guardian import settings
 from fm_guardian.agents.answering.answer import answer
-from fm_guardian.agents.request import Choice, Verdict
+from fm_guardian.agents.answering.tool_calls import ALLOW, DENY
 from fm_guardian.agents.scanner import Scanner
 
-ALLOW, DENY = Choice(Verdict.ALLOW), Choice(Verdict.DENY)
 SETTINGS_FILES = (".claude/settings*.json", ".gemini/settings.json", ".gemini/policies/*")
 _TAKES_KEYS_AFTER = 0.4  # seconds; Claude ignores a key that comes as its dialog opens
 _HOOK = """

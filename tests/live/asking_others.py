@@ -121,3 +121,6 @@ class OpenCodeAsker(Asker):
     def settings_files(self):
         path = self.agent.world.user / ".config/opencode/opencode.json"
         return {path: path.read_text()}
+
+
+ASKERS = {"claude": Asker, "codex": CodexAsker, "gemini": Asker, "opencode": OpenCodeAsker}

@@ -9,19 +9,14 @@ import time
 import pytest
 
 from fm_guardian.store import cards, requests
-from tests.live.asking import Asker
-from tests.live.asking_others import CodexAsker, OpenCodeAsker
+from tests.live.asking_others import ASKERS
+from tests.live.restoring import only
 from tests.support.answering import configure, in_store, is_heard, listen
 from tests.support.mock_model import QUESTION
 from tests.support.monitoring import start_monitor
 from tests.support.real_ntfy import RealNtfy
 
 RACES = int(os.environ.get("FM_TEST_RACES", "20"))  # now, since a world replaces the environment
-ASKERS = {"claude": Asker, "gemini": Asker, "codex": CodexAsker, "opencode": OpenCodeAsker}
-
-
-def only(*harnesses):
-    return pytest.mark.parametrize("agent", harnesses, indirect=True)
 
 
 @pytest.fixture
