@@ -5,9 +5,9 @@ import time
 from typing import NamedTuple
 
 from fm_guardian.agents import states
-from fm_guardian.agents.states import AgentState, AgentStatus, StateCause
+from fm_guardian.agents.states import AgentState, AgentStatus, EvidenceSource, StateCause
 from fm_guardian.home import meta, queue, stale, status
-from fm_guardian.home.layout import Home
+from fm_guardian.home.layout import WAKE_SLACK, Home
 from fm_guardian.home.stale import Activity, Condition, StaleReason, TaskState
 from fm_guardian.home.task_record import TaskRecord, WorkerPin
 from fm_guardian.host import clock, files
@@ -164,7 +164,7 @@ class PaneWatch:
             silence_reported=record.silence_reported_at == record.progress
             or task.id in self._signals.silent_since,
             still_for=self._still_for(task.id, pane.screen_hash, now.awake),
-            stop=_stop_token(pane.status),
+            stop=self._stop_token(task, record.episode, pane.status),
             crashed=bool(pane.status and (pane.status.state is AgentState.CRASHED or pane.status.turn_cut)),
         )
         verdict, rows = stale.judge(record.episode, view, self._settings, now), []
@@ -187,6 +187,20 @@ class PaneWatch:
         if rows:
             with contextlib.suppress(OSError):  # without the mark, the person is told as well
                 self._home.mark_woken(task.id)
+
+    def _stop_token(self, task: meta.Task, episode: stale.Episode, agent: AgentStatus | None) -> str:
+        """Unlike `stop_id`, this is the same after a restart of the watcher.
+
+        A screen can show a stop before its record is found, which has another key. So a record from before
+        the wake is of the stop that was told.
+        """
+        if agent is None:
+            return ""
+        is_recorded = agent.source in (EvidenceSource.TRANSCRIPT, EvidenceSource.PID_FILE)
+        was_told = episode.condition is Condition.STOPPED and episode.wakes
+        if is_recorded and was_told and self._home.has_woken_session(task, agent.since + WAKE_SLACK):
+            return episode.token
+        return files.short_hash(f"{agent.state} {agent.cause} {agent.key}")
 
     def _stall_was_told(self, task: meta.Task, pane: WorkerPane) -> bool:
         """Whether the wake for a long turn came after the last progress, and so stands for the stall."""
@@ -238,11 +252,6 @@ class PaneWatch:
         for task_id in due:
             self._records.update(task_id, self._records.of(task_id)._replace(unreadable_reported=True), rows)
             rows = []
-
-
-def _stop_token(agent: AgentStatus | None) -> str:
-    """Unlike `stop_id`, this is the same after a restart of the watcher."""
-    return files.short_hash(f"{agent.state} {agent.cause} {agent.key}") if agent else ""
 
 
 def _row(subject: str, payload: str) -> queue.Row:

@@ -52,6 +52,23 @@ def test_a_stop_is_named_once_and_without_the_wait_for_a_wedge(world, home, harn
     assert payloads(home) == [row]
 
 
+def test_a_stop_whose_record_is_found_after_its_wake_is_not_named_again(world, home):
+    agent = worker(world, home, harness="codex")
+    agent.play("question")
+    (rollout,) = world.root.rglob("rollout-*.jsonl")
+    aside = rollout.rename(world.root / "aside")
+    watcher = start(world, home)
+    (row,) = wait_row(home, "stale:")
+    wait_for(lambda: remembered(home, "api")["episode"][-1], "the wake to be remembered")
+    stop(watcher)
+    aside.rename(rollout)
+    start(world, home)
+    beats(home, 10)
+    assert payloads(home) == [row]
+    agent.play("question", words="And the next one?")
+    wait_for(lambda: len(payloads(home)) == 2, "the wake for the next stop")
+
+
 @pytest.mark.parametrize("change", ["rename", "delete the socket", "another server"])
 def test_a_busy_worker_is_not_called_gone(world, home, change):
     agent = worker(world, home, server="other" if change == "another server" else None)
