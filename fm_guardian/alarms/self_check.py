@@ -37,17 +37,27 @@ def run(settings: Settings, db: Database) -> None:
     """Open or close the incidents of the installation and of the config's channels. For the pass's unit."""
     missing = ", ".join(missing_packages())
     cause = f"its Python ({sys.executable}) lacks the package {missing}"
+    last_resort_told = os.path.exists(runtime_file("last-resort/cause"))
+    if last_resort_told and not missing:
+        _drop_if_unsent(settings, db, kinds.PACKAGE_MISSING)
     _set_open(settings, db, Alarm("", kinds.PACKAGE_MISSING, cause, REINSTALL_HINT), bool(missing))
     last_good.remember(settings)
     problem = standby.channels_problem(settings)
     cause = f"the config is broken: {config_path()}: {problem}"
     fix = "The last good channels are used until `fm-guardian config check` passes."
     _set_open(settings, db, Alarm("", kinds.CHANNEL_BROKEN, cause, fix), bool(problem))
-    if not missing and os.path.exists(runtime_file("last-resort/cause")):
+    if last_resort_told and not missing:
         from fm_guardian.host import systemd
 
         with contextlib.suppress(GuardianError):  # the next pass tries again
             systemd.start(units.LAST_RESORT.replace("@", "@recovered"), wait=False)
+
+
+def _drop_if_unsent(settings: Settings, db: Database, kind: str) -> None:
+    """The sender lacked the package too, so the last resort told of it. Another alarm would be late."""
+    incident = incidents.find_open(db, "", kind)
+    if incident and not incidents.was_told(db, incident):
+        incidents.close(settings, db, incident, incidents.Outcome.SUPERSEDED, clock.now())
 
 
 def _set_open(settings: Settings, db: Database, alarm: Alarm, is_open: bool) -> None:

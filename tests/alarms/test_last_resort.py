@@ -9,9 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from fm_guardian.alarms import last_good
-from fm_guardian.host import units
+from fm_guardian.alarms import dispatch, incidents, kinds, last_good, self_check
+from fm_guardian.host import clock, units
 from fm_guardian.settings import load
+from fm_guardian.store.database import open_store
 from tests.support.alarms import configure, recorder, wait_until_quiet
 from tests.support.fleet import REAL_TIMES, healthy_home
 from tests.support.world import wait_for
@@ -97,6 +98,18 @@ def test_no_secret_is_in_an_argument_or_in_its_output(world, phone):
     kept = "".join(f"{path}{path.read_text()}" for path in world.run_dir.glob("fm-guardian/*/*"))
     assert secret not in calls.read_text() + done.stdout + done.stderr + kept
     assert os.stat(units.last_resort_script()).st_mode & 0o777 == 0o600
+
+
+def test_a_lost_package_that_it_told_of_is_not_told_again_after_the_repair(world, phone):
+    configure(world, phone.url)
+    last_good.remember(settings := load())
+    with open_store(settings) as db:
+        lacks = incidents.Alarm("", kinds.PACKAGE_MISSING, "its Python lacks the package typer", "")
+        incidents.open_incident(settings, db, lacks, clock.now())
+        run_script(world)
+        self_check.run(settings, db)
+        dispatch.send_due_now(settings, db)
+    assert len(phone.messages) == 1
 
 
 def test_off_silences_it(world):
