@@ -124,16 +124,17 @@ def test_after_clear_it_comes_back_in_the_new_conversation_though_that_is_empty(
 
 
 @only("claude")
-def test_one_that_dies_at_each_start_ends_in_one_alarm(world, phone, agent):
+def test_one_that_dies_at_each_start_is_given_up_and_that_is_told_once(world, phone, agent):
     agent.write("extra.json", {})
     watch(world, phone, guardian="relaunch_interval = 1")
     agent.start("--settings", str(world.user / "extra.json")).say("Mend the jetty")
     conversation = wait_known(agent, "idle")
     (world.user / "extra.json").unlink()  # it exits at once without this
     crash(agent)
-    agent.wait(lambda: "gave up after 3" in str(world.fm_json("report")["incidents"]), "the last try")
-    assert "exited with status 1 as it started" in wait_line(phone, "crashed")
-    assert (len(lines(phone)), len(agent.model.turns), row_of(agent).conversation) == (1, 1, conversation)
+    last = wait_line(phone, "crashed", "gave up after 3", "exited with status 1 as it started")
+    assert [line for line in lines(phone) if "another try follows" not in line] == [last]
+    assert len(lines(phone)) <= 2
+    assert (len(agent.model.turns), row_of(agent).conversation) == (1, conversation)
 
 
 @only("claude")

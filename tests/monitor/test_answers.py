@@ -10,7 +10,7 @@ import pytest
 
 from fm_guardian.settings import load
 from fm_guardian.store import cards, requests
-from tests.support.answering import configure, in_store, is_heard, listen
+from tests.support.answering import configure, in_store, is_heard, listen, once_stored
 from tests.support.fake_telegram import FakeTelegram
 from tests.support.monitoring import ignoring_others, named_agent, phase_of, start_monitor, wait_stored
 from tests.support.real_ntfy import TOKEN, RealNtfy
@@ -186,7 +186,7 @@ def test_a_reply_answers_a_question_in_plain_text_and_stays_text(world, telegram
     agent = named_agent(world, "fmg-reply")
     listen(world, telegram)
     agent.play("finished", words="It builds.\n\nShall I push it?")
-    told = telegram.wait("Shall I push it?", "Continue")
+    told = once_stored(telegram.wait("Shall I push it?", "Continue"))
     assert not told.urgent
     row = listed(world, "fmg-reply")
     assert (row["state"], row["cause"], row["next"]["owner"]) == ("idle", "question", "person")
@@ -214,13 +214,13 @@ def test_text_is_no_answer_to_a_dialog_but_may_follow_a_denial(world, telegram):
     agent = named_agent(world, "fmg-instead")
     listen(world, telegram)
     agent.play("permission", words="make it")
-    told = telegram.wait("make it", "Allow")
+    told = once_stored(telegram.wait("make it", "Allow"))
     telegram.tap_as(666, told, "Allow")
     telegram.reply(told, "1")
     telegram.wait("takes no text")
     assert not agent.received()
     telegram.tap(told, "Deny")
-    telegram.reply(telegram.wait("reply to this message"), "Run the tests instead")
+    telegram.reply(once_stored(telegram.wait("reply to this message")), "Run the tests instead")
     wait_for(lambda: agent.submitted() == ["Run the tests instead"], "the text")
     assert not agent.ran()
 

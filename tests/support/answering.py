@@ -28,6 +28,13 @@ def is_heard():
     return found and not any(each.problem for each in found)
 
 
+def once_stored(notification):
+    """A test can reply before the sender has noted Telegram's id of the message, which no person can."""
+    ref = str(notification.raw["message_id"])
+    wait_for(lambda: in_store(lambda db: cards.select(db, "ref = ?", ref)), "the message's id")
+    return notification
+
+
 def listen(world, phone, **settings):
     configure(world, phone.answering_url, **settings)
     monitor = start_monitor(world)
