@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from fm_guardian.host import files
 from tests.contract import snapshot
 from tests.contract.fleet import Fleet
 from tests.support.world import queued, report, wait_for
@@ -78,7 +79,7 @@ def assert_each_item_is_delivered_once(fleet, before):
 def assert_the_timers_run_on(fleet, before):
     assert read_timers(fleet) == before.timers
     for name, item in TIMERS.items():
-        fleet.state("checkout", name).write_text("1000000000\n")  # long overdue
+        files.write(str(fleet.state("checkout", name)), "1000000000\n")  # long overdue, and never empty
         fleet.await_delivery("checkout", item)
 
 
