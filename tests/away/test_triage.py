@@ -15,7 +15,6 @@ from fm_guardian.home import away, triage
 from fm_guardian.home.feed import FeedContext
 from fm_guardian.home.layout import Home
 from fm_guardian.home.queue import Wake
-from fm_guardian.host import files
 from fm_guardian.host.service import Service
 from fm_guardian.settings.loading import resolve
 from tests.support import watching
@@ -202,7 +201,7 @@ def test_a_stale_timer_escalates_only_a_worker_that_is_there_and_idle(world):
     desk.run_timers()
     assert desk.items() == []
     for timer in desk.path.glob("state/.subsuper-stale-*"):
-        files.write(str(timer), f"{int(time.time()) - 1000}\n")
+        timer.write_text(f"{int(time.time()) - 1000}\n")
     desk.run_timers()
     (item,) = desk.items()
     assert item.endswith("s (possible wedge): fleet:fm-idle")
@@ -223,7 +222,7 @@ def test_a_stale_timer_outlasts_a_failed_look_at_its_pane(world):
     desk = Desk(world, checkout=True)
     StandIn.in_tmux(world, window="fm-idle")
     world.task(desk.path, "idle", window="fleet:fm-idle", harness="claude")
-    files.write(str(desk.path / "state/.subsuper-stale-idle"), f"{int(time.time()) - 1000}\n")
+    (desk.path / "state/.subsuper-stale-idle").write_text(f"{int(time.time()) - 1000}\n")
     broken = world.script("tmux", "echo 'server exited unexpectedly' >&2; exit 1")
     desk.run_timers()
     assert desk.items() == []
@@ -273,7 +272,7 @@ def test_a_pause_holds_through_the_prose_after_it(world):
 def test_a_pause_is_rechecked_once_at_the_time_that_it_names(world, seconds_left, rechecks):
     until = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() + seconds_left))
     desk, timer = paused_worker(world, f"paused: for the deploy until {until}")
-    files.write(str(timer), f"{int(time.time()) - 60}\n")
+    timer.write_text(f"{int(time.time()) - 60}\n")
     for _ in range(2):
         desk.run_timers()
     assert [item.split()[0] for item in desk.items()] == ["paused"] * rechecks

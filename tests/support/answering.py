@@ -30,8 +30,7 @@ def is_heard():
 
 def once_stored(notification):
     """A test can reply before the sender has noted Telegram's id of the message, which no person can."""
-    ref = str(notification.raw["message_id"])
-    wait_for(lambda: in_store(lambda db: cards.select(db, "ref = ?", ref)), "the message's id")
+    wait_for(lambda: in_store(lambda db: cards.select(db, "ref = ?", notification.ref)), "the message's id")
     return notification
 
 
