@@ -8,7 +8,15 @@ import time
 
 import pytest
 
-from tests.support.monitoring import lines, named_agent, start_monitor, stored, wait_line, wait_stored
+from tests.support.monitoring import (
+    lines,
+    named_agent,
+    phase_of,
+    start_monitor,
+    stored,
+    wait_line,
+    wait_stored,
+)
 from tests.support.restoring import (
     MANUAL,
     configure_restore,
@@ -267,9 +275,12 @@ def test_killing_the_monitor_at_any_moment_never_starts_two(world, phone, seed):
         monitor.wait()
         monitor = start_monitor(world)
     wait_back(agent, name)
-    wait_for(agent.submitted, "the continuation")
+    wait_for(lambda: agent.submitted() or phase_of(name) == "continued", "the end of the continuation")
+    if not agent.submitted():  # killed between the record and the paste, which is never repeated
+        wait_line(phone, name, "could not be continued")
     wait_stored(**{name: "idle"})
-    assert (len(agent.starts()), agent.submitted()) == (2, ["continue"])
+    assert len(agent.starts()) == 2
+    assert agent.pastes() == agent.submitted() in ([], ["continue"])
 
 
 def test_a_turn_that_runs_on_in_codexs_daemon_is_not_continued(world, phone):
