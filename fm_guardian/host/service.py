@@ -4,6 +4,7 @@ A service is a set of sources. A source is a `step` function that does what is d
 returns the seconds until it wants to run again. Slow work goes to `Service.run_in_thread`.
 """
 
+import atexit
 import contextlib
 import os
 import select
@@ -111,6 +112,8 @@ class Service:
         for number in _STOP_SIGNALS:
             if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
                 signal.signal(number, handle)
+                # Python drops its handlers as it exits, so a late signal would make a clean end a death.
+                atexit.register(signal.signal, number, signal.SIG_IGN)
 
     def add(self, step: Callable[[], float], *, every_round: bool = False) -> Source:
         """Add a source, due at once. With `every_round` it also runs whenever the loop wakes."""

@@ -72,6 +72,18 @@ sys.exit(service.stop_signal)"""
     assert process.wait(60) == number
 
 
+def test_a_signal_during_pythons_teardown_leaves_the_exit_code_alone(world):
+    code = """
+import os, signal
+from fm_guardian.host.service import Service
+class Late:
+    def __del__(self, kill=os.kill, pid=os.getpid(), number=signal.SIGTERM):
+        kill(pid, number)
+late = Late()
+Service().stop_on_signals()"""
+    assert world.spawn(sys.executable, "-c", code).wait(60) == 0
+
+
 def test_a_job_past_its_limit_starves_the_watchdog(world, manager):
     pytest.importorskip("pystemd")
     code = """
