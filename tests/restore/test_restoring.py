@@ -3,6 +3,7 @@
 import os
 import random
 import shlex
+import shutil
 import signal
 import time
 
@@ -281,6 +282,25 @@ def test_killing_the_monitor_at_any_moment_never_starts_two(world, phone, seed):
     wait_stored(**{name: "idle"})
     assert len(agent.starts()) == 2
     assert agent.pastes() == agent.submitted() in ([], ["continue"])
+
+
+def test_a_monitor_killed_just_before_its_paste_leaves_the_restored_agent_to_the_person(world, phone):
+    configure_restore(world, phone)
+    agent = talking_agent(world, "gangway", stop="working")
+    killed = world.root / "killed"
+    world.script(
+        "tmux",
+        f"[[ $* == *paste-buffer* && ! -e {killed} ]] && touch {killed} && kill -9 $PPID && exit\n"
+        f'exec {shutil.which("tmux")} "$@"',
+    )
+    monitor = start_monitor(world)
+    wait_recorded(agent)
+    crash(agent)
+    assert monitor.wait(60) == -signal.SIGKILL
+    start_monitor(world)
+    wait_back(agent, "gangway")
+    wait_line(phone, "gangway", "was restored, and waits for a prompt; it could not be continued")
+    assert (phase_of("gangway"), agent.received()) == ("continued", b"")
 
 
 def test_a_turn_that_runs_on_in_codexs_daemon_is_not_continued(world, phone):
