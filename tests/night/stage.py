@@ -5,6 +5,7 @@ import ctypes
 import os
 import signal
 import subprocess
+import threading
 import time
 from pathlib import Path
 
@@ -80,7 +81,7 @@ class Stage:
         self.events = {name: [] for name in NAMES}  # what workers reported
         self.handled = {name: [] for name in NAMES}  # the payloads that sessions read
         self.hushed = set()  # homes whose workers say nothing for now
-        self.last_round_of_work = 0
+        self.talked_at = 0
 
         agent = f"echo \\$\\$ >state/.lock; exec {StandIn(world).command}"
         self.start_mate = world.script("start-mate", f'exec tmux -u new-session -d -c "$1" "{agent}"')
@@ -98,11 +99,15 @@ class Stage:
             self.start_session(name)
         for name, checkout in self.checkouts.items():
             checkout.start(lambda name=name: self.session(name), self.handled[name])
+        self.closing, self.sessions = threading.Event(), threading.Thread(target=self.attend, daemon=True)
+        self.sessions.start()
         world.fm("install")
         for name in AWAY:
             self.go_away(name)
 
     def close(self):
+        self.closing.set()
+        self.sessions.join(60)
         for checkout in self.checkouts.values():
             checkout.close()
         for disk in (self.store, self.homes["tiny"]):
@@ -153,19 +158,22 @@ class Stage:
             report(self.homes[name], "work", f"{verb}: {mark}\nworking: carrying on")
             self.events[name].append(mark)
 
-    def live(self, *, talking):
-        """What the workers and the running sessions do, a few times a second."""
-        if time.monotonic() - self.last_round_of_work < 0.3:
-            return
-        self.last_round_of_work = time.monotonic()
-        if talking and (name := self.rng.choice(NAMES)) not in self.hushed:
-            self.say(name)
-        for name in (*MATES, *SOLO, *CALM):
-            session, home = self.session(name), Home(str(self.homes[name]))
-            if session and session.state != "T" and (wakes := queue.read(home)):
-                self.handled[name] += [wake.payload for wake in wakes]
+    def talk(self):
+        """A worker reports, a few times a second."""
+        if time.monotonic() - self.talked_at >= 0.3:
+            self.talked_at = time.monotonic()
+            if (name := self.rng.choice(NAMES)) not in self.hushed:
+                self.say(name)
+
+    def attend(self):
+        """The sessions handle their wakes. In a thread, or a slow operator would make them look stuck."""
+        while not self.closing.wait(0.3):
+            for name in (*MATES, *SOLO, *CALM):
                 with contextlib.suppress(OSError):
-                    queue.ack(home, wakes[-1].seq)
+                    session, home = self.session(name), Home(str(self.homes[name]))
+                    if session and session.state != "T" and (wakes := queue.read(home)):
+                        self.handled[name] += [wake.payload for wake in wakes]
+                        queue.ack(home, wakes[-1].seq)
 
     def wait(self, condition, seconds, *, talking=False):
         """Let the fleet live until the condition holds. False if it never did."""
@@ -173,6 +181,7 @@ class Stage:
         while not condition():
             if time.monotonic() > deadline:
                 return False
-            self.live(talking=talking)
+            if talking:
+                self.talk()
             time.sleep(0.1)
         return True
