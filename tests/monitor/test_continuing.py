@@ -17,8 +17,8 @@ from tests.support.monitoring import (
     configure,
     lines,
     named_agent,
-    phase_of,
     start_monitor,
+    wait_continued_or_told,
     wait_line,
     wait_stored,
 )
@@ -157,13 +157,7 @@ def test_killed_at_any_moment_the_monitor_never_continues_twice(world, phone):
         monitor.kill()
         monitor.wait()
         monitor = start_monitor(world)
-
-        def is_settled(agent=agent, name=name):
-            return agent.submitted() or phase_of(name) == "continued"
-
-        wait_for(is_settled, "the continuation, or the end of the try")
-        if not agent.submitted():  # killed between the record and the paste
-            wait_line(phone, name, "could not be continued")
+        wait_continued_or_told(phone, agent, name)
         monitor.terminate()
         monitor.wait()
         assert agent.pastes() in ([], ["continue"])

@@ -15,6 +15,7 @@ from tests.support.monitoring import (
     phase_of,
     start_monitor,
     stored,
+    wait_continued_or_told,
     wait_line,
     wait_stored,
 )
@@ -276,9 +277,7 @@ def test_killing_the_monitor_at_any_moment_never_starts_two(world, phone, seed):
         monitor.wait()
         monitor = start_monitor(world)
     wait_back(agent, name)
-    wait_for(lambda: agent.submitted() or phase_of(name) == "continued", "the end of the continuation")
-    if not agent.submitted():  # killed between the record and the paste, which is never repeated
-        wait_line(phone, name, "could not be continued")
+    wait_continued_or_told(phone, agent, name)
     wait_stored(**{name: "idle"})
     assert len(agent.starts()) == 2
     assert agent.pastes() == agent.submitted() in ([], ["continue"])

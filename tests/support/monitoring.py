@@ -95,3 +95,10 @@ def wait_line(phone, *parts):
     except AssertionError as error:
         error.add_note("\n".join(lines(phone)))
         raise
+
+
+def wait_continued_or_told(phone, agent, name):
+    """A monitor that is killed between the record and the paste types nothing, and tells the person."""
+    wait_for(lambda: agent.submitted() or phase_of(name) == "continued", "the end of the continuation")
+    if not agent.submitted():
+        wait_line(phone, name, "could not be continued")
