@@ -39,6 +39,10 @@ class Agent(NamedTuple):
     ended_unseen: bool = False  # no monitor was following it when it ended
     shared_with: tuple[str, ...] = ()  # the fingerprints of other agents that had its conversation open too
     shared_until: float | None = None  # when the last of those had left; None while one has it
+    terminal: str = ""  # the device file of an agent that has no pane
+    where: str = ""  # where a person finds such an agent, in words
+    reach: str = ""  # the command that shows it, as in screen and zellij
+    log: str = ""  # what we follow for it, if its program has no records
 
     @property
     def account(self) -> str:

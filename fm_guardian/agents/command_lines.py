@@ -11,12 +11,24 @@ CONVERSATION_ID = re.compile(r"[0-9A-Za-z][\w-]{7,79}")
 
 def is_helper(process: Process, rules: CommandLine) -> bool:
     """Whether it is a daemon, a server or a run without a composer."""
+    return _has(
+        process, rules, rules.helper_flags + rules.run_flags, rules.helper_commands + rules.run_commands
+    )
+
+
+def is_run(process: Process, rules: CommandLine) -> bool:
+    """Whether it is a headless run."""
+    is_other = _has(process, rules, rules.helper_flags, rules.helper_commands)
+    return not is_other and _has(process, rules, rules.run_flags, rules.run_commands)
+
+
+def _has(process: Process, rules: CommandLine, flags: tuple[str, ...], commands: tuple[str, ...]) -> bool:
     words = _arguments(process)
-    if any(word.partition("=")[0] in rules.helper_flags for word in words):
+    if any(word.partition("=")[0] in flags for word in words):
         return True
     for before, word in zip(["", *words], words, strict=False):
         if not word.startswith("-") and before not in rules.value_flags:
-            return word in rules.helper_commands
+            return word in commands
     return False
 
 

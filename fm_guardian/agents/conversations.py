@@ -3,9 +3,11 @@
 from typing import NamedTuple
 
 from fm_guardian.agents.transcripts import Conversation
+from fm_guardian.host import terminals
 
 CLOCK_SLACK = 2  # seconds by which a conversation may seem older than the agent that began it
 _LONGEST_START = 20  # seconds from an agent's start to that of its conversation
+FOLLOWS_KEY = terminals.STEP + 3  # seconds from a terminal's time of input to the record of that prompt
 
 
 class ConversationClues(NamedTuple):
@@ -15,6 +17,8 @@ class ConversationClues(NamedTuple):
     title_name: str | None = None  # empty if its title names no conversation; None if it does not say
     rivals: tuple[float, ...] = ()  # the starts of the other agents in its folder that have no proof
     taken: frozenset[str] = frozenset()  # the ids that are proven to be another agent's
+    typed_at: float = 0  # the last key in its terminal, for an agent whose title we never see
+    rivals_typed_at: tuple[float, ...] = ()  # the same for each other agent in its folder
 
 
 def prove(clues: ConversationClues, candidates: list[Conversation]) -> Conversation | None:
@@ -23,6 +27,8 @@ def prove(clues: ConversationClues, candidates: list[Conversation]) -> Conversat
     if len(held) == 1 and not _title_contradicts(clues, held[0]):
         return held[0]
     free = held or [each for each in candidates if each.id not in clues.taken]
+    if typed_here := _only([each for each in free if _was_typed_here(clues, each)]):
+        return typed_here
     presumed = clues.presumed or _only([each for each in free if _fits_only_us(clues, each)])
     named = [each for each in free if _title_names(clues, each)]
     if presumed and _title_names(clues, presumed):
@@ -34,11 +40,23 @@ def prove(clues: ConversationClues, candidates: list[Conversation]) -> Conversat
     # It may have moved on to a later conversation, as `/clear` does.
     opened_at = max(clues.started_at, presumed.created)
     later = [each for each in free if each.id != presumed.id and each.created > opened_at]
+    if clues.typed_at:  # that takes a key, and its next prompt would have gone there
+        later = [each for each in later if presumed.prompted_at < each.created < clues.typed_at + FOLLOWS_KEY]
     return presumed if all(_fits_a_rival(clues, each) for each in later) else None
 
 
 def _only(found: list[Conversation]) -> Conversation | None:
     return found[0] if len(found) == 1 else None
+
+
+def _was_typed_here(clues: ConversationClues, conversation: Conversation) -> bool:
+    """Whether its last prompt followed a key in this agent's terminal, and in no rival's."""
+
+    def follows(key_at: float) -> bool:
+        return bool(key_at) and -CLOCK_SLACK <= conversation.prompted_at - key_at <= FOLLOWS_KEY
+
+    is_since_start = conversation.prompted_at >= clues.started_at
+    return is_since_start and follows(clues.typed_at) and not any(map(follows, clues.rivals_typed_at))
 
 
 def _fits(started_at: float, conversation: Conversation) -> bool:

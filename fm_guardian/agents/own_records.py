@@ -15,7 +15,7 @@ from fm_guardian.agents.registry import harness_of, program_of
 from fm_guardian.agents.states import AgentStatus, EvidenceSource
 from fm_guardian.agents.transcripts import MALFORMED, Conversation, UnknownRecordError
 from fm_guardian.errors import cause_of
-from fm_guardian.host import files, proc
+from fm_guardian.host import files, proc, terminals
 from fm_guardian.host.deadline import read_in
 from fm_guardian.host.text import printable
 
@@ -44,6 +44,7 @@ class Neighbours(NamedTuple):
 
     rival_starts: Callable[[], tuple[float, ...]]
     taken: Callable[[], frozenset[str]]
+    rivals_typed_at: Callable[[], tuple[float, ...]]
 
 
 def read(
@@ -57,7 +58,8 @@ def read(
     """Read its records, unless they and its pane are unchanged. `title` is None if that could not be read."""
     rules = program_of(agent.harness).records
     if rules is None or not agent.config_dir:
-        return RecordReading(conversation=agent.conversation)
+        evidence = logged_turn(agent) if agent.log else RecordEvidence()
+        return RecordReading(evidence, agent.conversation)
 
     def work() -> RecordReading:
         signatures = (file_signature(agent.pid_file), file_signature(agent.transcript))
@@ -142,15 +144,32 @@ def logged_conversation(agent: Agent) -> Conversation | None:
     return read_in(agent.cwd, work, agent.fingerprint)
 
 
+def logged_turn(agent: Agent) -> RecordEvidence:
+    """What the log of a program with no records says of its last turn."""
+    read = program_of(agent.harness).logged_turn
+
+    def work() -> AgentStatus | None:
+        return next(filter(None, (read(each.pid) for each in _own_processes(agent))), None) if read else None
+
+    try:
+        turn = read_in(agent.cwd, work, agent.fingerprint)
+    except (OSError, *MALFORMED) as error:
+        return RecordEvidence(problem=_problem("its log", error))
+    if turn is None:
+        return RecordEvidence()
+    turn = turn._replace(source=EvidenceSource.TRANSCRIPT)
+    return RecordEvidence(transcript=turn, written_at=turn.since, progress=str(turn.since))
+
+
 def watch_paths(agent: Agent) -> list[str]:
     """The folders in which a change may mean a new state for the agent. Some may not exist yet."""
     rules = program_of(agent.harness).records
     if rules is None or not agent.config_dir:
-        return []
+        return [os.path.dirname(agent.log)] if agent.log else []
     folders = [os.path.dirname(agent.transcript)] if agent.transcript else []
     if rules.pid_files:
         folders.append(os.path.join(agent.config_dir, rules.pid_files))
-    if rules.transcripts and not agent.transcript:
+    if rules.transcripts and (agent.terminal or not agent.transcript):
         folders.append(rules.transcripts(agent.config_dir, agent.cwd))
     return folders
 
@@ -183,7 +202,7 @@ def _read(agent: Agent, rules: RecordRules, title: str | None, neighbours: Neigh
             pid_file, pid_signature, live, problem = path, signature, found, ""
     if live and rules.transcript_of:
         proven = Conversation(live.conversation, rules.transcript_of(folder, live.cwd, live.conversation))
-    elif agent.pid_file or (agent.conversation and (title is None or not processes)):
+    elif agent.pid_file or (agent.conversation and ((title is None and not agent.terminal) or not processes)):
         # Keep the known conversation: its proof is out of sight, as when the agent is exiting.
         proven = Conversation(agent.conversation, agent.transcript)
     else:
@@ -217,6 +236,8 @@ def _prove(
     candidates = []
     if rules.conversations:
         candidates = rules.conversations(folder, agent.cwd, agent.started_at - CLOCK_SLACK)
+    if agent.terminal:
+        candidates = [each._replace(prompted_at=_last_prompt_at(each.path, rules)) for each in candidates]
     presumed = None
     command_line = program_of(agent.harness).command_line
     if named := agent.conversation or command_lines.conversation_in(processes[0], command_line):
@@ -237,8 +258,17 @@ def _prove(
         title_name=rules.name_in_title(title or "", agent.cwd) if rules.name_in_title else None,
         rivals=neighbours.rival_starts(),
         taken=neighbours.taken(),
+        typed_at=terminals.activity_of(agent.pid).typed_at if agent.terminal else 0,
+        rivals_typed_at=neighbours.rivals_typed_at() if agent.terminal else (),
     )
     return prove(clues, candidates)
+
+
+def _last_prompt_at(path: str, rules: RecordRules) -> float:
+    with contextlib.suppress(OSError, *MALFORMED):  # it may be another agent's
+        if rules.is_prompt:
+            return transcripts.timestamp(next(filter(rules.is_prompt, transcripts.newest_first(path)), {}))
+    return 0
 
 
 def _own_processes(agent: Agent) -> list[proc.Process]:

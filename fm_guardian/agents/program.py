@@ -20,8 +20,10 @@ class SupervisionModel(StrEnum):
 
 
 class CommandLine(NamedTuple):
-    helper_commands: tuple[str, ...] = ()  # subcommands that start no interactive agent
+    helper_commands: tuple[str, ...] = ()  # subcommands that start no agent
     helper_flags: tuple[str, ...] = ()
+    run_commands: tuple[str, ...] = ()  # subcommands that start a headless run
+    run_flags: tuple[str, ...] = ()
     daemon_command: str | None = None  # the helper command of a daemon that all its agents share
     value_flags: tuple[str, ...] = ()  # their value could be taken for a subcommand
     resume_words: tuple[str, ...] = ()  # a conversation's id follows one of these; the first resumes it
@@ -64,6 +66,7 @@ class RecordRules(NamedTuple):
     )
     # Those of a folder that were written since a time, from the config folder, that folder and the time.
     conversations: Callable[[str, str, float], list[Conversation]] | None = None
+    is_prompt: Callable[[JsonObject], bool] | None = None  # whether a record is the start of a turn
     name_in_title: Callable[[str, str], str | None] | None = None  # from the title and its folder
     pid_files: str = ""  # the folder of its PID.json files, within the config folder
     read_pid_file: Callable[[JsonObject], PidFile] | None = None
@@ -95,7 +98,9 @@ class AgentProgram(NamedTuple):
     command_line: CommandLine = CommandLine()
     screen: ScreenRules = ScreenRules()
     records: RecordRules | None = None
-    # For a program with no records: the conversation that its log last named, from its pid.
+    # For a program with no records, from its pid: the conversation that its log last named, with that log
+    # as its path; and what the log says of its last turn, as `read_transcript` would.
     logged_conversation: Callable[[int], Conversation | None] | None = None
+    logged_turn: Callable[[int], AgentStatus | None] | None = None
     resume: ResumeRules | None = None  # without these it is never restored
     answers: AnswerRules = AnswerRules()

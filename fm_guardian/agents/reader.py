@@ -3,7 +3,7 @@
 import contextlib
 import re
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from fm_guardian.agents import command_lines, dialogs, finding, own_records
@@ -17,7 +17,7 @@ from fm_guardian.agents.own_records import Neighbours, RecordReading
 from fm_guardian.agents.registry import program_of
 from fm_guardian.agents.screens import read_screen
 from fm_guardian.agents.states import AgentState, AgentStatus
-from fm_guardian.host import clock, handover, proc
+from fm_guardian.host import clock, handover, proc, terminals
 from fm_guardian.host.files import short_hash
 from fm_guardian.panes import foreground
 from fm_guardian.panes.model import Capture, Endpoint, PaneInfo
@@ -124,7 +124,11 @@ class AgentReader:
         return self._conclude(_with_mode(agent, mode, records.evidence), records, evidence, previous, capture)
 
     def _read_records(self, agent: Agent, last: LastLook, *, pane_changed: bool) -> RecordReading:
-        neighbours = Neighbours(lambda: self._rival_starts(agent), lambda: self._taken(agent))
+        neighbours = Neighbours(
+            lambda: self._rival_starts(agent),
+            lambda: self._taken(agent),
+            lambda: tuple(terminals.activity_of(each.pid).typed_at for each in self._rivals(agent)),
+        )
         title = last.capture.title if last.capture else None
         return own_records.read(agent, title, last.records, neighbours, pane_changed=pane_changed)
 
@@ -191,19 +195,20 @@ class AgentReader:
             has_changed |= marked != agent
         return has_changed
 
-    def _rival_starts(self, agent: Agent) -> tuple[float, ...]:
-        """When each other agent of its program and folder started, unless its conversation is proven."""
+    def _rivals(self, agent: Agent) -> Iterator[proc.Process]:
+        """Each other agent of its program and folder."""
         if self._roots is None:
             self._roots = finding.all_roots()
-        starts = []
         for root in self._roots:
-            known = self.known.get(root.process.fingerprint)
-            if root.harness != agent.harness or root.process.pid == agent.pid:
-                continue
-            with contextlib.suppress(OSError):  # it has just ended
-                if not (known and known.agent.conversation) and proc.cwd(root.process.pid) == agent.cwd:
-                    starts.append(root.process.started_at)
-        return tuple(starts)
+            if root.harness == agent.harness and root.process.pid != agent.pid:
+                with contextlib.suppress(OSError):  # it has just ended
+                    if proc.cwd(root.process.pid) == agent.cwd:
+                        yield root.process
+
+    def _rival_starts(self, agent: Agent) -> tuple[float, ...]:
+        """When each rival started, unless its conversation is proven."""
+        proven = {key for key, each in list(self.known.items()) if each.agent.conversation}
+        return tuple(each.started_at for each in self._rivals(agent) if each.fingerprint not in proven)
 
     def _taken(self, agent: Agent) -> frozenset[str]:
         others = (each for key, each in list(self.known.items()) if key != agent.fingerprint)

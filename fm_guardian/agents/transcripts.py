@@ -28,6 +28,7 @@ class Conversation(NamedTuple):
     path: str
     created: float = 0
     name: str = ""  # as the agent shows it in its title
+    prompted_at: float = 0  # the start of its last turn, where a proof needs that
 
 
 def newest_first(path: str) -> Iterator[JsonObject]:

@@ -186,11 +186,12 @@ PROGRAM = AgentProgram(
     answers=AnswerRules("codex", escapes=1),
     command_line=CommandLine(
         helper_commands=(
-            *("app-server", "exec", "e", "review", "mcp", "mcp-server", "exec-server", "sandbox", "queue"),
+            *("app-server", "mcp", "mcp-server", "exec-server", "sandbox", "queue"),
             *("login", "logout", "apply", "completion", "debug", "features", "update", "doctor", "help"),
             *("agents", "plugin", "remote-control", "archive", "unarchive", "delete"),
         ),
         helper_flags=("--version", "--help"),
+        run_commands=("exec", "e", "review"),
         value_flags=RESUME.syntax.value_flags,
         daemon_command="app-server",
         resume_words=("resume",),
@@ -214,6 +215,7 @@ PROGRAM = AgentProgram(
         read_transcript=_read_transcript,
         transcript_of=_transcript_of,
         conversations=_conversations,
+        is_prompt=lambda record: record.get("payload", {}).get("type") == "task_started",
         name_in_title=_name_in_title,
         transcripts=lambda config_dir, cwd: _day_folder(config_dir, time.time()),
         conversation_variables=("CODEX_THREAD_ID", "CODEX_SESSION_ID"),

@@ -106,7 +106,8 @@ PROGRAM = AgentProgram(
             "gemma",
             "models",
         ),
-        helper_flags=("-p", "--prompt", "--acp", "--experimental-acp", "--version", "--help"),
+        helper_flags=("--acp", "--experimental-acp", "--version", "--help"),
+        run_flags=("-p", "--prompt"),
         value_flags=RESUME.syntax.value_flags,
         resume_words=("--resume", "-r", "--session-id"),
     ),
@@ -126,6 +127,7 @@ PROGRAM = AgentProgram(
         config_dir=_config_dir,
         read_transcript=_read_transcript,
         conversations=_conversations,
+        is_prompt=lambda record: record.get("type") == "user",
         subagents="{folder}/{conversation}",
     ),
 )

@@ -68,7 +68,6 @@ PROGRAM = AgentProgram(
     command_line=CommandLine(
         helper_commands=(
             *(
-                "run",
                 "serve",
                 "web",
                 "acp",
@@ -83,6 +82,7 @@ PROGRAM = AgentProgram(
             *("session", "models", "stats", "export", "import", "github", "plugin", "debug", "completion"),
         ),
         helper_flags=("--version", "--help"),
+        run_commands=("run",),
         value_flags=RESUME.syntax.value_flags,
         resume_words=("--session", "-s"),
         fork_flags=("--fork",),

@@ -72,12 +72,13 @@ PROGRAM = AgentProgram(
     package="pi-coding-agent",
     supervision=SupervisionModel.EXTENSION,
     profile=Profile(shapes=("separated",), busy_text=r"Working(\.\.\.|…)", busy_status=SPINNER_ROW),
-    command_line=CommandLine(helper_flags=("-p", "--print"), resume_words=("--session",)),
+    command_line=CommandLine(run_flags=("-p", "--print"), resume_words=("--session",)),
     screen=ScreenRules(last_stop=_last_stop, marks=(TerminalMark.HIDDEN_CURSOR,)),
     records=RecordRules(
         config_dir=_config_dir,
         read_transcript=_read_transcript,
         conversations=_conversations,
+        is_prompt=lambda record: record.get("message", {}).get("role") == "user",
         transcripts=_transcripts,
     ),
 )
