@@ -7,6 +7,11 @@ from fm_guardian.agents.program import CommandLine
 from fm_guardian.host.proc import Process
 
 CONVERSATION_ID = re.compile(r"[0-9A-Za-z][\w-]{7,79}")
+INTERPRETER = re.compile(r"(node|nodejs|python|bun|deno)([-\d][-.\d]*t?)?(\.exe)?")
+SHELL = re.compile(r"(ba|da|z)?sh")
+# An interpreter's own options: those that take a value, and those after which no script comes.
+_TAKES_VALUE = ("-r", "--require", "--import", "--loader", "--preload", "--env-file", "-W", "-X", "--config")
+_NO_SCRIPT = ("-c", "-e", "--eval", "-p", "--print", "--check")
 
 
 def is_helper(process: Process, rules: CommandLine) -> bool:
@@ -54,7 +59,20 @@ def folder_in(process: Process, rules: CommandLine) -> str:
 
 
 def is_interpreted(process: Process) -> bool:
-    return bool(re.match(r"node|python|bun|deno|(ba|da|z)?sh$", process.argv[0].rpartition("/")[2]))
+    name = process.argv[0].rpartition("/")[2]
+    return bool(INTERPRETER.fullmatch(name) or SHELL.fullmatch(name))
+
+
+def script_at(argv: list[str]) -> int:
+    """Where an interpreter's script or module is in its command line. Past the end if it has none."""
+    name = argv[0].rpartition("/")[2]
+    for at, (before, word) in enumerate(itertools.pairwise(argv), 1):
+        if re.fullmatch(r"-[a-z]*[cn][a-z]*", word) if SHELL.fullmatch(name) else word in _NO_SCRIPT:
+            break
+        is_subcommand = word == "run" and name.startswith(("bun", "deno"))
+        if not word.startswith("-") and before not in _TAKES_VALUE and not is_subcommand:
+            return at
+    return len(argv)
 
 
 def _split_option(word: str, rules: CommandLine) -> list[str]:
@@ -65,8 +83,6 @@ def _split_option(word: str, rules: CommandLine) -> list[str]:
 
 def _arguments(process: Process) -> list[str]:
     """Without the program, an interpreter's own options and script, and whatever follows `--`."""
-    words = process.argv[1:]
-    if is_interpreted(process):
-        script = next((at for at, word in enumerate(words) if not word.startswith("-")), len(words))
-        words = words[script + 1 :]
+    argv = process.argv
+    words = argv[script_at(argv) + 1 if is_interpreted(process) else 1 :]
     return words[: words.index("--")] if "--" in words else words

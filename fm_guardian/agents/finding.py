@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from fm_guardian.agents.agent import Agent
 from fm_guardian.agents.command_lines import folder_in, is_helper
-from fm_guardian.agents.registry import could_be_agent, harness_of, program_of
+from fm_guardian.agents.registry import harness_of, program_of, worth_reading
 from fm_guardian.host import proc
 from fm_guardian.host.proc import Process
 from fm_guardian.panes import foreground, herdr_servers
@@ -43,13 +43,24 @@ def is_agent(process: Process) -> bool:
     return harness is not None and not is_helper(process, program_of(harness).command_line)
 
 
+def running_programs(pids: Iterable[int] | None = None) -> list[AgentRoot]:
+    """This user's processes that run an agent program, helpers and headless runs too. All, or of `pids`."""
+    found = []
+    for pid in worth_reading(proc.own_names(pids)):
+        with contextlib.suppress(OSError):  # hidden from us
+            if (process := proc.alive(pid)) and (harness := harness_of(process)):
+                found.append(AgentRoot(process, harness))
+    return found
+
+
+def running_program(pid: int) -> AgentRoot | None:
+    """`running_programs` for one pid."""
+    return next(iter(running_programs([pid])), None)
+
+
 def all_roots() -> list[AgentRoot]:
     """Every agent of this user's, in a pane or not."""
-    found = {}
-    for pid, name in proc.own_names():
-        with contextlib.suppress(OSError):
-            if could_be_agent(name) and (process := proc.alive(pid)) and is_agent(process):
-                found[pid] = AgentRoot(process, harness_of(process) or "")
+    found = {each.process.pid: each for each in running_programs() if is_agent(each.process)}
     return [root for root in found.values() if root.process.parent not in found]
 
 

@@ -87,12 +87,23 @@ class AnswerRules(NamedTuple):
     escapes: int = 0  # how many interrupt a turn; 0 if that is not known
 
 
+class NameProof(NamedTuple):
+    """What tells an agent from other programs of its name. Any one of these is enough."""
+
+    path: str = ""  # a pattern in the real path of its executable or script
+    holds: str = ""  # a pattern in the path of a file that it has open
+    text: bytes = b""  # near either end of its executable or script
+
+
 class AgentProgram(NamedTuple):
     name: str  # its harness name, in records and in our output
     executable: str
     profile: Profile
     other_names: str = ""  # a pattern for what else its process, script or install folder is called
-    package: str = ""  # the folder that its script is installed in
+    package: str = ""  # the folder that its script is installed in, which may be `@scope/name`
+    marks: tuple[bytes, ...] = ()  # any of these near an end of a large binary proves it, whatever its name
+    tool_names: tuple[str, ...] = ()  # started under one of these, its binary is an ordinary tool
+    name_proof: NameProof | None = None  # for a name that other programs have too
     supervision: SupervisionModel = SupervisionModel.PERSISTENT
     strips_mark: bool = False  # it removes U+2063 from what is pasted
     command_line: CommandLine = CommandLine()

@@ -14,7 +14,7 @@ from fm_guardian.agents.judge import LiveEvidence, RecordEvidence, judge, with_r
 from fm_guardian.agents.messages import MessageTime
 from fm_guardian.agents.modes import Mode
 from fm_guardian.agents.own_records import Neighbours, RecordReading
-from fm_guardian.agents.registry import program_of
+from fm_guardian.agents.registry import program_of, watch_also
 from fm_guardian.agents.screens import read_screen
 from fm_guardian.agents.states import AgentState, AgentStatus
 from fm_guardian.host import clock, handover, proc, terminals
@@ -55,6 +55,7 @@ class AgentReader:
         known: Iterable[Observation] = (),
         elsewhere: Callable[[], Collection[Agent]] = tuple,
     ) -> None:
+        watch_also(settings.programs)
         self.known = {each.agent.fingerprint: each for each in known}
         self.settings, self.elsewhere = settings, elsewhere
         self._looks: dict[str, LastLook] = {}

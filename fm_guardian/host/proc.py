@@ -3,7 +3,7 @@
 import contextlib
 import errno
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from fm_guardian.host import clock
@@ -122,14 +122,13 @@ def _check_not_hidden(pid: int) -> None:
             raise PermissionError(errno.EACCES, "the process is hidden from us", f"/proc/{pid}")
 
 
-def own_names() -> Iterator[tuple[int, str]]:
-    """The pid and name of each of this user's processes. Nothing of another user's is read."""
+def own_names(pids: Iterable[int] | None = None) -> Iterator[tuple[int, str]]:
+    """The pid and name of each of this user's processes, or of these. Nothing of another user's is read."""
     uid = os.getuid()
-    for entry in os.listdir("/proc"):
-        if entry.isdigit():
-            with contextlib.suppress(OSError):  # it has just ended
-                if os.stat(f"/proc/{entry}").st_uid == uid:
-                    yield int(entry), os.fsdecode(_read(int(entry), "comm")).removesuffix("\n")
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))) if pids is None else pids:
+        with contextlib.suppress(OSError):  # it has just ended
+            if os.stat(f"/proc/{pid}").st_uid == uid:
+                yield pid, os.fsdecode(_read(pid, "comm")).removesuffix("\n")
 
 
 def last_pid() -> int | None:
@@ -210,6 +209,14 @@ def environ(pid: int) -> dict[str, str]:
 
 def cwd(pid: int) -> str:
     return os.readlink(f"/proc/{pid}/cwd")
+
+
+def executable(pid: int) -> str:
+    """The real path of its binary, even if that is deleted. Empty if we cannot tell. No mount is touched."""
+    try:
+        return os.readlink(f"/proc/{pid}/exe").removesuffix(" (deleted)")
+    except OSError:
+        return ""
 
 
 def unit_of(pid: int) -> str:

@@ -9,7 +9,6 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from inotify_simple import INotify, flags
 
 from fm_guardian.agents import finding
-from fm_guardian.agents.registry import could_be_agent
 from fm_guardian.host import kernel, proc
 from fm_guardian.host.file_changes import WRITES, Change, FileChanges
 from fm_guardian.host.service import Service
@@ -148,7 +147,7 @@ def any_is_new(pids: Iterable[int], known: Collection[str], servers: Collection[
                 continue
             if process.comm == "tmux: server":
                 return True
-            if could_be_agent(process.comm) and finding.is_agent(process):
+            if finding.running_program(pid) and finding.is_agent(process):
                 family = {each.fingerprint for each in proc.ancestors(pid)}
                 if family.isdisjoint(known) and not family.isdisjoint(servers):
                     return True

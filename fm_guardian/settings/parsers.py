@@ -99,6 +99,15 @@ def texts(value: object) -> tuple[str, ...]:
     return tuple(text(item) for item in value)
 
 
+def program_names(value: object) -> tuple[str, ...]:
+    for name in texts(value):
+        if not re.fullmatch(r"\w[\w.+-]{0,63}", name):
+            raise ValueError('a list of names with no folder, space or wildcard, such as ["my-agent"]')
+        if re.fullmatch(r"(node|python|bun|deno)[\d.]*|(ba|da|z|fi)?sh|tmux|herdr|fm.guardian|none", name):
+            raise ValueError(f"a list of agents' own names ({name} cannot be one)")
+    return texts(value)
+
+
 def globs(value: object) -> tuple[str, ...]:
     return tuple(os.path.expanduser(item) for item in texts(value) if item)
 

@@ -17,6 +17,7 @@ from fm_guardian.settings.parsers import (
     period,
     period_or_off,
     program,
+    program_names,
     short_duration,
     text,
     texts,
@@ -94,6 +95,9 @@ class Settings(NamedTuple):
         "Which agents the monitor watches: the sessions and workers of your `homes`, or `all`.")]
     ignore: Annotated[tuple[str, ...], Setting(
         "agents.ignore", "", globs, [], "Agents to leave alone: globs, against an agent's name or folder.")]
+    programs: Annotated[tuple[str, ...], Setting(
+        "agents.programs", "", program_names, [],
+        "More programs to watch as agents, each by the whole name of its binary or script.")]
     ask_after: Annotated[float, Setting(
         "agents.ask_after", "", duration, "1m",
         "How long an agent may wait at a prompt, or after an error that a retry can help, before an alarm.")]

@@ -1,1 +1,1 @@
-"""One module for each agent program. Each defines PROGRAM, and the registry finds it by its file."""
+"""Each module defines PROGRAM, or a table of PROGRAMS, and the registry finds it by its file."""

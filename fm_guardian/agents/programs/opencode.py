@@ -53,6 +53,7 @@ PROGRAM = AgentProgram(
     executable="opencode",
     other_names="opencode-cli",
     package="opencode-ai",
+    marks=(b"--user-agent=opencode/",),
     profile=Profile(
         shapes=("left-bar",),
         placeholder=r'Ask anything(\.\.\.|…)( "[^"]*")?',
