@@ -58,6 +58,8 @@ REAL = [
     ("aider", "aider", f"{VENV}/bin/python {VENV}/bin/aider", PYTHON),
     ("openhands", "openhands", f"{VENV}/bin/python {VENV}/bin/openhands", PYTHON),
     ("vibe", "vibe-rs", *[f"{VENV}/lib/python3.12/site-packages/vibe/_bin/vibe-rs"] * 2),
+    ("cn", "bun", "bun run /usr/bin/cn", "/usr/bin/bun"),
+    ("auggie", "deno", "deno run -A /usr/bin/auggie", "/usr/bin/deno"),
     (None, "vibe-app-server", f"{VENV}/bin/python {VENV}/bin/vibe-app-server", PYTHON),
 ]
 MADE_UP = [
@@ -67,7 +69,6 @@ MADE_UP = [
     ("claude", "c", "c", "/home/user/.local/share/claude/versions/2.1.220"),
     ("gemini", "MainThread", "node --require /x/hook.js /usr/bin/g", NODE),
     ("gemini", "deno", "deno run -A npm:@google/gemini-cli@latest", "/usr/bin/deno"),
-    ("cn", "bun", "bun run /usr/bin/cn", "/usr/bin/bun"),
     ("aider", "python3", "python3 -X utf8 -m aider", PYTHON),
     ("kiro-cli", "kiro-cli-chat", "kiro-cli-chat chat", "/usr/bin/kiro-cli-chat"),
     (None, "codex-linux-san", "codex-linux-sandbox ls", "/usr/bin/codex"),
@@ -199,19 +200,20 @@ def test_a_shared_name_with_its_proof(world):
     assert found(world.spawn(binary(world, "droid", b"\n---- Bun! ----\n"), 600)) == "droid"
 
 
-def test_a_file_that_is_opened_later_proves_a_shared_name(world):
-    goose = script(
-        world, "goose", "print(flush=True); input(); held = open('data/goose/sessions/sessions.db')"
-    )
-    script(world, "data/goose/sessions/sessions.db")
-    process = world.spawn(goose, cwd=world.root, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+@pytest.mark.parametrize(
+    ("name", "held"), [("goose", "data/goose/sessions/sessions.db"), ("crush", ".crush/crush.db")]
+)
+def test_a_file_that_is_opened_later_proves_a_shared_name(world, name, held):
+    program = script(world, name, f"print(flush=True); input(); held = open({held!r})")
+    script(world, held)
+    process = world.spawn(program, cwd=world.root, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
     process.stdout.readline()
     assert found(process) is None
     with process.stdin:
         process.stdin.write(b"\n")
     with process.stdout:
         process.stdout.readline()
-    assert found(process) == "goose"
+    assert found(process) == name
 
 
 def test_a_named_program_is_matched_by_its_whole_name(world):

@@ -20,7 +20,8 @@ BINARIES = {
 def test_a_renamed_binary_is_found_and_its_records_are_read(world, agent):
     (binary,) = glob.glob(f"{agent.folder}/lib/node_modules/{BINARIES[agent.harness]}")
     copy = shutil.copy(binary, world.root / "cx")
-    agent.start(before=("sh", "-c", f"exec {copy}")).say("hello")
+    flags = "--no-daemon" if agent.harness == "codex" else ""  # outside its package it cannot start one
+    agent.start(before=("sh", "-c", f"exec {copy} {flags}")).say("hello")
     scanner = Scanner(settings.load())
     (seen,) = agent.wait(lambda: [each for each in scanner.scan() if each.agent.conversation], "its records")
     assert (seen.agent.harness, finding.live_process(seen.agent).comm) == (agent.harness, "cx")
