@@ -42,7 +42,14 @@ class Agent(NamedTuple):
     terminal: str = ""  # the device file of an agent that has no pane
     where: str = ""  # where a person finds such an agent, in words
     reach: str = ""  # the command that shows it, as in screen and zellij
+    leader: str = ""  # the fingerprint of its terminal's first process
+    multiplexer: str = ""  # that of its screen or zellij server
+    typed_at: float = 0  # no key has come in its terminal since
     log: str = ""  # what we follow for it, if its program has no records
+
+    @property
+    def place(self) -> str:
+        return self.backend or ("terminal" if self.terminal else "headless")
 
     @property
     def account(self) -> str:

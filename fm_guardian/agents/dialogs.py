@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, cast
 
 from fm_guardian.agents.agent import Agent
 from fm_guardian.agents.registry import program_of
@@ -33,6 +33,39 @@ class Dialog(NamedTuple):
 
 # A program's `read_dialog`, from the screen's rows. None if they show no permission, question or plan.
 DialogReader = Callable[[Agent, list[str]], Dialog | None]
+
+
+class Daemon(Protocol):
+    """The routes with no keys, of a program whose daemon runs its turns. Each may raise OSError."""
+
+    def read_waiting(self, agent: Agent) -> Dialog | None: ...
+
+    def say(self, agent: Agent, text: str, before_effect: Callable[[], object]) -> bool:
+        """Start a turn. False, with nothing sent, unless its conversation is open and at rest."""
+
+    def interrupt(self, agent: Agent, before_effect: Callable[[], object]) -> bool:
+        """False, with nothing sent, unless a turn runs."""
+
+
+def daemon_of(agent: Agent) -> Daemon | None:
+    rules = program_of(agent.harness).answers
+    if not (rules.has_daemon and agent.conversation):
+        return None
+    return cast(Daemon, importlib.import_module(f"{__package__}.answering.{rules.module}"))
+
+
+def read_from_daemon(agent: Agent) -> Dialog | None:
+    """For an agent with no pane. Raises OSError if its daemon cannot tell."""
+    daemon = daemon_of(agent)
+    try:
+        dialog = (
+            read_in(agent.config_dir, lambda: daemon.read_waiting(agent), agent.fingerprint)
+            if daemon
+            else None
+        )
+    except MALFORMED:
+        raise OSError("its daemon's answer is not in a form that we know") from None
+    return dialog and dialog._replace(request=dialog.request._replace(doubt=_doubt(agent, dialog, None)))
 
 
 def read(agent: Agent, capture: Capture) -> Dialog | None:
@@ -68,11 +101,11 @@ def rows_now(agent: Agent) -> list[str]:
         raise OSError("its pane could not be read") from None
 
 
-def _doubt(agent: Agent, dialog: Dialog, screen: Screen) -> str:
+def _doubt(agent: Agent, dialog: Dialog, screen: Screen | None) -> str:
     if dialog.request.doubt:
         return dialog.request.doubt
     if len(dialog.request.text.encode(errors="replace")) > _LONGEST_TEXT:
         return f"it is longer than {_LONGEST_TEXT >> 10} KB"
     if not (dialog.send or backend_of(agent.backend).CHECKS_AS_IT_SENDS):
         return f"in {agent.backend}, a key could reach the next dialog"
-    return dialog.by_colour(screen) if dialog.by_colour else ""
+    return dialog.by_colour(screen) if dialog.by_colour and screen else ""

@@ -49,7 +49,7 @@ class ServerView(NamedTuple):
             return Remains.NOTHING
         if self.panes is None:
             return None
-        return Remains.PANE if agent.pane in self.panes else Remains.SERVER
+        return Remains.PANE if (agent.leader or agent.pane) in self.panes else Remains.SERVER
 
 
 class MemoryKill(Enum):
@@ -68,6 +68,7 @@ class Witnessed(NamedTuple):
     outlived_terminal: bool | None = None  # it still ran when its pane's terminal closed; None if not seen
     memory_kill: MemoryKill = MemoryKill.NONE
     followed: bool = False  # false where nobody did
+    multiplexer_code: int | None = None  # that of its screen or zellij server, if that has ended too
 
     @property
     def signal(self) -> int:
@@ -114,6 +115,7 @@ def judge_end(agent: Agent, evidence: EndEvidence, now: float) -> AgentStatus:
     status = (
         _taken_down(evidence)
         or _out_of_memory(agent, evidence)
+        or _hung_up(agent, evidence)
         or _closed_by_a_person(agent, evidence)
         or _died(agent, evidence)
         or _was_quit(agent, evidence)
@@ -154,11 +156,15 @@ def judge_closing(agent: Agent, end: AgentStatus, server: ServerView, now: float
         return _revised(end, AgentState.UNKNOWN, "nobody saw how its server ended")
     if has_lingered:  # its wrapper may have ended by itself
         return _revised(end, AgentState.UNKNOWN, _WHO_CLOSED_IT)
-    return as_closed(end, "server" if server.end else "window")
+    return as_closed(end, "server" if server.end else "terminal" if agent.terminal else "window")
 
 
 def as_closed(end: AgentStatus, place: str = "window") -> AgentStatus:
     return _revised(end, AgentState.QUIT, f"its {place} was closed")
+
+
+def as_hung_up(end: AgentStatus) -> AgentStatus:
+    return _revised(end, AgentState.QUIT, "it was closed")._replace(source=EvidenceSource.TERMINAL)
 
 
 def _revised(end: AgentStatus, state: AgentState, remark: str) -> AgentStatus:
@@ -178,7 +184,19 @@ def _taken_down(evidence: EndEvidence) -> AgentStatus | None:
         return _crashed(StateCause.REBOOT, EvidenceSource.PROCESS, "it was alive when the machine went down")
     if evidence.server_end is ServerEnd.KILLED:
         return _crashed(StateCause.TMUX, EvidenceSource.SERVER, "its server was killed")
+    if evidence.pane_closed and -(evidence.witnessed.multiplexer_code or 0) in _FATAL:
+        return _crashed(StateCause.KILLED, EvidenceSource.SERVER, "its screen or zellij server was killed")
     return None
+
+
+def _hung_up(agent: Agent, evidence: EndEvidence) -> AgentStatus | None:
+    """An agent with no pane has lost its terminal, and its own end does not explain that."""
+    seen = evidence.witnessed
+    if not (agent.terminal and evidence.pane_closed):
+        return None
+    if _pane_goes_with_it(agent, evidence) and _died(agent, evidence):
+        return None
+    return _quit(EvidenceSource.TERMINAL, "it was closed" if seen.followed else "it has closed since")
 
 
 def _out_of_memory(agent: Agent, evidence: EndEvidence) -> AgentStatus | None:

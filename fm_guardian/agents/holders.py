@@ -2,12 +2,12 @@
 
 import contextlib
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
 from fm_guardian.agents import command_lines, finding
 from fm_guardian.agents.agent import Agent, Observation
 from fm_guardian.agents.reader import AgentReader, AgentSighting
-from fm_guardian.agents.registry import could_be_agent, harness_of, program_of
+from fm_guardian.agents.registry import program_of
 from fm_guardian.host import proc
 from fm_guardian.settings import Settings
 
@@ -48,9 +48,6 @@ def turn_runs_on(ended: Agent) -> bool:
     return False
 
 
-def _helpers(harness: str) -> Iterator[proc.Process]:
-    for pid, name in proc.own_names():
-        with contextlib.suppress(OSError):  # it has just ended
-            process = proc.alive(pid) if could_be_agent(name) else None
-            if process and harness_of(process) == harness and not finding.is_agent(process):
-                yield process
+def _helpers(harness: str) -> list[proc.Process]:
+    running = (each.process for each in finding.running_programs() if each.harness == harness)
+    return [each for each in running if not finding.is_agent(each)]

@@ -5,11 +5,13 @@ from typing import NamedTuple
 from fm_guardian.agents.request import FROM_SCREEN, AgentRequest, DialogKind
 from fm_guardian.agents.screens import DISCONNECTED
 from fm_guardian.agents.states import UNKNOWN_STATUS, AgentState, AgentStatus, EvidenceSource, StateCause
+from fm_guardian.host import terminals
 from fm_guardian.host.files import short_hash
 
 _STOPS = (AgentState.ASKING, AgentState.LIMITED, AgentState.ERROR, AgentState.STALLED)
 _LONGEST_EXIT = 30  # seconds that an agent may take to end after it has lost its pane
 _RECORD_LAG = 2  # seconds by which the record of a turn's end may follow its screen
+_SILENT_AFTER = 2 * terminals.STEP  # seconds after a terminal's time of output
 
 
 class RecordEvidence(NamedTuple):
@@ -22,6 +24,14 @@ class RecordEvidence(NamedTuple):
     problem: str = ""
 
 
+class TerminalEvidence(NamedTuple):
+    """For an agent whose screen or records may not tell."""
+
+    output_at: float
+    explained_until: float = 0  # output until then came of its start or of keys, and shows no work
+    hides_prompts: bool = False  # its records call a prompt a running tool
+
+
 class LiveEvidence(NamedTuple):
     started_at: float
     stopped: bool = False
@@ -29,12 +39,16 @@ class LiveEvidence(NamedTuple):
     screen: AgentStatus | None = None  # None if it could not be read
     output_at: float = 0  # when its window last had output, if that is known
     problem: str = ""  # why there is no screen
+    terminal: TerminalEvidence | None = None
+    daemon: AgentStatus | None = None  # the request that its daemon holds for it
 
 
 def judge(evidence: LiveEvidence, previous: AgentStatus | None, now: float, busy_max: float) -> AgentStatus:
     """`previous` is the agent's last status. It keeps `since` and `stop_id` steady, and times a stall."""
     progress, progress_at = _progress(evidence, previous, now)
-    status = _weigh(evidence)
+    status = _with_silence(evidence.daemon or _weigh(evidence), evidence, now)
+    if status.source is EvidenceSource.TERMINAL and evidence.screen is None:
+        progress_at = now  # nothing tells work from a spinner
     if previous and evidence.screen is None and progress == previous.progress and _rests_on_screen(previous):
         status = previous  # a pane that cannot be read ends no stop
     if evidence.stopped:
@@ -51,7 +65,14 @@ def judge(evidence: LiveEvidence, previous: AgentStatus | None, now: float, busy
     status = _continue(status, previous) or _begin(status, evidence, previous, now)
     problem = evidence.records.problem or evidence.problem
     lost = evidence.screen is None and _is_lost_in_turn(status, previous, now)
-    return status._replace(progress=progress, progress_at=progress_at, problem=problem, lost_in_turn=lost)
+    unread_since = ((previous and previous.unread_since) or now) if evidence.records.problem else 0
+    return status._replace(
+        progress=progress,
+        progress_at=progress_at,
+        problem=problem,
+        lost_in_turn=lost,
+        unread_since=unread_since,
+    )
 
 
 def with_request(
@@ -73,6 +94,23 @@ def with_request(
     return status._replace(since=now, stop_id=short_hash(f"{key} {now:.3f}"))
 
 
+def _with_silence(status: AgentStatus, evidence: LiveEvidence, now: float) -> AgentStatus:
+    """Every agent program writes to its terminal while it works, and none while it rests."""
+    terminal = evidence.terminal
+    if terminal is None or not terminal.output_at:
+        return status
+    is_silent, source = now - terminal.output_at > _SILENT_AFTER, EvidenceSource.TERMINAL
+    since, key = terminal.output_at, str(terminal.output_at)
+    if status.state is AgentState.UNKNOWN and is_silent:
+        return AgentStatus(AgentState.UNKNOWN, StateCause.SILENT, source, since, key=key, remark="no output")
+    if status.state is AgentState.UNKNOWN:
+        state = AgentState.WORKING if terminal.output_at > terminal.explained_until else AgentState.UNKNOWN
+        return AgentStatus(state, source=source, remark="it has output")
+    if status.state is AgentState.WORKING and terminal.hides_prompts and is_silent:
+        return status._replace(state=AgentState.STALLED, cause=StateCause.SILENT, since=since, key=key)
+    return status
+
+
 def _rests_on_screen(status: AgentStatus) -> bool:
     is_stop = status.failed or status.state is AgentState.ASKING
     return is_stop and status.source in (EvidenceSource.SCREEN, EvidenceSource.TITLE)
@@ -81,6 +119,8 @@ def _rests_on_screen(status: AgentStatus) -> bool:
 def _is_lost_in_turn(status: AgentStatus, previous: AgentStatus | None, now: float) -> bool:
     """A dying agent loses its pane before it ends. If it lives on unread, its turn may have ended well."""
     was_in_turn = previous is not None and (previous.in_turn or previous.lost_in_turn)
+    if previous and previous.source is EvidenceSource.TERMINAL:  # output proves no turn
+        return False
     return was_in_turn and status.state is AgentState.UNKNOWN and now - status.since < _LONGEST_EXIT
 
 
@@ -168,6 +208,8 @@ def _continue(status: AgentStatus, previous: AgentStatus | None) -> AgentStatus 
     is_recorded_idle = status.state is AgentState.IDLE and status.source is EvidenceSource.TRANSCRIPT
     if is_recorded_idle and status.since > previous.since + _RECORD_LAG:
         return None  # a whole turn fell between two looks
+    if status.is_silent != previous.is_silent:
+        return None
     if previous.source is status.source and status.key:
         if previous.key != status.key:
             return None

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from fm_guardian.agents import finding, resume, variables
 from fm_guardian.agents.agent import Agent
-from fm_guardian.agents.command_lines import is_interpreted
+from fm_guardian.agents.command_lines import is_interpreted, script_at
 from fm_guardian.agents.program import CommandLine
 from fm_guardian.agents.registry import program_of
 from fm_guardian.agents.resume import FlagFate, LaunchWord, Option, UnclearLaunchError
@@ -93,7 +93,7 @@ def find_program(word: str, cwd: str, env: Mapping[str, str]) -> str:
 
 
 def _read(agent: Agent, root: Process, rules: ResumeRules) -> tuple[Launch, LaunchSecrets]:
-    line = _line_of_descent(root, agent.server)
+    line = _line_of_descent(root, agent)
     server, starter, top = line.server, line.starter, line.top
     inner, outer = _confinement(top.pid), _confinement(server.pid)
     if top is not root:  # bwrap gives up new privileges for itself too
@@ -151,18 +151,19 @@ class LineOfDescent(NamedTuple):
     restored: bool
 
 
-def _line_of_descent(root: Process, fingerprint: str) -> LineOfDescent:
+def _line_of_descent(root: Process, agent: Agent) -> LineOfDescent:
     """A wrapper is whatever stands between the agent and a prompt, or its pane's server.
 
     An outer `sh -c` or `npx` is none: all that it did shows in the folder and variables of what it started.
     """
-    server = proc.find(fingerprint)
-    line = list(proc.ancestors(root.parent))
-    firsts = {each.pid for each in finding.first_processes(server)} if server else set()
-    length = next((at for at, each in enumerate([root, *line]) if each.pid in firsts), None)
-    if server is None or length is None:
+    server, line = proc.find(agent.server), list(proc.ancestors(root.parent))
+    firsts = {each.fingerprint for each in finding.first_processes(server)} if server else {agent.leader}
+    length = next((at for at, each in enumerate([root, *line]) if each.fingerprint in firsts), None)
+    if length is None:
         raise UnclearLaunchError("the programs that started it could not be traced")
     line = [root, *line[:length]]
+    # With no server, its confinement is compared with that of its shell, or else with our own.
+    server = server or next(filter(foreground.is_prompt, line), proc.myself())
     below = next((line[:at] for at, each in enumerate(line) if foreground.is_prompt(each)), line)
     outer = []
     while len(below) > 1 and (_runs_a_command(below[-1]) or _runs_a_package(below[-1])):
@@ -195,9 +196,7 @@ def _split(root: Process) -> tuple[list[str], list[str]]:
         raise ProcessLookupError
     if words[1:] and not any(words[1:]):  # a new title is padded to the length of the old command line
         raise UnclearLaunchError("it has overwritten its command line")
-    end = 1
-    if is_interpreted(root):
-        end += next((at for at, word in enumerate(words[1:], 1) if not word.startswith("-")), 0)
+    end = script_at(words) % len(words) + 1 if is_interpreted(root) else 1
     return words[:end], words[end:]
 
 

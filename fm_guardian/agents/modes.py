@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from fm_guardian.agents.resume import Option
 
+_KEY_RECORDED_WITHIN = 0.5  # seconds by which we may hear of a prompt's Enter after its record
+
 
 class Mode(NamedTuple):
     """What one source says. A field that it does not give is empty. It is stored by position."""
@@ -46,11 +48,12 @@ class ModeEvidence(NamedTuple):
     shown: Mode = Mode()  # at the last look that showed one
     left: Mode = Mode()  # on the screen after its end
     watched: bool = True  # a monitor was looking until it ended
+    unread_key_at: float = 0  # the last key in a terminal that we cannot read
 
 
 def last_mode(evidence: ModeEvidence, rules: ModeRules) -> tuple[Mode, str]:
     """The mode that the agent had last. Where that cannot be told: the narrowest, and why."""
-    recorded, shown, left, watched = evidence
+    recorded, shown, left, watched, unread_key_at = evidence
     later, earlier = (shown, recorded) if shown.at >= recorded.at else (recorded, shown)
     permissions = later.permissions or earlier.permissions
     mode = (
@@ -64,6 +67,12 @@ def last_mode(evidence: ModeEvidence, rules: ModeRules) -> tuple[Mode, str]:
         return untold("neither its records nor its screen showed one")
     if rules.on_screen and not (watched or left.permissions or permissions == rules.order[0]):
         return untold("a key can change it unrecorded, and the monitor was not running")
+    if (
+        rules.on_screen
+        and unread_key_at > recorded.at + _KEY_RECORDED_WITHIN
+        and permissions != rules.order[0]
+    ):
+        return untold("a key can change it unrecorded, and its terminal had input after its last prompt")
     # Another program may have drawn on the screen since the end, so that can only narrow.
     if left.permissions and not rules.is_within(permissions, left.permissions):
         if not rules.is_within(left.permissions, permissions):

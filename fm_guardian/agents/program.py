@@ -85,6 +85,7 @@ class AnswerRules(NamedTuple):
     # Its module in `answering`, which has a `dialogs.DialogReader`. It is imported once an agent asks.
     module: str = ""
     escapes: int = 0  # how many interrupt a turn; 0 if that is not known
+    has_daemon: bool = False  # its module is also a `dialogs.Daemon`, which needs no pane
 
 
 class NameProof(NamedTuple):
@@ -115,3 +116,9 @@ class AgentProgram(NamedTuple):
     logged_turn: Callable[[int], AgentStatus | None] | None = None
     resume: ResumeRules | None = None  # without these it is never restored
     answers: AnswerRules = AnswerRules()
+    records_prompts: bool = True  # its records, log or daemon tell when it asks, so that takes no screen
+
+    @property
+    def is_only_a_name(self) -> bool:
+        """Whether nothing tells us that its turn has ended."""
+        return not (self.records or self.logged_conversation or self.screen.last_stop)

@@ -6,17 +6,18 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NamedTuple
 
-from fm_guardian.agents import command_lines, dialogs, finding, own_records
+from fm_guardian.agents import command_lines, dialogs, finding, own_records, places
 from fm_guardian.agents.agent import Agent, Observation
 from fm_guardian.agents.ending import marks_in
 from fm_guardian.agents.finding import AgentRoot
-from fm_guardian.agents.judge import LiveEvidence, RecordEvidence, judge, with_request
-from fm_guardian.agents.messages import MessageTime
+from fm_guardian.agents.judge import LiveEvidence, RecordEvidence, TerminalEvidence, judge, with_request
+from fm_guardian.agents.messages import MessageTime, quoted
 from fm_guardian.agents.modes import Mode
 from fm_guardian.agents.own_records import Neighbours, RecordReading
 from fm_guardian.agents.registry import program_of, watch_also
+from fm_guardian.agents.request import DialogKind
 from fm_guardian.agents.screens import read_screen
-from fm_guardian.agents.states import AgentState, AgentStatus
+from fm_guardian.agents.states import AgentState, AgentStatus, EvidenceSource, StateCause
 from fm_guardian.host import clock, handover, proc, terminals
 from fm_guardian.host.files import short_hash
 from fm_guardian.panes import foreground
@@ -36,6 +37,7 @@ class AgentSighting(NamedTuple):
     only_pane: bool = False
     capture: Capture | None = None
     problem: str = ""  # why there is no capture
+    in_terminal: bool = False  # it has no pane
 
 
 class LastLook(NamedTuple):
@@ -73,7 +75,10 @@ class AgentReader:
         agent, previous = self.known[process.fingerprint]
         last = self._looks.get(agent.fingerprint, LastLook())
         self._roots = None
-        records = self._read_records(agent, last, pane_changed=not agent.transcript)
+        agent = _proven_by_log(agent, process)
+        records = self._read_records(
+            agent, last, pane_changed=not agent.transcript or _was_just_typed_in(agent)
+        )
         before = last.records.evidence if last.records else RecordEvidence()
         said = (records.evidence.pid_file, records.evidence.transcript)
         if (
@@ -89,6 +94,9 @@ class AgentReader:
     def dialog_of(self, agent: Agent) -> dialogs.Dialog | None:
         """The one that `observe` last found."""
         return self._looks[agent.fingerprint].dialog
+
+    def last_look(self, agent: Agent) -> LastLook:
+        return self._looks.get(agent.fingerprint, LastLook())
 
     def forget(self, fingerprint: str) -> None:
         self.known.pop(fingerprint, None)
@@ -108,6 +116,7 @@ class AgentReader:
         capture = sighting.capture if sighting.root.in_foreground else None  # else it shows another program
         if capture and program_of(agent.harness).screen.conversation_title:
             agent = _proven_by_title(agent, process, capture.title)
+        agent = _proven_by_log(agent, process)
         output_at = sighting.pane.output_at if sighting.pane else 0
         changed = capture != last.capture
         screen, mode = last.screen, last.mode
@@ -116,8 +125,11 @@ class AgentReader:
         elif changed or screen is None:
             shown = MessageTime(output_at or time.time(), agent.zone)
             screen, mode = read_screen(capture, program_of(agent.harness), shown, self.settings)
-        last = last._replace(capture=capture, screen=screen, mode=mode, dialog=None)
-        records = self._read_records(agent, last, pane_changed=changed or not agent.conversation)
+        last = last._replace(
+            capture=capture, screen=screen, mode=mode, dialog=last.dialog if agent.terminal else None
+        )
+        may_have_moved = changed or not agent.conversation or _was_just_typed_in(agent)
+        records = self._read_records(agent, last, pane_changed=may_have_moved)
         self._looks[agent.fingerprint] = last._replace(records=records)
         evidence = LiveEvidence(
             agent.started_at, process.stopped, records.evidence, screen, output_at, sighting.problem
@@ -155,15 +167,29 @@ class AgentReader:
         offset = round(now.wall - now.awake)
         if previous and previous.clock_offset is not None:  # so that a suspend is no stall
             previous = previous._replace(progress_at=previous.progress_at + (offset - previous.clock_offset))
+        evidence = evidence._replace(terminal=_terminal_evidence(agent, evidence))
+        dialog = None
+        if agent.terminal and turn and (turn.tool_pending or turn.state is AgentState.ASKING):
+            dialog, problem = self._ask_daemon(agent, previous)
+            evidence = evidence._replace(daemon=dialog and _status_at(dialog), problem=problem)
         status = judge(evidence, previous, now.wall, self.settings.busy_max)._replace(clock_offset=offset)
-        if status.state is AgentState.ASKING and capture:
-            dialog = dialogs.read(agent, capture)
+        if status.state is AgentState.ASKING and (capture or dialog):
+            dialog = dialogs.read(agent, capture) if capture else dialog
             self._looks[agent.fingerprint] = self._looks[agent.fingerprint]._replace(dialog=dialog)
             status = with_request(status, dialog.request if dialog else None, previous, now.wall)
         elif status.state is AgentState.ASKING and previous and previous.stop_id == status.stop_id:
             status = with_request(status, previous.request, previous, now.wall)
         self.known[agent.fingerprint] = observation = Observation(agent, status)
         return observation
+
+    def _ask_daemon(self, agent: Agent, previous: AgentStatus | None) -> tuple[dialogs.Dialog | None, str]:
+        """The request that waits, and what went wrong. A daemon that does not answer ends no stop."""
+        try:
+            return dialogs.read_from_daemon(agent), ""
+        except OSError:
+            was_asking = previous is not None and previous.source is EvidenceSource.DAEMON
+            last = self._looks[agent.fingerprint].dialog if was_asking else None
+            return last, "no daemon answers for it, so a prompt looks like a running command"
 
     def _note_shared_conversations(self, seen: list[Observation]) -> bool:
         """Mark each agent whose conversation another process has open too. True if a mark has changed."""
@@ -216,6 +242,49 @@ class AgentReader:
         return frozenset(each.agent.conversation for each in others if not each.status.ended)
 
 
+def _terminal_evidence(agent: Agent, evidence: LiveEvidence) -> TerminalEvidence | None:
+    """None for an agent in a pane whose records we know: if that cannot be read, it is a passing matter."""
+    program = program_of(agent.harness)
+    if not (agent.terminal or program.is_only_a_name or evidence.records.problem):
+        return None
+    typed_at, output_at = terminals.activity_of(agent.pid)
+    if program.is_only_a_name:
+        return TerminalEvidence(output_at)
+    explained_until = max(typed_at + terminals.STEP, agent.started_at) + terminals.STEP
+    return TerminalEvidence(output_at, explained_until, bool(agent.terminal) and not program.records_prompts)
+
+
+def _status_at(dialog: dialogs.Dialog) -> AgentStatus:
+    request = dialog.request
+    cause = StateCause.QUESTION if request.kind is DialogKind.QUESTION else StateCause.PERMISSION
+    return AgentStatus(
+        AgentState.ASKING,
+        cause,
+        EvidenceSource.DAEMON,
+        since=request.recorded_at,
+        quote=quoted(request.text),
+        menu_open=True,
+        key=request.id,
+    )
+
+
+def _was_just_typed_in(agent: Agent) -> bool:
+    """Whether keys may have taken an agent with no pane to another conversation."""
+    return bool(agent.terminal) and time.time() - terminals.activity_of(agent.pid).typed_at < _STARTS_WITHIN
+
+
+def _proven_by_log(agent: Agent, process: proc.Process) -> Agent:
+    """With no title to say otherwise, it is in the conversation of its last prompt."""
+    program = program_of(agent.harness)
+    with contextlib.suppress(OSError, ValueError):  # out of sight, as when the agent is leaving
+        if agent.terminal and program.logged_conversation:
+            if logged := own_records.logged_conversation(agent):
+                return agent._replace(conversation=logged.id, log=logged.path, logged_at=logged.created)
+            named = command_lines.conversation_in(process, program.command_line)
+            return agent._replace(conversation=agent.conversation or named)
+    return agent
+
+
 def _with_folder(agent: Agent, root: AgentRoot) -> Agent:
     """It may move as it starts, into a worktree or a project, and perhaps after our first look."""
     with contextlib.suppress(OSError):
@@ -257,6 +326,8 @@ def _proven_by_title(agent: Agent, process: proc.Process, title: str) -> Agent:
 
 def _located(agent: Agent, sighting: AgentSighting) -> Agent:
     """The agent with its pane's present names. Those are for people: the pane's id stays."""
+    if sighting.in_terminal and not agent.terminal:
+        return places.placed(agent, sighting.root.process)
     if endpoint := sighting.endpoint:
         pane_id = endpoint.target or agent.pane
         agent = agent._replace(backend=endpoint.backend, socket=endpoint.socket, pane=pane_id)

@@ -75,11 +75,6 @@ def worth_reading(names: Iterable[tuple[int, str]]) -> list[int]:
     return [each[0] for each in running if each in likely or marked.get(each)]
 
 
-def could_be_agent(name: str) -> bool:
-    """By a process's name alone, so it misses a renamed binary."""
-    return _is_likely(name, "", _chosen) or name == "MainThread" or name[:1].isdigit()
-
-
 @functools.lru_cache(maxsize=2048)
 def _is_likely(comm: str, executable: str, chosen: frozenset[str]) -> bool:
     names = comm, os.path.basename(executable)

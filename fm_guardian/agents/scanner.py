@@ -1,11 +1,12 @@
 """Every agent of this user's, now. Keep one Scanner for as long as you can: it skips what has not changed."""
 
 import contextlib
+import os
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
-from fm_guardian.agents import finding, naming, own_records
+from fm_guardian.agents import finding, naming, own_records, places
 from fm_guardian.agents.agent import Agent, Observation
 from fm_guardian.agents.ending import (
     PANE_FOLLOWS_WITHIN,
@@ -19,17 +20,19 @@ from fm_guardian.agents.ending import (
 )
 from fm_guardian.agents.finding import AgentRoot
 from fm_guardian.agents.modes import Mode
-from fm_guardian.agents.reader import AgentReader, AgentSighting
-from fm_guardian.agents.registry import harness_of, program_of
+from fm_guardian.agents.reader import AgentReader, AgentSighting, LastLook
+from fm_guardian.agents.registry import harness_of, program_of, watch_also
 from fm_guardian.agents.screens import mode_left_on
-from fm_guardian.agents.states import AgentState
-from fm_guardian.host import clock, proc
+from fm_guardian.agents.states import AgentState, EvidenceSource
+from fm_guardian.host import clock, proc, terminals
 from fm_guardian.panes import foreground
 from fm_guardian.panes.backends import BACKENDS
 from fm_guardian.panes.model import Capture, Endpoint, PaneError, PaneInfo, PaneServer
 from fm_guardian.settings import Settings
 
+NO_SERVER = ""  # in place of a server's fingerprint, for the agents in other terminals
 _LATE_EVIDENCE = 30  # seconds
+_STARTS_WITHIN = 5  # seconds, for an agent that shows us nothing of its start
 _SAME_START = 0.05  # seconds; a start's wall time differs a little each time it is worked out
 
 
@@ -52,7 +55,8 @@ class Scanner:
 
     `known` are stored observations. Those agents keep their names and times, and are reported as ended if
     they are gone. An ended agent stays in every result until `forget`. It looks only into the servers that
-    `find_servers` gives, and `elsewhere` gives the agents of any others.
+    `find_servers` gives, and `elsewhere` gives the agents of any others. `find_outside` gives the new agents
+    that have no pane, from the fingerprints of those that are known.
     """
 
     def __init__(
@@ -61,14 +65,16 @@ class Scanner:
         known: Iterable[Observation] = (),
         find_servers: Callable[[], list[PaneServer]] = all_servers,
         elsewhere: Callable[[], Collection[Agent]] = tuple,
+        find_outside: Callable[[Collection[str]], Iterable[AgentRoot]] = places.roots_in_terminals,
     ) -> None:
-        self._find_servers = find_servers
+        self._find_servers, self._find_outside = find_servers, find_outside
         self._reader = AgentReader(settings, known, elsewhere)
         self._captures: dict[str, dict[str, CachedCapture]] = {}  # by server, then by pane
         self.servers: list[PaneServer] = []  # as of the last scan
         self.views: dict[str, ServerView] = {}  # of each server that it has listed, or found ended
         self._last_panes: dict[str, frozenset[str]] = {}  # by server, from the last listing that had any
         self._doomed: dict[tuple[str, str], float] = {}  # when a crash doomed each pane, by server and id
+        self._leaders: frozenset[str] = frozenset()  # of the terminals that were open at the last scan
 
     def scan(
         self,
@@ -76,31 +82,48 @@ class Scanner:
         server_ends: Mapping[str, ServerEnd] = {},
         testify: Callable[[Agent], Witnessed] = lambda agent: Witnessed(),
         also_view: Collection[str] = (),
+        keys: Mapping[str, float] = {},
     ) -> list[Observation]:
         """At most two processes for each server that has agents, and one if its panes are quiet.
 
         `task_of` gives the id of an agent's task, which becomes its name. `server_ends` says how each server
         that has gone ended, by `Agent.server`. `testify` gives what the kernel told of an agent's end.
-        `also_view` are servers that belong in `views` even if they have no agent.
+        `also_view` are servers that belong in `views` even if they have no agent. `keys` has the time of the
+        last key that was witnessed in each terminal.
         """
         known = self._reader.known
+        watch_also(self._reader.settings.programs)  # an action may have read its agent by older settings
+        # First, so that one that starts in a pane meanwhile is not taken to have none.
+        outside = list(self._find_outside(known.keys()))
         self.servers = self._find_servers()
         running = {server.process.fingerprint for server in self.servers}
         self._captures = {key: panes for key, panes in self._captures.items() if key in running}
+        for fingerprint, (agent, status) in known.items():
+            if agent.terminal and not status.ended:
+                known[fingerprint] = Observation(_with_last_key(agent, keys), status)
         # Before the panes are listed, so that a listing shows what an agent left, and not the agent itself.
         gone = [each for each in known.values() if _needs_verdict(each)]
         witnessed = {each.agent.fingerprint: testify(each.agent) for each in gone}
         wanted = {*also_view, *(each.agent.server for each in gone)}
         listings: dict[str, list[PaneInfo]] = {}
         sightings = [each for server in self.servers for each in self._survey(server, wanted, listings)]
-        sightings += self._strays({each.root.process.fingerprint for each in sightings})
-        ends = {server: server_ends.get(server, ServerEnd.UNKNOWN) for server in wanted - running}
+        seen = {each.root.process.fingerprint for each in sightings}
+        sightings += self._strays(seen)
+        unplaced = (each for each in outside if each.process.fingerprint not in seen)
+        sightings += [AgentSighting(each, in_terminal=True) for each in unplaced if _has_terminal(each)]
+        ends = {
+            server: server_ends.get(server, ServerEnd.UNKNOWN) for server in wanted - running - {NO_SERVER}
+        }
         self._judge_ends(gone, witnessed, ends, listings)
         new = {each.root.process.fingerprint for each in sightings} - known.keys()
-        for agent, _ in self._reader.observe(sightings):
+        for agent, status in self._reader.observe(sightings):
             # It went before its folder was read, so no home and no `ignore` rule could tell whose it was.
             if agent.fingerprint in new and not agent.cwd and finding.is_gone_or_exiting(agent):
                 self.forget(agent)
+            elif agent.fingerprint in new and agent.terminal:
+                known[agent.fingerprint] = Observation(_with_last_key(agent, keys), status)
+        if NO_SERVER in wanted:
+            self._view_terminals()
         for fingerprint, name in naming.assign([each.agent for each in known.values()], task_of).items():
             agent, status = known[fingerprint]
             known[fingerprint] = Observation(agent._replace(name=name), status)
@@ -113,6 +136,9 @@ class Scanner:
         """
         process = finding.live_process(agent)
         return self._reader.recheck(process) if process else self._reader.known[agent.fingerprint]
+
+    def last_look(self, agent: Agent) -> LastLook:
+        return self._reader.last_look(agent)
 
     def follow(self, settings: Settings) -> None:
         if settings != self._reader.settings:
@@ -139,6 +165,12 @@ class Scanner:
             agent = last.agent
             evidence = _end_evidence(last, ends.get(agent.server), listings.get(agent.server))
             evidence = evidence._replace(witnessed=witnessed[agent.fingerprint])
+            if agent.terminal and agent.closes_pane and os.path.exists(agent.terminal):
+                # Its first process has ended with it, but whoever made the terminal still holds that open.
+                outlived = bool(evidence.witnessed.outlived_terminal)
+                evidence = evidence._replace(
+                    witnessed=evidence.witnessed._replace(outlived_terminal=outlived)
+                )
             if evidence.pane and _stays_open(evidence.pane):
                 agent = agent._replace(closes_pane=False)
             if not last.status.ended:
@@ -165,6 +197,13 @@ class Scanner:
             last = self._last_panes.get(server, ())
             emptied = bool(last) and all((server, pane) in self._doomed for pane in last)
             self.views[server] = ServerView(end=end, emptied=emptied)
+
+    def _view_terminals(self) -> None:
+        """A terminal stands for a pane, by its first process, so that closing it has the same effect."""
+        agents = (*self._reader.elsewhere(), *(each.agent for each in self._reader.known.values()))
+        leaders = self._leaders | {each.leader for each in agents if each.leader}
+        self._leaders = frozenset(filter(places.is_open, leaders))
+        self.views[NO_SERVER] = ServerView(self._leaders)
 
     def _survey(
         self, server: PaneServer, wanted: set[str], listings: dict[str, list[PaneInfo]]
@@ -204,15 +243,35 @@ class Scanner:
         return {pane_id: each.capture for pane_id, each in cache.items()}
 
     def _strays(self, seen: set[str]) -> list[AgentSighting]:
-        """Known agents that still run, but were not found in a pane."""
+        """Known agents that still run, and were not found in a pane."""
         unseen = [
             each for key, each in self._reader.known.items() if key not in seen and not each.status.ended
         ]
         return [
-            AgentSighting(AgentRoot(process, each.agent.harness), problem="it no longer runs in a pane")
+            AgentSighting(
+                AgentRoot(process, each.agent.harness),
+                problem="" if each.agent.terminal else "it no longer runs in a pane",
+            )
             for each in unseen
             if (process := finding.live_process(each.agent))
         ]
+
+
+def _has_terminal(root: AgentRoot) -> bool:
+    """Not if its pane has closed since it was found."""
+    with contextlib.suppress(OSError):
+        process = proc.find(root.process.fingerprint)
+        return process is not None and bool(process.cmdline and terminals.device_of(process))
+    return False
+
+
+def _with_last_key(agent: Agent, keys: Mapping[str, float]) -> Agent:
+    """A key that nobody witnessed is dated as late as its terminal's coarse clock allows."""
+    typed_at = max(agent.typed_at, keys.get(agent.terminal, 0))
+    coarse = terminals.activity_of(agent.pid).typed_at
+    if coarse > max(typed_at, agent.started_at) + 1:
+        typed_at = min(coarse + terminals.STEP, time.time())
+    return agent._replace(typed_at=typed_at)
 
 
 def _unlisted(root: AgentRoot, server: PaneServer, problem: str) -> AgentSighting:
@@ -241,21 +300,25 @@ def _end_evidence(
     if turn and agent.may_be_anothers(turn.since):
         turn = None
     in_turn = last.status.in_turn or last.status.lost_in_turn or last.status.turn_cut
+    in_turn = in_turn and (last.status.ended or last.status.source is not EvidenceSource.TERMINAL)
     says_nothing = last.status.state in (AgentState.UNKNOWN, AgentState.STALLED)
     if turn and turn.since >= max(0 if says_nothing else last.status.since, agent.started_at):
         in_turn = turn.in_turn  # the transcript knows more than our last look did
     has_had_a_turn = in_turn or (turn is not None and turn.since >= agent.started_at)
+    was_starting = last.status.state in (AgentState.UNKNOWN, AgentState.ASKING)
+    if last.status.source is EvidenceSource.TERMINAL and not last.status.ended:
+        was_starting = time.time() - agent.started_at < _STARTS_WITHIN
     return EndEvidence(
         rebooted=not agent.fingerprint.startswith(f"{clock.boot_id()}:"),
         server_end=server_end,
         pid_file_left=own_records.pid_file_remains(agent),
         pane=pane,
-        pane_closed=panes is not None and pane is None,
+        pane_closed=not places.is_open(agent.leader) if agent.leader else panes is not None and pane is None,
         marks_left=marks_in(pane, program_of(agent.harness).screen)
         if pane and _is_untouched(pane, agent)
         else None,
         in_turn=in_turn,
-        was_starting=last.status.state in (AgentState.UNKNOWN, AgentState.ASKING) and not has_had_a_turn,
+        was_starting=was_starting and not has_had_a_turn,
     )
 
 

@@ -46,6 +46,8 @@ def read_screen(
     )
     view = ScreenView(screen, reading.place, reading.hint, shown)
     status = _read(view, reading, program.screen)._replace(source=EvidenceSource.SCREEN)
+    if status.state is AgentState.IDLE and program.is_only_a_name:  # its stops would look the same
+        status = status._replace(state=AgentState.UNKNOWN, remark="we do not know its screens")
     status = _with_title(status, capture, program.screen)
     status = status._replace(
         key=status.key or short_hash(status.quote), progress=_progress_mark(view, reading.busy_row)

@@ -38,6 +38,7 @@ class StateCause(StrEnum):
     # Of stalled.
     NO_PROGRESS = "no-progress"
     STOPPED = "stopped"
+    SILENT = "silent"  # also of unknown: its terminal is all that we can read
     # Of crashed.
     KILLED = "killed"
     MEMORY = "memory"
@@ -57,6 +58,7 @@ _BY_CAUSE = {
     StateCause.CONTEXT: "stopped: its context is full",
     StateCause.NO_PROGRESS: "stalled: no progress",
     StateCause.STOPPED: "stalled: its process is stopped",
+    StateCause.SILENT: "has fallen silent in its turn, and may wait at a prompt",
     StateCause.KILLED: "crashed",
     StateCause.MEMORY: "was killed for lack of memory",
     StateCause.TMUX: "crashed with its tmux server",
@@ -77,6 +79,8 @@ class EvidenceSource(StrEnum):
     TITLE = "title"
     SCREEN = "screen"
     SERVER = "server"
+    DAEMON = "daemon"
+    TERMINAL = "terminal"
 
 
 class TerminalMark(StrEnum):
@@ -129,6 +133,7 @@ class AgentStatus(NamedTuple):
     clock_offset: int | None = None  # wall time less awake time, when it was judged
     request: AgentRequest | None = None  # the dialog that waits. Like `quote`, it is not stored.
     request_key: str = ""  # of the last request that was read in this stop
+    unread_since: float = 0  # since when its records have been in a form that we cannot read
 
     @property
     def evidence(self) -> str:
@@ -151,8 +156,14 @@ class AgentStatus(NamedTuple):
 
     @property
     def in_turn(self) -> bool:
-        waits = self.cause in (StateCause.PERMISSION, StateCause.QUESTION, StateCause.NO_PROGRESS)
-        return self.state is AgentState.WORKING or (waits and not self.waits_for_reply)
+        waits = self.cause in (StateCause.PERMISSION, StateCause.QUESTION)
+        is_stuck = self.state is AgentState.STALLED and self.cause is not StateCause.STOPPED
+        return self.state is AgentState.WORKING or is_stuck or (waits and not self.waits_for_reply)
+
+    @property
+    def is_silent(self) -> bool:
+        """Whether all we know is that its terminal has no output."""
+        return self.state is AgentState.UNKNOWN and self.cause is StateCause.SILENT
 
 
 UNKNOWN_STATUS = AgentStatus(AgentState.UNKNOWN)
@@ -163,7 +174,9 @@ def describe(status: AgentStatus, now: float) -> str:
     if status.state is AgentState.UNKNOWN and status.ended:
         return "ended, for no known reason"
     if status.state is AgentState.QUIT and status.turn_cut:  # perhaps by a signal, and by no person
-        return "was ended"
+        return "lost its terminal" if status.source is EvidenceSource.TERMINAL else "was ended"
+    if status.is_silent:
+        return "is silent; it may have finished, or wait for you"
     if status.waits_for_reply:
         return "idle, with a question"
     words = _BY_CAUSE.get(status.cause) or _BY_STATE.get(status.state) or str(status.state)

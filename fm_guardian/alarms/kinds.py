@@ -31,6 +31,7 @@ AGENT_STOP = "agent-stop"
 AGENT_END = "agent-end"  # of one in no home
 AGENT_LIMIT = "agent-limit"
 AGENT_IDLE = "agent-idle"
+AGENT_UNREADABLE = "agent-unreadable"
 AGENT_RESTORED = "agent-restored"
 DEAF = "deaf"
 RESTART_LOOP = "restart-loop"
@@ -98,6 +99,7 @@ TABLE = (
     IncidentKind(AGENT_END, Owner.MONITOR, "has ended", reminds=False),
     IncidentKind(AGENT_LIMIT, Owner.MONITOR, "at its usage limit", Urgency.QUIET, reminds=False),
     IncidentKind(AGENT_IDLE, Owner.MONITOR, "is idle", Urgency.QUIET, reminds=False),
+    IncidentKind(AGENT_UNREADABLE, Owner.MONITOR, "cannot be read", Urgency.QUIET, reminds=False),
     IncidentKind(AGENT_RESTORED, Owner.MONITOR, "was restored", Urgency.QUIET, is_notice=True),
     IncidentKind(DEAF, Owner.MONITOR, "answers cannot be heard", is_family=True),
     IncidentKind(UNIT, Owner.UNIT, "a unit failed", inhibits=(LAPSED,), is_family=True),

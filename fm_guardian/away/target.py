@@ -58,7 +58,7 @@ def locate(settings: Settings, pid: int) -> tuple[Endpoint, TypingCheck] | None:
         candidates = own_endpoints(proc.environ(pid))
     with contextlib.suppress(OSError):  # a sandbox hides its variables
         if not candidates and (found := lookup.by_pid(Scanner(settings).scan(), pid)):
-            candidates = [found.agent.endpoint]
+            candidates = [found.agent.endpoint] if found.agent.backend else []
     for endpoint in candidates:
         if (seen := look(endpoint, settings, pid)).cause not in _UNVERIFIED:
             return BACKENDS[endpoint.backend].pinned(endpoint, seen.occupant.pane), seen

@@ -15,7 +15,7 @@ from fm_guardian.settings import load
 if TYPE_CHECKING:
     from fm_guardian.store.requests import Settled
 
-app = group("Your agents in tmux, and what each is doing.")
+app = group("Your agents, and what each is doing.")
 
 NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="As `agent list` shows it.")]
 
@@ -102,6 +102,16 @@ def say_to(name: NameArgument, text: Annotated[str, typer.Argument(metavar="TEXT
     from fm_guardian.operate import answering
 
     _report(answering.say(load(), name, text))
+
+
+@app.command(epilog="Example: fm-guardian agent explain api")
+def explain(name: NameArgument) -> None:
+    """Show the evidence for its state, who owns its stop, and what a restore would run. It quotes nothing."""
+    from fm_guardian.operate.explain import explain
+
+    found = explain(load(), name)
+    for topic, words in found.items():
+        say(f"{topic.capitalize() + ':':<{max(map(len, found)) + 1}} {words}")
 
 
 def _report(settled: "Settled") -> None:

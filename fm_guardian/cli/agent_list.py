@@ -37,7 +37,7 @@ def run(*, as_json: bool) -> int:
 
 
 def _columns(row: AgentRow, now: float) -> list[str]:
-    return [row.name, row.harness, row.words, format_duration(now - row.since), row.attach]
+    return [row.name, row.harness, row.words, format_duration(now - row.since), row.attach or row.where]
 
 
 def _show_table(rows: list[AgentRow], now: float) -> None:
@@ -46,7 +46,7 @@ def _show_table(rows: list[AgentRow], now: float) -> None:
     from rich.text import Text
 
     if not rows:
-        print("No agent of yours runs in tmux.")
+        print("No agent of yours runs.")
         return
     table = Table(
         "Name", "Program", "State", "For", Column("Attach", overflow="fold"), box=None, pad_edge=False

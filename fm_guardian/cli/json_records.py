@@ -53,6 +53,8 @@ def agent(row: AgentRow, request: AgentRequest | None = None) -> Json:
         "name": row.name,
         "harness": row.harness,
         "pid": row.pid,
+        "place": row.place or None,
+        "where": row.where or None,
         "pane": row.pane or None,
         "socket": row.socket or None,
         "target": row.target or None,
@@ -64,6 +66,7 @@ def agent(row: AgentRow, request: AgentRequest | None = None) -> Json:
         "since": row.since,
         "until": row.until,
         "evidence": row.evidence,
+        "gap": row.gap or None,
         "next": _next(row.next) if row.next else None,
         "request": _request(request) if request else None,
     }
@@ -99,6 +102,10 @@ def status(fleet: Status) -> Json:
             agent(each.row, each.request)
             | {"needs_person": each.row.needs_person, "pause": pause(each.pause) if each.pause else None}
             for each in snapshot.agents
+        ],
+        "not_fully_watched": [
+            {"name": each.name, "harness": each.harness, "pid": each.pid, "why": each.why}
+            for each in snapshot.gaps
         ],
         "waiting_tasks": [
             {"home": each.home, "cause": each.cause, "fix": each.fix, "next": _next(each.next)}

@@ -96,6 +96,8 @@ def _agent_steps(settings: Settings, agents: Sequence[AgentRow]) -> list[AgentSt
             menu = "close its limit menu, then " if each.status.menu_open else ""
             text = shlex.quote(actions.text_for(each, life, settings))
             keys = f"{menu}type {text} into {agent.target or agent.pane}"
+            if agent.terminal:
+                keys = f"send {text} through its daemon"
             found.append(AgentStep(agent.name, "continue", at, life.reason, keys))
     return found
 

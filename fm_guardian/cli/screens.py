@@ -93,5 +93,5 @@ def agent_table(agents: Sequence[AgentRow], remarks: Mapping[str, Text] = {}) ->
         elif row.next:
             state = lines(state, text(row.next.words(now), "bold" if row.needs_person else "dim"))
         name = Text.assemble(text(row.name, "bold"), text(f" {row.harness}", "dim"))
-        table.add_row(name, state, format_duration(now - row.since), text(row.attach))
+        table.add_row(name, state, format_duration(now - row.since), text(row.attach or row.where))
     return table

@@ -5,7 +5,7 @@ from rich.text import Text
 
 from fm_guardian.cli.screens import STYLES, agent_table, grid, lines, short_names, show, text
 from fm_guardian.guardian.plan import Plan
-from fm_guardian.host.text import counted, format_duration
+from fm_guardian.host.text import counted, format_duration, listed
 from fm_guardian.operate import machine
 from fm_guardian.operate.status import Snapshot, Status
 from fm_guardian.store.pauses import Pause
@@ -37,6 +37,11 @@ def draw(status: Status) -> None:
         }
         parts += [Text(), agent_table([each.row for each in snapshot.agents], remarks)]
     parts += [text(f"{each.cause}. {each.fix}", "red") for each in snapshot.waiting_tasks]
+    if snapshot.gaps:
+        gaps = grid("NOT FULLY WATCHED", "WHY")
+        for gap in snapshot.gaps:
+            gaps.add_row(Text.assemble(text(gap.name, "bold"), text(f" {gap.harness}", "dim")), text(gap.why))
+        parts += [Text(), gaps]
     show(*parts)
 
 
@@ -54,6 +59,11 @@ def _headline(status: Status) -> Text:
         total = agents
     elif status.snapshot.agents:
         total += f" and {agents}"
+    if gaps := status.snapshot.gaps:
+        names = listed([gap.name for gap in gaps])
+        return text(
+            f"Nothing that we can see needs you. Guarding {total}. Not fully watched: {names}.", "bold yellow"
+        )
     return text(f"Nothing needs you. Guarding {total}.", "bold green")
 
 

@@ -19,6 +19,7 @@ from typing import NamedTuple
 PANE_VARIABLES = (
     *("TMUX", "TMUX_PANE", "TERM", "TERM_PROGRAM", "TERM_PROGRAM_VERSION"),
     *("HERDR_ENV", "HERDR_PANE_ID", "HERDR_TAB_ID", "HERDR_WORKSPACE_ID"),
+    *("STY", "WINDOW", "TERMCAP", "ZELLIJ", "ZELLIJ_SESSION_NAME", "ZELLIJ_PANE_ID", "SSH_TTY"),
 )
 NAME = "fm-guardian-restore"  # the `$0` of the shell that waits for the program
 _NOT_STARTED = 127

@@ -21,10 +21,13 @@ class Activity(NamedTuple):
 
 
 def device_of(process: Process) -> str:
-    """The file of the terminal that it reads, even from a sandbox. Empty if it has none."""
+    """The file of the terminal that it reads, even from a sandbox. Empty if it has none, or has lost it."""
     info = _opened_by(process.pid)
-    number = info.st_rdev if info else process.tty
-    major, minor = os.major(number), os.minor(number)
+    return name_of(info.st_rdev if info else process.tty)
+
+
+def name_of(device: int) -> str:
+    major, minor = os.major(device), os.minor(device)
     if major == _CONSOLE_MAJOR:
         return f"/dev/tty{minor}" if minor < _FIRST_SERIAL else f"/dev/ttyS{minor - _FIRST_SERIAL}"
     return f"/dev/pts/{minor}" if major == PTY_MAJOR else ""
@@ -50,6 +53,6 @@ def _opened_by(pid: int) -> os.stat_result | None:
             path = f"/proc/{pid}/fd/{descriptor}"
             if os.readlink(path).startswith("/dev/"):  # so that no file on a hung mount is asked
                 info = os.stat(path)
-                if stat.S_ISCHR(info.st_mode) and os.major(info.st_rdev) in (PTY_MAJOR, _CONSOLE_MAJOR):
+                if stat.S_ISCHR(info.st_mode) and info.st_nlink and name_of(info.st_rdev):
                     return info
     return None

@@ -3,8 +3,10 @@
 import time
 from collections.abc import Callable
 
-from fm_guardian.agents import occupancy, submit
+from fm_guardian.agents import occupancy, own_records, submit
+from fm_guardian.agents.answering import answer
 from fm_guardian.agents.look import look
+from fm_guardian.agents.request import Effect
 from fm_guardian.errors import GuardianError, cause_of
 from fm_guardian.home import away
 from fm_guardian.homes import open_home
@@ -59,6 +61,8 @@ def _continue(task: Task, ask: Ask) -> Report:
         is_recorded = True
 
     try:
+        if task.agent.agent.terminal:
+            return _continue_without_keys(task, record)
         result = _finish_leftover(task, record) if task.life.continuation.text else _type(task, ask, record)
     except (GuardianError, OSError) as error:
         return task.report(Trigger.TYPED, problem=cause_of(error)) if is_recorded else _put_off(task)
@@ -66,6 +70,21 @@ def _continue(task: Task, ask: Ask) -> Report:
         return _put_off(task)
     is_delivered = result.state is SubmitState.DELIVERED
     return task.report(Trigger.TYPED, problem="" if is_delivered else result.detail or result.state)
+
+
+def _continue_without_keys(task: Task, record: Callable[[str], None]) -> Report:
+    agent = task.agent.agent
+    if task.life.continuation.text:  # an earlier monitor may have sent it, so it is never sent again
+        record(task.life.continuation.text)
+        return task.report(Trigger.TYPED, problem="the monitor was ended as it sent the text")
+    turn = own_records.last_turn(agent)
+    if turn is None or not continuation.is_as_planned(task.agent.status, turn, time.time()):
+        return _put_off(task)
+    text = text_for(task.agent, task.life, task.settings)
+    result = answer.say_without_keys(agent, text, lambda: record(text))
+    return (
+        _put_off(task) if result.effect is Effect.NONE else task.report(Trigger.TYPED, problem=result.detail)
+    )
 
 
 def _put_off(task: Task) -> Report:

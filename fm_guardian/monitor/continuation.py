@@ -80,6 +80,7 @@ class StandBackReason(StrEnum):
     NEEDS_PERSON = "no retry can help"
     INHERITED = "the stop is older than this run of the agent"
     ANSWERED = "this stop has had its continuation"
+    NO_ROUTE = "it has no pane to type in"
     MENU_STAYS = "its menu did not close"
 
 
@@ -129,6 +130,8 @@ def decide(
     since = now.wall_of(stop.began)
     if reason := _why_not(record, status, now.wall - since, settings):
         return ContinuationPlan(reason)
+    if not each.can_be_reached:
+        return ContinuationPlan(StandBackReason.NO_ROUTE)
     if record.text:
         return ContinuationPlan(ContinueReason.LEFTOVER, since)
     if status.failed:

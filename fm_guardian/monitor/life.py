@@ -339,6 +339,8 @@ def _look_at_live(life: Life, look: Look, now: Instant) -> Step:
     if life.doubt and life.origin and restore_policy.awaits_prompt(each, life.origin):
         return Step(life._replace(plan=restore_policy.for_reopened(life.origin)), Trigger.AWAITS_PROMPT)
     life = life._replace(doubt="", plan=None)
+    if status.is_silent and each.turn_began:
+        return Step(life, Trigger.STOPS)
     if status.state is AgentState.UNKNOWN:
         return Step(life._replace(tried=tried), Trigger.UNREADABLE)
     case = look.case if isinstance(look.case, ContinuationCase) else ContinuationCase()

@@ -4,7 +4,7 @@ import shlex
 from enum import Enum, auto
 from typing import NamedTuple
 
-from fm_guardian.agents.states import AgentState, AgentStatus, StateCause, describe
+from fm_guardian.agents.states import AgentState, AgentStatus, EvidenceSource, StateCause, describe
 from fm_guardian.alarms import kinds
 from fm_guardian.alarms.incidents import AgentStop, Alarm
 from fm_guardian.home import status as status_log
@@ -14,7 +14,7 @@ from fm_guardian.host.files import short_hash
 from fm_guardian.host.service import NEVER
 from fm_guardian.host.text import counted, format_duration, listed, printable
 from fm_guardian.monitor import answering, continuation
-from fm_guardian.monitor.continuation import Stop
+from fm_guardian.monitor.continuation import StandBackReason, Stop
 from fm_guardian.monitor.life import NO_STOP, OURS, Life, Phase
 from fm_guardian.observe.watched import WatchedAgent
 from fm_guardian.settings import Settings
@@ -27,6 +27,7 @@ _RESET_PATIENCE = 300  # seconds after a limit's reset in which its work should 
 _RESTORE_PATIENCE = 300  # seconds from a restore's first action to its outcome
 _ANSWER_PATIENCE = 60  # seconds from an answer's first look to its outcome
 _DRAWN_WITHIN = 3
+_READABLE_WITHIN = 10  # seconds in which a record that was half written is whole
 _WAKE_PATIENCE = 60  # seconds in which a worker's session must have been woken
 _QUOTE_LIMIT = 300
 
@@ -47,6 +48,8 @@ class TellReason(Enum):
     REOPENED = auto()
     FINISHED = auto()
     QUESTION = auto()
+    SILENT = auto()
+    UNREADABLE = auto()
 
 
 class Circumstances(NamedTuple):
@@ -97,7 +100,8 @@ def decide(each: WatchedAgent, life: Life, around: Circumstances, settings: Sett
         return telling._replace(due_at=due_at)
 
     owner: Next | None = Next(StopOwner.PERSON)
-    if life.phase in NO_STOP or not (tellings or each.status.ended):  # it may move while we still type
+    is_stop = each.status.ended or any(one.reason is not TellReason.UNREADABLE for one in tellings)
+    if life.phase in NO_STOP or not is_stop:  # it may move while we still type
         owner = None
     elif is_left_alone:
         owner = Next(StopOwner.NOBODY)
@@ -156,6 +160,9 @@ def _tellings(
         return []  # its home's alarm tells of it
     stop, end = kinds.AGENT_STOP, kinds.AGENT_END if role is AgentRole.NONE else kinds.AGENT_STOP
     found = [Telling(TellReason.REOPENED, stop, 0)] if life.phase is Phase.REOPENED else []
+    if status.unread_since and status.source is EvidenceSource.TERMINAL:
+        due_at = status.unread_since + max(settings.ask_after, _READABLE_WITHIN)
+        found.append(Telling(TellReason.UNREADABLE, kinds.AGENT_UNREADABLE, due_at))
     match status.state:
         case AgentState.ASKING:
             # Its records come before its screen, and the first message should have its buttons.
@@ -175,6 +182,10 @@ def _tellings(
             found.append(Telling(TellReason.CRASHED, end, since))
         case AgentState.UNKNOWN if status.ended and status.turn_cut:
             found.append(Telling(TellReason.TURN_CUT, end, since))
+        case AgentState.UNKNOWN if status.source is EvidenceSource.TERMINAL and not status.ended:
+            # A session rests between its wakes, and its home's alarm tells of one that it leaves waiting.
+            if life.phase is Phase.STOPPED and not (around.session_can_act or around.home_is_guarded):
+                found.append(Telling(TellReason.SILENT, kinds.AGENT_IDLE, soon))
         case AgentState.UNKNOWN if life.phase in (Phase.TYPING, Phase.CONTINUED) and life.continuation.debt:
             found.append(Telling(TellReason.NOT_CONTINUED, stop, soon))
         case AgentState.UNKNOWN:
@@ -205,8 +216,12 @@ def alarm_for(
     headline = words = _headline(status, reason, now.wall)
     if reason is TellReason.NOT_CONTINUED and life.continuation.denied:
         headline = words = "was denied a step, and waits for a prompt"
-    fix = f"Attach: {each.attach}" if each.attach else f"It ran in {each.agent.cwd}."
-    if reason is TellReason.REOPENED and plan and life.origin:
+    fix = each.whereabouts
+    if reason is TellReason.UNREADABLE:
+        key, cause, stop = "unreadable", "unreadable", Stop("", now.at_wall(status.unread_since), "")
+        words += ", so only its exit and its terminal's silence are watched"
+        fix = f"If {each.agent.harness} was updated, upgrade fm-guardian. `fm-guardian doctor` says more."
+    elif reason is TellReason.REOPENED and plan and life.origin:
         key, cause, words = "reopened", "reopened", plan.detail
         fix, stop = f"Check it, and give it a prompt. {fix}", Stop("", now.at_wall(life.origin.ended_at), "")
     elif reason is TellReason.SESSION_QUIT:
@@ -219,7 +234,7 @@ def alarm_for(
             words, cause = f"{words}; {plan.obstacle}", f"{cause}/{plan.reason}"
     else:
         words += _what_we_tried(status, life, reason, settings) + _quoted(status.quote, settings)
-        if status.request or reason is TellReason.QUESTION:
+        if status.request or (reason is TellReason.QUESTION and each.can_be_reached):
             name = shlex.quote(each.agent.name)
             fix = (
                 f"Run `fm-guardian agent {f'answer {name}' if status.request else f'say {name} TEXT'}`. {fix}"
@@ -239,7 +254,9 @@ def alarm_for(
 def offer_for(each: WatchedAgent, life: Life, telling: Telling) -> Offer | None:
     """A limit that has not reset has none, and nor has a stop that was sent its answer."""
     stop = life.told_stop(each.status)
-    if stop is None or telling.reason in (TellReason.LIMITED, TellReason.SESSION_QUIT):
+    if stop is None or telling.reason in (TellReason.LIMITED, TellReason.SESSION_QUIT, TellReason.UNREADABLE):
+        return None
+    if not (each.status.ended or each.can_be_reached):
         return None
     is_owed = telling.reason is TellReason.NOT_CONTINUED
     offer = answering.offer_for(each.agent.fingerprint, each.status, stop.id, life.plan, is_owed=is_owed)
@@ -297,6 +314,7 @@ _HEADLINES = {
     TellReason.FINISHED: "has finished its turn",
     TellReason.QUESTION: "ended its turn with a question",
     TellReason.SESSION_QUIT: "was quit",
+    TellReason.UNREADABLE: "can no longer be read",
     TellReason.NOT_CONTINUED: "was restored, and waits for a prompt",
     TellReason.REOPENED: "was reopened, but not continued",
 }
@@ -311,6 +329,8 @@ def _what_we_tried(status: AgentStatus, life: Life, reason: TellReason, settings
         return ""
     if continuation.has_failed_too_often(life.continuation, status) and life.phase in OURS:
         return f"; {counted(life.continuation.tries, 'continuation')} have failed, and the tries go on"
+    if life.reason == StandBackReason.NO_ROUTE:
+        return "; with no pane, it cannot be continued from here"
     if life.tried:
         return "; it could not be continued"
     is_off = reason is TellReason.NOT_CONTINUED and not settings.auto_continue
@@ -334,6 +354,8 @@ def _fix_for_ended(name: str, plan: RestorePlan | None, relaunch: str, where: st
 def _origin(each: WatchedAgent, reason: TellReason, plan: RestorePlan | None) -> str:
     """The cause that it may share with other agents, so that they get one message."""
     status, harness = each.status, each.agent.harness
+    if reason is TellReason.UNREADABLE:
+        return f"{harness} can no longer be read"
     if reason is TellReason.LIMITED:
         return f"{harness} is {describe(status, status.since)}"
     if reason is TellReason.NOT_MOVED_AFTER_RESET:

@@ -151,7 +151,7 @@ def _last_mode(ended: WatchedAgent, rules: ResumeRules) -> tuple[Mode, str]:
         return Mode(), f"its last mode cannot be told, since its transcript cannot be read ({why})"
     # The monitor goes down with the machine, and so has watched until that end.
     watched = not ended.unattended and (not agent.ended_unseen or ended.status.cause is StateCause.REBOOT)
-    evidence = ModeEvidence(recorded, agent.mode, agent.mode_left, watched)
+    evidence = ModeEvidence(recorded, agent.mode, agent.mode_left, watched, agent.typed_at)
     return modes.last_mode(evidence, rules.modes)
 
 

@@ -32,7 +32,7 @@ def look_at_start(restore: Restore, ended: Agent, new: Observation | None, setti
 
 
 def read_exit(task: Task, _: Ask) -> Report:
-    restore, ended, screen = task.life.attempt, task.agent.agent, b""
+    restore, ended, screen = task.life.attempt, task.in_its_pane, b""
     assert restore
     with contextlib.suppress(PaneError):
         screen = backend_of(ended.backend).screens(ended.socket, [restore.pane]).get(restore.pane, b"")

@@ -171,7 +171,11 @@ class StartSeen(NamedTuple):
 
 def judge_start(restore: Restore, start: StartSeen, now: Instant) -> StartSign:
     is_late, seen = now.since(restore.began) > min(start.settings.grace, _LONGEST_START), start.agent
-    if seen is None or seen.status.state in (AgentState.UNKNOWN, AgentState.STALLED):
+    if (
+        seen is None
+        or seen.status.state in (AgentState.UNKNOWN, AgentState.STALLED)
+        or seen.status.source is EvidenceSource.TERMINAL
+    ):
         return StartSign.NEVER_READY if is_late else StartSign.NOTHING_YET
     if seen.status.state is AgentState.ASKING and seen.status.cause in _STARTUP_DIALOGS:
         return StartSign.DIALOG

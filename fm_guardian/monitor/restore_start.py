@@ -36,7 +36,7 @@ def start(task: Task, ask: Ask) -> Report:
     """Nothing is opened, and no command is given, before that is stored."""
     if _must_wait(task):
         return task.report(Trigger.PUT_OFF)
-    known, agent = task.launch, task.agent.agent
+    known, agent = task.launch, task.in_its_pane
     assert known  # without one, its plan has an obstacle
     try:
         command = restore_command.make(task.agent, known, task.secrets, task.settings.state_dir)
@@ -146,7 +146,7 @@ def _turn_was_cut(task: Task) -> bool:
 
 
 def _open_pane(task: Task, known: Launch, handover: Handover) -> tuple[PaneServer, PaneInfo]:
-    agent, argv = task.agent.agent, handover.command(task.agent.agent.cwd)
+    agent, argv = task.in_its_pane, handover.command(task.agent.agent.cwd)
     backend, session = backend_of(agent.backend), agent.window.partition(":")[0] or agent.name
 
     def find_server() -> PaneServer | None:
@@ -162,7 +162,9 @@ def _open_pane(task: Task, known: Launch, handover: Handover) -> tuple[PaneServe
     server = find_server()
     is_its_server = server is not None and server.process.fingerprint == agent.server
     if known.server_confined and not is_its_server:
-        raise PaneError("its server ran in a sandbox, and has ended")
+        raise PaneError(
+            "its terminal is in a sandbox" if agent.terminal else "its server ran in a sandbox, and has ended"
+        )
     if server is None:
         _start_server(backend.server_command(agent.socket, session, agent.window_name, argv), known)
     elif is_its_server and any(_is_free(pane, task) for pane in backend.list_panes(server)):

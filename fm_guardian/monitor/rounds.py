@@ -148,7 +148,7 @@ class Rounds:
         may_act: Callable[[Life], bool] = lambda life: True,
         store_problem: str = "",
     ) -> Decisions:
-        last_key = survey.last_key_in(seen.tmux_pids)
+        last_key = survey.last_key_in(seen.tmux_pids, self.roster.agents.values(), seen.agents)
         admitted = self._follow_starts(settings, seen.agents)
         for key, report in messages:
             if report.trigger not in ASKS:

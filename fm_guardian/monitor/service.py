@@ -13,7 +13,6 @@ import time
 from collections.abc import Callable, Sequence
 
 from fm_guardian import settings as configuration
-from fm_guardian.agents.scanner import all_servers
 from fm_guardian.alarms import dispatch
 from fm_guardian.alarms.incidents import Alarm
 from fm_guardian.errors import GuardianError, cause_of
@@ -87,7 +86,7 @@ class Monitor:
         settings: Settings,
         *,
         on_round: Callable[[Roster], None],
-        find_servers: Callable[[], list[PaneServer]] = all_servers,
+        only_servers: Callable[[], list[PaneServer]] | None = None,
         only_asked: bool = False,
     ) -> None:
         self._service, self._on_round, self._only_asked = service, on_round, only_asked
@@ -102,7 +101,7 @@ class Monitor:
             self._executor,
             self._changes,
             on_news=self._round_soon,
-            find_servers=find_servers,
+            only_servers=only_servers,
         )
         self._observer: Observer | None = None  # until the stored agents are known
         self._observes_recalled = self._is_closing = False

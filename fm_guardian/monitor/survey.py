@@ -5,15 +5,17 @@ It only reads, each time with a deadline, and starts no process: a server that h
 
 import functools
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from fm_guardian.agents import places
+from fm_guardian.agents.agent import Agent, Observation
 from fm_guardian.agents.states import AgentState, StateCause
 from fm_guardian.alarms import agent_incidents
 from fm_guardian.alarms.agent_incidents import StopKey
 from fm_guardian.alarms.incidents import Incident
 from fm_guardian.home import away
-from fm_guardian.host import clock, deadline, proc
+from fm_guardian.host import clock, deadline, proc, terminals
 from fm_guardian.monitor import launches, reopening
 from fm_guardian.monitor.continuation import ContinuationCase
 from fm_guardian.monitor.launches import LaunchBook
@@ -60,11 +62,20 @@ def view_of(db: Database) -> StoreView:
     )
 
 
-def last_key_in(tmux_pids: Collection[int]) -> Callable[[], float]:
-    """Gives when somebody last typed in those servers. It looks once, and only if it is asked."""
-    return functools.cache(
-        lambda: max((tmux_clients.Terminals(pid).last_typed_at() for pid in tmux_pids), default=0)
-    )
+def last_key_in(
+    tmux_pids: Collection[int], *agents: Iterable[WatchedAgent | Observation]
+) -> Callable[[], float]:
+    """Gives when somebody last typed in those servers, or in a terminal of those agents. It looks once."""
+    outside = {
+        (each.agent.terminal, each.agent.leader) for some in agents for each in some if each.agent.terminal
+    }
+
+    def look() -> float:
+        times = [tmux_clients.Terminals(pid).last_typed_at() for pid in tmux_pids]
+        times += [terminals.last_key_at(device) for device, leader in outside if places.is_open(leader)]
+        return max(times, default=0)
+
+    return functools.cache(look)
 
 
 class Survey(NamedTuple):
@@ -97,7 +108,7 @@ class Survey(NamedTuple):
     def circumstances(self, each: WatchedAgent) -> Circumstances:
         life, role = self.lives[each.agent.fingerprint], each.belonging.role
         view = self.roster.homes.get(each.belonging.home)
-        if life.phase in NO_STOP and not self.settings.notify_idle:
+        if life.phase in NO_STOP and not (self.settings.notify_idle or each.status.unread_since):
             return Circumstances()
         around = Circumstances(self._is_left_alone(each), typed_at=0 if role else self.last_key())
         if each.status.state is AgentState.ASKING:
@@ -161,7 +172,7 @@ class Survey(NamedTuple):
         now = clock.now()
         return not any(
             now.since(life.tried) < _HEAD_START
-            or (life.phase in _OPENING and other.agent.socket == ended.agent.socket)
+            or (life.phase in _OPENING and _may_share_server(other.agent, ended.agent))
             for other, life in self._others(ended)
             if life.phase in _STARTING and life.tried
         )
@@ -192,6 +203,10 @@ class Survey(NamedTuple):
             if is_there and not each.status.ended:
                 return f"{each.agent.name} (pid {each.agent.pid})"
         return "another session" if view.session.present else ""
+
+
+def _may_share_server(one: Agent, other: Agent) -> bool:
+    return one.socket == other.socket or not (one.socket and other.socket)
 
 
 def limiter_key(each: WatchedAgent) -> str:

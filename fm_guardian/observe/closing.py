@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from fm_guardian.agents import places
 from fm_guardian.agents.agent import Observation
 from fm_guardian.agents.ending import ServerEnd, ServerView, judge_closing
 from fm_guardian.agents.states import Remains
@@ -50,6 +51,8 @@ def is_overtaken(ended: Observation) -> bool:
     agent = ended.agent
     if not ended.status.remains.can_be_closed:
         return False
+    if agent.leader:
+        return ended.status.remains is Remains.PANE and not places.is_open(agent.leader)
     backend = backend_of(agent.backend)
     server = next((each for each in backend.servers() if each.process.fingerprint == agent.server), None)
     with contextlib.suppress(PaneError):

@@ -5,13 +5,14 @@ import time
 from collections.abc import Callable, Collection
 
 from fm_guardian.agents.agent import Agent, Observation
-from fm_guardian.agents.scanner import all_servers
+from fm_guardian.agents.scanner import NO_SERVER, all_servers
 from fm_guardian.host import memory_kills
 from fm_guardian.host.executor import Executor
 from fm_guardian.host.file_changes import FileChanges
 from fm_guardian.host.service import Service
 from fm_guardian.observe import closing, signs
 from fm_guardian.observe.closing import ServerNews
+from fm_guardian.observe.outside import OutsideSearch
 from fm_guardian.observe.roster import Roster, Sightings
 from fm_guardian.observe.server_watch import ServerWatch
 from fm_guardian.observe.watched import WatchedAgent
@@ -28,6 +29,7 @@ class Observer:
     """It runs on a service's loop. Its user calls `take`, updates the roster, and gives that to `follow`.
 
     `on_news` asks for that to be done within so many seconds. It is also called after each poll.
+    With `only_servers` it looks into those that this gives, and nowhere else.
     """
 
     def __init__(
@@ -38,12 +40,13 @@ class Observer:
         settings: Settings,
         roster: Roster,
         on_news: Callable[[float], None],
-        find_servers: Callable[[], list[PaneServer]] = all_servers,
+        only_servers: Callable[[], list[PaneServer]] | None = None,
     ) -> None:
         self._new_watch = functools.partial(
             ServerWatch, service, executor, changes, report=self._observed, elsewhere=self._known_agents
         )
-        self._executor, self._on_news, self._find_servers = executor, on_news, find_servers
+        self._executor, self._on_news, self._find_servers = executor, on_news, only_servers or all_servers
+        self._outside = None if only_servers else OutsideSearch(self._known_agents)
         self._settings, self._roster = settings, roster
         self._watches: dict[str, ServerWatch] = {}  # by the server's fingerprint
         self._seen: dict[str, Observation] = {}
@@ -126,13 +129,17 @@ class Observer:
             if watch.server and heirs.get(watch.server.socket, key) != key:
                 self._watches.pop(key).close()
             elif not watch.finished:
-                watch.scan_soon()
+                watch.poll()
         live = [each.observation for each in self._roster.agents.values() if not each.status.ended]
         with_remains = self._servers_with_remains()
         server_of = {each.agent.fingerprint: heirs.get(each.agent.socket, each.agent.server) for each in live}
-        for key in {*running, *with_remains, *server_of.values()} - self._watches.keys():
+        everywhere = {*running, *with_remains, *server_of.values(), *([NO_SERVER] if self._outside else [])}
+        for key in everywhere - self._watches.keys():
             known = [each for each in live if server_of[each.agent.fingerprint] == key]
-            self._watches[key] = self._new_watch(self._settings, key, running.get(key), known)
+            outside = self._outside if key == NO_SERVER else None
+            self._watches[key] = self._new_watch(
+                self._settings, key, running.get(key), known, outside=outside
+            )
             self._watches[key].has_remains = key in with_remains
         self._on_news(_POLL_SETTLE)
 
@@ -164,6 +171,8 @@ def _is_news(last: WatchedAgent | None, seen: Observation) -> bool:
         return True
     if last.agent.mode._replace(at=0) != seen.agent.mode._replace(at=0):
         return True
+    if last.agent.typed_at != seen.agent.typed_at and last.agent.typed_at <= last.status.progress_at:
+        return True  # the first key since its last record, which may have changed its mode
     old, new = last.status, seen.status
     if old.request != new.request:
         return True

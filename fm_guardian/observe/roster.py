@@ -10,10 +10,12 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from fm_guardian.agents import naming
-from fm_guardian.agents.agent import Observation
-from fm_guardian.agents.ending import EndEvidence, as_closed, judge_end
+from fm_guardian.agents.agent import Agent, Observation
+from fm_guardian.agents.coverage import gap_of
+from fm_guardian.agents.ending import EndEvidence, as_closed, as_hung_up, judge_end
+from fm_guardian.agents.registry import PROGRAMS
 from fm_guardian.agents.scanner import Scanner
-from fm_guardian.agents.states import AgentState, AgentStatus, StateCause
+from fm_guardian.agents.states import AgentState, AgentStatus, EvidenceSource, StateCause
 from fm_guardian.host import clock, deadline, files, proc
 from fm_guardian.observe import closing, watched
 from fm_guardian.observe.closing import ServerNews
@@ -24,6 +26,7 @@ from fm_guardian.store.agent_rows import AgentRole
 from fm_guardian.store.database import StoreError, open_store
 
 KEEP_ENDED = 86400
+_IN_NO_HOME = "it is in none of your homes; `fm-guardian install --agents` watches it too"
 
 
 class Departure(Enum):
@@ -44,6 +47,15 @@ class Sightings(NamedTuple):
     tmux_pids: Collection[int] = ()  # of the servers in which somebody may be typing
 
 
+class Gap(NamedTuple):
+    """An agent that an all-clear does not cover."""
+
+    name: str
+    harness: str
+    pid: int
+    why: str
+
+
 class Roster(NamedTuple):
     agents: Mapping[str, WatchedAgent] = {}  # by fingerprint
     homes: Mapping[str, HomeView] = {}
@@ -54,10 +66,29 @@ class Roster(NamedTuple):
         return sorted(found, key=lambda each: each.agent.name)
 
     def is_watched(self, each: WatchedAgent, settings: Settings) -> bool:
-        if is_ignored(settings, each.agent.name, each.agent.cwd):
+        if is_ignored(settings, each.agent.name, each.agent.cwd) or not is_named(settings, each.agent):
             return False
         view = self.homes.get(each.belonging.home)
         return settings.watch == "all" or (view is not None and view.configured)
+
+    def gaps(self, settings: Settings) -> list[Gap]:
+        """One that is ignored is left out, since its user chose that."""
+        found = []
+        for each in self.agents.values():
+            agent, status = each.observation
+            why = gap_of(agent, status) if self.is_watched(each, settings) else _IN_NO_HOME
+            if (
+                why
+                and is_named(settings, agent)
+                and not (status.ended or is_ignored(settings, agent.name, agent.cwd))
+            ):
+                found.append(Gap(agent.name, agent.harness, agent.pid, why))
+        return sorted(found)
+
+
+def is_named(settings: Settings, agent: Agent) -> bool:
+    """Not once its program is taken out of `agents.programs`."""
+    return agent.harness in PROGRAMS or agent.harness in settings.programs
 
 
 def is_ignored(settings: Settings, *name_and_folder: str) -> bool:
@@ -99,7 +130,7 @@ def update(
         agents[key] = kept = closing.follow(kept, servers, manager, now)
         was = before.agents.get(key)
         if kept.status.state is AgentState.QUIT and not (was and was.status.state is AgentState.QUIT):
-            agents[key] = kept._replace(quit_by_person=somebody_types(kept))
+            agents[key] = kept._replace(quit_by_person=not _was_hung_up(kept) and somebody_types(kept))
     homes = view_homes(settings, agents.values(), before.homes)
     found = assign_homes(agents.values(), homes)
     placed = {key: each._replace(belonging=found.get(key, Belonging())) for key, each in agents.items()}
@@ -117,6 +148,11 @@ def update(
     )
     named = {key: each._replace(agent=each.agent._replace(name=names[key])) for key, each in placed.items()}
     return Roster(named, homes, tuple(departed))
+
+
+def _was_hung_up(quit_: WatchedAgent) -> bool:
+    """A key just before that shows no intent: a connection drops as its person leaves."""
+    return quit_.status.source is EvidenceSource.TERMINAL
 
 
 def departure(
@@ -150,7 +186,8 @@ def is_return_of(ended: WatchedAgent, successor: WatchedAgent) -> bool:
     if old.conversation and old.conversation == new.conversation:
         ran_beside_it = old.fingerprint in new.shared_with or new.fingerprint in old.shared_with
         return not ran_beside_it or successor.turn_began > ended.status.since
-    if old.server == new.server and old.pane == new.pane and new.started_at > old.started_at:
+    is_same_place = (old.server, old.pane, old.leader) == (new.server, new.pane, new.leader)
+    if is_same_place and (old.backend or old.leader) and new.started_at > old.started_at:
         return True
     was, now = ended.belonging, successor.belonging
     if was.role in (AgentRole.SESSION, AgentRole.WORKER):
@@ -218,7 +255,7 @@ def _project_of(cwd: str) -> str:
 def _end_of(last: WatchedAgent, seen: Observation) -> AgentStatus:
     """The end, corrected by what became of the monitor since it last saw the agent alive."""
     if last.window_closed and seen.status.cause is not StateCause.MEMORY:  # which closes its pane first
-        return as_closed(seen.status)
+        return as_hung_up(seen.status) if seen.agent.terminal else as_closed(seen.status)
     if last.unattended and seen.status.cause is StateCause.REBOOT:  # it may have been quit long before
         return judge_end(seen.agent, EndEvidence(), seen.status.since)
     if last.manager and not last.unattended and proc.has_ended(last.manager):

@@ -1,4 +1,4 @@
-"""The agents of one pane server. Each server has its own lane, so a hung one delays no other."""
+"""The agents of one pane server, or those in none. Each has its own lane, so a hung one delays no other."""
 
 import contextlib
 import functools
@@ -10,6 +10,7 @@ from typing import NamedTuple
 from fm_guardian.agents import finding, own_records
 from fm_guardian.agents.agent import Agent, Observation
 from fm_guardian.agents.ending import ServerEnd, ServerView
+from fm_guardian.agents.finding import AgentRoot
 from fm_guardian.agents.scanner import Scanner
 from fm_guardian.agents.states import AgentState, EvidenceSource, Remains
 from fm_guardian.host import proc, shutdown
@@ -19,6 +20,7 @@ from fm_guardian.host.file_changes import FileChanges
 from fm_guardian.host.run import Child
 from fm_guardian.host.service import NEVER, Service
 from fm_guardian.observe.closing import ServerNews
+from fm_guardian.observe.outside import OutsideSearch
 from fm_guardian.observe.roster import went_down
 from fm_guardian.observe.signs import FolderWatch, watch_keys
 from fm_guardian.observe.witness import Witness
@@ -43,6 +45,8 @@ class ServerReading(NamedTuple):
 class ServerWatch:
     """`key` is the server's fingerprint. `server` is None for one that ended while no monitor ran.
 
+    With `NO_SERVER` it has the agents in other terminals, which `outside` finds.
+
     `report` is called on the loop. `elsewhere` gives the agents of all servers.
     """
 
@@ -57,10 +61,12 @@ class ServerWatch:
         known: Collection[Observation],
         report: Callable[[list[Observation], dict[str, ServerNews]], None],
         elsewhere: Callable[[], Collection[Agent]],
+        outside: OutsideSearch | None = None,
     ) -> None:
         self._service, self._report, self.server = service, report, server
         self._executor, self._key, self.settings = executor, key, settings
-        self._scanner = Scanner(settings, known, self._running_server, elsewhere)
+        self._scanner = Scanner(settings, known, self._running_server, elsewhere, self._find_outside)
+        self._outside, self._is_polled = outside, True
         self.live = {each.agent.fingerprint: each for each in known}
         self.has_scanned = self.finished = False
         self.has_remains = False  # an agent has ended here, and its pane or this server could still be closed
@@ -73,6 +79,7 @@ class ServerWatch:
         self._folders: dict[str, list[str]] = {}
         self._changed: set[str] = set()  # the agents whose records were written
         self._written_at: dict[str, float] = {}
+        self._typed_at: dict[str, float] = {}  # by terminal, for the agents that have no pane
         self._scans_at, self._recheck_at = [0.0], NEVER
         self._waiter: Child | None = None
         self._end, self._ending_until = ServerEnd.UNKNOWN, 0.0
@@ -83,6 +90,10 @@ class ServerWatch:
         if not any(at <= planned <= at + _SETTLE for planned in self._scans_at):
             self._scans_at.append(at)
         self._look_when_due()
+
+    def poll(self) -> None:
+        self._is_polled = True
+        self.scan_soon()
 
     def close(self) -> None:
         self._executor.cancel(self)
@@ -109,12 +120,17 @@ class ServerWatch:
         self._changed, self._recheck_at = set(), NEVER
         return self._scan if now >= scan_at or not self.has_scanned else lambda: self._recheck(changed)
 
+    def _find_outside(self, known: Collection[str]) -> list[AgentRoot]:
+        is_polled, self._is_polled = self._is_polled, False
+        return self._outside.find(known) if self._outside and is_polled else []
+
     def _scan(self) -> ServerReading:
         awaits_verdict = self._waiter is not None
         seen = self._scanner.scan(
             server_ends={self._key: self._end},
             testify=self.witness.testify,
             also_view=[self._key] if self.live or self.has_remains else [],
+            keys=dict(self._typed_at),
         )
         if awaits_verdict and not self._running_server():
             # It ended during this scan, which took its agents for quit. The waiter is about to say how.
@@ -132,13 +148,16 @@ class ServerWatch:
             seen = [each._replace(status=went_down(each)) if each.status.ended else each for each in seen]
             self._last_view = ServerView(end=ServerEnd.SHUTDOWN)
             news = ServerNews(self._last_view)
-        return ServerReading(seen, self._folders_of(seen), True, bool(self._scanner.servers), news)
+        return ServerReading(
+            seen, self._folders_of(seen), True, bool(self._scanner.servers or self._outside), news
+        )
 
     def _news(self, view: ServerView, live: list[Agent]) -> ServerNews:
         homeless = (each for each in live if view.remains_of(each) in (Remains.NOTHING, Remains.SERVER))
         # One that is dying loses its pane first.
         outliving = frozenset(each.fingerprint for each in homeless if not finding.is_gone_or_exiting(each))
-        return ServerNews(view, outliving, self._terminals.last_typed_at() if self._terminals else 0)
+        typed_at = self._terminals.last_typed_at() if self._terminals else 0
+        return ServerNews(view, outliving, max([typed_at, *dict(self._typed_at).values()]))
 
     def _recheck(self, agents: list[Agent]) -> ServerReading:
         seen = [self._scanner.recheck(agent) for agent in agents]
@@ -178,8 +197,7 @@ class ServerWatch:
                 self.scan_soon(_SECOND_LOOK)
         self._folders.update(reading.folders)
         self.witness.follow()
-        with_modes = (each.agent for each in self.live.values() if each.agent.mode.permissions)
-        self._keys.follow(set(map(self.witness.terminal_of, with_modes)) - {""})
+        self._follow_keys()
         if self._records.follow({folder for folders in self._folders.values() for folder in folders}):
             self._recheck_soon(reading.folders)
         if reading.was_scan:
@@ -192,14 +210,25 @@ class ServerWatch:
     def _is_unsettled(self, agent: Agent) -> bool:
         return time.time() - max(agent.started_at, self._written_at.get(agent.fingerprint, 0)) < _UNSETTLED
 
-    def _key_read(self) -> None:
+    def _follow_keys(self) -> None:
+        agents = (
+            each.agent for each in self.live.values() if each.agent.mode.permissions or each.agent.terminal
+        )
+        self._keys.follow(set(map(self.witness.terminal_of, agents)) - {""})
+
+    def _key_read(self, terminal: str) -> None:
         """A key can change a mode that only the screen shows. The second look is for the keys that follow."""
+        if self._outside:  # with no screen to read, each key counts
+            self._typed_at[terminal] = time.time()
+            self._follow_keys()
         self.scan_soon(_SETTLE)
         self.scan_soon(_SETTLE + _SECOND_LOOK)
 
     def _record_changed(self, folder: str, name: str) -> None:
         def may_concern(agent: Agent) -> bool:
             own = [path for path in (agent.pid_file, agent.transcript) if os.path.dirname(path) == folder]
+            if agent.terminal and not agent.pid_file and time.time() - agent.typed_at < _UNSETTLED:
+                return True  # it may have moved to another conversation
             return not (name and own) or any(name.startswith(os.path.basename(path)) for path in own)
 
         watching = (key for key, folders in self._folders.items() if folder in folders)
@@ -251,6 +280,8 @@ def _may_open_dialog(each: Observation) -> bool:
 
 def _only_screen_tells(each: Observation) -> bool:
     """Whether it is in a passing state, of whose end no record will tell."""
+    if each.agent.terminal:  # its daemon may
+        return each.status.state is AgentState.WORKING and _may_open_dialog(each)
     recorded = each.status.source in (EvidenceSource.PID_FILE, EvidenceSource.TRANSCRIPT)
     passing = each.status.state in (AgentState.WORKING, AgentState.UNKNOWN)
     return passing and (not recorded or _may_open_dialog(each))

@@ -8,15 +8,14 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 
 from inotify_simple import INotify, flags
 
-from fm_guardian.agents import finding
-from fm_guardian.host import kernel, proc
+from fm_guardian.agents import finding, places
+from fm_guardian.host import kernel, proc, terminals
 from fm_guardian.host.file_changes import WRITES, Change, FileChanges
 from fm_guardian.host.service import Service
 from fm_guardian.host.waiting import poll_until
 
 _LOOKS = 3  # at a new process, since a launcher takes a moment to become the agent
 _REAPED_WITHIN = 1.0  # seconds after an exit; until then its status may be hidden
-_PTY_MAJOR = 136
 
 
 class ExitWatch:
@@ -83,7 +82,7 @@ class TerminalWatch:
         assert self._inotify
         for event in self._inotify.read(timeout=0):
             if event.name.isdigit():
-                self._on_close(os.makedev(_PTY_MAJOR, int(event.name)))
+                self._on_close(os.makedev(terminals.PTY_MAJOR, int(event.name)))
 
 
 class FolderWatch:
@@ -112,9 +111,9 @@ class FolderWatch:
         self._on_change(folder, change.name)
 
 
-def watch_keys(changes: FileChanges, on_key: Callable[[], None]) -> FolderWatch:
+def watch_keys(changes: FileChanges, on_key: Callable[[str], None]) -> FolderWatch:
     """Follows terminals, whose programs read each key. It reports one key of each until the next `follow`."""
-    return FolderWatch(changes, lambda *_: on_key(), flags.ACCESS)
+    return FolderWatch(changes, lambda terminal, _: on_key(terminal), flags.ACCESS)
 
 
 class Newcomers:
@@ -139,7 +138,7 @@ class Newcomers:
 
 
 def any_is_new(pids: Iterable[int], known: Collection[str], servers: Collection[str]) -> bool:
-    """Whether one is a server, or an agent in a server's pane, that we do not know. Both by fingerprint."""
+    """Whether one is a server, or an agent in a terminal, that we do not know. Both by fingerprint."""
     for pid in pids:
         with contextlib.suppress(OSError):  # it has just ended
             process = proc.alive(pid) if proc.is_own(pid) else None
@@ -149,6 +148,6 @@ def any_is_new(pids: Iterable[int], known: Collection[str], servers: Collection[
                 return True
             if finding.running_program(pid) and finding.is_agent(process):
                 family = {each.fingerprint for each in proc.ancestors(pid)}
-                if family.isdisjoint(known) and not family.isdisjoint(servers):
+                if family.isdisjoint(known) and (family & set(servers) or places.is_in_terminal(process)):
                     return True
     return False

@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from fm_guardian.agents.agent import Agent, Observation
+from fm_guardian.agents.coverage import gap_of
+from fm_guardian.agents.registry import program_of
 from fm_guardian.agents.states import AgentStatus, Remains, StateCause, describe
 from fm_guardian.host import records
 from fm_guardian.host.clock import Instant
@@ -51,6 +53,22 @@ class WatchedAgent(NamedTuple):
         """What its incidents know it by."""
         return short_hash(self.agent.fingerprint)
 
+    @property
+    def can_be_reached(self) -> bool:
+        """Whether we can give it text or an answer: in its pane, or through its daemon."""
+        agent = self.agent
+        return bool(agent.backend or (agent.terminal and program_of(agent.harness).answers.has_daemon))
+
+    @property
+    def whereabouts(self) -> str:
+        """A sentence that says where to find it. A command comes last, so that it can be copied."""
+        agent, attach = self.agent, f"Attach: {self.attach}" if self.attach else ""
+        where = f" {agent.where}," if agent.where else ""
+        if attach and not where:
+            return attach
+        verb = "runs" if where and not self.status.ended else "ran"
+        return f"It {verb}{where} in {agent.cwd}. {attach}".rstrip()
+
     def came_after(self, ended: "WatchedAgent") -> bool:
         """Whether it appeared only once that agent had ended, and so did not run beside it."""
         if self.agent.server == ended.agent.server:
@@ -69,6 +87,8 @@ class WatchedAgent(NamedTuple):
             or self.status.remains is Remains.NOTHING
         ):
             return ""
+        if not agent.backend:
+            return "" if self.status.remains is Remains.SERVER else agent.reach
         if self.status.ended and (agent.closes_pane or self.status.remains is Remains.SERVER):
             if agent.only_pane:
                 return ""
@@ -108,6 +128,9 @@ def to_row(tracked: WatchedAgent, now: float) -> AgentRow:
         locked_at=belonging.locked_at,
         turn_cut=status.turn_cut,
         quit_by_person=tracked.quit_by_person,
+        place=agent.place,
+        where=agent.where,
+        gap=gap_of(agent, status),
         details=json.dumps(details),
     )
 

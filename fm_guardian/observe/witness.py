@@ -1,7 +1,6 @@
 """What the kernel can tell of how one server's agents end. It must be asked while they still run."""
 
 import contextlib
-import os
 import time
 from collections.abc import Callable, Collection
 from typing import NamedTuple
@@ -9,7 +8,7 @@ from typing import NamedTuple
 from fm_guardian.agents import finding
 from fm_guardian.agents.agent import Agent
 from fm_guardian.agents.ending import MemoryKill, Witnessed
-from fm_guardian.host import memory_kills, proc
+from fm_guardian.host import memory_kills, proc, terminals
 from fm_guardian.host.proc import Process
 from fm_guardian.host.service import Service
 from fm_guardian.observe.signs import ExitWatch
@@ -43,6 +42,7 @@ class _Followed(NamedTuple):
     agent: Agent
     first: Process | None  # of its pane
     memory: MemoryTally
+    multiplexer: Process | None = None
 
 
 class Witness:
@@ -53,6 +53,7 @@ class Witness:
         self._exits = ExitWatch(service, on_sign)
         self._followed: dict[str, _Followed] = {}  # by the agent's fingerprint
         self._terminals: dict[int, int] = {}  # of every pane, by the pid of its first process
+        self._own_terminals: set[str] = set()  # those that an agent with no pane has had
         self._outlived: dict[str, bool] = {}  # for each agent whose terminal has closed
         self._machine_kills = memory_kills.on_machine()
 
@@ -65,6 +66,7 @@ class Witness:
         if self._machine_kills != before:
             followed = {key: each._replace(memory=_recount(each.memory)) for key, each in followed.items()}
         self._followed = followed
+        self._own_terminals = self._own_terminals | {each.terminal for each in live}
         with contextlib.suppress(OSError):  # the poll then finds a pane that has closed
             pids = proc.children(self._server.pid) if self._server else ()
             self._terminals = {pid: self._terminals.get(pid) or _terminal_of(pid) for pid in pids}
@@ -72,14 +74,16 @@ class Witness:
     def follow(self) -> None:
         """Hold a pidfd of each agent of the last `look`, and of the first process of its pane."""
         pids = {key: each.agent.pid for key, each in self._followed.items()}
-        firsts = (each.first for each in self._followed.values())
-        self._exits.follow(pids | {each.fingerprint: each.pid for each in firsts if each})
+        around = (one for each in self._followed.values() for one in (each.first, each.multiplexer) if one)
+        self._exits.follow(pids | {each.fingerprint: each.pid for each in around})
         self._outlived = {key: each for key, each in self._outlived.items() if key in self._followed}
 
     def terminal_of(self, agent: Agent) -> str:
         """The device file of its pane; empty if that is not known."""
         followed = self._followed.get(agent.fingerprint)
-        return f"/dev/pts/{os.minor(followed.first.tty)}" if followed and followed.first else ""
+        return agent.terminal or (
+            terminals.name_of(followed.first.tty) if followed and followed.first else ""
+        )
 
     def close(self) -> None:
         self._exits.follow({})
@@ -87,9 +91,9 @@ class Witness:
     def terminal_closed(self, device: int) -> None:
         """An agent that still runs now cannot be why its pane closed."""
         for key, each in self._followed.items():
-            if each.first and each.first.tty == device:
+            if self.terminal_of(each.agent) == terminals.name_of(device):
                 self._outlived.setdefault(key, not finding.is_gone_or_exiting(each.agent))
-        if device in self._terminals.values():
+        if device in self._terminals.values() or terminals.name_of(device) in self._own_terminals:
             self._on_sign()
 
     def testify(self, ended: Agent) -> Witnessed:
@@ -102,15 +106,21 @@ class Witness:
             outlived_terminal=self._outlived.get(ended.fingerprint),
             memory_kill=_recount(followed.memory).kill,
             followed=True,
+            multiplexer_code=self._exits.exit_code(ended.multiplexer),
         )
 
     def _meet(self, agent: Agent) -> _Followed:
-        server, first = self._server.pid if self._server else 0, None
+        server, first, multiplexer = self._server.pid if self._server else 0, None, None
         with contextlib.suppress(OSError):
-            first = next((each for each in proc.ancestors(agent.pid) if each.parent == server), None)
+            if agent.terminal:
+                first, multiplexer = proc.find(agent.leader), proc.find(agent.multiplexer)
+            else:
+                first = next((each for each in proc.ancestors(agent.pid) if each.parent == server), None)
         cgroup = memory_kills.cgroup_of(agent.pid)
-        tally = MemoryTally(cgroup, cgroup == memory_kills.cgroup_of(server), memory_kills.around(cgroup))
-        return _Followed(agent, first, tally)
+        is_shared = cgroup == memory_kills.cgroup_of(first.parent if first and agent.terminal else server)
+        return _Followed(
+            agent, first, MemoryTally(cgroup, is_shared, memory_kills.around(cgroup)), multiplexer
+        )
 
 
 def _recount(tally: MemoryTally) -> MemoryTally:

@@ -2,8 +2,9 @@
 
 import time
 
+from fm_guardian.agents.answering.answer import NO_ROUTE
 from fm_guardian.agents.request import AgentRequest, DialogKind
-from fm_guardian.agents.states import describe
+from fm_guardian.agents.states import AgentState, describe
 from fm_guardian.errors import GuardianError, UsageError
 from fm_guardian.host.text import visible
 from fm_guardian.monitor.answering import deeds_for
@@ -20,8 +21,10 @@ def waiting(settings: Settings, name: str, request_id: str | None) -> tuple[Watc
     """The agent and its request. With an id or a digest, it must be that one."""
     each = requesting.named(roster.look(settings), name)
     if (request := each.status.request) is None:
-        hint = f"To see it: {each.attach}" if each.attach else "See `fm-guardian status`."
+        hint = f"To see it: {each.attach}" if each.attach else each.whereabouts
         state = describe(each.status, time.time())
+        if each.status.state is AgentState.ASKING and not each.can_be_reached:
+            raise GuardianError(f"{name} {state}, but {NO_ROUTE}", hint)
         raise GuardianError(f"{name} has no request that can be answered from here ({state})", hint)
     if request_id not in (None, request.id, request.digest):
         hint = "Another request waits now. Run this with no answer and no --request to see it."
@@ -44,7 +47,7 @@ def choose(request: AgentRequest, word: str) -> Deed:
         return (exact or alike)[0]
     if request.doubt:
         raise GuardianError(
-            f"it can only be denied from here, because {request.doubt}", "Answer it in its pane."
+            f"it can only be denied from here, because {request.doubt}", "Answer it where it runs."
         )
     hint = f"It takes: {', '.join(map(visible, words_for(request)))}."
     if request.kind is not DialogKind.QUESTION:

@@ -143,7 +143,8 @@ def _in_the_way(settings: Settings, agents: Roster) -> Iterator[BedtimeFinding]:
     found = [(each, words) for each in watched if (words := _obstacle(each, settings))]
     for each, words in found:
         command = "fm-guardian status" if each.status.ended else each.attach
-        yield BedtimeFinding(f"{each.agent.name}: {words}", f"Run `{command}`.", blocks=True)
+        fix = f"Run `{command}`." if command else each.whereabouts
+        yield BedtimeFinding(f"{each.agent.name}: {words}", fix, blocks=True)
     if watched and not found:
         yield BedtimeFinding("no dialog or draft is in the way")
 
@@ -151,6 +152,8 @@ def _in_the_way(settings: Settings, agents: Roster) -> Iterator[BedtimeFinding]:
 def _obstacle(each: WatchedAgent, settings: Settings) -> str:
     if each.status.ended or each.status.state in _STOPPED:
         return describe(each.status, time.time())
+    if not each.agent.backend:
+        return ""
     if each.status.problem:  # its server may hang, and the set-up's check has named it
         return ""
     seen = look(each.agent.endpoint, settings, each.agent.pid)

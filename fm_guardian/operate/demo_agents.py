@@ -90,7 +90,7 @@ class DemoMonitor:
             self._service,
             settings,
             on_round=lambda _: None,
-            find_servers=lambda: [server for server in all_servers() if server.socket == _socket(root)],
+            only_servers=lambda: [server for server in all_servers() if server.socket == _socket(root)],
         )
 
     def run_until(self, condition: Callable[[], bool], what: str) -> None:

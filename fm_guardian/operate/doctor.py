@@ -230,12 +230,13 @@ def _agents(settings: Settings) -> Iterator[DoctorFinding]:
         yield _warn("monitor", "not installed, so no agent is watched", _INSTALL)
     else:
         yield _ok("monitor", "running")
-    live = [each for each in roster.look(settings).watched(settings) if not each.status.ended]
-    unread = [each for each in live if each.status.problem]
-    for each in unread:
-        fix = "What can still be read decides its state. If the agent is new, upgrade fm-guardian."
-        yield _warn("agents", f"{each.agent.name}: {each.status.problem}", fix)
-    if not unread:
+    found = roster.look(settings)
+    gaps = found.gaps(settings)
+    for gap in gaps:
+        fix = f"Run `fm-guardian agent explain {gap.name}`. If {gap.harness} is new, upgrade fm-guardian."
+        yield _warn("agents", f"{gap.name}: {gap.why}", fix)
+    if not gaps:
+        live = [each for each in found.watched(settings) if not each.status.ended]
         yield _ok("agents", f"{counted(len(live), 'agent')} watched")
 
 

@@ -1,7 +1,7 @@
 """`status`: whether the fleet is all right now."""
 
 import time
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from fm_guardian import fleet
 from fm_guardian.agents.request import AgentRequest
@@ -20,6 +20,9 @@ from fm_guardian.settings import Settings
 from fm_guardian.store import pauses
 from fm_guardian.store.agent_rows import AgentRow, Next, StopOwner
 from fm_guardian.store.database import open_store
+
+if TYPE_CHECKING:  # a pass does not pay for what judges agents
+    from fm_guardian.observe.roster import Gap
 
 
 class Schedule(NamedTuple):
@@ -55,6 +58,7 @@ class Snapshot(NamedTuple):
     monitor: MonitorState
     agents: list[AgentStanding]
     waiting_tasks: list[WaitingTask]
+    gaps: "list[Gap]"
 
     @property
     def since_last_pass(self) -> float | None:
@@ -97,9 +101,10 @@ def snapshot(settings: Settings, flag: str | None, plans: list[Plan] | None = No
             history.reach(db),
         )
     agents, tasks = list(map(AgentStanding, stored.agents)), list[WaitingTask]()
+    gaps: list[Gap] = []
     if plans is None:
         fleet.named_homes(flag, settings)  # raises on bad usage, before any agent is looked at
-        agents, tasks = _look_at_agents(settings._replace(home=flag or settings.home))
+        agents, tasks, gaps = _look_at_agents(settings._replace(home=flag or settings.home))
         plans = survey.survey(settings, flag, stored._replace(agents=[each.row for each in agents]))
     agents = [
         each._replace(pause=pauses.covering(stored.pauses, each.row.home, each.row.name)) for each in agents
@@ -108,10 +113,11 @@ def snapshot(settings: Settings, flag: str | None, plans: list[Plan] | None = No
         keys = {plan.case.member.key for plan in plans}
         agents = [each for each in agents if each.row.home in keys]
         tasks = [each for each in tasks if each.home in keys]
-    return Snapshot(clock.now(), plans, last_pass, open_incidents, reach, stored.monitor, agents, tasks)
+        gaps = [each for each in gaps if each.name in {one.row.name for one in agents}]
+    return Snapshot(clock.now(), plans, last_pass, open_incidents, reach, stored.monitor, agents, tasks, gaps)
 
 
-def _look_at_agents(settings: Settings) -> tuple[list[AgentStanding], list[WaitingTask]]:
+def _look_at_agents(settings: Settings) -> tuple[list[AgentStanding], list[WaitingTask], "list[Gap]"]:
     """Judge the agents now, as the monitor's next round would."""
     from fm_guardian.monitor import rounds
 
@@ -127,7 +133,7 @@ def _look_at_agents(settings: Settings) -> tuple[list[AgentStanding], list[Waiti
         for alarm, *_ in each.concerns
         if each.agent is None and each.next and each.next.owner is StopOwner.PERSON
     ]
-    return sorted(agents, key=lambda each: each.row.name), tasks
+    return sorted(agents, key=lambda each: each.row.name), tasks, roster.gaps(settings)
 
 
 def schedule() -> Schedule:

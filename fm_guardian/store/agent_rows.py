@@ -173,6 +173,9 @@ class AgentRow(NamedTuple):
     plan: RestorePlan | None = None  # if it has ended, or was only reopened
     next: Next | None = None  # None unless it has stopped
     life: str = ""  # where it is in the monitor's life cycle, as JSON
+    place: str = ""  # `tmux`, `herdr`, `terminal` or `headless`; empty in a row of an earlier release
+    where: str = ""  # in words, for one that has no pane
+    gap: str = ""  # what we cannot see of it
 
     @property
     def needs_person(self) -> bool:

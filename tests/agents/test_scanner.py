@@ -219,7 +219,7 @@ def test_an_agent_is_found_and_typed_to_under_a_wrapper(world, scanner, launch):
 def test_an_agent_on_a_smaller_terminal_of_another_program_does_not_have_the_keys(world, scanner):
     agent = StandIn.in_tmux(world, launch='script -qfc "stty rows 10; {}" /dev/null')
     assert look(agent.endpoint, settings.load(), agent.pid).cause == "not-the-agent"
-    assert scanner.scan() == []
+    assert [(each.agent.place, each.agent.pane) for each in scanner.scan()] == [("terminal", "")]
 
 
 @pytest.mark.parametrize(

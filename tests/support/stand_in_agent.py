@@ -285,6 +285,10 @@ class Program:
 
     def sync(self):
         """Ask the terminal for its status: once it answers, it has drawn all that came before."""
+        if (
+            os.environ.get("TERM_PROGRAM") == "bare"
+        ):  # a `Terminal`, which nobody reads and which never answers
+            return
         os.write(1, b"\x1b[5n")
         data = b""
         while b"\x1b[0n" not in data:

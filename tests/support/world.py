@@ -143,11 +143,11 @@ class World:
         path.chmod(0o755)
         return path
 
-    def spawn(self, *argv, env=None, **options):
+    def spawn(self, *argv, env=None, own_group=True, **options):
         """A process in a group of its own, ended with the world."""
         options.setdefault("stdin", subprocess.DEVNULL)
         process = subprocess.Popen(
-            list(map(str, argv)), env=os.environ | (env or {}), start_new_session=True, **options
+            list(map(str, argv)), env=os.environ | (env or {}), start_new_session=own_group, **options
         )
         self.processes.append(process)
         return process

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from fm_guardian.agents import finding
+from fm_guardian.agents import dialogs, finding, own_records
 from fm_guardian.agents.agent import Agent, Observation
 from fm_guardian.agents.dialogs import Dialog
 from fm_guardian.agents.look import look
@@ -29,6 +29,7 @@ _STEADY_WITHIN = 3  # seconds in which a key that the backend held back is offer
 _BETWEEN_ESCAPES = 0.3  # seconds; sooner, two would be read as one key with Alt
 _NO_AGENT = (TypingCause.TARGET_LOST, TypingCause.UNREADABLE, TypingCause.NOT_THE_AGENT)
 _KEYS_GO_ASTRAY = (TypingCause.COPY_MODE, TypingCause.INPUT_OFF, TypingCause.SYNCHRONIZED)
+NO_ROUTE = "it has no pane, and we type into no terminal that we cannot read"
 _TAKEN = AnswerResult(Effect.NONE, "something else is being typed for it")
 _HELD_BACK = AnswerResult(Effect.NONE, "its screen keeps changing, or somebody is typing there")
 
@@ -38,7 +39,7 @@ class _RefusedError(Exception):
 
 
 class _Look(NamedTuple):
-    pane: TypingCheck
+    pane: TypingCheck | None  # None for an agent that has none
     status: AgentStatus
     dialog: Dialog | None
 
@@ -48,7 +49,7 @@ def answer(
 ) -> AnswerResult:
     """Answer the request with that digest, if it still waits. If `before_effect` raises, nothing is sent."""
 
-    def waiting() -> tuple[TypingCheck, Dialog]:
+    def waiting() -> tuple[TypingCheck | None, Dialog]:
         pane, _, dialog = _look(agent, settings)
         if dialog is None or dialog.request.digest != digest:
             raise _RefusedError("that request no longer waits")
@@ -56,14 +57,14 @@ def answer(
             raise _RefusedError(f"it can only be denied: {dialog.request.doubt}")
         if choice not in dialog.keys:
             raise _RefusedError("its dialog has no such answer")
-        if pane.cause in _KEYS_GO_ASTRAY and not dialog.send:
+        if pane and pane.cause in _KEYS_GO_ASTRAY and not dialog.send:
             raise _RefusedError(pane.detail)
         return pane, dialog
 
     def send() -> Dialog | None:
         pane, dialog = waiting()
         if dialog.send is None:
-            return dialog if _press(agent, pane, dialog.keys[choice], dialog.rows) else None
+            return dialog if pane and _press(agent, pane, dialog.keys[choice], dialog.rows) else None
         with contextlib.suppress(OSError, *MALFORMED):  # it may have been sent, which the records will tell
             if not dialog.send(choice):
                 raise _RefusedError("its daemon did not take the answer")
@@ -88,6 +89,7 @@ def interrupt(agent: Agent, settings: Settings, before_effect: Callable[[], obje
 
     def running() -> TypingCheck:
         pane, status, _ = _look(agent, settings)
+        assert pane
         if status.state is AgentState.ASKING:
             raise _RefusedError("it waits at a dialog")
         if pane.cause in _KEYS_GO_ASTRAY:
@@ -106,6 +108,8 @@ def interrupt(agent: Agent, settings: Settings, before_effect: Callable[[], obje
             return status.state is AgentState.IDLE or status.failed
         return False
 
+    if agent.terminal:
+        return _through_daemon(agent, "no turn runs", lambda daemon: daemon.interrupt(agent, before_effect))
     if not escapes:
         return AnswerResult(Effect.NONE, f"no key is known to interrupt {agent.harness}")
     with keyboard(agent.pid) as is_ours:
@@ -127,17 +131,39 @@ def interrupt(agent: Agent, settings: Settings, before_effect: Callable[[], obje
         return AnswerResult(Effect.UNCONFIRMED, "Esc was sent, but its turn has not ended")
 
 
+def say_without_keys(agent: Agent, text: str, before_effect: Callable[[], object]) -> AnswerResult:
+    """Start a turn of an agent that has no pane. If `before_effect` raises, nothing is sent."""
+    return _through_daemon(agent, "it is not at rest", lambda daemon: daemon.say(agent, text, before_effect))
+
+
+def _through_daemon(agent: Agent, if_refused: str, act: Callable[[dialogs.Daemon], bool]) -> AnswerResult:
+    """Raises OSError if the daemon fails, which may be after it has acted."""
+    if (daemon := dialogs.daemon_of(agent)) is None:
+        return AnswerResult(Effect.NONE, NO_ROUTE)
+    if finding.live_process(agent) is None:
+        return AnswerResult(Effect.NONE, "it has ended")
+    before = own_records.last_turn(agent)
+    try:
+        if not act(daemon):
+            return AnswerResult(Effect.NONE, if_refused)
+    except MALFORMED:
+        raise OSError("its daemon's answer is not in a form that we know") from None
+    if poll_until(lambda: own_records.last_turn(agent) != before, _CONFIRMED_WITHIN):
+        return AnswerResult(Effect.DONE)
+    return AnswerResult(Effect.UNCONFIRMED, "its daemon took it, but its records do not show that")
+
+
 def _look(agent: Agent, settings: Settings) -> _Look:
     """Its pane, and then its records, with nothing kept from an earlier look."""
-    pane = look(agent.endpoint, settings, agent.pid)
+    pane = None if agent.terminal else look(agent.endpoint, settings, agent.pid)
     process = finding.live_process(agent)
     if process is None:
         raise _RefusedError("it has ended")
-    if pane.cause in _NO_AGENT:
+    if pane and pane.cause in _NO_AGENT:
         raise _RefusedError(pane.detail)
     reader = AgentReader(settings, [Observation(agent, UNKNOWN_STATUS)])
     root = finding.AgentRoot(process, agent.harness, in_foreground=True)
-    (seen,) = reader.observe([AgentSighting(root, capture=pane.capture)])
+    (seen,) = reader.observe([AgentSighting(root, capture=pane.capture if pane else None)])
     return _Look(pane, seen.status, reader.dialog_of(agent))
 
 

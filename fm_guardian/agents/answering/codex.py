@@ -3,6 +3,7 @@
 import functools
 import re
 import time
+from collections.abc import Callable
 
 from fm_guardian.agents.agent import Agent
 from fm_guardian.agents.answering import codex_calls, codex_daemon
@@ -59,12 +60,32 @@ def read_dialog(agent: Agent, rows: list[str]) -> Dialog | None:
     return Dialog(request, keys | {DENY: "esc"}, range(top, len(rows)), confirm, None if by_keys else send)
 
 
-def _in_daemon(agent: Agent, rows: list[str]) -> list[Call]:
+def read_waiting(agent: Agent) -> Dialog | None:
+    """With no screen to say which is shown, the conversation's own request goes before a subagent's."""
+    calls = sorted(_in_daemon(agent, None), key=lambda call: bool(call.subagent))
+    if not calls:
+        return None
+    request = calls[0].request
+    is_question = request.kind is DialogKind.QUESTION
+    choices = [Choice(Verdict.OPTION, label) for label in request.options] if is_question else [ALLOW]
+    confirm, send = functools.partial(_confirm, agent, calls[0]), functools.partial(_send, agent, calls[0])
+    return Dialog(request, dict.fromkeys([*choices, DENY], ""), (), confirm, send)
+
+
+def say(agent: Agent, text: str, before_effect: Callable[[], object]) -> bool:
+    return codex_daemon.start_turn(agent.config_dir, agent.conversation, text, before_effect)
+
+
+def interrupt(agent: Agent, before_effect: Callable[[], object]) -> bool:
+    return codex_daemon.interrupt(agent.config_dir, agent.conversation, before_effect)
+
+
+def _in_daemon(agent: Agent, rows: list[str] | None) -> list[Call]:
     """The daemon is asked again only once the screen or a transcript has changed, or after a while."""
     now, (signs_then, calls) = time.monotonic(), _last_read.get(agent.transcript, (None, []))
     paths = {agent.transcript, *(call.transcript for call in calls)}
     signs = (rows, {path: file_signature(path) for path in paths}, now // _REREAD_AFTER)
-    if signs == signs_then:
+    if signs == signs_then and rows is not None:  # with no screen, nothing shows that a prompt has opened
         return calls
     if now < _spared_until.get(agent.config_dir, 0):
         raise TimeoutError
@@ -72,10 +93,13 @@ def _in_daemon(agent: Agent, rows: list[str]) -> list[Call]:
         _last_read.clear()
     _last_read.pop(agent.transcript, None)
     try:
-        calls = codex_daemon.waiting(agent.config_dir, agent.conversation)
+        calls = codex_daemon.waiting(
+            agent.config_dir, agent.conversation, briefly=agent.config_dir in _spared_until
+        )
     except TimeoutError:
         _spared_until[agent.config_dir] = time.monotonic() + _SPARED_FOR
         raise
+    _spared_until.pop(agent.config_dir, None)
     _last_read[agent.transcript] = signs, calls
     return calls
 
@@ -141,7 +165,7 @@ def _confirm(agent: Agent, call: Call, choice: Choice) -> Effect | None:
 
 def _is_ticked(agent: Agent, call: Call) -> bool:
     """Whether its history shows the command as approved. Nothing is recorded while that or another runs."""
-    rows = rows_now(agent)
+    rows = [] if agent.terminal else rows_now(agent)
     first, _ = find_options(rows, _OPTION)
     wanted = legible("".join(call.shown[:1]))
     if not wanted or (first < len(rows) and wanted[:200] in legible("".join(rows[:first]))):

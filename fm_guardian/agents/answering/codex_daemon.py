@@ -10,7 +10,7 @@ import os
 import shlex
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from fm_guardian import __version__
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from websockets.sync.client import ClientConnection
 
 _TIMEOUT = 2  # seconds for one job
+_BRIEFLY = 0.3
 _LARGEST_MESSAGE = 64 << 20  # bytes; a turn comes whole, with its commands' output
 _COMMAND, _EDIT = "item/commandExecution/requestApproval", "item/fileChange/requestApproval"
 _QUESTION, _PERMISSIONS = "item/tool/requestUserInput", "item/permissions/requestApproval"
@@ -69,13 +70,13 @@ class _Session:
 
 
 @contextlib.contextmanager
-def _connected(config_dir: str) -> Iterator[_Session]:
+def _connected(config_dir: str, timeout: float = _TIMEOUT) -> Iterator[_Session]:
     from websockets.exceptions import WebSocketException
     from websockets.sync.client import unix_connect
 
-    deadline = time.monotonic() + _TIMEOUT
+    deadline = time.monotonic() + timeout
     with socket.socket(socket.AF_UNIX) as link:
-        link.settimeout(_TIMEOUT)
+        link.settimeout(timeout)
         # It is a link to a path that is short enough for a socket.
         link.connect(os.path.realpath(f"{config_dir}/app-server-control/app-server-control.sock"))
         link.settimeout(None)
@@ -83,7 +84,7 @@ def _connected(config_dir: str) -> Iterator[_Session]:
             with unix_connect(
                 sock=link,
                 compression=None,
-                open_timeout=_TIMEOUT,
+                open_timeout=timeout,
                 close_timeout=0.2,
                 max_size=_LARGEST_MESSAGE,
             ) as connection:
@@ -96,10 +97,10 @@ def _connected(config_dir: str) -> Iterator[_Session]:
             raise ConnectionError("the connection to its daemon failed") from None
 
 
-def waiting(config_dir: str, conversation: str) -> list[Call]:
-    """What the conversation and its subagents are asking."""
+def waiting(config_dir: str, conversation: str, *, briefly: bool = False) -> list[Call]:
+    """What the conversation and its subagents are asking. `briefly` is for a daemon that hung last time."""
     calls = []
-    with _connected(config_dir) as session:
+    with _connected(config_dir, _BRIEFLY if briefly else _TIMEOUT) as session:
         for thread in map(session.thread, session.call("thread/loaded/list")["data"]):
             root = thread["sessionId"] if thread.get("parentThreadId") else thread["id"]
             if root == conversation and thread["status"].get("activeFlags"):
@@ -124,6 +125,33 @@ def send(config_dir: str, call: Call, choice: Choice) -> bool:
     except OSError:
         pass
     return has_sent
+
+
+def start_turn(config_dir: str, conversation: str, text: str, before_effect: Callable[[], object]) -> bool:
+    """It names no setting, so the turn has the conversation's own. A draft in its composer stays."""
+
+    def is_at_rest(session: _Session) -> bool:
+        return session.thread(conversation)["status"]["type"] in ("idle", "systemError")
+
+    with _connected(config_dir) as session:
+        if not is_at_rest(session):
+            return False
+    before_effect()
+    with _connected(config_dir) as session:
+        if is_sent := is_at_rest(session):
+            session.call("turn/start", threadId=conversation, input=[{"type": "text", "text": text}])
+    return is_sent
+
+
+def interrupt(config_dir: str, conversation: str, before_effect: Callable[[], object]) -> bool:
+    with _connected(config_dir) as session:
+        asked, turn = session.join(session.thread(conversation))
+    if asked or "id" not in turn:
+        return False
+    before_effect()
+    with _connected(config_dir) as session:
+        session.call("turn/interrupt", threadId=conversation, turnId=turn["id"])
+    return True
 
 
 def has_started(config_dir: str, call: Call) -> bool:

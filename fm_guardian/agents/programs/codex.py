@@ -185,7 +185,7 @@ PROGRAM = AgentProgram(
         animated=True,
     ),
     resume=RESUME,
-    answers=AnswerRules("codex", escapes=1),
+    answers=AnswerRules("codex", escapes=1, has_daemon=True),
     command_line=CommandLine(
         helper_commands=(
             *("app-server", "mcp", "mcp-server", "exec-server", "sandbox", "queue"),

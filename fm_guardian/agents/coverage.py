@@ -1,0 +1,27 @@
+"""What we cannot see of a live agent, in words. An all-clear must not cover that. Pure."""
+
+from fm_guardian.agents.agent import Agent
+from fm_guardian.agents.registry import program_of
+from fm_guardian.agents.states import AgentState, AgentStatus, EvidenceSource
+
+_ONLY = "only its exit and its terminal's silence are watched"
+
+
+def gap_of(agent: Agent, status: AgentStatus) -> str:
+    """Empty if it is fully watched."""
+    program, is_blind = program_of(agent.harness), status.source is EvidenceSource.TERMINAL
+    if status.ended:
+        return ""
+    if program.is_only_a_name:
+        return f"we know {agent.harness} only by name, so {_ONLY}"
+    if status.problem:
+        return f"{status.problem}; {_ONLY}" if is_blind else status.problem
+    if agent.terminal and not program.records_prompts:
+        return f"without a pane, a prompt of {agent.harness} shows only as silence"
+    if is_blind:
+        return f"it has no pane, and no record of a turn of its own yet, so {_ONLY}"
+    return (
+        f"its state cannot be read ({status.remark or status.source})"
+        if status.state is AgentState.UNKNOWN
+        else ""
+    )
