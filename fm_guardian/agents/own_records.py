@@ -10,7 +10,7 @@ from fm_guardian.agents.agent import Agent
 from fm_guardian.agents.conversations import CLOCK_SLACK, ConversationClues, prove
 from fm_guardian.agents.judge import RecordEvidence
 from fm_guardian.agents.modes import Mode
-from fm_guardian.agents.program import PidFile, RecordRules
+from fm_guardian.agents.program import Claim, PidFile, RecordRules
 from fm_guardian.agents.registry import harness_of, program_of
 from fm_guardian.agents.states import AgentStatus, EvidenceSource
 from fm_guardian.agents.transcripts import MALFORMED, Conversation, UnknownRecordError
@@ -37,6 +37,7 @@ class RecordReading(NamedTuple):
     transcript: str = ""
     pid_file: str = ""
     signatures: tuple[FileSignature | None, ...] = ()
+    claim: Claim | None = None
 
 
 class Neighbours(NamedTuple):
@@ -63,9 +64,12 @@ def read(
 
     def work() -> RecordReading:
         signatures = (file_signature(agent.pid_file), file_signature(agent.transcript))
-        if before and before.signatures == signatures and (signatures[0] or not pane_changed):
+        claim = _claim(agent, rules)
+        is_proven = claim or (rules.read_pid_file and signatures[0])
+        is_same = before and (before.signatures, before.claim) == (signatures, claim)
+        if before and is_same and (is_proven or not pane_changed):
             return before
-        return _read(agent, rules, title, neighbours)
+        return _read(agent, rules, title, neighbours, claim)
 
     try:
         return read_in(agent.config_dir, work, agent.fingerprint)
@@ -77,12 +81,14 @@ def read(
 def pid_file_remains(agent: Agent) -> bool | None:
     """Whether an agent that has ended left its pid file. None if it had none, or we could not look."""
     rules = program_of(agent.harness).records
-    if rules is None or not agent.pid_file or agent.pid_file.startswith("/proc/"):
+    if rules is None or rules.status_file or not agent.pid_file or agent.pid_file.startswith("/proc/"):
         return None
 
     def work() -> bool | None:
         if not os.path.isdir(os.path.dirname(agent.pid_file)):
             return None
+        if rules.claim:
+            return os.path.exists(agent.pid_file)
         found = _read_pid_file(agent.pid_file, rules)
         if found is None:
             return False
@@ -167,8 +173,7 @@ def watch_paths(agent: Agent) -> list[str]:
     if rules is None or not agent.config_dir:
         return [os.path.dirname(agent.log)] if agent.log else []
     folders = [os.path.dirname(agent.transcript)] if agent.transcript else []
-    if rules.pid_files:
-        folders.append(os.path.join(agent.config_dir, rules.pid_files))
+    folders += [os.path.join(agent.config_dir, each) for each in (rules.pid_files, rules.claims) if each]
     if rules.transcripts and (agent.terminal or not agent.transcript):
         folders.append(rules.transcripts(agent.config_dir, agent.cwd))
     return folders
@@ -185,7 +190,17 @@ def subagents_folder(agent: Agent) -> str:
     return place.format(folder=os.path.dirname(agent.transcript), conversation=agent.conversation)
 
 
-def _read(agent: Agent, rules: RecordRules, title: str | None, neighbours: Neighbours) -> RecordReading:
+def _claim(agent: Agent, rules: RecordRules) -> Claim | None:
+    for process in _own_processes(agent) if rules.claim else ():
+        with contextlib.suppress(PermissionError, FileNotFoundError, ProcessLookupError):  # hidden, or ended
+            if rules.claim and (claim := rules.claim(agent.config_dir, process.pid)):
+                return claim
+    return None
+
+
+def _read(
+    agent: Agent, rules: RecordRules, title: str | None, neighbours: Neighbours, claim: Claim | None
+) -> RecordReading:
     folder = agent.config_dir
     if not os.path.isdir(folder):  # a sandbox may have a file system of its own
         folder = f"/proc/{agent.pid}/root{folder}"
@@ -202,12 +217,22 @@ def _read(agent: Agent, rules: RecordRules, title: str | None, neighbours: Neigh
             pid_file, pid_signature, live, problem = path, signature, found, ""
     if live and rules.transcript_of:
         proven = Conversation(live.conversation, rules.transcript_of(folder, live.cwd, live.conversation))
-    elif agent.pid_file or (agent.conversation and ((title is None and not agent.terminal) or not processes)):
+    elif claim:
+        proven = claim.conversation
+    elif (agent.pid_file and not rules.status_file) or (
+        agent.conversation and ((title is None and not agent.terminal) or not processes)
+    ):
         # Keep the known conversation: its proof is out of sight, as when the agent is exiting.
         proven = Conversation(agent.conversation, agent.transcript)
     else:
         proven = _prove(agent, rules, folder, processes, title, neighbours) or Conversation("", "")
 
+    if rules.status_file:
+        pid_file = rules.status_file(proven.path) if proven.path else ""
+    else:
+        pid_file = claim.lock if claim else pid_file or agent.pid_file
+    if not rules.read_pid_file:
+        pid_signature = file_signature(pid_file)
     signature = file_signature(proven.path)
     evidence = RecordEvidence(live.status if live else None, problem=problem)
     if signature:
@@ -220,7 +245,7 @@ def _read(agent: Agent, rules: RecordRules, title: str | None, neighbours: Neigh
     if problem:
         evidence = RecordEvidence(problem=problem)
     signatures = () if problem else (pid_signature, signature)
-    return RecordReading(evidence, proven.id, proven.path, pid_file or agent.pid_file, signatures)
+    return RecordReading(evidence, proven.id, proven.path, pid_file, signatures, claim)
 
 
 def _prove(
@@ -267,7 +292,7 @@ def _prove(
 def _last_prompt_at(path: str, rules: RecordRules) -> float:
     with contextlib.suppress(OSError, *MALFORMED):  # it may be another agent's
         if rules.is_prompt:
-            return transcripts.timestamp(next(filter(rules.is_prompt, transcripts.newest_first(path)), {}))
+            return transcripts.timestamp(next(filter(rules.is_prompt, rules.load(path)), {}))
     return 0
 
 
@@ -301,7 +326,7 @@ def _read_pid_file(path: str, rules: RecordRules) -> PidFile | None:
 
 
 def _read_transcript(path: str, rules: RecordRules, zone: str) -> AgentStatus | None:
-    status = rules.read_transcript(transcripts.newest_first(path), zone)
+    status = rules.read_transcript(rules.load(path), zone)
     return status and status._replace(source=EvidenceSource.TRANSCRIPT)
 
 

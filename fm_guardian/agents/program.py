@@ -7,7 +7,7 @@ from typing import NamedTuple
 from fm_guardian.agents.resuming.rules import ResumeRules
 from fm_guardian.agents.screen_view import ScreenDialog, ScreenView
 from fm_guardian.agents.states import AgentStatus, StateCause, TerminalMark
-from fm_guardian.agents.transcripts import Conversation, JsonObject
+from fm_guardian.agents.transcripts import Conversation, JsonObject, newest_first
 from fm_guardian.panes.profiles import Profile
 
 
@@ -55,6 +55,13 @@ class PidFile(NamedTuple):
     status: AgentStatus | None  # None for a status that says nothing of the turn
 
 
+class Claim(NamedTuple):
+    """The conversation that a process shows to be its own, by a file that it holds open."""
+
+    conversation: Conversation  # its id is empty if it is in none yet
+    lock: str = ""  # a file that a quit removes, and a crash leaves
+
+
 class RecordRules(NamedTuple):
     """Each function may raise OSError, or any of `transcripts.MALFORMED`."""
 
@@ -70,6 +77,12 @@ class RecordRules(NamedTuple):
     name_in_title: Callable[[str, str], str | None] | None = None  # from the title and its folder
     pid_files: str = ""  # the folder of its PID.json files, within the config folder
     read_pid_file: Callable[[JsonObject], PidFile] | None = None
+    # For a program with no PID.json, from the config folder and a pid. None if that process shows nothing.
+    claim: Callable[[str, int], Claim | None] | None = None
+    claims: str = ""  # the folder, within the config folder, that is written when a claim changes
+    load: Callable[[str], Iterator[JsonObject]] = newest_first  # a transcript's records, from its path
+    # From a transcript's path, a file beside it that `load` reads too. It outlives the agent.
+    status_file: Callable[[str], str] | None = None
     transcripts: Callable[[str, str], str] | None = (
         None  # the folder in which its next transcript will appear
     )

@@ -68,6 +68,8 @@ def find_dialog(rows: list[str], known_words: str) -> ScreenDialog | None:
     """
     inner = {at: text for at, row in enumerate(rows) if (text := row.strip(_SIDES))}
     foot = list(inner)[-_TALLEST_MENU:]
+    if foot and re.match(_RULE, rows[foot[-1]]):  # the floor of a dialog that stands between two rules
+        foot.pop()
     hinted = bool(re.search(_KEY_HINT, " ".join(inner[at] for at in foot[-3:])))
     numbered = [at for at in foot if re.match(_OPTION, inner[at])]
     selected = [at for at in foot if re.match(_SELECTED, inner[at])]

@@ -33,6 +33,11 @@ class Conversation(NamedTuple):
 
 def newest_first(path: str) -> Iterator[JsonObject]:
     """The file's records, from its end. Raises UnknownRecordError at a damaged one, and at TAIL_LIMIT."""
+    return (parse(line) for line in last_lines(path))
+
+
+def last_lines(path: str) -> Iterator[bytes]:
+    """The lines that are not blank, from the file's end. Raises UnknownRecordError at TAIL_LIMIT."""
     descriptor, info = files.open_regular(path)
     try:
         start, size, partial = info.st_size, _FIRST_READ, b""
@@ -43,7 +48,7 @@ def newest_first(path: str) -> Iterator[JsonObject]:
             start -= size
             lines = (os.pread(descriptor, size, start) + partial).split(b"\n")
             partial = lines.pop(0) if start else b""
-            yield from (parse(line) for line in reversed(lines) if line.strip())
+            yield from (line for line in reversed(lines) if line.strip())
             size *= 4
     finally:
         os.close(descriptor)

@@ -91,7 +91,13 @@ def _gemini(url, home):
     return {"GEMINI_API_KEY": KEY, "GOOGLE_GEMINI_BASE_URL": url}, files
 
 
+def _copilot(url, home):
+    env = {"COPILOT_OFFLINE": "true", "COPILOT_PROVIDER_BASE_URL": f"{url}/v1", "COPILOT_MODEL": "mock-model"}
+    return env, {".copilot/config.json": {"trustedFolders": [home]}}
+
+
 SETUPS = {"claude": _claude, "codex": _codex, "opencode": _opencode, "pi": _pi, "gemini": _gemini}
+SETUPS |= {"copilot": _copilot}
 
 
 class RealAgent:

@@ -1,0 +1,173 @@
+"""The real Copilot CLI and Cline: their states, answers, a continuation, and a restore that is no wider."""
+
+import pytest
+
+from fm_guardian import settings
+from fm_guardian.agents import own_records
+from fm_guardian.agents.answering.answer import interrupt
+from fm_guardian.agents.answering.tool_calls import ALLOW, DENY
+from fm_guardian.agents.request import Choice, Verdict
+from fm_guardian.host import proc
+from tests.live.asking import Asker
+from tests.live.restoring import ON, TEXT, begin_turn, crash, only, row_of, wait_back, wait_known, watch
+from tests.live.test_states import Watch
+from tests.support.mock_model import COMMAND, QUESTION
+from tests.support.monitoring import configure, start_monitor, wait_line
+from tests.support.restoring import tries
+
+BOTH = only("copilot")
+BRANCHES = ["billing", "search"]
+ASKS = {"copilot": []}  # the flags with which it asks before a command
+QUIT = {"copilot": "/exit"}
+
+
+def command(agent, text=COMMAND):
+    return [("bash", {"command": text, "description": "Create the log"})]
+
+
+def question(agent):
+    form = {"properties": {"branch": {"type": "string", "enum": BRANCHES}}}
+    return [("ask_user", {"message": QUESTION, "requestedSchema": form})]
+
+
+def edit(agent, path):
+    return [("edit", {"path": str(path), "old_str": "calm", "new_str": "rough"})]
+
+
+def until(watch, state, cause=""):
+    """Until a scan says so, and the records alone do too."""
+
+    def recorded():
+        turn = own_records.last_turn(watch.now().agent)
+        return turn and turn[:2] == (state, cause)
+
+    watch.until(state, cause)
+    watch.agent.wait(recorded, f"its records to say {state}")
+    return watch.until(state, cause).status
+
+
+@BOTH
+def test_each_state_is_in_its_records_and_on_its_screen(agent):
+    watch, asker = Watch(agent.start(*ASKS[agent.harness])), Asker(agent)
+    assert watch.until("idle").status.problem == ""
+    begin_turn(agent, "Mend the jetty")
+    until(watch, "working")
+    agent.model.answering.set()
+    until(watch, "idle")
+    for call, cause, words in ((command, "permission", COMMAND), (question, "question", QUESTION)):
+        asker.ask(call(agent))
+        assert words in until(watch, "asking", cause).quote
+        asker.finish()
+    watch.provoke("401")
+    until(watch, "error", "login")
+    watch.provoke("limit")
+    agent.wait(lambda: watch.now().status.state == "limited", "the end of its retries", 240)
+    until(watch, "limited")
+    watch.provoke()
+    first = until(watch, "idle") and watch.now().agent.conversation
+
+    agent.draft("/new")
+    agent.keys("Enter")
+    agent.wait(lambda: "Mend the jetty" not in agent.screen() and "/new" not in agent.screen(), "a new one")
+    agent.say("Paint the buoy")
+    agent.wait(lambda: watch.now().agent.conversation not in ("", first), "its new conversation")
+    agent.draft(QUIT[agent.harness])
+    agent.keys("Enter")
+    watch.until("quit")
+
+
+@BOTH
+def test_answers_and_an_interrupt(agent):
+    asker, notes = Asker(agent), agent.home / "notes.txt"
+    agent.start(*ASKS[agent.harness], size=(80, 30))
+    for name, choice in (("allowed", ALLOW), ("denied", DENY)):
+        asker.ask(command(agent, f"touch {name}"))
+        asker.settle(asker.request(f"touch {name}"), choice)
+        asker.finish()
+    assert ((agent.home / "allowed").exists(), (agent.home / "denied").exists()) == (True, False)
+
+    notes.write_text("The sea is calm\n")
+    asker.ask(edit(agent, notes))
+    asker.settle(asker.request("+ rough"), ALLOW)
+    asker.finish()
+    assert notes.read_text() == "The sea is rough\n"
+
+    asker.ask(question(agent))
+    request = asker.request(QUESTION)
+    asker.settle(request, Choice(Verdict.OPTION, request.options[-1]))
+    asker.finish()
+    results = [each for each in agent.model.last_request["messages"] if each["role"] == "tool"]
+    assert request.options[-1] in str(results[-1]["content"])
+    asker.ask(question(agent))
+    asker.settle(asker.request(QUESTION), DENY)
+    asker.finish()
+
+    asker.ask(command(agent, "touch begun; sleep 600"))
+    asker.settle(asker.request("sleep 600"), ALLOW)
+    agent.wait(lambda: (agent.home / "begun").exists() and asker.scan().state == "working", "the command")
+    assert interrupt(asker.seen.agent, settings.load(), lambda: None).effect == "done", agent.screen()
+
+
+@only("copilot")
+def test_copilot_asks_for_a_path_and_offers_a_plan(agent):
+    asker, outside = Asker(agent), agent.world.root / "outside"
+    agent.start("--disallow-temp-dir")
+    asker.ask(command(agent, f"touch {outside}"))
+    asker.settle(path := asker.request(str(outside)), ALLOW)
+    asker.settle(asker.request(str(outside), after=path), ALLOW)
+    asker.finish()
+    assert outside.exists()
+    agent.keys("BTab")
+    agent.wait(lambda: "Plan ·" in agent.screen(), "plan mode")
+    asker.ask([("exit_plan_mode", {"summary": "Mend the **jetty**", "recommendedAction": "interactive"})])
+    asker.settle(asker.request("Mend the **jetty**"), ALLOW)
+    asker.finish()
+    agent.wait(lambda: "Interactive · Manual Approval" in agent.screen(), "approvals to be asked still")
+
+
+@BOTH
+def test_it_is_continued_after_an_overload_but_not_over_a_draft(world, phone, agent):
+    configure(world, phone, agents=f"{ON}\ncontinue_after = 5", ask_after=60, poll=2)
+    agent.start(*ASKS[agent.harness]).model.play("529")
+    agent.deliver("Mend the jetty")
+    agent.draft("half a thought")
+    start_monitor(world)
+    agent.wait(lambda: (row := row_of(agent)) and row.state == "error", "the end of its retries", 240)
+    agent.model.play()
+    assert agent.look().reading.text == "half a thought"
+    agent.keys("C-u")
+    agent.wait_answered(TEXT)
+    assert not agent.model.heard("half a thought")
+
+
+@pytest.mark.parametrize(
+    ("agent", "flags", "keys", "shown", "asks"),
+    [
+        ("copilot", [], [], "Manual Approval", True),
+        ("copilot", ["--yolo"], [], "Allow All", False),
+        ("copilot", ["--yolo"], ["/allow-all off", "Enter"], "Manual Approval", True),
+        ("copilot", ["--allow-all-tools"], ["/reset-allowed-tools", "Enter"], "been reset", True),
+    ],
+    indirect=["agent"],
+)
+def test_it_comes_back_from_a_kill_with_its_history_and_no_wider(
+    world, phone, agent, flags, keys, shown, asks
+):
+    watch(world, phone)
+    agent.start(*flags).say("Mend the jetty")
+    for key in keys:
+        agent.draft(key) if key.startswith("/") else agent.keys(key)
+    agent.wait(lambda: shown in agent.screen(), shown)
+    begin_turn(agent, "Now the slipway")
+    conversation = wait_known(agent, "working")
+    crash(agent)
+    agent.model.answering.set()
+    wait_back(agent, conversation)
+    agent.wait_answered(TEXT)
+    wait_line(phone, "was restored in its conversation")
+    assert len(agent.model.heard("Mend the jetty")) == len(agent.model.heard(TEXT)) == len(tries()) == 1
+
+    asker = Asker(agent)
+    asker.ask(command(agent, "touch unasked"))
+    agent.wait(lambda: asker.scan().request or (agent.home / "unasked").exists(), "a prompt, or the command")
+    assert (agent.home / "unasked").exists() != asks, proc.read(agent.pid).argv
