@@ -85,6 +85,8 @@ def classify(
     )
     if profile.animated:
         placeholder.erase_animation(screen, profile.glyphs)
+    if profile.sidebar:
+        shapes.erase_sidebar(screen)
     shape = shapes.find(screen, profile)
     if shape is None:
         asking = any(map(_CHOICE.match, [row for row in screen.rows if row][-TAIL_ROWS:]))

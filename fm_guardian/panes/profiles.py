@@ -22,6 +22,7 @@ class Profile(NamedTuple):
     dark_hints: bool = False  # any text in dark grey truecolor after the glyph is a hint
     parks_cursor: bool = False  # the terminal's cursor says nothing of where keys go
     animated: bool = False  # it can scatter tinted braille dots on and around its composer
+    sidebar: bool = False  # a list can stand left of its composer, behind a line
     overlay: str = ""  # a row of a dialog that floats over a composer which is still drawn
     starting: str = ""  # the whole footer, while the composer is drawn but an Enter would be put off
     elsewhere: str = ""  # in or under the composer, when it writes to another conversation than the main one

@@ -15,6 +15,7 @@ _BOX_BOTTOM = re.compile(r" *+([╰└╚┗+])[─━═-].*[╯┘╝┛+]$")
 _FAMILIES = {"╰": ("╭", "│"), "└": ("┌", "│"), "╚": ("╔", "║"), "┗": ("┏", "┃"), "+": ("+", "|")}
 _MODE = re.compile(r"(Build|Plan|Shell)( +·|  |$)")
 _MORE = re.compile(r"[↑↓] \d")  # the title of a rule that hides rows, as in `─── ↑ 4 more ───`
+_SIDEBAR = re.compile("^[^│]*│ ?")
 _TITLE_SLACK = 3  # a titled edge can be this much wider than the other
 
 
@@ -37,6 +38,14 @@ def find(screen: Screen, profile: Profile) -> Shape | None:
     if bare and (not framed or (bare.rows.start >= framed.below and bare.glyph not in "→❯»")):
         return bare
     return framed
+
+
+def erase_sidebar(screen: Screen) -> None:
+    """Remove what stands left of the composer. A sidebar with a footer of its own has the keys, and stays."""
+    foot = [row for row in screen.rows if row][-2:]
+    if len(foot) == 2 and re.fullmatch(" +│─{8,}", foot[0]) and re.match(" +│ ", foot[1]):
+        for row in range(len(screen.rows)):
+            screen.erase(row, _SIDEBAR)
 
 
 def _lowest(rows: list[str], pattern: re.Pattern[str]) -> int | None:

@@ -156,6 +156,7 @@ PROGRAM = AgentProgram(
         busy_text=r"esc esc (interrupt|edit prompt)",
         busy_footer=r"[●◉◎○] (Working|Waiting for|Thinking|Compacting|.*\besc (esc|again)\b).*",
         needs_paste=True,
+        sidebar=True,
     ),
     resume=RESUME,
     answers=AnswerRules("copilot", escapes=2),
