@@ -242,6 +242,8 @@ def _read(
             evidence = evidence._replace(transcript=_read_transcript(proven.path, rules, agent.zone))
         except (OSError, *MALFORMED) as error:
             evidence = evidence._replace(problem=_problem(proven.path, error))
+    if agent.pane and evidence.transcript and evidence.transcript.remark == transcripts.MAY_HAVE_ENDED:
+        evidence = evidence._replace(transcript=None)
     if problem:
         evidence = RecordEvidence(problem=problem)
     signatures = () if problem else (pid_signature, signature)

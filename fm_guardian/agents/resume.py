@@ -141,7 +141,9 @@ def kept(options: Sequence[Option]) -> list[Option]:
     """Those to give again."""
     for each in options:
         if each.rule.fate is FlagFate.REFUSE:
-            raise UnclearLaunchError(f"it was started with {each.name}, which cannot be repeated")
+            raise UnclearLaunchError(
+                f"it was started with {each.name or 'a prompt'}, which cannot be repeated"
+            )
     return [each for each in options if each.rule.fate in (FlagFate.KEEP, FlagFate.SPARE)]
 
 

@@ -8,12 +8,13 @@ from fm_guardian.agents.messages import MessageTime
 from fm_guardian.panes.screen import Screen, indent
 
 # Patterns are compiled at their first use: every pass imports this module, and reads no screen.
-_SIDES = " │┃"
+_SIDES = " │┃█"
 _RULE = r" *[─━═▔▄▀]{8}"
 _OPTION = r"([❯›»>●→] *)?\d+[.)] +\S"
 _SELECTED = r"[❯›»>●→] +\S"
 _KEY_HINT = (
     r"(?i)\b(enter|esc|tab)( to)? (confirm|select|submit|cancel|continue|exit|quit|skip|dismiss|back|amend)\b"
+    r"|Waiting for user confirmation|Terms of Services and Privacy Notice"
     r"|⇆ select"  # at 80 columns, OpenCode's other hint is cut off
 )
 _TALLEST_MENU = 24  # rows from the selected option to the foot
@@ -102,6 +103,8 @@ def _dialog_top(rows: list[str], anchor: int) -> int:
     for at in reversed(range(anchor)):
         if barred and not rows[at].lstrip().startswith("┃"):
             return at + 1
+        if re.match(r"  ([╭┌]|\? \w.*←)", rows[at]):  # Qwen indents its dialogs, as it does its history
+            return at
         if rows[at] and not rows[at].startswith((" ", "│", "╌")):
             return at + 1
     return 0

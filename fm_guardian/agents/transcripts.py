@@ -13,6 +13,8 @@ TAIL_LIMIT = 4 << 20  # bytes; one record can hold a picture
 _FIRST_READ = 16 << 10
 _HEAD_LIMIT = 256 << 10
 _SEARCH_READ = 1 << 20
+# The remark on a running turn whose interruption would leave no record. A screen knows better.
+MAY_HAVE_ENDED = "its last record is of a turn that runs"
 
 JsonObject = dict[str, Any]
 # What reading a record of an unexpected form can raise.

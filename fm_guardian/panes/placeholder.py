@@ -121,6 +121,9 @@ def _is_plain_hint(candidate: HintCandidate, shape: Shape) -> bool:
 
 def _is_styled_hint(candidate: HintCandidate, shape: Shape, profile: Profile) -> bool:
     body = candidate.body
+    after_cursor = {cell.style.colour for cell in candidate.visible[1:]} if candidate.cursor_on_row else None
+    if profile.hint_sample and shape.hint_colour and after_cursor == {shape.hint_colour}:
+        return True
     if len(body) >= 3 and all(cell.style.dim for cell in body):  # the drawn cursor stands on a dim hint
         return candidate.known or candidate.visible[0].char.isalpha()
     colours = {cell.style.colour for cell in body}

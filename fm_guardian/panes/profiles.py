@@ -20,6 +20,7 @@ class Profile(NamedTuple):
     busy_last_entry: str = ""  # a status row that looks like a reply, so it counts only as the newest entry
     needs_paste: bool = False  # as plain keys, a `!` starts its shell mode or the Enter is lost
     dark_hints: bool = False  # any text in dark grey truecolor after the glyph is a hint
+    hint_sample: str = ""  # in the footer, words in the colour of its hints, which can have any wording
     parks_cursor: bool = False  # the terminal's cursor says nothing of where keys go
     animated: bool = False  # it can scatter tinted braille dots on and around its composer
     sidebar: bool = False  # a list can stand left of its composer, behind a line

@@ -96,6 +96,10 @@ def _ruled(screen: Screen, profile: Profile) -> Shape | None:
         return None
     footer = shape.below < len(screen.rows) and screen.rows[shape.below]
     colour = screen.first_style(shape.below).colour if footer else ()
+    colour = () if profile.hint_sample else colour
+    for at in range(shape.below, len(screen.rows)) if profile.hint_sample else ():
+        if sample := re.search(profile.hint_sample, screen.rows[at]):
+            colour = screen.style_at(at, sample.start()).colour
     shape = shape._replace(reader="ruled", hint_colour=colour)
     if _MORE.search(screen.rows[shape.rows.start - 1]):
         return shape  # the glyph has gone up with the first row

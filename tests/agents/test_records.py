@@ -36,6 +36,9 @@ EXPECTED = {
     "limit_today": {"state": "limited", "until": 1798275189},
     "limit_other_day": {"state": "limited", "until": 1798534413},
     "gemini limit": {"state": "limited", "until": pytest.approx(1798285113.142, abs=0.01)},
+    "qwen limit": {"state": "limited", "until": 1798563600},
+    "qwen question-pending": {"state": "asking", "cause": "question", "quote": "Which port?"},
+    "qwen retrying": {"state": "working"},
     "pi limit": {"state": "limited", "until": None},
     "gemini error_401": {
         "state": "error",

@@ -91,6 +91,18 @@ def _gemini(url, home):
     return {"GEMINI_API_KEY": KEY, "GOOGLE_GEMINI_BASE_URL": url}, files
 
 
+def _qwen(url, home):
+    config = {
+        "security": {"auth": {"selectedType": "openai"}},
+        "general": {"enableAutoUpdate": False},
+        "privacy": {"usageStatisticsEnabled": False},
+        "memory": {"enableManagedAutoMemory": False},  # its requests would take the mock's next reply
+        "ui": {"enableFollowupSuggestions": False},
+    }
+    env = {"OPENAI_BASE_URL": f"{url}/v1", "OPENAI_API_KEY": KEY, "OPENAI_MODEL": "mock-model"}
+    return env, {".qwen/settings.json": config}
+
+
 def _copilot(url, home):
     env = {"COPILOT_OFFLINE": "true", "COPILOT_PROVIDER_BASE_URL": f"{url}/v1", "COPILOT_MODEL": "mock-model"}
     return env, {".copilot/config.json": {"trustedFolders": [home]}}
@@ -98,6 +110,7 @@ def _copilot(url, home):
 
 SETUPS = {"claude": _claude, "codex": _codex, "opencode": _opencode, "pi": _pi, "gemini": _gemini}
 SETUPS |= {"copilot": _copilot}
+SETUPS |= {"qwen": _qwen}
 
 
 class RealAgent:

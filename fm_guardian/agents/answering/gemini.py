@@ -5,6 +5,7 @@ import contextlib
 import json
 import os
 import re
+from collections.abc import Callable
 
 from fm_guardian.agents import transcripts
 from fm_guardian.agents.agent import Agent
@@ -15,7 +16,7 @@ from fm_guardian.agents.own_records import subagents_folder
 from fm_guardian.agents.request import Choice, Verdict
 from fm_guardian.agents.transcripts import MALFORMED
 
-_SUBJECTS = {
+SUBJECTS = {
     "run_shell_command": Subject.COMMAND,
     "replace": Subject.EDIT,
     "write_file": Subject.EDIT,
@@ -23,7 +24,10 @@ _SUBJECTS = {
     "exit_plan_mode": Subject.PLAN,
 }
 _WAITING = ("scheduled", "awaiting_approval")
-_HIDDEN = r"\.\.\. .*hidden.* \.\.\.$"
+HIDDEN = r"\.\.\. .*hidden.* \.\.\.$"
+EDIT_TITLE = r"\? (?:WriteFile +Writing to|Edit) +(.*?)(: .*)?$"
+CUT_PATH = r"^(.*\.\.\.|(\.\./)+)"
+_SIGNED_ROW = r"│ ([-o⊷⊶✓])  (\S.*?)…? *│$"
 _POSITION = r" +(\d+) of (\d+)$"
 _ROWS_BELOW = 3  # that may follow a dialog. A box with more under it is history
 _YES_NO = {"options": [{"label": "Yes"}, {"label": "No"}]}
@@ -43,7 +47,7 @@ def read_dialog(agent: Agent, rows: list[str]) -> Dialog | None:
     in_reply = collections.Counter(call.transcript for call in calls)
 
     def seen(call: ToolCall) -> Choice | None:
-        return _seen_answer(agent, menu, is_alone=in_reply[call.transcript] == 1)
+        return seen_answer(agent, menu, read_menu, _SIGNED_ROW, is_alone=in_reply[call.transcript] == 1)
 
     # The calls of one reply stay `scheduled` until the last has ended, so only the screen tells which is up.
     position = re.search(_POSITION, menu.title)
@@ -60,7 +64,7 @@ def read_menu(screen: list[str]) -> Menu | None:
     if not rows or sum(map(bool, screen[foot + 1 :])) > _ROWS_BELOW:
         return None
     title, above = rows[0] if top >= 0 else "", rows[top >= 0 : first]
-    body = [row for row in above if not re.match(_HIDDEN, row)]
+    body = [row for row in above if not re.match(HIDDEN, row)]
     menu = Menu(Subject.OTHER, range(top + 1, foot), title, body, options, "Allow once")
     if title == "Answer Questions":
         return menu._replace(subject=Subject.QUESTION)
@@ -69,11 +73,11 @@ def read_menu(screen: list[str]) -> Menu | None:
     if not menu.digit_of("No, suggest changes (esc)"):
         return None
     boxed = [row[2:].removesuffix("│").rstrip() for row in above if row.startswith("│")]
-    is_cut = bool(boxed) and re.match(_HIDDEN, boxed[0]) is not None
+    is_cut = bool(boxed) and re.match(HIDDEN, boxed[0]) is not None
     if title.startswith("? Shell ") or (top < 0 and "Allow execution of [Shell]?" in above):
         return menu._replace(subject=Subject.COMMAND, body=boxed[is_cut:], is_cut=is_cut)
-    if edit := re.match(r"\? (?:WriteFile +Writing to|Edit) +(.*?)(: .*)?$", re.sub(_POSITION, "", title)):
-        path = re.sub(r"^(.*\.\.\.|(\.\./)+)", "", edit[1])
+    if edit := re.match(EDIT_TITLE, re.sub(_POSITION, "", title)):
+        path = re.sub(CUT_PATH, "", edit[1])
         return menu._replace(subject=Subject.EDIT, body=boxed[is_cut:], is_cut=is_cut, path=path)
     return menu
 
@@ -83,7 +87,7 @@ def _last_calls(path: str, agent: Agent) -> list[ToolCall]:
     reply = next((record for record in records if record.get("type") in ("user", "gemini")), {})
     calls, at = [], transcripts.timestamp(reply)
     for call in reply.get("toolCalls", ()) if at >= agent.started_at else ():
-        subject, given = _SUBJECTS.get(call["name"], Subject.OTHER), call["args"]
+        subject, given = SUBJECTS.get(call["name"], Subject.OTHER), call["args"]
         if subject is Subject.PLAN:
             project = os.path.dirname(os.path.dirname(agent.transcript))
             name = os.path.basename(given["plan_filename"])
@@ -109,19 +113,21 @@ def _recorded_answer(call: ToolCall) -> Choice | None:
     return DENY if call.subject is Subject.PLAN and not output.startswith("Plan approved") else ALLOW
 
 
-def _seen_answer(agent: Agent, menu: Menu, *, is_alone: bool) -> Choice | None:
+def seen_answer(
+    agent: Agent, menu: Menu, read: Callable[[list[str]], Menu | None], signed_row: str, *, is_alone: bool
+) -> Choice | None:
     """From the screen, since nothing is recorded until a reply's calls have all ended.
 
     Of several calls, each has a sign on its row. The refusal of one that is alone is recorded at once.
     """
     rows = rows_now(agent)
-    if (now := read_menu(rows)) and (now.title, now.body) == (menu.title, menu.body):
+    if (now := read(rows)) and (now.title, now.body) == (menu.title, menu.body):
         return None
     if is_alone:
         return None if now or menu.subject in (Subject.QUESTION, Subject.PLAN) else ALLOW
     name = squeezed(re.sub(f"{_POSITION}|…", "", menu.title.removeprefix("? ")))
     for row in reversed(rows):
-        found = re.match(r"│ ([-o⊷⊶✓])  (\S.*?)…? *│$", row)
+        found = re.match(signed_row, row)
         if found and name.startswith(squeezed(found[2])):
             return DENY if found[1] == "-" else ALLOW
     return None

@@ -43,11 +43,16 @@ SYNTAX = Syntax(
 )
 
 
+def with_approval(values: dict[str, str], options: list[Option], mode: Mode) -> list[Option]:
+    """`values` has the flag's word for each mode."""
+    others = without(options, ("-y", "--yolo", "--approval-mode"))
+    return [*others, option("--approval-mode", values[mode.permissions])]
+
+
 def _apply(options: list[Option], mode: Mode) -> list[Option]:
-    options = without(options, ("-y", "--yolo", "--approval-mode"))
     if mode.model:
         options = [*without(options, ("-m", "--model")), option("-m", mode.model)]
-    return [*options, option("--approval-mode", _MODES[mode.permissions])]
+    return with_approval(_MODES, options, mode)
 
 
 def _on_screen(rows: list[str], composer: range | None) -> Mode:
