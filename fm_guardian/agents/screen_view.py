@@ -17,6 +17,8 @@ _KEY_HINT = (
     r"|Waiting for user confirmation|Terms of Services and Privacy Notice"
     r"|⇆ select"  # at 80 columns, OpenCode's other hint is cut off
 )
+# The last row of a dialog that has neither numbers nor a hint of the usual keys.
+_PLAIN_END = r"\[y\] \w+ +\[n\] \w+$|^(> )?Type a response|any other key to"
 _TALLEST_MENU = 24  # rows from the selected option to the foot
 _RIGHT_ALIGNED = 12  # a row that is indented further is a notice at the right, and no part of an entry
 
@@ -83,7 +85,7 @@ def find_dialog(rows: list[str], known_words: str) -> ScreenDialog | None:
     elif hinted and selected and all(_is_inside(rows[at]) for at in foot if at > selected[-1]):
         anchor = selected[-1]
     else:
-        return None
+        return _plain_dialog(inner, foot, known_words)
     top = _dialog_top(rows, anchor)
     lines = {at: re.sub(r"^[❯›»>●→] +|^[╭╰╌─].*", "", text) for at, text in inner.items() if at >= top}
     options = next((at for at in numbered if at >= top and lines[at].startswith("1")), anchor)
@@ -91,6 +93,16 @@ def find_dialog(rows: list[str], known_words: str) -> ScreenDialog | None:
     if anchor not in selected and options == anchor and not re.search(known_words or "$^", text):
         return None
     return ScreenDialog(text, _one_line([line for at, line in lines.items() if at < options]), top)
+
+
+def _plain_dialog(inner: dict[int, str], foot: list[int], known_words: str) -> ScreenDialog | None:
+    """It reaches from a row with the program's known words to one that says how to answer."""
+    end = max((at for at in foot if re.search(_PLAIN_END, inner[at])), default=-1)
+    top = max((at for at in inner if at <= end and re.search(known_words or "$^", inner[at])), default=None)
+    if top is None:
+        return None
+    lines = [text for at, text in inner.items() if top <= at <= end]
+    return ScreenDialog(_one_line(lines), _one_line(lines[:-1] or lines), top)
 
 
 def _is_inside(row: str) -> bool:

@@ -24,6 +24,7 @@ _KEYS = re.compile(
     r"(^\s*|· )((press )?enter (to )?(confirm|select|continue|view)\b|esc back\b|reverse-i-search:)",
     re.IGNORECASE,
 )
+_NOTICE = "any other key to"  # ends a notice that is drawn over the composer
 _NUMBERED = re.compile(r"\d+\. .*\n\d+\. ")
 _NUMBERED_CHOICE = re.compile(r"\s*\S *\d+[.)] ")
 _VERDICTS = {  # every other reason gives `unknown`
@@ -133,7 +134,11 @@ def _objection_below(
             return Objection(ComposerReason.SHELL_PROMPT, at)
     status_line = _status_line(rows, footer, profile, focused=cursor is not None and cursor[1] in shape.rows)
     for at in footer:
-        if _KEYS.search(rows[at]) or (at not in status_line and _CHOICE.match(rows[at])):
+        if (
+            _KEYS.search(rows[at])
+            or _NOTICE in rows[at]
+            or (at not in status_line and _CHOICE.match(rows[at]))
+        ):
             return Objection(ComposerReason.MENU, at)
         if at not in status_line and (shapes.RULE.match(rows[at]) or shapes.BOX_TOP.match(rows[at])):
             return Objection(ComposerReason.NOT_AT_THE_FOOT, at)

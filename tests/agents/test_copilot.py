@@ -1,9 +1,8 @@
 """Copilot CLI, from one real session's records and screens."""
 
+import contextlib
 import json
 import os
-import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -17,6 +16,7 @@ from fm_guardian.agents.registry import program_of
 from fm_guardian.agents.request import Choice, Verdict
 from fm_guardian.agents.screens import mode_left_on
 from fm_guardian.panes.model import Capture
+from tests.support.holding import holding
 from tests.support.screens import STOPS
 
 PROGRAM = program_of("copilot")
@@ -83,28 +83,13 @@ def test_a_transcript_of_a_gigabyte_is_read_from_its_end(agent):
 
 
 @pytest.fixture
-def holding(agent, monkeypatch):
-    """Makes the agent a process that holds these files of its config folder open."""
-    started = []
-
-    def holding(*names):
-        paths = [Path(agent.config_dir, name) for name in names]
-        for path in paths:
-            path.parent.mkdir(parents=True, exist_ok=True)
-        held = [path.open("a") for path in paths]
-        command = [sys.executable, "-c", "input()"]
-        started.append(subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=[f.fileno() for f in held]))
-        for file in held:
-            file.close()
-        return agent._replace(pid=started[-1].pid, conversation="", transcript="")
-
-    yield holding
-    for process in started:
-        process.communicate(b"\n", timeout=10)
+def hold(agent):
+    with contextlib.ExitStack() as stack:
+        yield lambda *names: stack.enter_context(holding(agent, *names))
 
 
-def test_its_log_names_its_conversation_among_those_that_it_has_locked(agent, holding):
-    live = holding("logs/process-1-7.log", *(f"session-state/{each}/inuse.7.hold" for each in (ONE, TWO)))
+def test_its_log_names_its_conversation_among_those_that_it_has_locked(agent, hold):
+    live = hold("logs/process-1-7.log", *(f"session-state/{each}/inuse.7.hold" for each in (ONE, TWO)))
     reading = None
     for session in (ONE, TWO, ONE, "33333333-resumed"):
         with open(f"{agent.config_dir}/logs/process-1-7.log", "a") as log:
@@ -115,11 +100,11 @@ def test_its_log_names_its_conversation_among_those_that_it_has_locked(agent, ho
     assert f"{agent.config_dir}/logs" in own_records.watch_paths(live)
 
 
-def test_with_no_log_the_lock_last_used_counts_and_a_stale_one_never_does(agent, holding):
-    stale = holding()
+def test_with_no_log_the_lock_last_used_counts_and_a_stale_one_never_does(agent, hold):
+    stale = hold()
     Path(agent.transcript).with_name(f"inuse.{stale.pid}.lock").write_text(f"{stale.pid}\n")
     assert read(stale).conversation == ""
-    live = holding(*(f"session-state/{each}/inuse.7.hold" for each in (ONE, TWO)))
+    live = hold(*(f"session-state/{each}/inuse.7.hold" for each in (ONE, TWO)))
     Path(agent.config_dir, f"session-state/{TWO}/inuse.7.lock").touch()
     assert read(live).conversation == TWO
     record(agent, 6)

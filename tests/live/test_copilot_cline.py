@@ -1,9 +1,11 @@
 """The real Copilot CLI and Cline: their states, answers, a continuation, and a restore that is no wider."""
 
+import json
+
 import pytest
 
 from fm_guardian import settings
-from fm_guardian.agents import own_records
+from fm_guardian.agents import finding, own_records
 from fm_guardian.agents.answering.answer import interrupt
 from fm_guardian.agents.answering.tool_calls import ALLOW, DENY
 from fm_guardian.agents.request import Choice, Verdict
@@ -15,22 +17,28 @@ from tests.support.mock_model import COMMAND, QUESTION
 from tests.support.monitoring import configure, start_monitor, wait_line
 from tests.support.restoring import tries
 
-BOTH = only("copilot")
+BOTH = only("copilot", "cline")
 BRANCHES = ["billing", "search"]
-ASKS = {"copilot": []}  # the flags with which it asks before a command
-QUIT = {"copilot": "/exit"}
+ASKS = {"copilot": [], "cline": ["--auto-approve", "false"]}  # the flags with which it asks before a command
+QUIT = {"copilot": "/exit", "cline": "/quit"}
 
 
 def command(agent, text=COMMAND):
+    if agent.harness == "cline":
+        return [("run_commands", {"commands": [text]})]
     return [("bash", {"command": text, "description": "Create the log"})]
 
 
 def question(agent):
+    if agent.harness == "cline":
+        return [("ask_question", {"question": QUESTION, "options": BRANCHES})]
     form = {"properties": {"branch": {"type": "string", "enum": BRANCHES}}}
     return [("ask_user", {"message": QUESTION, "requestedSchema": form})]
 
 
 def edit(agent, path):
+    if agent.harness == "cline":
+        return [("editor", {"path": str(path), "old_text": "calm", "new_text": "rough"})]
     return [("edit", {"path": str(path), "old_str": "calm", "new_str": "rough"})]
 
 
@@ -147,6 +155,9 @@ def test_it_is_continued_after_an_overload_but_not_over_a_draft(world, phone, ag
         ("copilot", ["--yolo"], [], "Allow All", False),
         ("copilot", ["--yolo"], ["/allow-all off", "Enter"], "Manual Approval", True),
         ("copilot", ["--allow-all-tools"], ["/reset-allowed-tools", "Enter"], "been reset", True),
+        ("cline", ["--auto-approve", "false"], [], "all disabled", True),
+        ("cline", [], [], "all enabled", False),
+        ("cline", [], ["BTab"], "all disabled", True),
     ],
     indirect=["agent"],
 )
@@ -171,3 +182,40 @@ def test_it_comes_back_from_a_kill_with_its_history_and_no_wider(
     asker.ask(command(agent, "touch unasked"))
     agent.wait(lambda: asker.scan().request or (agent.home / "unasked").exists(), "a prompt, or the command")
     assert (agent.home / "unasked").exists() != asks, proc.read(agent.pid).argv
+
+
+@only("cline")
+@pytest.mark.parametrize("telemetry", [True, False], ids=["by-its-log", "by-its-start"])
+def test_a_cline_whose_session_runs_in_the_hub_comes_back_no_wider(world, phone, agent, telemetry):
+    """Only the first Cline runs its own sessions. It starts the hub, which outlives it and is no agent."""
+    config = {"autoUpdateEnabled": False, "telemetryOptOut": not telemetry}
+    agent.write(".cline/data/settings/global-settings.json", config)
+    agent.start().say("Start the hub")
+    agent.wait((world.user / ".cline/data/locks/hub/production.json").exists, "its hub")
+    agent.draft("/quit")
+    agent.keys("Enter")
+    agent.wait(lambda: not finding.all_roots(), "no agent to be left")
+
+    watch(world, phone)
+    agent.start().say("Mend the jetty")
+    conversation = wait_known(agent, "idle")
+    manifest = json.loads(
+        (world.user / f".cline/data/sessions/{conversation}/{conversation}.json").read_text()
+    )
+    assert "--cline-hub-daemon" in proc.read(manifest["pid"]).argv
+    agent.keys("BTab")
+    agent.wait(lambda: "all disabled" in agent.screen(), "approvals to be asked")
+    begin_turn(agent, "Now the slipway")
+    conversation = wait_known(agent, "working")
+    crash(agent)
+    agent.model.answering.set()
+    wait_back(agent, conversation)
+    wait_line(phone, "was restored in its conversation")
+    agent.wait_answered(TEXT)
+    assert len(agent.model.heard("Mend the jetty")) == 1
+
+    asker = Asker(agent)
+    asker.ask(command(agent, "touch unasked"))
+    # The hub goes on in a new session, which only the log can prove to be this agent's.
+    asker.request("touch unasked", doubt="" if telemetry else "its records do not show it")
+    assert not (agent.home / "unasked").exists()

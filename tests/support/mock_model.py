@@ -10,6 +10,7 @@ model.play()                           # answers again
 
 import contextlib
 import json
+import re
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -201,6 +202,7 @@ APIS = {
     ),
 }
 CALLS = ("permission", "question")
+_WRAPPING = r"^<current_datetime>.*\n\n|^<user_input[^>]*>|</user_input>$"  # Copilot's and Cline's
 
 
 def _user_texts(request):
@@ -208,7 +210,7 @@ def _user_texts(request):
         if message.get("role") == "user":
             content = message.get("content") or message.get("parts")
             parts = [{"text": content}] if isinstance(content, str) else content
-            yield from (part["text"] for part in parts if "text" in part)
+            yield from (re.sub(_WRAPPING, "", part["text"]) for part in parts if "text" in part)
 
 
 class MockModel(ThreadingHTTPServer):

@@ -103,13 +103,26 @@ def _qwen(url, home):
     return env, {".qwen/settings.json": config}
 
 
+def _cline(url, home):
+    name = "openai-compatible"
+    given = {"provider": name, "apiKey": KEY, "model": "mock-model", "baseUrl": f"{url}/v1"}
+    provider = {"settings": given, "updatedAt": "2026-01-01T00:00:00.000Z", "tokenSource": "manual"}
+    adverts = dict.fromkeys(("cline-cli-cline-pass-intro", "cline-cli-desktop-launch"), True)
+    files = {
+        "providers": {"version": 1, "lastUsedProvider": name, "modes": {}, "providers": {name: provider}},
+        "cli-notices": {"shown": adverts},
+        "global-settings": {"autoUpdateEnabled": False},
+    }
+    return {}, {f".cline/data/settings/{file}.json": content for file, content in files.items()}
+
+
 def _copilot(url, home):
     env = {"COPILOT_OFFLINE": "true", "COPILOT_PROVIDER_BASE_URL": f"{url}/v1", "COPILOT_MODEL": "mock-model"}
     return env, {".copilot/config.json": {"trustedFolders": [home]}}
 
 
 SETUPS = {"claude": _claude, "codex": _codex, "opencode": _opencode, "pi": _pi, "gemini": _gemini}
-SETUPS |= {"copilot": _copilot}
+SETUPS |= {"copilot": _copilot, "cline": _cline}
 SETUPS |= {"qwen": _qwen}
 
 
