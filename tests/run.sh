@@ -11,7 +11,7 @@ cd "$project"
 packages=(
   gcc pkg-config python3-dev python3-venv libsystemd-dev
   systemd dbus-user-session iproute2 procps tmux git curl time shellcheck
-  bubblewrap direnv dunst xvfb prometheus prometheus-node-exporter
+  bubblewrap screen direnv dunst xvfb prometheus prometheus-node-exporter
 )
 if command -v dpkg-query >/dev/null; then
   missing=()
@@ -42,6 +42,12 @@ if ! is_recent_ntfy "$ntfy"; then
     install -D "$(command -v ntfy)" "$ntfy"
   fi
   is_recent_ntfy "$ntfy" || die "the tests need ntfy 2.16 or later. Put it on PATH, or install micromamba."
+fi
+
+# A real zellij and sshd, from conda-forge unless the system has them. Debian's sshd would open port 22.
+if [[ ! -x .venv/places/bin/zellij ]] && ! PATH=$PATH:/usr/sbin hash zellij sshd 2>/dev/null; then
+  micromamba create --yes --quiet --prefix "$project/.venv/places" --channel conda-forge zellij openssh ||
+    die "the tests need zellij and sshd. Put them on PATH, or install micromamba."
 fi
 
 mypy &

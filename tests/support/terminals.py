@@ -11,6 +11,7 @@ import select
 import shlex
 import termios
 import threading
+import time
 
 from tests.support.stand_in_agent import StandIn
 
@@ -19,6 +20,7 @@ class Terminal:
     def __init__(self, world, *argv, **options):
         self.world, self.output, self._is_open = world, b"", True
         self._master, slave = os.openpty()
+        self.output_at = time.monotonic()
         self.device = os.ttyname(slave)
         termios.tcsetwinsize(slave, (36, 120))
         options["env"] = {"TERM": "xterm-256color", "TERM_PROGRAM": "bare", **options.get("env", {})}
@@ -53,5 +55,6 @@ class Terminal:
             while self._is_open:
                 if select.select([self._master], [], [], 0.05)[0]:
                     self.output = (self.output + os.read(self._master, 65536))[-100_000:]
+                    self.output_at = time.monotonic()
         if self._is_open:
             self.process.wait()  # only then does the kernel give others its exit status
