@@ -1,5 +1,6 @@
 """The real agents with no pane. The phone's messages and the mock model's requests are the judges."""
 
+import json
 import os
 import re
 import shlex
@@ -8,6 +9,9 @@ import time
 
 import pytest
 
+from fm_guardian.agents.registry import harness_of, program_of
+from fm_guardian.host import proc
+from fm_guardian.panes.foreground import family
 from tests.live.restoring import only
 from tests.support.mock_model import COMMAND, QUESTION
 from tests.support.monitoring import configure, start_monitor, stored, wait_line
@@ -44,10 +48,12 @@ class Outside:
 
     def wait(self, condition, what):
         try:
-            return wait_for(condition, what, SLOW * 2)
+            return wait_for(condition, what, SLOW)
         except AssertionError as error:
             shown = re.sub(r"\x1b[\[\]][^a-zA-Z\a]*.|\s+", " ", self.terminal.output.decode(errors="replace"))
-            error.add_note(f"{[(row.state, row.cause, row.evidence, row.gap) for row in stored().values()]}\n{' '.join(shown.split())[-1500:]}")
+            error.add_note(
+                f"{[(row.state, row.cause, row.evidence, row.gap) for row in stored().values()]}\n{' '.join(shown.split())[-1500:]}"
+            )
             raise
 
     def enter(self, text):
@@ -131,7 +137,7 @@ def test_codex_is_followed_into_a_new_conversation_and_its_question_is_answered(
     outside = Outside(agent).start()
     outside.prompt()
     first = outside.wait_state("idle").conversation
-    outside.enter("/new")
+    outside.enter("/clear")
     outside.wait(lambda: outside.is_still(2), "the new conversation")
     outside.terminal.type("\x1b[Z")  # it asks only in Plan mode
     outside.prompt("question")
@@ -167,3 +173,28 @@ def test_a_closed_terminal_that_cut_a_turn_is_told_and_not_restored(world, phone
     outside.terminal.close()
     wait_line(phone, "lost its terminal, in the middle of a turn")
     assert outside.wait_state("quit").plan.action == "by-hand"
+
+
+def test_every_program_is_read_from_its_records_alone(world, phone, agent):
+    """A program that records no prompt falls silent at one. Pi has no prompts."""
+    watch(world, phone)
+    if agent.harness in ("opencode", "kilo"):
+        path = world.user / f".config/{agent.harness}/{agent.harness}.json"
+        agent.write(path, json.loads(path.read_text()) | {"permission": {"bash": "ask"}})
+    outside = Outside(agent).start()
+    outside.prompt()
+    outside.wait_state("idle")
+    agent.model.answering.clear()
+    outside.prompt()
+    outside.wait_state("working")
+    agent.model.answering.set()
+    outside.wait_state("idle")
+    outside.prompt("401")
+    outside.wait_state("error")
+    if agent.harness != "pi":
+        outside.prompt("permission")
+        is_recorded = program_of(agent.harness).records_prompts
+        wait_line(phone, "asks for permission" if is_recorded else "may wait at a prompt")
+    for pid in [each.pid for each, _ in family(proc.read(outside.pid), harness_of, under_agents=True)]:
+        os.kill(pid, signal.SIGKILL)
+    wait_line(phone, "crashed")
