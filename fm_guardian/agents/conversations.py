@@ -27,8 +27,11 @@ def prove(clues: ConversationClues, candidates: list[Conversation]) -> Conversat
     if len(held) == 1 and not _title_contradicts(clues, held[0]):
         return held[0]
     free = held or [each for each in candidates if each.id not in clues.taken]
-    if typed_here := _only([each for each in free if _was_typed_here(clues, each)]):
-        return typed_here
+    typed_here = sorted(
+        (each for each in free if _was_typed_here(clues, each)), key=lambda each: each.prompted_at
+    )
+    if len(typed_here) == 1 or (len(typed_here) == 2 and typed_here[0] == clues.presumed):
+        return typed_here[-1]
     presumed = clues.presumed or _only([each for each in free if _fits_only_us(clues, each)])
     named = [each for each in free if _title_names(clues, each)]
     if presumed and _title_names(clues, presumed):

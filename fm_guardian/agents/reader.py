@@ -250,8 +250,10 @@ def _terminal_evidence(agent: Agent, evidence: LiveEvidence) -> TerminalEvidence
     typed_at, output_at = terminals.activity_of(agent.pid)
     if program.is_only_a_name:
         return TerminalEvidence(output_at)
-    explained_until = max(typed_at + terminals.STEP, agent.started_at) + terminals.STEP
-    return TerminalEvidence(output_at, explained_until, bool(agent.terminal) and not program.records_prompts)
+    hides_prompts = bool(agent.terminal) and not program.records_prompts
+    # The records of such a program may not even show that a key has started a turn.
+    keys_until = 0 if hides_prompts else typed_at + terminals.STEP
+    return TerminalEvidence(output_at, max(keys_until, agent.started_at) + terminals.STEP, hides_prompts)
 
 
 def _status_at(dialog: dialogs.Dialog) -> AgentStatus:

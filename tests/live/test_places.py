@@ -51,9 +51,8 @@ class Outside:
             return wait_for(condition, what, SLOW)
         except AssertionError as error:
             shown = re.sub(r"\x1b[\[\]][^a-zA-Z\a]*.|\s+", " ", self.terminal.output.decode(errors="replace"))
-            error.add_note(
-                f"{[(row.state, row.cause, row.evidence, row.gap) for row in stored().values()]}\n{' '.join(shown.split())[-1500:]}"
-            )
+            error.add_note(str([(row.state, row.cause, row.evidence, row.gap) for row in stored().values()]))
+            error.add_note(" ".join(shown.split())[-1500:])
             raise
 
     def enter(self, text):
@@ -194,7 +193,8 @@ def test_every_program_is_read_from_its_records_alone(world, phone, agent):
     if agent.harness != "pi":
         outside.prompt("permission")
         is_recorded = program_of(agent.harness).records_prompts
-        wait_line(phone, "asks for permission" if is_recorded else "may wait at a prompt")
+        words = "asks for permission" if is_recorded else "silent"
+        outside.wait(lambda: any(words in each.message for each in phone.messages), "the message")
     for pid in [each.pid for each, _ in family(proc.read(outside.pid), harness_of, under_agents=True)]:
         os.kill(pid, signal.SIGKILL)
     wait_line(phone, "crashed")

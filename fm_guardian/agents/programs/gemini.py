@@ -93,6 +93,7 @@ PROGRAM = AgentProgram(
         needs_paste=True,
     ),
     resume=RESUME,
+    records_prompts=False,
     answers=AnswerRules("gemini", escapes=1),
     command_line=CommandLine(
         helper_commands=(
