@@ -7,6 +7,8 @@ from fm_guardian.agents.states import AgentStatus, TerminalMark
 from fm_guardian.panes.backends import backend_of
 from fm_guardian.panes.model import Endpoint
 
+SERIES, JOB = "runs:", "job:"  # begin the fingerprint of an agent that is no one process
+
 
 class Agent(NamedTuple):
     """It can be stored with `host.records`, and holds no secret."""
@@ -46,6 +48,21 @@ class Agent(NamedTuple):
     multiplexer: str = ""  # that of its screen or zellij server
     typed_at: float = 0  # no key has come in its terminal since
     log: str = ""  # what we follow for it, if its program has no records
+    unit: str | None = None  # the service of a headless run; None if nobody saw its process
+    run_terminal: str = ""  # the device file of the terminal in which such a run was started
+
+    @property
+    def is_series(self) -> bool:
+        """Whether it stands for the headless runs of one unit or folder."""
+        return self.fingerprint.startswith(SERIES)
+
+    @property
+    def is_job(self) -> bool:
+        return self.fingerprint.startswith(JOB)
+
+    @property
+    def is_headless(self) -> bool:
+        return self.is_series or self.is_job
 
     @property
     def place(self) -> str:

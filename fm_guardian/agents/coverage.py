@@ -12,6 +12,9 @@ def gap_of(agent: Agent, status: AgentStatus) -> str:
     program, is_blind = program_of(agent.harness), status.source is EvidenceSource.TERMINAL
     if status.ended:
         return ""
+    if agent.is_series:
+        is_read = status.source is EvidenceSource.TRANSCRIPT
+        return "" if is_read else "its run has no transcript that we can read, so only its exit is watched"
     if program.is_only_a_name:
         return f"we know {agent.harness} only by name, so {_ONLY}"
     if status.problem:

@@ -89,7 +89,7 @@ def pid_file_remains(agent: Agent) -> bool | None:
             return None
         if rules.claim:
             return os.path.exists(agent.pid_file)
-        found = _read_pid_file(agent.pid_file, rules)
+        found = read_pid_file(agent.pid_file, rules)
         if found is None:
             return False
         same_process = agent.fingerprint.endswith(f":{found.start_ticks}")
@@ -108,7 +108,7 @@ def last_turn(agent: Agent) -> AgentStatus | None:
         return None
     with contextlib.suppress(OSError, *MALFORMED):
         return read_in(
-            agent.config_dir, lambda: _read_transcript(agent.transcript, rules, agent.zone), agent.fingerprint
+            agent.config_dir, lambda: read_transcript(agent.transcript, rules, agent.zone), agent.fingerprint
         )
     return None
 
@@ -122,7 +122,7 @@ def recorded_mode(agent: Agent, path: str) -> Mode:
             return Mode()
         try:
             # This raises if a record is damaged, since that may be the one that changed the mode.
-            _read_transcript(path, program.records, agent.zone)
+            read_transcript(path, program.records, agent.zone)
             read = program.resume.modes.in_transcript
             return read(path, agent.started_at) if read else Mode()
         except MALFORMED as error:
@@ -209,7 +209,7 @@ def _read(
     for process in processes if rules.read_pid_file else ():
         path = f"{folder}/{rules.pid_files}/{proc.inner_pid(process.pid)}.json"
         try:
-            signature, found = file_signature(path), _read_pid_file(path, rules)
+            signature, found = file_signature(path), read_pid_file(path, rules)
         except (OSError, *MALFORMED) as error:
             problem = _problem(path, error)
             continue
@@ -239,7 +239,7 @@ def _read(
         written_at, progress = signature.written_ns / 1e9, f"{signature.inode}-{signature.size}"
         evidence = evidence._replace(written_at=written_at, progress=progress)
         try:
-            evidence = evidence._replace(transcript=_read_transcript(proven.path, rules, agent.zone))
+            evidence = evidence._replace(transcript=read_transcript(proven.path, rules, agent.zone))
         except (OSError, *MALFORMED) as error:
             evidence = evidence._replace(problem=_problem(proven.path, error))
     if agent.pane and evidence.transcript and evidence.transcript.remark == transcripts.MAY_HAVE_ENDED:
@@ -317,7 +317,7 @@ def _is_launcher(process: proc.Process, harness: str) -> bool:
     return harness_of(process) != harness or command_lines.is_interpreted(process)
 
 
-def _read_pid_file(path: str, rules: RecordRules) -> PidFile | None:
+def read_pid_file(path: str, rules: RecordRules) -> PidFile | None:
     data = files.read_bytes(path)
     if data is None or rules.read_pid_file is None:
         return None
@@ -327,7 +327,7 @@ def _read_pid_file(path: str, rules: RecordRules) -> PidFile | None:
     return found._replace(status=found.status and found.status._replace(source=EvidenceSource.PID_FILE))
 
 
-def _read_transcript(path: str, rules: RecordRules, zone: str) -> AgentStatus | None:
+def read_transcript(path: str, rules: RecordRules, zone: str) -> AgentStatus | None:
     status = rules.read_transcript(rules.load(path), zone)
     return status and status._replace(source=EvidenceSource.TRANSCRIPT)
 

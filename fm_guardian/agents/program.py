@@ -53,6 +53,7 @@ class PidFile(NamedTuple):
     conversation: str
     cwd: str
     status: AgentStatus | None  # None for a status that says nothing of the turn
+    job: str = ""  # its id, if its program's daemon runs it
 
 
 class Claim(NamedTuple):
@@ -94,6 +95,28 @@ class RecordRules(NamedTuple):
     subagents: str = ""
 
 
+class RunRecord(NamedTuple):
+    cwd: str
+    was_interrupted: bool = False
+    may_be_a_persons: bool = False  # a run began the conversation, and anybody may have resumed it
+
+
+class JobRules(NamedTuple):
+    """Each takes the config folder and the job's id."""
+
+    needs: Callable[[str, str], str | None]  # what it is blocked on; None if it is not
+    attach: Callable[[str, str], str]  # the command that shows it
+
+
+class RunRules(NamedTuple):
+    """How a headless run is found by its transcript. The functions may raise as those of `RecordRules`."""
+
+    folder: str  # of all transcripts, within the config folder
+    depth: int  # the folders between that and a transcript
+    read: Callable[[str], RunRecord | None]  # from a transcript's path; None unless a run wrote its last turn
+    jobs: JobRules | None = None
+
+
 class AnswerRules(NamedTuple):
     # Its module in `answering`, which has a `dialogs.DialogReader`. It is imported once an agent asks.
     module: str = ""
@@ -123,6 +146,7 @@ class AgentProgram(NamedTuple):
     command_line: CommandLine = CommandLine()
     screen: ScreenRules = ScreenRules()
     records: RecordRules | None = None
+    runs: RunRules | None = None
     # For a program with no records, from its pid: the conversation that its log last named, with that log
     # as its path; and what the log says of its last turn, as `read_transcript` would.
     logged_conversation: Callable[[int], Conversation | None] | None = None

@@ -68,7 +68,9 @@ class Scanner:
         find_outside: Callable[[Collection[str]], Iterable[AgentRoot]] = places.roots_in_terminals,
     ) -> None:
         self._find_servers, self._find_outside = find_servers, find_outside
-        self._reader = AgentReader(settings, known, elsewhere)
+        self._reader = AgentReader(
+            settings, (each for each in known if not each.agent.is_headless), elsewhere
+        )
         self._captures: dict[str, dict[str, CachedCapture]] = {}  # by server, then by pane
         self.servers: list[PaneServer] = []  # as of the last scan
         self.views: dict[str, ServerView] = {}  # of each server that it has listed, or found ended

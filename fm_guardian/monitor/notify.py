@@ -50,6 +50,7 @@ class TellReason(Enum):
     QUESTION = auto()
     SILENT = auto()
     UNREADABLE = auto()
+    RUN_FAILED = auto()
 
 
 class Circumstances(NamedTuple):
@@ -154,6 +155,10 @@ def _tellings(
 ) -> list[Telling]:
     """Each with the time at which it is due if nobody else takes care of the stop."""
     status, role, soon = each.status, each.belonging.role, since + settings.ask_after
+    if each.agent.is_series and status.ended:  # a limit too, since nothing continues it
+        is_hung = status.state is AgentState.STALLED and status.source is EvidenceSource.TRANSCRIPT
+        due_at = soon + settings.busy_max if is_hung else soon if status.retry_can_help else since
+        return [Telling(TellReason.RUN_FAILED, kinds.AGENT_END, due_at)]
     if status.ended and role is AgentRole.SESSION and around.home_is_guarded:
         if each.quit_by_person and around.is_main_session:  # they may be about to start it again
             return [Telling(TellReason.SESSION_QUIT, kinds.AGENT_IDLE, since + settings.confirm)]
@@ -227,6 +232,11 @@ def alarm_for(
     elif reason is TellReason.SESSION_QUIT:
         words += f"{_in_a_turn(status)}; unattended: {listed(around.tasks) or 'its event sources'}"
         fix = f"Start it again, or run `fm-guardian pause {shlex.quote(each.belonging.home)}`. {fix}"
+    elif reason is TellReason.RUN_FAILED:
+        cause = status.key.rpartition(" ")[2]  # one that it has had before is no news
+        words += (f" ({status.remark})" if status.remark else "") + _quoted(status.quote, settings)
+        forget = f"fm-guardian agent forget {shlex.quote(each.agent.name)}"
+        fix += f" This ends when a run succeeds, or with `{forget}`."
     elif status.ended:
         words += _in_a_turn(status)
         fix = _fix_for_ended(each.agent.name, plan, around.relaunch_command, fix)
@@ -356,7 +366,9 @@ def _origin(each: WatchedAgent, reason: TellReason, plan: RestorePlan | None) ->
     status, harness = each.status, each.agent.harness
     if reason is TellReason.UNREADABLE:
         return f"{harness} can no longer be read"
-    if reason is TellReason.LIMITED:
+    if reason is TellReason.LIMITED or (
+        reason is TellReason.RUN_FAILED and status.state is AgentState.LIMITED
+    ):
         return f"{harness} is {describe(status, status.since)}"
     if reason is TellReason.NOT_MOVED_AFTER_RESET:
         return f"{harness} has not gone on after its usage limit"

@@ -94,6 +94,8 @@ def decide(case: RestoreCase, settings: Settings, now: float) -> RestorePlan:
 
 def other_repairer(case: RestoreCase, settings: Settings) -> str:
     """Who else starts this agent. Two repairers would start two."""
+    if case.ended.agent.is_headless:
+        return "it runs headless, and is never restored"
     if case.home is None:
         return ""
     member, belonging = case.home.member, case.ended.belonging

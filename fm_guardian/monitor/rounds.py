@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 from fm_guardian.agents import finding
 from fm_guardian.agents.agent import Observation
-from fm_guardian.agents.scanner import Scanner
 from fm_guardian.agents.states import EvidenceSource
 from fm_guardian.alarms.incidents import Alarm, Outcome
 from fm_guardian.home import reports
@@ -308,6 +307,8 @@ class Rounds:
                 )
         for key, each in self.roster.agents.items():
             self.lives.setdefault(key, Life())
+            if key in before and before[key].status.ended and not each.status.ended:  # a job, started again
+                self.lives[key] = Life()
             if key in before and before[key].agent.name != each.agent.name:
                 self.history.renamed.append((before[key].agent.name, each.agent.name))
         self.view = self.view._replace(paused=pauses.renamed(self.view.paused, self.history.renamed))
@@ -381,7 +382,7 @@ def foresee(
     is_monitored = MonitorLock(settings).holder() is not None
     rounds = _recalled(settings, is_monitored)
     known = [each.observation for each in rounds.roster.agents.values()]
-    seen = Sightings(Scanner(settings, known).scan() if scan else known)
+    seen = Sightings(roster.scan(settings, known) if scan else known)
     if rounds.lives and (new := {each.agent.fingerprint for each in seen.agents} - rounds.lives.keys()):
         # A restore may have started one of these during the scan.
         later = _recalled(settings, is_monitored).lives

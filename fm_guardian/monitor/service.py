@@ -102,6 +102,7 @@ class Monitor:
             self._changes,
             on_news=self._round_soon,
             only_servers=only_servers,
+            with_runs=not (only_servers or only_asked),
         )
         self._observer: Observer | None = None  # until the stored agents are known
         self._observes_recalled = self._is_closing = False

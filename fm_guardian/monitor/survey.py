@@ -5,7 +5,7 @@ It only reads, each time with a deadline, and starts no process: a server that h
 
 import functools
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from fm_guardian.agents import places
@@ -63,17 +63,19 @@ def view_of(db: Database) -> StoreView:
 
 
 def last_key_in(
-    tmux_pids: Collection[int], *agents: Iterable[WatchedAgent | Observation]
+    tmux_pids: Collection[int], *agents: Collection[WatchedAgent | Observation]
 ) -> Callable[[], float]:
     """Gives when somebody last typed in those servers, or in a terminal of those agents. It looks once."""
     outside = {
         (each.agent.terminal, each.agent.leader) for some in agents for each in some if each.agent.terminal
     }
 
+    of_runs = {each.agent.run_terminal for some in agents for each in some} - {""}
+
     def look() -> float:
         times = [tmux_clients.Terminals(pid).last_typed_at() for pid in tmux_pids]
         times += [terminals.last_key_at(device) for device, leader in outside if places.is_open(leader)]
-        return max(times, default=0)
+        return max([*times, *map(terminals.last_key_at, of_runs)], default=0)
 
     return functools.cache(look)
 
@@ -200,7 +202,7 @@ class Survey(NamedTuple):
     def _neighbour(self, view: HomeView) -> str:
         for each in self.roster.agents.values():
             is_there = each.agent.cwd == view.member.key and each.belonging.role is not AgentRole.WORKER
-            if is_there and not each.status.ended:
+            if is_there and not (each.status.ended or each.agent.is_headless):
                 return f"{each.agent.name} (pid {each.agent.pid})"
         return "another session" if view.session.present else ""
 

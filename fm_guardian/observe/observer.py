@@ -14,6 +14,7 @@ from fm_guardian.observe import closing, signs
 from fm_guardian.observe.closing import ServerNews
 from fm_guardian.observe.outside import OutsideSearch
 from fm_guardian.observe.roster import Roster, Sightings
+from fm_guardian.observe.run_watch import RunWatch
 from fm_guardian.observe.server_watch import ServerWatch
 from fm_guardian.observe.watched import WatchedAgent
 from fm_guardian.panes import herdr_servers
@@ -29,7 +30,8 @@ class Observer:
     """It runs on a service's loop. Its user calls `take`, updates the roster, and gives that to `follow`.
 
     `on_news` asks for that to be done within so many seconds. It is also called after each poll.
-    With `only_servers` it looks into those that this gives, and nowhere else.
+    With `only_servers` it looks into those that this gives, and nowhere else. `with_runs` adds headless runs
+    and jobs.
     """
 
     def __init__(
@@ -41,6 +43,8 @@ class Observer:
         roster: Roster,
         on_news: Callable[[float], None],
         only_servers: Callable[[], list[PaneServer]] | None = None,
+        *,
+        with_runs: bool = False,
     ) -> None:
         self._new_watch = functools.partial(
             ServerWatch, service, executor, changes, report=self._observed, elsewhere=self._known_agents
@@ -55,6 +59,7 @@ class Observer:
         self._terminals = signs.TerminalWatch(service, self._terminal_closed)
         self._memory_kills, self._counted_at = memory_kills.on_machine(), time.monotonic()
         self._newcomers = signs.Newcomers()
+        self._runs = RunWatch(service, executor, settings, roster, self._runs_changed) if with_runs else None
         self._poll_at = time.monotonic()
         self.poll_soon()
 
@@ -74,6 +79,8 @@ class Observer:
         if settings.poll < self._settings.poll:
             self.poll_soon(settings.poll)
         self._roster, self._settings, self._taken = roster, settings, ()
+        if self._runs:
+            self._runs.follow(roster, settings)
         with_remains = self._servers_with_remains()
         for key, watch in self._watches.items():
             watch.settings, watch.has_remains = settings, key in with_remains
@@ -88,6 +95,8 @@ class Observer:
         for watch in self._watches.values():
             watch.close()
         self._terminals.close()
+        if self._runs:
+            self._runs.close()
 
     def _discover_soon(self) -> None:
         after = min(_NEWCOMERS_EVERY, self._poll_at - time.monotonic())
@@ -96,6 +105,8 @@ class Observer:
     def _begin_discovery(self) -> Callable[[], list[PaneServer] | None] | None:
         self._check_memory_kills()
         candidates = self._newcomers.candidates()
+        if self._runs:
+            self._runs.notice(candidates)
         if time.monotonic() >= self._poll_at:
             return self._find_servers
         if not candidates:
@@ -130,7 +141,8 @@ class Observer:
                 self._watches.pop(key).close()
             elif not watch.finished:
                 watch.poll()
-        live = [each.observation for each in self._roster.agents.values() if not each.status.ended]
+        agents = (each for each in self._roster.agents.values() if not each.agent.is_headless)
+        live = [each.observation for each in agents if not each.status.ended]
         with_remains = self._servers_with_remains()
         server_of = {each.agent.fingerprint: heirs.get(each.agent.socket, each.agent.server) for each in live}
         everywhere = {*running, *with_remains, *server_of.values(), *([NO_SERVER] if self._outside else [])}
@@ -155,6 +167,11 @@ class Observer:
     def _terminal_closed(self, device: int) -> None:
         for watch in self._watches.values():
             watch.witness.terminal_closed(device)
+
+    def _runs_changed(self, seen: list[Observation]) -> None:
+        self._observed(seen, {})
+        if any(each.agent.is_series for each in seen):
+            self._on_news(0)
 
     def _observed(self, seen: list[Observation], news: dict[str, ServerNews]) -> None:
         self._news.update(news)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from enum import Enum, auto
 from typing import NamedTuple
 
-from fm_guardian.agents import naming
+from fm_guardian.agents import naming, runs
 from fm_guardian.agents.agent import Agent, Observation
 from fm_guardian.agents.coverage import gap_of
 from fm_guardian.agents.ending import EndEvidence, as_closed, as_hung_up, judge_end
@@ -102,8 +102,14 @@ def look(settings: Settings) -> Roster:
             known = watched.recall(db)
     except StoreError:
         known = {}
-    seen = Scanner(settings, [each.observation for each in known.values()]).scan()
+    seen = scan(settings, [each.observation for each in known.values()])
     return update(Roster(known), seen, settings, time.time())
+
+
+def scan(settings: Settings, known: Collection[Observation]) -> list[Observation]:
+    """One look at the agents in every place."""
+    seen = Scanner(settings, known).scan()
+    return [*seen, *runs.glance(settings, known, seen)]
 
 
 def update(
@@ -131,10 +137,11 @@ def update(
         was = before.agents.get(key)
         if kept.status.state is AgentState.QUIT and not (was and was.status.state is AgentState.QUIT):
             agents[key] = kept._replace(quit_by_person=not _was_hung_up(kept) and somebody_types(kept))
-    homes = view_homes(settings, agents.values(), before.homes)
-    found = assign_homes(agents.values(), homes)
+    seated = {key: each for key, each in agents.items() if not each.agent.is_headless}
+    homes = view_homes(settings, seated.values(), before.homes)
+    found = assign_homes(seated.values(), homes)
     placed = {key: each._replace(belonging=found.get(key, Belonging())) for key, each in agents.items()}
-    live = [each for key, each in placed.items() if not each.status.ended and key not in strangers]
+    live = [placed[key] for key, each in seated.items() if not each.status.ended and key not in strangers]
     departed = []
     for key, old in agents.items():
         if old.status.ended:
@@ -169,7 +176,9 @@ def departure(
     )
     if is_quit and not (leaves_work or (ended.status.turn_cut and not ended.quit_by_person)):
         return Departure.QUIT
-    if any(is_return_of(old, each) for each in live):
+    if ended.status.state is AgentState.IDLE:  # a run of its series has succeeded
+        return Departure.RETURNED
+    if not old.agent.is_series and any(is_return_of(old, each) for each in live):
         return Departure.RETURNED
     if old.belonging.role in (AgentRole.SESSION, AgentRole.WORKER) and not ended.belonging.role:
         return Departure.RELEASED
@@ -218,10 +227,15 @@ def _follow(last: WatchedAgent | None, seen: Observation, manager: str, now: flo
     agent, status = seen
     if last is None:
         last = WatchedAgent(agent._replace(name=""), AgentStatus(AgentState.UNKNOWN), first_seen=now)
-    elif last.status.ended:
+    elif last.status.ended and not agent.is_headless:
         return last
     # A scanner's names are unique only among its own agents. A window's new name becomes the agent's.
     agent = agent._replace(name=last.agent.name if agent.window_name in ("", last.agent.window_name) else "")
+    if agent.is_headless:  # a series ends anew with each run that fails
+        ended_at = clock.now().at_wall(max(status.since, status.progress_at)) if status.ended else None
+        last = last._replace(ended_at=ended_at, project=_project_of(agent.cwd))
+        if status.ended:
+            return last._replace(agent=agent, status=status)
     if status.ended:
         return last._replace(
             agent=agent, status=_end_of(last, seen), ended_at=clock.now().at_wall(status.since)

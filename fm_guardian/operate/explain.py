@@ -33,7 +33,7 @@ def explain(settings: Settings, name: str) -> dict[str, str]:
         "place": agent.place + (f", on {agent.terminal}" if agent.terminal else ""),
         "state": f"{_state(status)}, which began {_ago(status.since, now)}: {describe(status, now)}",
         "decided by": status.evidence or "nothing",
-        **({} if status.ended else _sources(settings, each, now)),
+        **({} if status.ended or agent.is_headless else _sources(settings, each, now)),
         "conversation": "proven" if agent.conversation else "not proven",
         "watched": (gap_of(agent, status) or "fully")
         if is_watched

@@ -3,15 +3,20 @@
 import glob
 import os
 import re
+import shlex
 from collections.abc import Iterator, Mapping
 
+from fm_guardian.agents import transcripts
 from fm_guardian.agents.messages import MessageTime, failure, finished_turn, quoted, reset_time
 from fm_guardian.agents.program import (
     AgentProgram,
     AnswerRules,
     CommandLine,
+    JobRules,
     PidFile,
     RecordRules,
+    RunRecord,
+    RunRules,
     ScreenRules,
     SupervisionModel,
 )
@@ -19,6 +24,7 @@ from fm_guardian.agents.resuming.claude import RESUME
 from fm_guardian.agents.screen_view import ScreenDialog, ScreenEntry, ScreenView
 from fm_guardian.agents.states import AgentState, AgentStatus, StateCause, TerminalMark
 from fm_guardian.agents.transcripts import JsonObject, UnknownRecordError, call_words, epoch, timestamp
+from fm_guardian.host import files
 from fm_guardian.panes.profiles import INTERRUPT_HINT, Profile
 from fm_guardian.panes.screen import grey_level
 
@@ -135,7 +141,33 @@ def _read_pid_file(record: JsonObject) -> PidFile:
             status = AgentStatus(AgentState.ASKING, cause, since=since, key=str(since), menu_open=True)
         case "idle":
             status = AgentStatus(AgentState.IDLE, since=since)
-    return PidFile(int(record["procStart"]), record["sessionId"], str(record["cwd"]), status)
+    job = str(record.get("jobId")) if record.get("kind") == "bg" else ""
+    job = job if re.fullmatch(r"\w[\w-]{0,63}", job) else ""
+    return PidFile(int(record["procStart"]), record["sessionId"], str(record["cwd"]), status, job)
+
+
+def _read_run(path: str) -> RunRecord | None:
+    """A record has the folder that its tools are in, so the one that it started in is sought above that."""
+    messages = (each for each in transcripts.newest_first(path) if each.get("type") in ("user", "assistant"))
+    last = next((each for each in messages if not each.get("isSidechain")), {})
+    if not str(last.get("entrypoint")).startswith("sdk"):
+        return None
+    cwd = folder = os.path.normpath(last["cwd"])
+    while folder.strip("/") and not os.path.dirname(path).endswith(_transcripts("", folder)):
+        folder = os.path.dirname(folder)
+    is_interrupted = last["type"] == "user" and "[Request interrupted by user" in str(last["message"])
+    return RunRecord(folder if folder.strip("/") else cwd, is_interrupted)
+
+
+def _job_needs(config_dir: str, job: str) -> str | None:
+    """Its `state` stays `working` at a prompt, so only its `tempo` counts."""
+    state = transcripts.parse(files.read_bytes(f"{config_dir}/jobs/{job}/state.json") or b"{}")
+    return str(state.get("needs") or "") if state.get("tempo") == "blocked" else None
+
+
+def _attach_job(config_dir: str, job: str) -> str:
+    is_usual = config_dir == os.path.expanduser("~/.claude")
+    return ("" if is_usual else f"CLAUDE_CONFIG_DIR={shlex.quote(config_dir)} ") + f"claude attach {job}"
 
 
 def _read_transcript(records: Iterator[JsonObject], zone: str) -> AgentStatus | None:
@@ -220,7 +252,10 @@ PROGRAM = AgentProgram(
             *("mcp", "doctor", "update", "upgrade", "install", "plugin", "plugins", "auth", "setup-token"),
             *("accept-program", "auto-mode", "import", "purge", "ultrareview", "remote-control"),
         ),
-        helper_flags=("--agent-id", "--sdk-url", "--chrome-native-host", "--version", "--help"),
+        helper_flags=(
+            *("--agent-id", "--sdk-url", "--chrome-native-host", "--bg-spare", "--bg-pty-host"),
+            *("--version", "--help"),
+        ),
         run_flags=("-p", "--print"),
         value_flags=RESUME.syntax.value_flags,
         resume_words=("--resume", "-r", "--session-id"),
@@ -246,4 +281,5 @@ PROGRAM = AgentProgram(
         read_pid_file=_read_pid_file,
         transcripts=_transcripts,
     ),
+    runs=RunRules("projects", 1, _read_run, JobRules(_job_needs, _attach_job)),
 )

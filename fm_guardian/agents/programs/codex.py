@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import glob
+import itertools
 import json
 import re
 import time
@@ -10,7 +11,15 @@ from collections.abc import Iterator, Mapping
 
 from fm_guardian.agents import transcripts
 from fm_guardian.agents.messages import MessageTime, failure, finished_turn, quoted
-from fm_guardian.agents.program import AgentProgram, AnswerRules, CommandLine, RecordRules, ScreenRules
+from fm_guardian.agents.program import (
+    AgentProgram,
+    AnswerRules,
+    CommandLine,
+    RecordRules,
+    RunRecord,
+    RunRules,
+    ScreenRules,
+)
 from fm_guardian.agents.resuming.codex import RESUME
 from fm_guardian.agents.screen_view import ScreenView
 from fm_guardian.agents.states import AgentState, AgentStatus, StateCause, TerminalMark
@@ -88,6 +97,18 @@ def _header(path: str) -> tuple[Conversation, str]:
     meta = transcripts.first_record(path)["payload"]
     interactive = meta.get("source", "cli") in ("cli", "vscode")
     return Conversation(str(meta["id"]), path, timestamp(meta)), meta["cwd"] if interactive else ""
+
+
+def _read_run(path: str) -> RunRecord | None:
+    meta = transcripts.first_record(path)["payload"]
+    if meta.get("source") != "exec":
+        return None
+    kinds: list[object] = []
+    with contextlib.suppress(UnknownRecordError):  # its tail is enough
+        for record in itertools.islice(transcripts.newest_first(path), 200):
+            kinds.append(record.get("payload", {}).get("type"))
+    is_resumed = kinds.count("task_started") > 1
+    return RunRecord(str(meta["cwd"]), "turn_aborted" in kinds[:3], is_resumed)
 
 
 def _names(config_dir: str, wanted: set[str]) -> dict[str, str]:
@@ -222,4 +243,5 @@ PROGRAM = AgentProgram(
         transcripts=lambda config_dir, cwd: _day_folder(config_dir, time.time()),
         conversation_variables=("CODEX_THREAD_ID", "CODEX_SESSION_ID"),
     ),
+    runs=RunRules("sessions", 3, _read_run),
 )
