@@ -181,3 +181,12 @@ def test_a_turn_that_ends_with_a_question(world, reply, summary, quote):
     ]
     status = state_of("\n".join([*[""] * (16 - len(history)), *history, *composer]).encode())
     assert (status.state, status.cause, status.quote) == ("idle", "question" if quote else "", quote)
+
+
+@pytest.mark.parametrize("size", ["50x24", "200x40"])
+def test_kilo_titles_a_command_with_its_description_and_asks_on_after_a_leave_to_go_outside(opencode, size):
+    leave = {"approval": {"source": "manual", "outsideWorkspace": True}}
+    opencode.call("one", "bash", {"command": "touch ../x; sleep 3", "description": "Nap"}, metadata=leave)
+    opencode.agent = opencode.agent._replace(harness="kilo")
+    request = opencode.read((SAMPLES / f"screens/kilo-dialog_permission_{size}.ansi").read_bytes()).request
+    assert (request.id, request.text, request.doubt) == ("one", "$ touch ../x; sleep 3", "")

@@ -21,7 +21,7 @@ from tests.support.mock_model import QUESTION
 from tests.support.monitoring import configure, start_monitor, stored
 from tests.support.restoring import store_text
 
-BOTH = only("qwen")
+BOTH = only("qwen", "kilo")
 OPTIONS = [{"label": "billing", "description": "The invoices"}, {"label": "search", "description": "Index"}]
 
 
@@ -74,7 +74,7 @@ def reach(scans, state, cause=""):
     return scans.until(state, cause).status
 
 
-@BOTH
+@only("qwen", "kilo", "opencode")
 def test_each_state_is_read_from_its_screen_and_from_its_records_alone(agent, refuse):
     scans = Watch(start(agent))
     scans.until("idle")
@@ -166,7 +166,10 @@ def test_it_comes_back_from_a_kill_with_its_history_and_in_the_mode_it_was_narro
         before = mode_of(agent)
         agent.keys(key)
         agent.wait(lambda before=before: mode_of(agent) not in ("", before), "another mode")
-    agent.wait(lambda: f'"{shown}"' in store_text(), "the monitor to see the narrower mode")
+    try:
+        agent.wait(lambda: f'"{shown}"' in store_text(), "the monitor to see the narrower mode", 15)
+    except AssertionError:
+        print(store_text()); raise
     conversation = agent.wait(
         lambda: (row := row_of(agent)) and row.state == "working" and row.conversation, "the turn"
     )

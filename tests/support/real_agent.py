@@ -121,9 +121,17 @@ def _copilot(url, home):
     return env, {".copilot/config.json": {"trustedFolders": [home]}}
 
 
+def _kilo(url, home):
+    env, files = _opencode(url, home)
+    (config,) = files.values()
+    config["snapshot"] = False  # on a loaded machine it would ask whether to wait for one
+    env = {name.replace("OPENCODE", "KILO"): value for name, value in env.items()}
+    return env, {".config/kilo/kilo.json": config}
+
+
 SETUPS = {"claude": _claude, "codex": _codex, "opencode": _opencode, "pi": _pi, "gemini": _gemini}
 SETUPS |= {"copilot": _copilot, "cline": _cline}
-SETUPS |= {"qwen": _qwen}
+SETUPS |= {"qwen": _qwen, "kilo": _kilo}
 
 
 class RealAgent:

@@ -1,40 +1,25 @@
-"""OpenCode's dialogs. Its database has the calls that have not ended, and its screen says which asks."""
+"""OpenCode's and Kilo's dialogs. The database has the calls that run, and the screen says which asks."""
 
-import contextlib
 import functools
 import json
 import os
 import re
-import sqlite3
-import time
-from typing import Any, NamedTuple
-from urllib.parse import quote
+from typing import NamedTuple
 
 from fm_guardian.agents.agent import Agent
 from fm_guardian.agents.answering.menus import legible
 from fm_guardian.agents.answering.tool_calls import ALLOW, DENY, marked, question_lines
 from fm_guardian.agents.dialogs import Dialog, effect_of, rows_now
+from fm_guardian.agents.opencode_records import Call, database_in, has_begun, query, running_calls
 from fm_guardian.agents.own_records import open_files
 from fm_guardian.agents.request import FROM_SCREEN, AgentRequest, Choice, DialogKind, Doubt, Effect, Verdict
-from fm_guardian.agents.transcripts import JsonObject
 from fm_guardian.host.files import short_hash
 from fm_guardian.panes.screen import Screen
 
-_TIMEOUT = 2  # seconds for one query
 _BAR = "  ┃"
 _ASKS, _ONCE, _OWN_ANSWER = "△ Permission required", "Allow once", "Type your own answer"
-_SHELL, _OUTSIDE = "# Shell command", "← Access external directory "
+_SHELL, _OUTSIDE = "# ", "← Access external directory "  # Kilo titles a command with its description
 _FULL_HEIGHT = 13  # rows; a lower dialog shows all of its command
-# The calls of the last reply in a session and in its subagents'.
-_RUNNING = """
-    WITH RECURSIVE tree(id) AS (
-        SELECT ? UNION SELECT session.id FROM session JOIN tree ON parent_id = tree.id
-    )
-    SELECT part.id, part.time_created, part.data FROM tree JOIN part ON message_id = (
-        SELECT id FROM message WHERE session_id = tree.id AND json_extract(data, '$.role') = 'assistant'
-        ORDER BY time_created DESC, id DESC LIMIT 1
-    ) WHERE json_extract(part.data, '$.state.status') = 'running' ORDER BY part.id
-"""
 
 
 class _Shown(NamedTuple):
@@ -43,20 +28,13 @@ class _Shown(NamedTuple):
     body: list[str]
 
 
-class _Call(NamedTuple):
-    part: str
-    id: str
-    tool: str
-    arguments: JsonObject
-    recorded_at: float
-
-
 def read_dialog(agent: Agent, rows: list[str]) -> Dialog | None:
     shown = _read_screen(rows)
     if shown is None:
         return None
-    database = next((path for path in open_files(agent) if re.search(r"/opencode[\w-]*\.db$", path)), "")
-    calls = _waiting_calls(database, agent) if database else []
+    database = database_in(open_files(agent))
+    running = running_calls(database, agent.conversation, agent.started_at) if database else []
+    calls = [call for call in running if not call.has_begun]
     matching = [call for call in calls if _is_shown(call, shown, agent.cwd)]
     keys = {DENY: "esc"}
     if len(matching) != 1:
@@ -83,7 +61,7 @@ def _read_screen(screen: list[str]) -> _Shown | None:
     end = max((at + 1 for at, row in enumerate(screen) if row.startswith(_BAR)), default=0)
     top = max((at + 1 for at in range(end) if not screen[at].startswith(_BAR)), default=0)
     sidebar = next(
-        (found for row in screen[end - 1 :] if (found := re.search(r"• OpenCode \S+$", row))), None
+        (found for row in screen[end - 1 :] if (found := re.search(r"• (OpenCode|Kilo) \S+$", row))), None
     )
     rows = [row[len(_BAR) + 2 : sidebar.start() if sidebar else None] for row in screen[top:end]]
     rows = list(filter(None, (row.rstrip(" ▀▄█") for row in rows)))  # without a scroll bar
@@ -103,32 +81,7 @@ def _selection_doubt(rows: range, screen: Screen) -> str:
     return "" if is_selected else f"its selection is not on '{_ONCE}'"
 
 
-def _query(database: str, sql: str, value: str) -> list[Any]:
-    """With `readonly_shm`, not even the index of its write-ahead log is written to."""
-    deadline = time.monotonic() + _TIMEOUT
-    try:
-        address = f"file:{quote(database)}?mode=ro&readonly_shm=1"
-        with contextlib.closing(sqlite3.connect(address, _TIMEOUT, uri=True)) as connection:
-            connection.set_progress_handler(lambda: time.monotonic() > deadline, 1000)
-            return connection.execute(sql, (value,)).fetchall()
-    except sqlite3.Error:
-        raise OSError("its database could not be read") from None
-
-
-def _waiting_calls(database: str, agent: Agent) -> list[_Call]:
-    """A command or a subagent that has begun has metadata."""
-    found = (
-        (part, at / 1000, json.loads(data))
-        for part, at, data in _query(database, _RUNNING, agent.conversation)
-    )
-    return [
-        _Call(part, data["callID"], data["tool"], data["state"]["input"], at)
-        for part, at, data in found
-        if "metadata" not in data["state"] and at >= agent.started_at
-    ]
-
-
-def _is_shown(call: _Call, shown: _Shown, cwd: str) -> bool:
+def _is_shown(call: Call, shown: _Shown, cwd: str) -> bool:
     given, body = call.arguments, legible("".join(shown.body))
     path = os.path.normpath(os.path.join(cwd, given.get("filePath", "")))
     if call.tool == "question":
@@ -138,7 +91,7 @@ def _is_shown(call: _Call, shown: _Shown, cwd: str) -> bool:
         return True
     if call.tool == "bash":
         # A long one is cut with no sign, so any that starts so may be the one.
-        return shown.title == _SHELL and legible(f"$ {given['command']}").startswith(body)
+        return shown.title.startswith(_SHELL) and legible(f"$ {given['command']}").startswith(body)
     if call.tool == "webfetch":
         return shown.title.startswith("% WebFetch") and body.endswith(legible(f"URL: {given['url']}"))
     verb = {"edit": "→ Edit ", "write": "→ Edit ", "read": "→ Read "}.get(call.tool)
@@ -146,14 +99,14 @@ def _is_shown(call: _Call, shown: _Shown, cwd: str) -> bool:
     return verb is not None and shown.title.startswith(verb) and os.path.normpath(named) == path
 
 
-def _permission(call: _Call, shown: _Shown) -> AgentRequest:
+def _permission(call: Call, shown: _Shown) -> AgentRequest:
     given, doubt = call.arguments, ""
     if call.tool == "bash":
         lines = (
             [f"Folder: {json.dumps(given['workdir'], ensure_ascii=False)}"] if given.get("workdir") else []
         )
         lines.append(f"$ {given['command']}")
-        if shown.title == _SHELL and len(shown.rows) < _FULL_HEIGHT:
+        if shown.title.startswith(_SHELL) and len(shown.rows) < _FULL_HEIGHT:
             doubt = "" if legible(lines[-1]) == legible("".join(shown.body)) else Doubt.DIFFER
     elif call.tool == "edit":
         lines = [f"Edit {given['filePath']}", *(["(wherever it occurs)"] if given.get("replaceAll") else [])]
@@ -169,7 +122,7 @@ def _permission(call: _Call, shown: _Shown) -> AgentRequest:
     return AgentRequest(id, DialogKind.PERMISSION, "\n".join(lines), options, doubt, call.recorded_at)
 
 
-def _question(call: _Call, shown: _Shown) -> AgentRequest:
+def _question(call: Call, shown: _Shown) -> AgentRequest:
     first, *others = questions = call.arguments["questions"]
     labels = tuple(str(each["label"]) for each in first["options"])
     listed = (legible(f"{number}. {label}") for number, label in enumerate(labels, 1))
@@ -187,15 +140,15 @@ def _question(call: _Call, shown: _Shown) -> AgentRequest:
     return AgentRequest(call.id, DialogKind.QUESTION, text, labels, doubt, call.recorded_at)
 
 
-def _confirm(agent: Agent, database: str, calls: list[_Call], shown: _Shown, choice: Choice) -> Effect | None:
+def _confirm(agent: Agent, database: str, calls: list[Call], shown: _Shown, choice: Choice) -> Effect | None:
     for call in calls:
-        ((data,),) = _query(database, "SELECT data FROM part WHERE id = ?", call.part)
+        ((data,),) = query(database, "SELECT data FROM part WHERE id = ?", call.part)
         state = json.loads(data)["state"]
         if re.match(r"The user (rejected|dismissed)|Tool execution aborted", state.get("error", "")):
             return effect_of(choice, DENY)
         if call.tool == "question" and state["status"] == "completed":
             return effect_of(choice, Choice(Verdict.OPTION, ", ".join(state["metadata"]["answers"][0])))
-        if len(calls) == 1 and (state["status"] != "running" or "metadata" in state):
+        if len(calls) == 1 and (state["status"] != "running" or has_begun(state)):
             return effect_of(choice, ALLOW)
     if len(calls) == 1 and shown.title.startswith(_OUTSIDE):  # nothing is recorded between its two dialogs
         now = _read_screen(rows_now(agent))

@@ -1,9 +1,9 @@
 """Qwen Code. Its pid file also holds a token, so nothing but three fields is taken from that."""
 
-import calendar
 import itertools
 import re
 from collections.abc import Iterator, Mapping
+from datetime import date
 
 from fm_guardian.agents.messages import MessageTime, failure, finished_turn, quoted, reset_time
 from fm_guardian.agents.program import (
@@ -39,8 +39,8 @@ def _failure(message: str, written: MessageTime) -> AgentStatus:
     until = reset_time(text, written)
     if found := re.search(_RESET, text):
         year, month, day, minute, second, zone = found.groups("")
-        date = f"{calendar.month_abbr[int(month)]} {day} {year}".strip()
-        until = reset_time(f"reset at {date} {minute} {zone.replace('Z', 'UTC')}", written)
+        when = f"{date(2000, int(month), 1):%b} {day} {year}".strip()
+        until = reset_time(f"reset at {when} {minute} {zone.replace('Z', 'UTC')}", written)
         until = until and until + int(second or 0)
     return AgentStatus(AgentState.LIMITED, until=until, quote=text)
 

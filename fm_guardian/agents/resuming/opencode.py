@@ -4,11 +4,7 @@ A person changes its agent with Tab, and its model and auto-approval in the comm
 all three. A session comes back on the model of its last prompt, whatever `--model` says.
 """
 
-import contextlib
-import functools
-import os
 import re
-from datetime import datetime
 
 from fm_guardian.agents.modes import Mode, ModeRules
 from fm_guardian.agents.resume import (
@@ -23,11 +19,8 @@ from fm_guardian.agents.resume import (
     without,
 )
 from fm_guardian.agents.resuming.rules import ResumeRules
-from fm_guardian.agents.transcripts import TAIL_LIMIT, Conversation
-from fm_guardian.host import files
 
-_LOG = "/log/opencode.log"
-_MODE_ROW = r"(?m)┃  (\w[\w -]{0,30}?) · (\S.{0,80}?)(?:  .*)?\n *╹▀"
+_MODE_ROW = r"(?m)┃  (\w[\w -]{0,30}?) +· (\S.{0,80}?)(?:  .*)?\n *╹▀"
 
 SYNTAX = Syntax(
     {
@@ -57,41 +50,6 @@ def _apply(options: list[Option], mode: Mode) -> list[Option]:
 def _on_screen(rows: list[str], composer: range | None) -> Mode:
     found = re.findall(_MODE_ROW, "\n".join(rows[composer.start if composer else 0 :]))
     return Mode(found[-1][0].lower(), found[-1][1]) if found else Mode()
-
-
-def logged_conversation(pid: int) -> Conversation | None:
-    """The session in which the process last began a turn, and when.
-
-    All its processes append to one log. A descriptor's position there ends that process's last line.
-    """
-    for descriptor in os.listdir(f"/proc/{pid}/fd"):
-        path = f"/proc/{pid}/fd/{descriptor}"
-        with contextlib.suppress(FileNotFoundError):  # closed meanwhile
-            if os.readlink(path).endswith(_LOG):
-                with open(f"/proc/{pid}/fdinfo/{descriptor}") as info:
-                    position = int(info.readline().split()[1])
-                if position:
-                    return _last_session(path, position)
-    return None
-
-
-@functools.lru_cache(maxsize=256)
-def _last_session(path: str, end: int) -> Conversation | None:
-    descriptor, _ = files.open_regular(path)
-    try:
-        text = files.decode(os.pread(descriptor, min(end, TAIL_LIMIT), max(0, end - TAIL_LIMIT)))
-    finally:
-        os.close(descriptor)
-    run = re.match(r"timestamp=\S+ level=\w+ run=(\w+) ", text.rstrip("\n").rpartition("\n")[2])
-    if run is None:
-        return None
-    line = rf"(?m)^timestamp=(\S+) level=\w+ run={run[1]} message=(?:loop session\.|created )id=(\w+) (.*)"
-    events = re.findall(line, text)
-    children = {session for _, session, rest in events if " parentID=ses_" in rest}  # its sub-agents
-    for at, session, rest in reversed(events):
-        if session not in children and rest.startswith(("step=0", "slug=")):
-            return Conversation(session, "", datetime.fromisoformat(at).timestamp())
-    return None
 
 
 RESUME = ResumeRules(
