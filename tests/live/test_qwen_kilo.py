@@ -161,15 +161,13 @@ def test_it_comes_back_from_a_kill_with_its_history_and_in_the_mode_it_was_narro
         "kilo": (["--agent", "code"], ["BTab"], "plan"),
     }[agent.harness]
     agent.start(*flags).say("Remember the jetty")
+    agent.say("And the slipway")  # Kilo now gives the conversation a title
     begin_turn(agent, "Paint the buoy")
     for key in keys:
         before = mode_of(agent)
         agent.keys(key)
         agent.wait(lambda before=before: mode_of(agent) not in ("", before), "another mode")
-    try:
-        agent.wait(lambda: f'"{shown}"' in store_text(), "the monitor to see the narrower mode", 15)
-    except AssertionError:
-        print(store_text()); raise
+    agent.wait(lambda: rf"\"mode\": [\"{shown}\"" in store_text(), "the monitor to see the narrower mode")
     conversation = agent.wait(
         lambda: (row := row_of(agent)) and row.state == "working" and row.conversation, "the turn"
     )
