@@ -190,3 +190,10 @@ def test_kilo_titles_a_command_with_its_description_and_asks_on_after_a_leave_to
     opencode.agent = opencode.agent._replace(harness="kilo")
     request = opencode.read((SAMPLES / f"screens/kilo-dialog_permission_{size}.ansi").read_bytes()).request
     assert (request.id, request.text, request.doubt) == ("one", "$ touch ../x; sleep 3", "")
+
+
+def test_a_question_has_no_answer_until_its_call_has_ended(opencode):
+    opencode.call("one", "question", {"questions": [ASKED]})
+    dialog = opencode.read(barred(QUESTION))
+    opencode.call("one", "question", {"questions": [ASKED]}, metadata={})
+    assert dialog.confirm(Choice(Verdict.OPTION, "two")) is None

@@ -148,7 +148,7 @@ def _confirm(agent: Agent, database: str, calls: list[Call], shown: _Shown, choi
             return effect_of(choice, DENY)
         if call.tool == "question" and state["status"] == "completed":
             return effect_of(choice, Choice(Verdict.OPTION, ", ".join(state["metadata"]["answers"][0])))
-        if len(calls) == 1 and (state["status"] != "running" or has_begun(state)):
+        if len(calls) == 1 and call.tool != "question" and (state["status"] != "running" or has_begun(state)):
             return effect_of(choice, ALLOW)
     if len(calls) == 1 and shown.title.startswith(_OUTSIDE):  # nothing is recorded between its two dialogs
         now = _read_screen(rows_now(agent))
