@@ -22,6 +22,10 @@ from tests.support.world import wait_for
 TEXT = "carry on with the harbour"
 ASKING = {"claude": ["--permission-mode", "default"], "qwen": ["--approval-mode", "default"]}
 ASKING |= {"cline": ["--auto-approve", "false"]}
+CALLS = {
+    "qwen": [("run_shell_command", {"command": COMMAND})],
+    "cline": [("run_commands", {"commands": [COMMAND]})],
+}
 QUIT = {"claude": "/exit", "codex": "/quit"}
 
 
@@ -191,7 +195,7 @@ def test_every_program_is_read_from_its_records_alone(world, phone, agent):
     outside.prompt("401")
     outside.wait_state("error")
     if agent.harness != "pi":
-        outside.prompt("permission")
+        outside.prompt(CALLS.get(agent.harness, "permission"))
         is_recorded = program_of(agent.harness).records_prompts
         words = "asks for permission" if is_recorded else "silent"
         outside.wait(lambda: any(words in each.message for each in phone.messages), "the message")
