@@ -30,6 +30,19 @@ def install(world, phone):
     return manager
 
 
+def worst_time_to_store(agent, name, *, with_prompt=True):
+    took = []
+    for stop, state in [("permission", "asking")] * with_prompt + [("429", "error"), ("limit", "limited")]:
+        agent.play("working")
+        wait_stored(**{name: "working"})
+        time.sleep(2)  # past the looks that the turn's start has caused
+        began = time.monotonic()
+        agent.play(stop)
+        wait_stored(**{name: state})
+        took.append(time.monotonic() - began)
+    return max(took)
+
+
 def time_to_know_and_tell():
     with World() as world, Ntfy() as phone:
         install(world, phone)
@@ -39,20 +52,9 @@ def time_to_know_and_tell():
         }
         wait_stored(**dict.fromkeys(agents, "idle"))
         for harness, name in zip(HARNESSES, agents, strict=False):
-            took = []
-            for stop, state in (("permission", "asking"), ("429", "error"), ("limit", "limited")):
-                agents[name].play("working")
-                wait_stored(**{name: "working"})
-                time.sleep(2)  # past the looks that the turn's start has caused
-                began = time.monotonic()
-                agents[name].play(stop)
-                wait_stored(**{name: state})
-                took.append(time.monotonic() - began)
+            took = worst_time_to_store(agents[name], name)
             show(
-                f"{harness}: a prompt, error or limit to the store, worst",
-                f"{max(took):.2f} s",
-                "2 s",
-                max(took) <= 2,
+                f"{harness}: a prompt, error or limit to the store, worst", f"{took:.2f} s", "2 s", took <= 2
             )
         took = []
         for name, agent in agents.items():
