@@ -1,6 +1,9 @@
 """The real Copilot CLI and Cline: their states, answers, a continuation, and a restore that is no wider."""
 
 import json
+import os
+import re
+import signal
 
 import pytest
 
@@ -14,8 +17,11 @@ from tests.live.asking import Asker
 from tests.live.restoring import ON, TEXT, begin_turn, crash, only, row_of, wait_back, wait_known, watch
 from tests.live.test_states import Watch
 from tests.support.mock_model import COMMAND, QUESTION
-from tests.support.monitoring import configure, start_monitor, wait_line
+from tests.support.monitoring import configure, start_monitor, stored, wait_line
+from tests.support.real_agent import SLOW
 from tests.support.restoring import tries
+from tests.support.terminals import Terminal
+from tests.support.world import wait_for
 
 BOTH = only("copilot", "cline")
 BRANCHES = ["billing", "search"]
@@ -219,3 +225,50 @@ def test_a_cline_whose_session_runs_in_the_hub_comes_back_no_wider(world, phone,
     # The hub goes on in a new session, which only the log can prove to be this agent's.
     asker.request("touch unasked", doubt="" if telemetry else "its records do not show it")
     assert not (agent.home / "unasked").exists()
+
+
+@BOTH
+def test_with_no_pane_its_writes_tell_each_state_at_once(world, phone, agent):
+    """The first run is quit and the second is killed. Cline's second runs in its hub."""
+
+    def until(*state):
+        def now():
+            return next((row for row in stored().values() if row.pid == terminal.process.pid), None)
+
+        try:
+            wait_for(lambda: (row := now()) and (row.state, row.cause or "") == state, f"{state}", 30)
+        except AssertionError as error:
+            error.add_note(f"{run}: {now()}\n{agent.model.turns}\n{world.log()}")
+            raise
+
+    def submit(text, *modes):
+        agent.model.play(*modes)
+        terminal.output = b""
+        terminal.type(f"\x1b[200~{text}\x1b[201~")
+        wait_for(lambda: text.encode() in terminal.output, "its echo", SLOW)
+        terminal.type("\r")
+
+    configure(world, phone, poll=600)
+    start_monitor(world)
+    for run in ("quit", "killed"):
+        program = f"{agent.folder}/bin/{agent.harness}"
+        terminal = Terminal(world, program, *ASKS[agent.harness], cwd=agent.home, env=agent.env)
+        wait_for(lambda: re.search(b"Manual Approval|all disabled", terminal.output), "its start", SLOW)  # noqa: B023
+        agent.model.answering.clear()
+        submit("Mend")
+        until("working", "")
+        agent.model.answering.set()
+        until("idle", "")
+        submit("Paint", question(agent))
+        until("asking", "question")
+        terminal.type("\r")
+        until("idle", "")
+        submit("Sweep", "401")
+        until("error", "login")
+        if run == "quit":
+            submit(QUIT[agent.harness])
+            wait_for(lambda: all(row.state == "quit" for row in stored().values()), "a quit", SLOW)
+    submit("Moor", command(agent))
+    until("asking", "permission")
+    os.killpg(terminal.process.pid, signal.SIGKILL)
+    until("crashed", "killed")
