@@ -201,7 +201,7 @@ def _judge(screen: Screen, shape: Shape, profile: Profile, text: str) -> Compose
     if (
         shape.scrolled
         or {"↑", "↓"} & set(hint.split("\n"))
-        or (not hint and len(shape.rows) > _TALLEST_EMPTY)
+        or (not hint and (profile.always_hints or len(shape.rows) > _TALLEST_EMPTY))
     ):
         return ComposerReason.SCROLLED
     if hint:

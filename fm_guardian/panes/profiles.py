@@ -19,6 +19,7 @@ class Profile(NamedTuple):
     busy_status: str = ""  # the start of a status row, above the composer
     busy_last_entry: str = ""  # a status row that looks like a reply, so it counts only as the newest entry
     needs_paste: bool = False  # as plain keys, a `!` starts its shell mode or the Enter is lost
+    always_hints: bool = False  # an empty composer has a hint, so a blank one holds a draft's last rows
     dark_hints: bool = False  # any text in dark grey truecolor after the glyph is a hint
     hint_sample: str = ""  # in the footer, words in the colour of its hints, which can have any wording
     parks_cursor: bool = False  # the terminal's cursor says nothing of where keys go

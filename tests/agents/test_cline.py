@@ -18,7 +18,7 @@ from fm_guardian.agents.screens import mode_left_on
 from fm_guardian.host.proc import Process
 from fm_guardian.panes.model import Capture
 from tests.support.holding import holding
-from tests.support.screens import STOPS
+from tests.support.screens import STOPS, classify
 
 PROGRAM = program_of("cline")
 RECORDS = Path(__file__).with_name("samples") / "records"
@@ -158,6 +158,11 @@ def test_with_no_log_it_has_the_only_session_begun_at_its_start_and_the_folder_i
     with holding(agent) as live:
         assert [read(live).conversation for _ in range(3)] == [ONE] * 3
     assert len(listings) == 1
+
+
+def test_a_composer_without_its_hint_is_not_empty():
+    sample = STOPS["cline-idle_80x24"]
+    assert classify(sample.data.replace(b"Ask anything...", b""), sample.cursor, "cline").verdict == "pending"
 
 
 def test_its_hub_is_no_agent():

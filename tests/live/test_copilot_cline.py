@@ -238,7 +238,7 @@ def test_with_no_pane_its_writes_tell_each_state_at_once(world, phone, agent):
         try:
             wait_for(lambda: (row := now()) and (row.state, row.cause or "") == state, f"{state}", 30)
         except AssertionError as error:
-            error.add_note(f"{run}: {now()}\n{agent.model.turns}\n{world.log()}")
+            error.add_note(f"{run}: {now()}")
             raise
 
     def submit(text, *modes):
@@ -247,6 +247,8 @@ def test_with_no_pane_its_writes_tell_each_state_at_once(world, phone, agent):
         terminal.type(f"\x1b[200~{text}\x1b[201~")
         wait_for(lambda: text.encode() in terminal.output, "its echo", SLOW)
         terminal.type("\r")
+        if not text.startswith("/"):
+            wait_for(lambda: agent.model.heard(text), "the model to hear it", SLOW)
 
     configure(world, phone, poll=600)
     start_monitor(world)
@@ -261,6 +263,7 @@ def test_with_no_pane_its_writes_tell_each_state_at_once(world, phone, agent):
         until("idle", "")
         submit("Paint", question(agent))
         until("asking", "question")
+        wait_for(lambda: re.search(b"Type a response|type your answer", terminal.output), "its dialog", SLOW)  # noqa: B023
         terminal.type("\r")
         until("idle", "")
         submit("Sweep", "401")

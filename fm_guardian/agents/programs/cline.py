@@ -157,6 +157,7 @@ PROGRAM = AgentProgram(
         busy_status=r" [\u2801-\u28ff] *\S|│ Queued messages:",
         overlay=r"\w {8,}+esc(\s\s|$)",
         needs_paste=True,
+        always_hints=True,
     ),
     resume=RESUME,
     answers=AnswerRules("cline", escapes=1),
