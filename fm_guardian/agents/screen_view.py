@@ -115,7 +115,7 @@ def _dialog_top(rows: list[str], anchor: int) -> int:
     for at in reversed(range(anchor)):
         if barred and not rows[at].lstrip().startswith("┃"):
             return at + 1
-        if re.match(r"  ([╭┌]|\? \w.*←)", rows[at]):  # Qwen indents its dialogs, as it does its history
+        if re.match(r"  ( ?[╭┌]|\? \w.*←)", rows[at]):  # Qwen indents its dialogs, as it does its history
             return at
         if rows[at] and not rows[at].startswith((" ", "│", "╌")):
             return at + 1

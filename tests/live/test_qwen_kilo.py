@@ -1,5 +1,6 @@
 """The real Qwen Code and Kilo: their states, answers, continuation and restore."""
 
+import copy
 import json
 import time
 
@@ -7,6 +8,7 @@ import pytest
 
 from fm_guardian import settings
 from fm_guardian.agents import own_records
+from fm_guardian.agents.agent import Agent
 from fm_guardian.agents.answering.answer import interrupt
 from fm_guardian.agents.answering.tool_calls import ALLOW, DENY
 from fm_guardian.agents.messages import MessageTime
@@ -127,6 +129,24 @@ def test_a_prompt_and_a_question_are_answered(agent, size):
     asker.settle(asker.request(QUESTION), Choice(Verdict.OPTION, "search"))
     asker.finish()
     assert "search" in json.dumps(agent.model.last_request["messages"][-1])
+
+
+@only("kilo", "opencode")
+def test_two_that_share_a_log_each_have_their_own_turn(agent):
+    def said(pid):
+        turn = own_records.logged_turn(Agent(str(pid), pid, agent.harness, cwd=str(agent.home))).transcript
+        return turn and turn[:2]
+
+    asking = copy.copy(start(agent))
+    agent.model.play([command(agent, "tail -f /dev/null")], "401")
+    asking.deliver("Follow the log")
+    asking.wait(lambda: "Permission required" in asking.screen(), "the prompt")
+    start(agent).deliver("Any news")
+    agent.wait(lambda: said(agent.pid) == ("error", "login"), "the error")
+    assert said(asking.pid) == ("asking", "permission")
+    asking.keys("Enter")
+    asking.wait(lambda: said(asking.pid) == ("working", ""), "the command to run")
+    assert said(agent.pid) == ("error", "login")
 
 
 @only("qwen")
