@@ -11,6 +11,7 @@ from tests.support.world import wait_for
 
 ASKING = {"claude": ["--permission-mode", "default"], "qwen": ["--approval-mode", "default"]}
 ASKING |= {"cline": ["--auto-approve", "false"]}
+_COMPOSER = re.compile("(?i)mock|❯|Type your".encode())
 
 
 class Outside:
@@ -25,10 +26,11 @@ class Outside:
         variables = (f"{name}={value}" for name, value in agent.env.items())
         words = ["env", *variables, agent.harness, *ASKING.get(agent.harness, ()), *arguments]
         (script := agent.world.root / "launch").write_text(f"cd {agent.home}; {shlex.join(words)}\n")
+        self.terminal.output = b""
         self.terminal.type(f". {script}\r")
         rows = self.wait(lambda: [row for row in stored().values() if row.fingerprint not in before], "it")
         self.pid, self.name = rows[0].pid, rows[0].name
-        self.wait(lambda: len(self.terminal.output) > 1500 and self.is_still(3), "its composer")
+        self.wait(lambda: _COMPOSER.search(self.terminal.output) and self.is_still(3), "its composer")
         return self
 
     def is_still(self, seconds):

@@ -17,6 +17,7 @@ class CodexDaemon:
         self.folder, self.threads, self.items, self.waiting = config_dir, {}, [], {}
         self.heard, self.replies = [], []  # each (method, thread), and each (item id, result)
         self.ids, self.fault = itertools.count(), ""  # "hang", "error" or "hang up"
+        self.on_turn = lambda params: None
         (config_dir / "app-server-control").mkdir()
         (config_dir / "app-server-control/app-server-control.sock").symlink_to(config_dir / "s")
         self.server = unix_serve(self._serve, str(config_dir / "s"))
@@ -63,6 +64,8 @@ class CodexDaemon:
                 yield {"method": "serverRequest/resolved", "params": {"requestId": id}}
             return
         self.heard.append((method, thread))
+        if method == "turn/start":
+            self.on_turn(message["params"])
         asked = {number: each for number, each in self.waiting.items() if each[1]["threadId"] == thread}
         status = {"type": "active", "activeFlags": ["waitingOnApproval"]} if asked else {"type": "idle"}
         if self.items and not asked:
