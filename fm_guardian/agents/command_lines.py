@@ -16,15 +16,19 @@ _NO_SCRIPT = ("-c", "-e", "--eval", "-p", "--print", "--check")
 
 def is_helper(process: Process, rules: CommandLine) -> bool:
     """Whether it is a daemon, a server or a run without a composer."""
-    return _has(
-        process, rules, rules.helper_flags + rules.run_flags, rules.helper_commands + rules.run_commands
-    )
+    return _has(process, rules, rules.helper_flags, rules.helper_commands) or is_run(process, rules)
 
 
 def is_run(process: Process, rules: CommandLine) -> bool:
     """Whether it is a headless run."""
     is_other = _has(process, rules, rules.helper_flags, rules.helper_commands)
-    return not is_other and _has(process, rules, rules.run_flags, rules.run_commands)
+    words = _arguments(process) if rules.prompt_runs else []
+    # A single word after another may be one more value of a flag.
+    has_prompt = any(
+        not word.startswith("-") and before not in rules.value_flags and (not before or " " in word)
+        for before, word in zip(["", *words], words, strict=False)
+    )
+    return not is_other and (has_prompt or _has(process, rules, rules.run_flags, rules.run_commands))
 
 
 def _has(process: Process, rules: CommandLine, flags: tuple[str, ...], commands: tuple[str, ...]) -> bool:

@@ -24,6 +24,7 @@ class CommandLine(NamedTuple):
     helper_flags: tuple[str, ...] = ()
     run_commands: tuple[str, ...] = ()  # subcommands that start a headless run
     run_flags: tuple[str, ...] = ()
+    prompt_runs: bool = False  # a prompt with no flag before it starts a headless run
     daemon_command: str | None = None  # the helper command of a daemon that all its agents share
     value_flags: tuple[str, ...] = ()  # their value could be taken for a subcommand
     resume_words: tuple[str, ...] = ()  # a conversation's id follows one of these; the first resumes it
@@ -43,6 +44,7 @@ class ScreenRules(NamedTuple):
     working_title: str = ""
     own_title: str = ""  # any title of its own, if it clears that when it quits
     conversation_title: str = ""  # for a program with no records: a title that names its conversation
+    titles_late: bool = False  # a conversation may have no title for whole turns
     marks: tuple[TerminalMark, ...] = ()
 
 

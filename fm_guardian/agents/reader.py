@@ -125,6 +125,7 @@ class AgentReader:
         elif changed or screen is None:
             shown = MessageTime(output_at or time.time(), agent.zone)
             screen, mode = read_screen(capture, program_of(agent.harness), shown, self.settings)
+            screen = _with_logged_limit(agent, screen)
         last = last._replace(
             capture=capture, screen=screen, mode=mode, dialog=last.dialog if agent.terminal else None
         )
@@ -275,6 +276,15 @@ def _was_just_typed_in(agent: Agent) -> bool:
     return bool(agent.terminal) and time.time() - terminals.activity_of(agent.pid).typed_at < _STARTS_WITHIN
 
 
+def _with_logged_limit(agent: Agent, screen: AgentStatus) -> AgentStatus:
+    """A limit may show only in a toast, which fades."""
+    if screen.state is AgentState.IDLE and agent.conversation and program_of(agent.harness).logged_turn:
+        turn = own_records.logged_turn(agent).transcript
+        if turn and turn.state is AgentState.LIMITED:
+            return turn._replace(progress=screen.progress)
+    return screen
+
+
 def _proven_by_log(agent: Agent, process: proc.Process) -> Agent:
     """With no title to say otherwise, it is in the conversation of its last prompt."""
     program = program_of(agent.harness)
@@ -317,7 +327,7 @@ def _proven_by_title(agent: Agent, process: proc.Process, title: str) -> Agent:
     if not agent.first_title and (is_new or agent.conversation):
         agent = agent._replace(first_title=shown)
     # A new conversation has no title until the model has given it one.
-    holds = shown == agent.first_title and (shown or (logged and is_new))
+    holds = shown == agent.first_title and (shown or (logged and is_new) or program.screen.titles_late)
     named = (
         agent.conversation
         if agent.logged_at

@@ -11,7 +11,7 @@ from fm_guardian import settings
 from fm_guardian.agents.opencode_records import logged_conversation, logged_turn
 from fm_guardian.agents.scanner import Scanner
 from tests.agents.test_opencode_dialogs import opencode  # noqa: F401
-from tests.support.world import wait_for
+from tests.support.world import PROJECT, wait_for
 
 # Each line of input is a title, and then perhaps a line for its log.
 PROGRAM = r"""exec 9>>"$HOME/log/opencode.log"
@@ -45,6 +45,18 @@ def test_each_process_is_in_the_session_of_its_last_turn_until_its_title_changes
     assert after("a1", "OpenCode") == ["", "ses_two"]  # /new
     assert after("a1", "OC | Slipway") == ["", "ses_two"]  # chosen from the list
     assert after("a1", "OC | Slipway 2", "loop session.id=ses_three step=0") == ["ses_three", "ses_two"]
+
+
+def test_a_limit_whose_toast_has_faded_is_read_from_the_log(world):
+    (world.user / "log").mkdir()
+    stamp = f"timestamp={datetime.now(UTC).isoformat()} level=INFO run=a1 message="
+    lines = world.root / "lines"
+    lines.write_text(f"{stamp}{BEGUN}\n{stamp}{FAILED.format('The usage limit has been reached')}\n")
+    idle = PROJECT / "tests/agents/samples/screens/kilo-idle.ansi"
+    body = f'exec 9>>"$HOME/log/opencode.log"; cat {lines} >&9; printf %s "$(<{idle})"; read -r'
+    world.tmux("-u", "new-session", "-d", "-x", 120, "-y", 36, f"exec {world.script('kilo', body)}")
+    scanner = Scanner(settings.load())
+    wait_for(lambda: [each.status.state for each in scanner.scan()] == ["limited"], "the limit")
 
 
 BEGUN = "loop session.id=ses_a step=0"

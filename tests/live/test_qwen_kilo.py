@@ -181,7 +181,6 @@ def test_it_comes_back_from_a_kill_with_its_history_and_in_the_mode_it_was_narro
         "kilo": (["--agent", "code"], ["BTab"], "plan"),
     }[agent.harness]
     agent.start(*flags).say("Remember the jetty")
-    agent.say("And the slipway")  # Kilo now gives the conversation a title
     begin_turn(agent, "Paint the buoy")
     for key in keys:
         before = mode_of(agent)

@@ -35,5 +35,5 @@ PROGRAM = _BASE._replace(
         value_flags=RESUME.syntax.value_flags,
         fork_flags=("--fork", "--cloud-fork"),
     ),
-    screen=_BASE.screen._replace(last_stop=_last_stop, conversation_title=r"Kilo CLI \| "),
+    screen=_BASE.screen._replace(last_stop=_last_stop, conversation_title=r"Kilo CLI \| ", titles_late=True),
 )

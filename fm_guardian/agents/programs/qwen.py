@@ -145,6 +145,7 @@ PROGRAM = AgentProgram(
         ),
         helper_flags=("--acp", "--experimental-acp", "--version", "-v", "--help", "-h", "--list-extensions"),
         run_flags=("-p", "--prompt", "--input-format", "--json-schema"),
+        prompt_runs=True,
         value_flags=RESUME.syntax.value_flags,
         resume_words=("--resume", "-r", "--session-id"),
         fork_flags=("--fork-session",),
