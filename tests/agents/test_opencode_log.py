@@ -53,8 +53,8 @@ def test_a_limit_whose_toast_has_faded_is_read_from_the_log(world):
     lines = world.root / "lines"
     lines.write_text(f"{stamp}{BEGUN}\n{stamp}{FAILED.format('The usage limit has been reached')}\n")
     idle = PROJECT / "tests/agents/samples/screens/kilo-idle.ansi"
-    body = f'exec 9>>"$HOME/log/opencode.log"; cat {lines} >&9; printf %s "$(<{idle})"; read -r'
-    world.tmux("-u", "new-session", "-d", "-x", 120, "-y", 36, f"exec {world.script('kilo', body)}")
+    body = f'exec 9>>"$HOME/log/opencode.log"; cat {lines} >&9; printf "%s\\033[31;6H" "$(<{idle})"; read -r'
+    world.tmux("-u", "new-session", "-d", "-x", 100, "-y", 36, f"exec {world.script('kilo', body)}")
     scanner = Scanner(settings.load())
     wait_for(lambda: [each.status.state for each in scanner.scan()] == ["limited"], "the limit")
 
