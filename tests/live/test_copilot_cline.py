@@ -80,9 +80,10 @@ def test_each_state_is_in_its_records_and_on_its_screen(agent):
     watch.provoke()
     first = until(watch, "idle") and watch.now().agent.conversation
 
+    agent.wait_idle()
     agent.draft("/new")
     agent.keys("Enter")
-    agent.wait(lambda: "Mend the jetty" not in agent.screen() and "/new" not in agent.screen(), "a new one")
+    agent.wait(lambda: re.search("(?s)a new session.*MCP Servers|What can I do", agent.screen()), "a new one")
     agent.say("Paint the buoy")
     agent.wait(lambda: watch.now().agent.conversation not in ("", first), "its new conversation")
     agent.draft(QUIT[agent.harness])
