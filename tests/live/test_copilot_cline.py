@@ -86,6 +86,11 @@ def test_each_state_is_in_its_records_and_on_its_screen(agent):
     agent.wait(lambda: re.search("(?s)a new session.*MCP Servers|What can I do", agent.screen()), "a new one")
     agent.say("Paint the buoy")
     agent.wait(lambda: watch.now().agent.conversation not in ("", first), "its new conversation")
+    if agent.harness == "copilot":  # this closes the new session alone
+        agent.draft("/exit")
+        agent.keys("Enter")
+        agent.wait(lambda: watch.now().agent.conversation == first, "its first conversation")
+        agent.wait(lambda: "Any news" in agent.screen(), "that one's history")
     agent.draft(QUIT[agent.harness])
     agent.keys("Enter")
     watch.until("quit")
