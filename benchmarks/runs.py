@@ -43,10 +43,18 @@ def main(seconds=600, stop="finished"):
             stored = sum(each.stat().st_size for each in Path(load().state_dir).glob("*") if each.is_file())
             marks.append((megabytes := megabytes_of(monitor.pid), stored))
             cost = f"{100 * (cpu_of(monitor.pid) - cpu) / took:.1f}% of a core"
-            show(when, f"{count / took:.1f} runs a second, {cost}, {megabytes:.1f} MB, store {stored >> 10} KiB")
+            show(
+                when,
+                f"{count / took:.1f} runs a second, {cost}, {megabytes:.1f} MB, store {stored >> 10} KiB",
+            )
         grown, added = (end - middle for middle, end in zip(marks[1], marks[2], strict=True))
         show("memory, from the middle to the end", f"{grown:+.1f} MB", "under 1 MB", grown < 1)
-        show("the store, from the start to the end", f"{marks[2][1] - marks[0][1]:+} bytes", "flat", added < 100)
+        show(
+            "the store, from the start to the end",
+            f"{marks[2][1] - marks[0][1]:+} bytes",
+            "flat",
+            added < 100,
+        )
         wanted = 0 if stop == "finished" else len(loops)
         show("messages", len(phone.messages), f"at most {wanted}", len(phone.messages) <= wanted)
 

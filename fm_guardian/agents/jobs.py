@@ -79,16 +79,17 @@ class Jobs:
         return Observation(agent._replace(fingerprint=key, where="as a background job", reach=reach), status)
 
     def _end_of(self, key: str) -> Observation | None:
-        """None while its daemon may still start it again."""
+        """One that was killed is `unknown` for as long as its daemon may start it again."""
         if key not in self.live:
             return None
         agent, last = self.live[key]
         status = AgentStatus(AgentState.QUIT, source=EvidenceSource.PROCESS, since=time.time(), ended=True)
-        if key in self._gone_at or (last.in_turn and own_records.pid_file_remains(agent)):
+        if key in self._gone_at or (
+            last.state is not AgentState.IDLE and own_records.pid_file_remains(agent)
+        ):
             if time.monotonic() - self._gone_at.setdefault(key, time.monotonic()) < _RESTARTED_WITHIN:
-                return None
-            status = status._replace(
-                state=AgentState.CRASHED, cause=StateCause.KILLED, turn_cut=True, stop_id="ended"
-            )
+                waits = AgentStatus(AgentState.UNKNOWN, since=status.since, remark="its process was killed")
+                return Observation(agent, last if last.state is AgentState.UNKNOWN else waits)
+            status = status._replace(state=AgentState.CRASHED, cause=StateCause.KILLED, stop_id="ended")
         self._gone_at.pop(key, None)
         return Observation(agent, status)

@@ -26,6 +26,8 @@ def read_run(harness: str, path: str) -> RunTranscript | None:
     program = program_of(harness)
     if not (program.runs and program.records and (found := program.runs.read(path))):
         return None
+    if not (os.path.isabs(found.cwd) and found.cwd.isprintable()):
+        return None
     turn = own_records.read_transcript(path, program.records, "")
     if turn and found.was_interrupted:
         turn = turn._replace(state=AgentState.QUIT)

@@ -76,6 +76,7 @@ class Runs:
         self.live: dict[str, _Run] = {}  # by the fingerprint of the process
         self.jobs = Jobs(settings, known)
         self.waiting: set[Written] = set()  # each has an open turn, and no process that we know
+        self.fleeting_at = 0.0  # the awake time of the last short run whose transcript we never saw grow
         self._judged: dict[str, float] = {}  # when each was last written, by the transcript's name
         self._origins: dict[tuple[str, str], tuple[Agent, bool, float]] = {}  # by program and folder
         self._succeeded: dict[tuple[str, str], float] = {}
@@ -90,6 +91,8 @@ class Runs:
 
     def look(self, written: Iterable[Written], others: Collection[Observation]) -> list[Observation]:
         """The series and jobs that have changed."""
+        if time.time() < self._since:  # the clock was set back
+            self._since = time.time() - _QUIET
         for key, run in self.live.items():
             run.gone = run.gone or (clock.now() if proc.has_ended(key) else None)
             if not (run.gone or run.agent.transcript):
@@ -101,6 +104,8 @@ class Runs:
                 if os.path.basename(each.path) not in taken:
                     news += self._read_unseen(each, others, is_new=each not in waited)
         for key, run in list(self.live.items()):
+            if run.gone and not run.written_at and run.gone.wall - run.agent.started_at < _QUIET:
+                self.fleeting_at = run.gone.awake
             if run.gone and not run.agent.transcript and clock.now().since(run.gone) < _HEARD_WITHIN:
                 continue
             status = self._end_of(self.live.pop(key), run.gone.wall) if run.gone else self._progress_of(run)
@@ -172,7 +177,8 @@ class Runs:
 
     def _is_overtaken(self, run: Agent, news: AgentStatus) -> bool:
         """Whether a later run has succeeded, while we waited to be sure of this one."""
-        is_old = max(news.since, news.progress_at) < self._succeeded.get((run.harness, run.cwd), 0)
+        succeeded_at = self._succeeded.get((run.harness, run.cwd), 0)
+        is_old = max(news.since, news.progress_at) < succeeded_at <= time.time()
         return is_old and news.state is not AgentState.IDLE
 
     def _is_followed(self, name: str) -> bool:

@@ -8,7 +8,7 @@ from fm_guardian.agents.states import AgentState, AgentStatus, EvidenceSource, S
 from fm_guardian.host.files import short_hash
 
 _ASKED_TO_END = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGPIPE)
-_VAGUE = (StateCause.OTHER,)
+_MOST_FAILING = 100  # as when each run has a folder of its own
 _NOTED_EVERY = 300  # seconds between changes to a series whose runs all fail alike
 
 
@@ -30,7 +30,7 @@ def verdict(turn: AgentStatus | None, code: int | None, now: float, *, left_pid_
     if code:
         remark = f"it exited with status {code}"
         return ended._replace(state=AgentState.ERROR, cause=StateCause.OTHER, since=now, remark=remark)
-    return ended if is_open or (code is None and turn is None) else ended._replace(state=AgentState.IDLE)
+    return ended._replace(state=AgentState.IDLE) if code == 0 or (turn and not is_open) else ended
 
 
 def series_of(run: Agent, standing: Iterable[Agent]) -> Agent:
@@ -70,7 +70,7 @@ def after(failure: AgentStatus | None, run: AgentStatus) -> AgentStatus | None:
     cause = run.cause or run.state
     if failure is None:
         return run._replace(key=cause)
-    is_vague = run.cause in _VAGUE and run.source is EvidenceSource.PROCESS
+    is_vague = run.cause is StateCause.OTHER and run.source is EvidenceSource.PROCESS
     is_same = (failure.cause or failure.state) == cause and abs((run.until or 0) - (failure.until or 0)) < 120
     if is_same or is_vague:
         is_stale = run.progress_at - failure.progress_at > _NOTED_EVERY
@@ -88,6 +88,8 @@ def follow(failing: dict[str, Observation], news: Iterable[Observation]) -> list
     for run, status in sorted(news, key=lambda each: max(each.status.since, each.status.progress_at)):
         agent = series_of(run, (each.agent for each in failing.values()))
         last = failing.get(key := agent.fingerprint)
+        if not last and len(failing) >= _MOST_FAILING:
+            continue
         if last and status.state in (AgentState.WORKING, AgentState.QUIT) and run.pid != last.agent.pid:
             continue  # it says nothing of the run that hangs
         new = after(last.status if last else None, status)

@@ -27,11 +27,12 @@ _MEMORY_FILE = f"{FILE_NAME}-runs.json"  # beside the store, so that it is purge
 _APPEARS = flags.CREATE | flags.MOVED_TO
 _GAP = 0.05  # seconds between two looks, at least
 _BRISK, _BRISK_FOR = 0.1, 30  # after a run with no transcript, so as to see the next while it runs
-_BUSY, _IDLE = 1, 60  # between looks while a run lasts, and between searches of all processes
+_BUSY, _CALM = 1, 5  # between looks while a run lasts, and while only a job or a doubtful run does
+_SEARCH_EVERY = 60  # all processes, since one may become a run long after it started
 _SAVE_AFTER = 2  # in which the round has stored what a look found
 _CATCH_UP = 3600  # how far back a monitor that starts reads
 _LONGEST_RUN = 86400
-_MOST_CONFIGS, _MOST_FOLDERS, _MOST_AT_ONCE = 32, 4096, 500
+_MOST_CONFIGS, _MOST_FOLDERS, _MOST_AT_ONCE = 64, 4096, 500
 
 
 class RunMemory(NamedTuple):
@@ -74,17 +75,19 @@ class RunWatch:
         self._runs = Runs(settings, [each.observation for each in roster.agents.values()], since)
         self._newcomers, self._pids = Newcomers(), set[int]()
         self._written: set[Written] = set()
+        self._followed_elsewhere: set[str] = set()  # the transcripts of agents in terminals
         self._dropped: list[str] = []
-        self._configs: dict[tuple[str, str], None] = {}
+        self._configs: dict[tuple[str, str], None] = {}  # oldest first, as are the listeners
         self._listeners: dict[tuple[_Folder, str], Callable[[Change], None]] = {}
         self._watched: set[_Folder] = set()
         self._unlisted: dict[_Folder, float] = {}  # each with the time since which its transcripts are new
-        self._search_at = self._brisk_until = 0.0
+        self._search_at = 0.0
         self._unsaved = self._found_at = now  # the first and last look that found something, since a save
         home = {"HOME": os.path.expanduser("~")}
         for name, program in PROGRAMS.items():
             for environ in (home, {**os.environ, **home}) if program.records else ():
                 self._learn(name, program.records.config_dir(environ) if program.records else "", since)
+        self._defaults = set(self._configs)
         for harness, config_dir in self._saved.configs:
             self._learn(harness, config_dir, since)
         self._look_soon()
@@ -93,8 +96,10 @@ class RunWatch:
         self._roster, self._settings = roster, settings
         let_go = (Departure.DISMISSED, Departure.EXPIRED)
         self._dropped += [each.agent.fingerprint for each, why in roster.departed if why in let_go]
-        for each in roster.agents.values():
-            self._learn(each.agent.harness, each.agent.config_dir, time.time())
+        live = [each.agent for each in roster.agents.values() if not each.status.ended]
+        self._followed_elsewhere = {each.transcript for each in live if not each.is_job}
+        for each in live:
+            self._learn(each.harness, each.config_dir, time.time())
 
     def notice(self, pids: Collection[int]) -> None:
         """These processes are new."""
@@ -110,7 +115,7 @@ class RunWatch:
         program = PROGRAMS.get(harness)
         if not (program and program.runs and program.records and os.path.isabs(config_dir)):
             return
-        if (harness, config_dir) not in self._configs and len(self._watched) < 2 * _MOST_FOLDERS:
+        if (harness, config_dir) not in self._configs:
             self._configs[harness, config_dir], self._unsaved = None, self._unsaved or time.time()
             for name, depth in ((program.runs.folder, program.runs.depth), (program.records.pid_files, None)):
                 if name:
@@ -128,12 +133,9 @@ class RunWatch:
             self._pids.update(filter(None, [proc.parse_pid(change.name.partition(".")[0])]))
         elif folder.depth:
             self._unlisted.setdefault(folder._replace(path=path, depth=folder.depth - 1), lately)
+        elif path in self._followed_elsewhere:
+            return
         elif path.endswith(".jsonl"):
-            if any(
-                each.agent.transcript == path and not each.status.ended
-                for each in self._roster.agents.values()
-            ):
-                return
             self._written.add(Written(folder.harness, folder.config_dir, path))
         self._look_soon(_GAP if self._executor.is_running(self) else 0)
 
@@ -145,15 +147,16 @@ class RunWatch:
         runs.settings = self._settings
         while self._dropped:
             runs.failing.pop(self._dropped.pop(), None)
-        pids: set[int] | None = {*self._pids, *self._newcomers.candidates()}
+        is_astir = self._written or self._unlisted or time.monotonic() - runs.fleeting_at < _BRISK_FOR
+        pids: set[int] | None = {*self._pids, *(self._newcomers.candidates() if is_astir else ())}
         if time.monotonic() >= self._search_at:
-            pids, self._search_at = None, time.monotonic() + _IDLE
+            pids, self._search_at = None, time.monotonic() + _SEARCH_EVERY
         written = [self._written.pop() for _ in range(min(len(self._written), _MOST_AT_ONCE))]
         unlisted = [(folder, since, folder in self._watched) for folder, since in self._unlisted.items()]
         others = [each.observation for each in self._roster.agents.values() if not each.agent.is_series]
         self._pids, self._unlisted, memory = set(), {}, None
         if self._unsaved and now - self._unsaved >= _SAVE_AFTER and not self._written:
-            memory = RunMemory(self._unsaved, tuple(self._configs)[-_MOST_CONFIGS:])
+            memory = RunMemory(self._unsaved, tuple(self._configs))
             self._unsaved = now if self._found_at > memory.read_until else 0
         if written:
             self._found_at, self._unsaved = now, self._unsaved or now
@@ -173,30 +176,51 @@ class RunWatch:
 
     def _take(self, reading: _Reading) -> None:
         self._written |= reading.written
-        for folder, nearest, since in reading.watch:
-            listener = self._listeners.get((folder, nearest)) or functools.partial(
-                self._changed, folder, nearest
-            )
-            self._listeners[folder, nearest] = listener
-            holds_files = nearest == folder.path and not folder.depth
-            is_watched = self._changes.watch(nearest, listener, _APPEARS | flags.CLOSE_WRITE * holds_files)
-            if is_watched and nearest == folder.path:
-                self._watched.add(folder)
-                self._unlisted[folder] = since
+        for each in reading.watch:
+            self._watch(*each)
         runs, now = self._runs, time.monotonic()
         for run in runs.live.values():
             self._learn(run.agent.harness, run.agent.config_dir, run.agent.started_at)
-            if not run.written_at and time.time() - run.agent.started_at < _BUSY + _BRISK:
-                self._brisk_until = now + _BRISK_FOR
+        self._drop_oldest()
         if reading.seen:
             self._report(reading.seen)
         if self._written or self._unlisted:
             self._look_soon(_GAP)
-        elif now < self._brisk_until:
+        elif now - runs.fleeting_at < _BRISK_FOR:
             self._look_soon(_BRISK)
+        elif runs.waiting or self._unsaved or any(each.is_certain for each in runs.live.values()):
+            self._look_soon(_BUSY)
         else:
-            is_busy = runs.live or runs.waiting or runs.jobs.live or self._unsaved
-            self._look_soon(_BUSY if is_busy else self._search_at - now)
+            self._look_soon(_CALM if runs.live or runs.jobs.live else self._search_at - now)
+
+    def _watch(self, folder: _Folder, nearest: str, since: float) -> None:
+        """For a folder that does not exist yet, the nearest one tells when it comes."""
+        is_new, is_there = (folder, nearest) not in self._listeners, nearest == folder.path
+        listener = self._listeners.setdefault(
+            (folder, nearest), functools.partial(self._changed, folder, nearest)
+        )
+        events = _APPEARS | flags.CLOSE_WRITE if is_there and not folder.depth else _APPEARS
+        if self._changes.watch(nearest, listener, events) and (is_new or is_there):
+            self._unlisted[folder] = since
+            if is_there:
+                self._watched.add(folder)
+
+    def _drop_oldest(self) -> None:
+        """Each run of a loop may have a new folder, or a new config folder."""
+        gone = []
+        if len(self._configs) > _MOST_CONFIGS:
+            used = {(each.agent.harness, each.agent.config_dir) for each in self._roster.agents.values()}
+            for config in [each for each in self._configs if each not in used | self._defaults][:1]:
+                del self._configs[config]
+                gone = [key for key in self._listeners if key[0][:2] == config]
+        elif len(self._listeners) > _MOST_FOLDERS:
+            gone = [key for key in self._listeners if key[0].depth == 0][
+                : len(self._listeners) - _MOST_FOLDERS
+            ]
+        for key in gone:
+            self._changes.unwatch(self._listeners.pop(key))
+            self._watched.discard(key[0])
+            self._unlisted.pop(key[0], None)
 
 
 def _explore(folder: _Folder, since: float, is_watched: bool, reading: _Reading) -> None:

@@ -17,6 +17,10 @@ RUNS = {
     "gemini": "gemini -p hello",
     "opencode": "opencode run hello",
     "pi": "pi -p hello",
+    "copilot": "copilot -p hello",
+    "qwen": "qwen -p hello",
+    "kilo": "kilo run hello",
+    "cline": "cline hello",
 }
 CLAUDE, CODEX, BOTH = (
     pytest.mark.parametrize("agent", names, indirect=True)
@@ -83,7 +87,6 @@ def test_a_hang_is_told(world, phone, agent):
     wait_for(lambda: [each[1:] for each in alarms()] == [("no-progress", "went-on")], "the recovery", SLOW)
 
 
-@BOTH
 def test_only_a_kill_is_a_failure(world, phone, agent):
     watching(world, phone)
     agent.model.answering.clear()
