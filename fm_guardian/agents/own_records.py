@@ -301,13 +301,18 @@ def _last_prompt_at(path: str, rules: RecordRules) -> float:
 def _own_processes(agent: Agent) -> list[proc.Process]:
     """The root, and the same program under it if the root is a launcher. Helpers are left out."""
     rules = program_of(agent.harness).command_line
+
+    def is_other(child: proc.Process) -> bool:
+        is_same_run = agent.unit is not None and command_lines.is_run(child, rules)
+        return command_lines.is_helper(child, rules) and not is_same_run
+
     root = proc.read(agent.pid)
     level = found = [root] if root else []
     for _ in range(_LAUNCHER_DEPTH):
         # The children of the agent's own binary are its tools.
         launchers = [each for each in level if _is_launcher(each, agent.harness)]
         children = [proc.read(pid) for each in launchers for pid in proc.children(each.pid)]
-        level = [each for each in children if each and not command_lines.is_helper(each, rules)]
+        level = [each for each in children if each and not is_other(each)]
         found = [*found, *(each for each in level if harness_of(each) == agent.harness)]
     return found
 

@@ -52,11 +52,15 @@ def pid_file_of(agent: Agent, process: proc.Process) -> tuple[str, PidFile] | No
 
 
 def with_run_records(agent: Agent) -> Agent:
-    """The run with its transcript, by its pid file, a file that it holds, or the only one begun with it."""
+    """The run with its transcript, by the proofs that any agent has, or as the only one begun with it."""
     program = program_of(agent.harness)
     if not (rules := program.records):
         return agent
     with contextlib.suppress(OSError, *MALFORMED):
+        if program.runs is None:
+            alone = own_records.Neighbours(tuple, frozenset, tuple)
+            if path := own_records.read(agent, None, None, alone, pane_changed=True).transcript:
+                return agent._replace(transcript=path)
         if program.runs is None and (conversations := rules.conversations):
             since = agent.started_at - 1
             recent = read_in(agent.config_dir, lambda: conversations(agent.config_dir, agent.cwd, since))

@@ -83,7 +83,7 @@ class Runs:
 
     def meet(self, pids: Iterable[int] | None, others: Collection[Observation]) -> None:
         """Take up the runs and jobs among these processes, or among all. `others` are the other agents."""
-        known = {*self.live, *(each.agent.fingerprint for each in others)}
+        known = {each.agent.fingerprint for each in others}
         for root in finding.running_programs(pids):
             with contextlib.suppress(OSError):  # it has just ended
                 if root.process.fingerprint not in known:
@@ -120,8 +120,11 @@ class Runs:
         process, rules = root.process, program_of(root.harness).command_line
         is_certain = command_lines.is_run(process, rules)
         if not is_certain and self.jobs.meet(root):
+            self.live.pop(process.fingerprint, None)  # it had no terminal and no pid file as it started
             return
-        has_records = bool(program_of(root.harness).runs)
+        if process.fingerprint in self.live:
+            return
+        has_records = bool(program_of(root.harness).records)
         if not is_certain and not (has_records and finding.is_agent(process) and not process.tty):
             return
         ending, above = _Exit(process.pid) if self._since else None, list(proc.ancestors(process.parent))
@@ -216,6 +219,7 @@ class Runs:
         if not agent.transcript and not program_of(agent.harness).runs:
             agent = run.agent = run_records.with_run_records(agent)
         turn = own_records.last_turn(agent)
+        run.is_certain |= turn is not None and not program_of(agent.harness).runs
         with contextlib.suppress(OSError, *MALFORMED):
             if found := read_in(
                 agent.config_dir, lambda: run_records.read_run(agent.harness, agent.transcript)

@@ -28,9 +28,14 @@ def explain(settings: Settings, name: str) -> dict[str, str]:
     each, now = named(roster, name), time.time()
     (agent, status), is_watched = each.observation, roster.is_watched(each, settings)
     _, life, owner, _ = next(one for one in standings if one.agent is each)
+    what = (
+        "a series of runs" if agent.is_series else f"pid {agent.pid}, started {_ago(agent.started_at, now)}"
+    )
     found = {
-        "agent": f"{agent.name}: {agent.harness}, pid {agent.pid}, started {_ago(agent.started_at, now)}",
-        "place": agent.place + (f", on {agent.terminal}" if agent.terminal else ""),
+        "agent": f"{agent.name}: {agent.harness}, {what}",
+        "place": agent.where
+        if agent.unit
+        else agent.place + (f", on {agent.terminal}" if agent.terminal else ""),
         "state": f"{_state(status)}, which began {_ago(status.since, now)}: {describe(status, now)}",
         "decided by": status.evidence or "nothing",
         **({} if status.ended or agent.is_headless else _sources(settings, each, now)),

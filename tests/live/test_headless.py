@@ -20,7 +20,7 @@ RUNS = {
     "copilot": "copilot -p hello",
     "qwen": "qwen -p hello",
     "kilo": "kilo run hello",
-    "cline": "cline hello",
+    "cline": "cline --json 'hello there'",
 }
 CLAUDE, CODEX, BOTH = (
     pytest.mark.parametrize("agent", names, indirect=True)
@@ -94,7 +94,8 @@ def test_only_a_kill_is_a_failure(world, phone, agent):
         assert settle(world) == []
         run = start(agent, RUNS[agent.harness])
         wait_for(lambda waiting=waiting: agent.model.waiting == waiting, "its turn", SLOW)
-        assert [each["state"] for each in listed(world) if each["name"] == agent.harness] == ["working"]
+        states = [each["state"] for each in listed(world) if each["name"] == agent.harness]
+        assert states == ["working"] or agent.harness == "pi"  # which erases its arguments
         os.killpg(run.pid, number)
         run.wait(SLOW)
     wait_for(lambda: (agent.harness, "killed", "") in alarms(), "the alarm")
@@ -120,3 +121,20 @@ def test_a_background_job_at_a_prompt_is_told_with_its_command(world, phone, age
     start(agent, f"claude stop {line.split()[-1]}")
     wait_stored(claude=None)
     assert [each[1] for each in settle(world)] == ["permission"]
+
+
+@CLAUDE
+def test_a_background_job_is_silent_when_done_and_told_at_a_limit(world, phone, agent):
+    watching(world, phone)
+    agent.subscribe().model.answering.clear()
+    start(agent, "claude --bg hello")
+    killed = wait_stored(claude="working")["claude"]
+    wait_for(lambda: agent.model.waiting, "its turn", SLOW)
+    os.kill(killed.pid, signal.SIGKILL)
+    wait_for(lambda: stored()["claude"].pid != killed.pid, "its daemon to start it again", SLOW)
+    agent.model.answering.set()
+    assert wait_stored(claude="idle")["claude"].fingerprint == killed.fingerprint
+    assert settle(world) == []
+    agent.model.play("limit")
+    start(agent, "claude --bg again")
+    wait_line(phone, "at its usage limit", "claude attach")

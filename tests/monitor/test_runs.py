@@ -1,8 +1,10 @@
 """Headless runs and background jobs, under a real monitor."""
 
+import json
 import os
 import shlex
 import signal
+import time
 
 import pytest
 
@@ -254,6 +256,30 @@ def test_a_failure_before_somebodys_eyes_waits_for_them(world, phone):
     assert alarms() == []
 
 
+def test_a_loop_in_a_pane_is_no_agent_of_that_pane(world, phone):
+    watching(world, phone)
+    runs = Runs(world, "paned", lasts=0.5)
+    runs.play("529")
+    world.tmux("new-session", "-d", "-c", runs.folder, runs.loop_command())
+    wait_line(phone, "paned", "overloaded")
+    runs.wait_more(3)
+    assert [(each["place"], each["cause"]) for each in listed(world)] == [("headless", "overloaded")]
+    assert "paned" in world.fm("report").stdout
+
+
+def test_codex_is_followed_into_a_new_day(world, phone):
+    runs = Runs(world, "morrow", "codex")
+    runs.once()
+    watching(world, phone)
+    (good,) = world.user.glob(".codex/sessions/*/*/*/*.jsonl")
+    now = time.strftime("%FT%T+00:00", time.gmtime(time.time() + 1))
+    records = [json.loads(line) | {"timestamp": now} for line in good.read_text().splitlines()]
+    records[-1]["payload"]["error"] = {"message": "Sign in again.", "codex_error_info": "unauthorized"}
+    (day := world.user / ".codex/sessions/2099/01/01").mkdir(parents=True)
+    (day / "rollout-next.jsonl").write_text("".join(json.dumps(each) + "\n" for each in records))
+    wait_line(phone, "morrow", "login")
+
+
 def test_a_paused_series_is_silent(world, phone):
     watching(world, phone)
     runs = Runs(world, "paused")
@@ -278,7 +304,9 @@ def test_a_job_is_one_agent_through_restarts(world, phone):
     first = runs.start()
     fingerprint = wait_stored(job="working")["job"].fingerprint
     first.kill()
+    wait_stored(job="unknown")
     runs.play("permission")
+    runs.argv[1:] = ["--resume", "its.jsonl"]
     second = runs.start()
     assert wait_line(phone, "job", "asks for permission").endswith("claude attach 8a6f6079")
     assert [(each["state"], each["place"]) for each in listed(world)] == [("asking", "headless")]
