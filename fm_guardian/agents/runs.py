@@ -131,9 +131,9 @@ class Runs:
         owners = [each for each in above if harness_of(each)]
         if owners and owners[0] is above[0] and run_records.is_launcher_of(owners[0], process):
             return
-        agent = finding.pin(root)._replace(
-            unit=_unit_of(process), run_terminal=terminals.name_of(process.tty)
-        )
+        is_in_tmux = any(each.comm == "tmux: server" for each in above)  # whose clients tell who types
+        terminal = "" if is_in_tmux else terminals.name_of(process.tty)
+        agent = finding.pin(root)._replace(unit=_unit_of(process), run_terminal=terminal)
         if agent.cwd:
             run = self.live[agent.fingerprint] = _Run(agent, is_owned=bool(owners), is_certain=is_certain)
             run.exit = ending

@@ -47,7 +47,7 @@ def series_of(run: Agent, standing: Iterable[Agent]) -> Agent:
 
 def _as_series(run: Agent) -> Agent:
     return run._replace(
-        fingerprint=f"{SERIES}{run.harness}:{short_hash(run.unit or run.cwd)}",
+        fingerprint=f"{SERIES}{run.harness}:{short_hash(run.unit or f'{run.unit is None} {run.cwd}')}",
         window_name=(run.unit or "").removesuffix(".service"),
         where=f"headless in the unit {run.unit}" if run.unit else "headless",
         conversation="",

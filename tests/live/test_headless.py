@@ -101,12 +101,14 @@ def test_only_a_kill_is_a_failure(world, phone, agent):
     wait_for(lambda: (agent.harness, "killed", "") in alarms(), "the alarm")
 
 
-def test_a_failed_run_of_each_program_is_told_and_a_good_one_ends_that(world, phone, agent):
+def test_a_failed_run_of_each_program_is_told(world, phone, agent):
     watching(world, phone)
     agent.model.play("401")
     flag = {"claude": "--no-session-persistence", "codex": "--ephemeral"}.get(agent.harness, "")
     start(agent, f"while :; do {RUNS[agent.harness]} {flag}; done")
-    print(wait_line(phone, str(agent.home)))
+    wait_line(phone, str(agent.home))
+    if agent.harness == "cline":  # it ends a run only by a tool call, which the mock does not make
+        return
     agent.model.play()
     wait_for(lambda: [each[2] for each in alarms()] == ["went-on"], "the recovery", SLOW)
 
@@ -126,15 +128,23 @@ def test_a_background_job_at_a_prompt_is_told_with_its_command(world, phone, age
 @CLAUDE
 def test_a_background_job_is_silent_when_done_and_told_at_a_limit(world, phone, agent):
     watching(world, phone)
-    agent.subscribe().model.answering.clear()
-    start(agent, "claude --bg hello")
-    killed = wait_stored(claude="working")["claude"]
-    wait_for(lambda: agent.model.waiting, "its turn", SLOW)
-    os.kill(killed.pid, signal.SIGKILL)
-    wait_for(lambda: stored()["claude"].pid != killed.pid, "its daemon to start it again", SLOW)
-    agent.model.answering.set()
-    assert wait_stored(claude="idle")["claude"].fingerprint == killed.fingerprint
+    start(agent.subscribe(), "claude --bg hello")
+    wait_runs(agent, 1)
+    wait_stored(claude="idle")
     assert settle(world) == []
     agent.model.play("limit")
     start(agent, "claude --bg again")
     wait_line(phone, "at its usage limit", "claude attach")
+
+
+@CLAUDE
+def test_a_killed_background_job_is_told_only_if_its_daemon_leaves_it_so(world, phone, agent):
+    watching(world, phone)
+    agent.model.answering.clear()
+    start(agent, "claude --bg hello")
+    wait_for(lambda: agent.model.waiting, "its turn", SLOW)
+    killed = wait_stored(claude="working")["claude"]
+    os.kill(killed.pid, signal.SIGKILL)
+    wait_for(lambda: stored()["claude"].pid != killed.pid or alarms(), "a new process, or an alarm", SLOW)
+    assert stored()["claude"].fingerprint == killed.fingerprint
+    assert settle(world) == ([] if stored()["claude"].pid != killed.pid else [("claude", "killed", "")])

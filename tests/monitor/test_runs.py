@@ -306,7 +306,7 @@ def test_a_job_is_one_agent_through_restarts(world, phone):
     first.kill()
     wait_stored(job="unknown")
     runs.play("permission")
-    runs.argv[1:] = ["--resume", "its.jsonl"]
+    runs.argv[1:] = ["--verbose"]
     second = runs.start()
     assert wait_line(phone, "job", "asks for permission").endswith("claude attach 8a6f6079")
     assert [(each["state"], each["place"]) for each in listed(world)] == [("asking", "headless")]

@@ -93,7 +93,7 @@ def _turns(is_job):
 
 def _main(folder):
     sys.path.insert(0, str(folder))
-    turns = _turns(is_job := "--bg-spare" in sys.argv)
+    turns = _turns(is_job := not {"-p", "exec"} & {*sys.argv})
 
     def end(code):
         turns.close()
