@@ -45,7 +45,7 @@ def prove(clues: ConversationClues, candidates: list[Conversation]) -> Conversat
     later = [each for each in free if each.id != presumed.id and each.created > opened_at]
     if clues.typed_at:  # that takes a key, and its next prompt would have gone there
         later = [each for each in later if presumed.prompted_at < each.created < clues.typed_at + FOLLOWS_KEY]
-    return presumed if all(_fits_a_rival(clues, each) for each in later) else None
+    return presumed if all(each.is_foreign or _fits_a_rival(clues, each) for each in later) else None
 
 
 def _only(found: list[Conversation]) -> Conversation | None:
@@ -53,13 +53,12 @@ def _only(found: list[Conversation]) -> Conversation | None:
 
 
 def _was_typed_here(clues: ConversationClues, conversation: Conversation) -> bool:
-    """Whether its last prompt followed a key in this agent's terminal, and in no rival's."""
-
-    def follows(key_at: float) -> bool:
-        return bool(key_at) and -CLOCK_SLACK <= conversation.prompted_at - key_at <= FOLLOWS_KEY
-
-    is_since_start = conversation.prompted_at >= clues.started_at
-    return is_since_start and follows(clues.typed_at) and not any(map(follows, clues.rivals_typed_at))
+    """Whether its last prompt followed a key in this agent's terminal, and can have come from no rival's."""
+    prompted_at = conversation.prompted_at
+    follows = bool(clues.typed_at) and -CLOCK_SLACK <= prompted_at - clues.typed_at <= FOLLOWS_KEY
+    # A later key hides an earlier one.
+    has_rival = any(key_at >= prompted_at - FOLLOWS_KEY for key_at in clues.rivals_typed_at)
+    return follows and prompted_at >= clues.started_at and not (has_rival or conversation.is_foreign)
 
 
 def _fits(started_at: float, conversation: Conversation) -> bool:
@@ -71,7 +70,8 @@ def _fits_a_rival(clues: ConversationClues, conversation: Conversation) -> bool:
 
 
 def _fits_only_us(clues: ConversationClues, conversation: Conversation) -> bool:
-    return _fits(clues.started_at, conversation) and not _fits_a_rival(clues, conversation)
+    is_anothers = conversation.is_foreign or _fits_a_rival(clues, conversation)
+    return _fits(clues.started_at, conversation) and not is_anothers
 
 
 def _title_names(clues: ConversationClues, conversation: Conversation) -> bool:

@@ -12,6 +12,7 @@ _STOPS = (AgentState.ASKING, AgentState.LIMITED, AgentState.ERROR, AgentState.ST
 _LONGEST_EXIT = 30  # seconds that an agent may take to end after it has lost its pane
 _RECORD_LAG = 2  # seconds by which the record of a turn's end may follow its screen
 _SILENT_AFTER = 2 * terminals.STEP  # seconds after a terminal's time of output
+NO_OUTPUT = "it writes to none"
 
 
 class RecordEvidence(NamedTuple):
@@ -27,7 +28,8 @@ class RecordEvidence(NamedTuple):
 class TerminalEvidence(NamedTuple):
     """For an agent whose screen or records may not tell."""
 
-    output_at: float
+    output_at: float  # 0 if it writes to no terminal
+    typed_at: float = 0  # the last key, if that may have started a turn of which no record would tell
     explained_until: float = 0  # output until then came of its start or of keys, and shows no work
     hides_prompts: bool = False  # its records call a prompt a running tool
 
@@ -47,8 +49,10 @@ def judge(evidence: LiveEvidence, previous: AgentStatus | None, now: float, busy
     """`previous` is the agent's last status. It keeps `since` and `stop_id` steady, and times a stall."""
     progress, progress_at = _progress(evidence, previous, now)
     status = _with_silence(evidence.daemon or _weigh(evidence), evidence, now)
-    if status.source is EvidenceSource.TERMINAL and evidence.screen is None:
-        progress_at = now  # nothing tells work from a spinner
+    if status.source is EvidenceSource.TERMINAL:
+        status = status._replace(had_worked=_had_worked(status, evidence, previous))
+        if evidence.screen is None:
+            progress_at = now  # nothing tells work from a spinner
     if previous and evidence.screen is None and progress == previous.progress and _rests_on_screen(previous):
         status = previous  # a pane that cannot be read ends no stop
     if evidence.stopped:
@@ -75,6 +79,10 @@ def judge(evidence: LiveEvidence, previous: AgentStatus | None, now: float, busy
     )
 
 
+def cause_for(request: AgentRequest) -> StateCause:
+    return StateCause.QUESTION if request.kind is DialogKind.QUESTION else StateCause.PERMISSION
+
+
 def with_request(
     status: AgentStatus, request: AgentRequest | None, previous: AgentStatus | None, now: float
 ) -> AgentStatus:
@@ -82,8 +90,7 @@ def with_request(
     if request is None:
         return status
     key = f"{request.id} {request.recorded_at}"
-    cause = StateCause.QUESTION if request.kind is DialogKind.QUESTION else StateCause.PERMISSION
-    status = status._replace(cause=cause, request=request, request_key=key)
+    status = status._replace(cause=cause_for(request), request=request, request_key=key)
     if previous is None or not previous.request_key:
         return status
     if previous.request_key == key:
@@ -97,8 +104,11 @@ def with_request(
 def _with_silence(status: AgentStatus, evidence: LiveEvidence, now: float) -> AgentStatus:
     """Every agent program writes to its terminal while it works, and none while it rests."""
     terminal = evidence.terminal
-    if terminal is None or not terminal.output_at:
+    if terminal is None:
         return status
+    if not terminal.output_at:
+        unseen = UNKNOWN_STATUS._replace(source=EvidenceSource.TERMINAL, remark=NO_OUTPUT)
+        return unseen if status.state is AgentState.UNKNOWN else status
     is_silent, source = now - terminal.output_at > _SILENT_AFTER, EvidenceSource.TERMINAL
     since, key = terminal.output_at, str(terminal.output_at)
     if status.state is AgentState.UNKNOWN and is_silent:
@@ -109,6 +119,22 @@ def _with_silence(status: AgentStatus, evidence: LiveEvidence, now: float) -> Ag
     if status.state is AgentState.WORKING and terminal.hides_prompts and is_silent:
         return status._replace(state=AgentState.STALLED, cause=StateCause.SILENT, since=since, key=key)
     return status
+
+
+def _had_worked(status: AgentStatus, evidence: LiveEvidence, previous: AgentStatus | None) -> bool:
+    """Whether its last output was more than a start or a redraw: it followed a key, or it lasted."""
+    assert evidence.terminal
+    output_at, typed_at, *_ = evidence.terminal
+    if evidence.started_at + terminals.STEP < typed_at and 0 <= output_at - typed_at + 1 <= _SILENT_AFTER:
+        return True
+    if previous is None:
+        return False
+    if previous.source is not EvidenceSource.TERMINAL:
+        return previous.in_turn
+    if previous.is_silent:
+        return previous.had_worked and previous.key == status.key
+    has_lasted = output_at > max(previous.since, evidence.started_at + terminals.STEP) + terminals.STEP
+    return previous.had_worked or (previous.state is AgentState.WORKING and has_lasted)
 
 
 def _rests_on_screen(status: AgentStatus) -> bool:

@@ -128,7 +128,7 @@ def _read(agent: Agent, root: Process, rules: ResumeRules) -> tuple[Launch, Laun
         program=program,
         program_version=version,
         starter=starter.fingerprint if starter else "",
-        server_confined=outer.places != _confinement(os.getpid()).places,
+        server_confined=_is_confined(outer, is_terminal=bool(agent.terminal)),
         forked_from=_forked_from(given, program_of(agent.harness).command_line, rules),
         in_worktree=in_worktree,
         restored=line.restored,
@@ -248,6 +248,13 @@ class Confinement(NamedTuple):
     places: list[str]
     restrictions: list[str]
     no_new_privileges: bool
+
+
+def _is_confined(outer: Confinement, *, is_terminal: bool) -> bool:
+    """Whether a tmux server that we start would allow more. A terminal's agent always gets another server."""
+    own = _confinement(os.getpid())
+    is_restricted = outer.restrictions != own.restrictions or outer.no_new_privileges > own.no_new_privileges
+    return outer.places != own.places or (is_terminal and is_restricted)
 
 
 def _confinement(pid: int) -> Confinement:

@@ -39,8 +39,17 @@ def roots_in_terminals(besides: Collection[str] = ()) -> Iterator[AgentRoot]:
 
 
 def is_in_terminal(process: Process) -> bool:
-    """Whether it has a terminal, and is no part of another agent or of an agent's daemon."""
-    return bool(terminals.device_of(process)) and not any(map(harness_of, proc.ancestors(process.parent)))
+    return bool(terminals.device_of(process)) and _is_topmost(process)
+
+
+def is_adrift(process: Process) -> bool:
+    """Whether it has no terminal, so that no watch finds it."""
+    return not terminals.device_of(process) and _is_topmost(process)
+
+
+def _is_topmost(process: Process) -> bool:
+    """Whether it is no part of another agent, or of an agent's daemon."""
+    return not any(map(harness_of, proc.ancestors(process.parent)))
 
 
 def placed(agent: Agent, process: Process) -> Agent:

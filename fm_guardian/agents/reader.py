@@ -10,14 +10,20 @@ from fm_guardian.agents import command_lines, dialogs, finding, own_records, pla
 from fm_guardian.agents.agent import Agent, Observation
 from fm_guardian.agents.ending import marks_in
 from fm_guardian.agents.finding import AgentRoot
-from fm_guardian.agents.judge import LiveEvidence, RecordEvidence, TerminalEvidence, judge, with_request
+from fm_guardian.agents.judge import (
+    LiveEvidence,
+    RecordEvidence,
+    TerminalEvidence,
+    cause_for,
+    judge,
+    with_request,
+)
 from fm_guardian.agents.messages import MessageTime, quoted
 from fm_guardian.agents.modes import Mode
 from fm_guardian.agents.own_records import Neighbours, RecordReading
 from fm_guardian.agents.registry import program_of, watch_also
-from fm_guardian.agents.request import DialogKind
 from fm_guardian.agents.screens import read_screen
-from fm_guardian.agents.states import AgentState, AgentStatus, EvidenceSource, StateCause
+from fm_guardian.agents.states import AgentState, AgentStatus, EvidenceSource
 from fm_guardian.host import clock, handover, proc, terminals
 from fm_guardian.host.files import short_hash
 from fm_guardian.panes import foreground
@@ -240,7 +246,10 @@ class AgentReader:
 
     def _taken(self, agent: Agent) -> frozenset[str]:
         others = (each for key, each in list(self.known.items()) if key != agent.fingerprint)
-        return frozenset(each.agent.conversation for each in others if not each.status.ended)
+        here = [each.agent for each in others if not each.status.ended]
+        there = (each for each in self.elsewhere() if each.fingerprint not in self.known)
+        beside = (each for each in there if each.cwd == agent.cwd and not finding.has_ended(each))
+        return frozenset(each.conversation for each in (*here, *beside))
 
 
 def _terminal_evidence(agent: Agent, evidence: LiveEvidence) -> TerminalEvidence | None:
@@ -249,26 +258,16 @@ def _terminal_evidence(agent: Agent, evidence: LiveEvidence) -> TerminalEvidence
     if not (agent.terminal or program.is_only_a_name or evidence.records.problem):
         return None
     typed_at, output_at = terminals.activity_of(agent.pid)
-    if program.is_only_a_name:
-        return TerminalEvidence(output_at)
     hides_prompts = bool(agent.terminal) and not program.records_prompts
-    # The records of such a program may not even show that a key has started a turn.
-    keys_until = 0 if hides_prompts else typed_at + terminals.STEP
-    return TerminalEvidence(output_at, max(keys_until, agent.started_at) + terminals.STEP, hides_prompts)
+    if program.is_only_a_name or hides_prompts:  # nothing else may show that a key has started a turn
+        return TerminalEvidence(output_at, typed_at, hides_prompts=hides_prompts)
+    return TerminalEvidence(output_at, explained_until=max(typed_at, agent.started_at) + 2 * terminals.STEP)
 
 
 def _status_at(dialog: dialogs.Dialog) -> AgentStatus:
-    request = dialog.request
-    cause = StateCause.QUESTION if request.kind is DialogKind.QUESTION else StateCause.PERMISSION
-    return AgentStatus(
-        AgentState.ASKING,
-        cause,
-        EvidenceSource.DAEMON,
-        since=request.recorded_at,
-        quote=quoted(request.text),
-        menu_open=True,
-        key=request.id,
-    )
+    request, source = dialog.request, EvidenceSource.DAEMON
+    status = AgentStatus(AgentState.ASKING, cause_for(request), source, request.recorded_at, menu_open=True)
+    return status._replace(quote=quoted(request.text), key=request.id)
 
 
 def _was_just_typed_in(agent: Agent) -> bool:

@@ -301,8 +301,8 @@ def _end_evidence(
     turn = own_records.last_turn(agent)
     if turn and agent.may_be_anothers(turn.since):
         turn = None
-    in_turn = last.status.in_turn or last.status.lost_in_turn or last.status.turn_cut
-    in_turn = in_turn and (last.status.ended or last.status.source is not EvidenceSource.TERMINAL)
+    is_proven = last.status.source is not EvidenceSource.TERMINAL  # output proves no turn
+    in_turn = (last.status.in_turn and is_proven) or last.status.lost_in_turn or last.status.turn_cut
     says_nothing = last.status.state in (AgentState.UNKNOWN, AgentState.STALLED)
     if turn and turn.since >= max(0 if says_nothing else last.status.since, agent.started_at):
         in_turn = turn.in_turn  # the transcript knows more than our last look did

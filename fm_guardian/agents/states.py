@@ -134,6 +134,7 @@ class AgentStatus(NamedTuple):
     request: AgentRequest | None = None  # the dialog that waits. Like `quote`, it is not stored.
     request_key: str = ""  # of the last request that was read in this stop
     unread_since: float = 0  # since when its records have been in a form that we cannot read
+    had_worked: bool = False  # for one that is judged by its terminal: its last output may have been a turn
 
     @property
     def evidence(self) -> str:

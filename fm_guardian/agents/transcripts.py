@@ -31,6 +31,7 @@ class Conversation(NamedTuple):
     created: float = 0
     name: str = ""  # as the agent shows it in its title
     prompted_at: float = 0  # the start of its last turn, where a proof needs that
+    is_foreign: bool = False  # another kind of client began it, such as an editor's extension
 
 
 def newest_first(path: str) -> Iterator[JsonObject]:

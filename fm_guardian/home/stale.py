@@ -106,8 +106,8 @@ def activity_in(status: AgentStatus) -> Activity | None:
     """What a live agent's state means for its task. None if the state is not known."""
     if status.state == AgentState.WORKING:
         return Activity.BUSY
-    if status.state == AgentState.UNKNOWN:
-        return None
+    if status.state == AgentState.UNKNOWN:  # its session should look at a worker that has fallen silent
+        return Activity.IDLE if status.is_silent else None
     return Activity.IDLE if status.state == AgentState.IDLE else Activity.STOPPED
 
 

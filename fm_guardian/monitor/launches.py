@@ -112,6 +112,8 @@ def find_obstacle(agent: Agent, known: Launch | None) -> RestoreObstacle | None:
     if known is None or known.problem:
         detail = known.problem if known else "it ended before its launch could be read"
         return RestoreObstacle(RestoreReason.UNCLEAR_LAUNCH, detail)
+    if agent.terminal and known.server_confined:
+        return RestoreObstacle(RestoreReason.UNCLEAR_LAUNCH, "its shell was confined, and tmux would not be")
     if not agent.conversation:
         return RestoreObstacle(RestoreReason.NO_CONVERSATION, "nothing proves which conversation was its own")
     try:

@@ -339,7 +339,7 @@ def _look_at_live(life: Life, look: Look, now: Instant) -> Step:
     if life.doubt and life.origin and restore_policy.awaits_prompt(each, life.origin):
         return Step(life._replace(plan=restore_policy.for_reopened(life.origin)), Trigger.AWAITS_PROMPT)
     life = life._replace(doubt="", plan=None)
-    if status.is_silent and each.turn_began:
+    if status.is_silent and status.had_worked:
         return Step(life, Trigger.STOPS)
     if status.state is AgentState.UNKNOWN:
         return Step(life._replace(tried=tried), Trigger.UNREADABLE)

@@ -4,6 +4,7 @@ import shlex
 from enum import Enum, auto
 from typing import NamedTuple
 
+from fm_guardian.agents.coverage import ONLY_SILENCE
 from fm_guardian.agents.states import AgentState, AgentStatus, EvidenceSource, StateCause, describe
 from fm_guardian.alarms import kinds
 from fm_guardian.alarms.incidents import AgentStop, Alarm
@@ -224,7 +225,7 @@ def alarm_for(
     fix = each.whereabouts
     if reason is TellReason.UNREADABLE:
         key, cause, stop = "unreadable", "unreadable", Stop("", now.at_wall(status.unread_since), "")
-        words += ", so only its exit and its terminal's silence are watched"
+        words += f", so {ONLY_SILENCE}"
         fix = f"If {each.agent.harness} was updated, upgrade fm-guardian. `fm-guardian doctor` says more."
     elif reason is TellReason.REOPENED and plan and life.origin:
         key, cause, words = "reopened", "reopened", plan.detail

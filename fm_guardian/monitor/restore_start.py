@@ -162,9 +162,7 @@ def _open_pane(task: Task, known: Launch, handover: Handover) -> tuple[PaneServe
     server = find_server()
     is_its_server = server is not None and server.process.fingerprint == agent.server
     if known.server_confined and not is_its_server:
-        raise PaneError(
-            "its terminal is in a sandbox" if agent.terminal else "its server ran in a sandbox, and has ended"
-        )
+        raise PaneError("its server ran in a sandbox, and has ended")
     if server is None:
         _start_server(backend.server_command(agent.socket, session, agent.window_name, argv), known)
     elif is_its_server and any(_is_free(pane, task) for pane in backend.list_panes(server)):

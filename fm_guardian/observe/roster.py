@@ -5,15 +5,15 @@ import fnmatch
 import functools
 import os
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from enum import Enum, auto
 from typing import NamedTuple
 
-from fm_guardian.agents import naming, runs
+from fm_guardian.agents import finding, naming, places, runs
 from fm_guardian.agents.agent import Agent, Observation
 from fm_guardian.agents.coverage import gap_of
 from fm_guardian.agents.ending import EndEvidence, as_closed, as_hung_up, judge_end
-from fm_guardian.agents.registry import PROGRAMS
+from fm_guardian.agents.registry import PROGRAMS, program_of
 from fm_guardian.agents.scanner import Scanner
 from fm_guardian.agents.states import AgentState, AgentStatus, EvidenceSource, StateCause
 from fm_guardian.host import clock, deadline, files, proc
@@ -83,7 +83,23 @@ class Roster(NamedTuple):
                 and not (status.ended or is_ignored(settings, agent.name, agent.cwd))
             ):
                 found.append(Gap(agent.name, agent.harness, agent.pid, why))
-        return sorted(found)
+        return sorted([*found, *self._without_terminal(settings)])
+
+    def _without_terminal(self, settings: Settings) -> Iterator[Gap]:
+        """Those that no watch has, as under an editor's extension. A home's alarm covers its session."""
+        sessions = (view.session.process for view in self.homes.values())
+        known = {*(each.agent.pid for each in self.agents.values()), *(each.pid for each in sessions if each)}
+        for root in finding.all_roots():
+            with contextlib.suppress(OSError):  # it has just ended
+                if root.process.pid in known or not places.is_adrift(root.process):
+                    continue
+                agent = finding.pin(root)
+                name = naming.assign([agent], lambda _: "")[agent.fingerprint]
+                seen = (
+                    "only a turn that fails is seen" if program_of(root.harness).runs else "it is not watched"
+                )
+                if agent.cwd and not is_ignored(settings, name, agent.cwd):
+                    yield Gap(name, root.harness, agent.pid, f"it has no terminal, so {seen}")
 
 
 def is_named(settings: Settings, agent: Agent) -> bool:

@@ -233,7 +233,7 @@ def _agents(settings: Settings) -> Iterator[DoctorFinding]:
     found = roster.look(settings)
     gaps = found.gaps(settings)
     for gap in gaps:
-        fix = f"Run `fm-guardian agent explain {gap.name}`. If {gap.harness} is new, upgrade fm-guardian."
+        fix = f"What can be seen of it still counts. If {gap.harness} is new, upgrade fm-guardian."
         yield _warn("agents", f"{gap.name}: {gap.why}", fix)
     if not gaps:
         live = [each for each in found.watched(settings) if not each.status.ended]

@@ -7,7 +7,7 @@ from fm_guardian import __version__
 from fm_guardian.agents.agent import Agent
 from fm_guardian.agents.coverage import gap_of
 from fm_guardian.agents.registry import program_of
-from fm_guardian.agents.scanner import Scanner
+from fm_guardian.agents.scanner import Scanner, all_servers
 from fm_guardian.agents.states import AgentStatus, describe
 from fm_guardian.host import terminals
 from fm_guardian.host.text import format_duration
@@ -17,6 +17,7 @@ from fm_guardian.monitor.restore_policy import RestoreCase
 from fm_guardian.observe.roster import Roster
 from fm_guardian.observe.watched import WatchedAgent
 from fm_guardian.operate.requesting import named
+from fm_guardian.panes.model import PaneServer
 from fm_guardian.settings import Settings
 from fm_guardian.store.database import open_store
 
@@ -56,7 +57,11 @@ def explain(settings: Settings, name: str) -> dict[str, str]:
 
 def _sources(settings: Settings, each: WatchedAgent, now: float) -> dict[str, str]:
     """What each source says by itself."""
-    scanner, agent = Scanner(settings, [each.observation]), each.agent
+
+    def its_server() -> list[PaneServer]:
+        return [server for server in all_servers() if server.process.fingerprint == each.agent.server]
+
+    scanner, agent = Scanner(settings, [each.observation], its_server, find_outside=lambda _: ()), each.agent
     scanner.scan()
     look, program = scanner.last_look(agent), program_of(agent.harness)
     said: dict[str, AgentStatus | None] = {"screen": look.screen} if agent.backend else {}

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from fm_guardian.agents.occupancy import PaneSummary, survey
-from fm_guardian.agents.states import AgentState, AgentStatus
+from fm_guardian.agents.states import AgentStatus
 from fm_guardian.home import stale
 from fm_guardian.home.meta import Task
 from fm_guardian.home.stale import Activity
@@ -69,7 +69,7 @@ def _pin(task: Task, found: WatchedAgent | None, before: WorkerPin | None) -> Wo
 
 
 def _tells_enough(status: AgentStatus | None) -> bool:
-    return status is not None and not status.ended and status.state is not AgentState.UNKNOWN
+    return status is not None and not status.ended and stale.activity_in(status) is not None
 
 
 def _survey_panes(

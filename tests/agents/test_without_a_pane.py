@@ -45,6 +45,25 @@ def test_output_that_goes_on_for_hours_is_no_stall():
         assert status.state == "working"
 
 
+@pytest.mark.parametrize(
+    ("writes", "typed_at", "had_worked"),
+    [
+        (range(10), 0, False),
+        (range(40), 0, True),
+        (range(100, 101), 0, False),
+        (range(100, 103), 100, True),
+    ],
+    ids=["its start", "a long turn", "a redraw", "a key"],
+)
+def test_silence_is_a_stop_only_after_output_that_may_have_been_a_turn(writes, typed_at, had_worked):
+    status = None
+    for now in range(1, 200, 3):
+        output_at = max([0, *(each - each % 8 for each in writes if each <= now)])
+        terminal = TerminalEvidence(NOW + output_at, NOW + (typed_at - typed_at % 8) * (now >= typed_at))
+        status = judge(LiveEvidence(NOW, terminal=terminal), status, NOW + now, 3600)
+    assert (status.is_silent, status.had_worked) == (True, had_worked)
+
+
 OURS = Conversation("ours", "/ours", created=101, prompted_at=150)
 
 
@@ -55,6 +74,8 @@ OURS = Conversation("ours", "/ours", created=101, prompted_at=150)
         (Conversation("new", "/new", 153, prompted_at=155), 150, (), "new"),
         (Conversation("resumed", "/resumed", 5, prompted_at=305), 300, (90,), "resumed"),
         (Conversation("whose", "/whose", 300, prompted_at=305), 300, (302,), None),
+        (Conversation("whose", "/whose", 300, prompted_at=305), 300, (330,), None),
+        (Conversation("editors", "/editors", 300, prompted_at=305, is_foreign=True), 300, (), "ours"),
         (Conversation("stranger", "/stranger", 300, prompted_at=305), 150, (), "ours"),
         (Conversation("stranger", "/stranger", 300, prompted_at=305), 200, (), "ours"),
         (Conversation("earlier", "/earlier", 130, prompted_at=131), 900, (), "ours"),

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from tests.support.codex_daemon import COMMAND, CodexDaemon
-from tests.support.monitoring import configure, start_monitor, stored, wait_line, wait_stored
+from tests.support.monitoring import configure, named_agent, start_monitor, stored, wait_line, wait_stored
 from tests.support.terminals import Terminal
 from tests.support.world import wait_for
 
@@ -50,6 +50,19 @@ def test_it_is_continued_once_after_its_limit_with_no_setting_changed(world, dae
     wait_stored(**{"daemon-limited": "idle"})
     assert [sorted(each) for each in turns] == [["input", "threadId"]]
     assert (turns[0]["threadId"], agent.received()) == (agent.conversation, b"")
+
+
+def test_it_is_not_given_the_conversation_of_a_neighbour_in_tmux(world, daemon):
+    neighbour = named_agent(world, "daemon-shared", "codex")
+    terminal = Terminal(world)
+    agent = terminal.stand_in("daemon-shared", "codex")
+    daemon.thread(neighbour.conversation)
+    neighbour.play("finished")
+    terminal.type("x")
+    wait_for(agent.received, "the key")
+    wait_for(lambda: neighbour.conversation in {row.conversation for row in stored().values()}, "its proof")
+    row = wait_for(lambda: next((row for row in stored().values() if row.pid == agent.pid), None), "both")
+    assert "nothing proves its conversation" in world.fm("agent", "say", row.name, "hi", code=1).stderr
 
 
 def test_text_is_refused_while_a_request_waits(world, daemon):

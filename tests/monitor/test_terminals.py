@@ -1,8 +1,10 @@
 """Agents in a terminal that is no pane, under a real monitor."""
 
+import json
 import os
 import shlex
 import signal
+import subprocess
 import sys
 import time
 
@@ -208,12 +210,40 @@ def test_a_program_known_only_by_name_is_judged_by_silence_and_named_in_status(w
     assert "only by name" in " ".join(status.split())
     assert [each["name"] for each in world.fm_json("status", code=None)["not_fully_watched"]] == ["pty-named"]
     assert "pty-named: we know aider only by name" in " ".join(world.fm("doctor", code=None).stdout.split())
+    wait_for(lambda: json.loads(stored()["pty-named"].details)["status"]["had_worked"], "a whole turn")
     (folder / "hush").touch()
     wait_line(phone, "pty-named", "is silent")
     assert (stored()["pty-named"].state, len(phone.messages)) == ("unknown", 1)
     terminal.type("\r")
     wait_stored(**{"pty-named": None})
     assert not any("ended" in line or "crashed" in line for line in lines(phone))
+
+
+def test_one_with_no_terminal_or_whose_output_goes_elsewhere_is_named_and_no_alarm(world, phone):
+    watching(world, phone, poll=1)
+    _, first = only_a_name(world, "pty-first")
+    wait_stored(**{"pty-first": "working"})
+    first.close()
+    for name in ("pty-adrift", "pty-redirected"):
+        (world.root / name).mkdir()
+    world.spawn(world.bin / "aider", cwd=world.root / "pty-adrift", stdout=subprocess.DEVNULL)
+    Terminal(world).type(f"cd {world.root}/pty-redirected; aider </dev/null >log 2>&1\r")
+    row = wait_stored(**{"pty-redirected": "unknown", "pty-first": None})["pty-redirected"]
+    gaps = {each["name"]: each["why"] for each in world.fm_json("status", code=None)["not_fully_watched"]}
+    assert gaps["pty-adrift"] == "it has no terminal, so it is not watched"
+    assert gaps["pty-redirected"].endswith("so only its exit is watched")
+    assert (row.next, phone.messages) == (None, [])
+
+
+def test_one_whose_shell_is_confined_is_not_restored_into_a_freer_tmux(world, phone):
+    watching(world, phone)
+    agent = Terminal(world, "setpriv", "--no-new-privs", "bash", "--norc", "-i").stand_in("pty-confined")
+    agent.play("finished")
+    wait_recorded(agent)
+    crash(agent)
+    wait_stored(**{"pty-confined": "crashed"})
+    assert "its shell was confined" in world.fm("agent", "restore", "pty-confined", code=1).stderr
+    assert len(agent.starts()) == 1
 
 
 def test_a_crash_of_a_program_known_only_by_name_is_told(world, phone):

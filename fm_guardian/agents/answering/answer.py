@@ -139,7 +139,8 @@ def say_without_keys(agent: Agent, text: str, before_effect: Callable[[], object
 def _through_daemon(agent: Agent, if_refused: str, act: Callable[[dialogs.Daemon], bool]) -> AnswerResult:
     """Raises OSError if the daemon fails, which may be after it has acted."""
     if (daemon := dialogs.daemon_of(agent)) is None:
-        return AnswerResult(Effect.NONE, NO_ROUTE)
+        is_unproven = program_of(agent.harness).answers.has_daemon
+        return AnswerResult(Effect.NONE, "nothing proves its conversation yet" if is_unproven else NO_ROUTE)
     if finding.live_process(agent) is None:
         return AnswerResult(Effect.NONE, "it has ended")
     before = own_records.last_turn(agent)

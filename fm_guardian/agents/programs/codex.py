@@ -96,7 +96,9 @@ def _header(path: str) -> tuple[Conversation, str]:
     """The conversation and its folder. That of a sub-agent or an `exec` run is given no folder."""
     meta = transcripts.first_record(path)["payload"]
     interactive = meta.get("source", "cli") in ("cli", "vscode")
-    return Conversation(str(meta["id"]), path, timestamp(meta)), meta["cwd"] if interactive else ""
+    is_foreign = meta.get("originator", "codex-tui") not in ("codex-tui", "codex_cli_rs")
+    found = Conversation(str(meta["id"]), path, timestamp(meta), is_foreign=is_foreign)
+    return found, meta["cwd"] if interactive else ""
 
 
 def _read_run(path: str) -> RunRecord | None:

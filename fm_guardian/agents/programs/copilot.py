@@ -164,6 +164,17 @@ PROGRAM = AgentProgram(
         helper_commands=(
             *("app", "login", "help", "init", "config", "update", "version", "workflow", "sessions"),
             *("memories", "plugin", "mcp", "skill", "instruction", "lsp", "sandbox", "completion"),
+            *(
+                "svc",
+                "env",
+                "job",
+                "task",
+                "pipeline",
+                "deploy",
+                "run",
+                "storage",
+                "secret",
+            ),  # AWS's namesake
         ),
         helper_flags=(
             *("--acp", "--server", "--headless", "--stdio", "--environment-host"),
