@@ -22,7 +22,8 @@ def is_helper(process: Process, rules: CommandLine) -> bool:
 def is_run(process: Process, rules: CommandLine) -> bool:
     """Whether it is a headless run."""
     is_other = _has(process, rules, rules.helper_flags, rules.helper_commands)
-    words = _arguments(process) if rules.prompt_runs else []
+    takes_prompt = rules.prompt_runs and not _has(process, rules, rules.composer_flags, ())
+    words = _arguments(process) if takes_prompt else []
     # A single word after another may be one more value of a flag.
     has_prompt = any(
         not word.startswith("-") and before not in rules.value_flags and (not before or " " in word)

@@ -25,6 +25,7 @@ class CommandLine(NamedTuple):
     run_commands: tuple[str, ...] = ()  # subcommands that start a headless run
     run_flags: tuple[str, ...] = ()
     prompt_runs: bool = False  # a prompt with no flag before it starts a headless run
+    composer_flags: tuple[str, ...] = ()  # unless it has one of these
     daemon_command: str | None = None  # the helper command of a daemon that all its agents share
     value_flags: tuple[str, ...] = ()  # their value could be taken for a subcommand
     resume_words: tuple[str, ...] = ()  # a conversation's id follows one of these; the first resumes it

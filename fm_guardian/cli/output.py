@@ -8,7 +8,7 @@ from typing import TextIO
 
 from fm_guardian.host.text import printable
 
-_COMMAND = r"`[^`]*`|(?<=: )(?:fm-guardian|tmux|systemctl|loginctl|sudo) .*"
+_COMMAND = r"`[^`]*`|(?<=: )(?:fm-guardian|tmux|screen|zellij|systemctl|loginctl|sudo) .*"
 
 
 def say(line: str = "") -> None:

@@ -41,7 +41,9 @@ def make(ended: WatchedAgent, known: Launch, secrets: LaunchSecrets | None, stat
     rebuilt = RebuiltVariables(dict(secrets.variables)) if secrets else _rebuilt(agent, known, state_dir)
     found = reopening.prepare(ended, known, secrets, rebuilt.failure)
     program, head = launches.program_to_run(agent, known, [word.text for word in found.head])
-    execution = Execution(program, head, known.variables | rebuilt.values, found.cwd, known.umask)
+    too_wide = reopening.rules_of(agent).variables_left_out(found.mode)
+    env = {name: value for name, value in (known.variables | rebuilt.values).items() if name not in too_wide}
+    execution = Execution(program, head, env, found.cwd, known.umask)
     _refuse_if_lost(found._replace(options=()))
     found = reopening.settled(found, agent, known, functools.cache(lambda: _help_of(execution)))
     found, left_out = _without_lost_spares(found)

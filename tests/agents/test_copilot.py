@@ -194,3 +194,15 @@ def test_a_restore_gives_no_grant_that_was_taken_back(agent, launch, permissions
         resume.kept(resume.parse(launch.split(), PROGRAM.resume.syntax)), mode
     )
     assert " ".join(word.text for word in resume.words_of(options)) == expected
+
+
+@pytest.mark.parametrize(
+    ("mode", "is_kept"),
+    [
+        (Mode("interactive"), True),
+        (Mode("plan"), False),
+        (Mode("interactive", withdrawn=("--allow-tool",)), False),
+    ],
+)
+def test_a_variable_that_allows_everything_goes_with_the_grants(mode, is_kept):
+    assert ("COPILOT_ALLOW_ALL" not in PROGRAM.resume.variables_left_out(mode)) == is_kept

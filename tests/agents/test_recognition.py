@@ -51,6 +51,8 @@ def test_only_an_agent_programs_whole_name_counts(command, harness):
         ("claude --permission-mode plan attach 12ab", False),
         ("codex agents", False),
         ("node /usr/bin/gemini --prompt=hello", False),
+        ("node /usr/bin/cline hello", False),
+        ("node /usr/bin/cline hello --tui", True),
         ("node /usr/bin/qwen hello", False),
         ("node /usr/bin/qwen -i hello", True),
         ("node /usr/bin/qwen --allowed-tools one two", True),

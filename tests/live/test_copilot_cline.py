@@ -167,6 +167,7 @@ def test_it_is_continued_after_an_overload_but_not_over_a_draft(world, phone, ag
         ("copilot", ["--yolo"], [], "Allow All", False),
         ("copilot", ["--yolo"], ["/allow-all off", "Enter"], "Manual Approval", True),
         ("copilot", ["--allow-all-tools"], ["/reset-allowed-tools", "Enter"], "been reset", True),
+        ("copilot", ["COPILOT_ALLOW_ALL=true"], ["/allow-all off", "Enter"], "Manual Approval", True),
         ("cline", ["--auto-approve", "false"], [], "all disabled", True),
         ("cline", [], [], "all enabled", False),
         ("cline", [], ["BTab"], "all disabled", True),
@@ -177,7 +178,8 @@ def test_it_comes_back_from_a_kill_with_its_history_and_no_wider(
     world, phone, agent, flags, keys, shown, asks
 ):
     watch(world, phone)
-    agent.start(*flags).say("Mend the jetty")
+    agent.env |= dict(each.split("=") for each in flags if "=" in each)
+    agent.start(*(each for each in flags if "=" not in each)).say("Mend the jetty")
     for key in keys:
         agent.draft(key) if key.startswith("/") else agent.keys(key)
     agent.wait(lambda: shown in agent.screen(), shown)

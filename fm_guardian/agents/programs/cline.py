@@ -171,6 +171,8 @@ PROGRAM = AgentProgram(
             *("-V", "--version", "-h", "--help"),
         ),
         run_flags=("--json",),
+        prompt_runs=True,
+        composer_flags=("-i", "--tui"),
         daemon_command="--cline-hub-daemon",
         value_flags=RESUME.syntax.value_flags,
         resume_words=("--id",),

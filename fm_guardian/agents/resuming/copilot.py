@@ -107,5 +107,6 @@ RESUME = ResumeRules(
         _ORDER, _apply, others="plan allow-all|autopilot", on_screen=_on_screen, in_transcript=_in_transcript
     ),
     variable_prefixes=("COPILOT_",),
+    granting_variables=("COPILOT_ALLOW_ALL",),
     public_variables="COPILOT_(HOME|MODEL|OFFLINE|AUTO_UPDATE|PROVIDER_TYPE)",
 )

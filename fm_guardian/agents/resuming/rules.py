@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from fm_guardian.agents.modes import ModeRules
+from fm_guardian.agents.modes import Mode, ModeRules
 from fm_guardian.agents.resume import Syntax
 
 # Seconds from an agent's start in which a conversation that begins is the one that its launch began.
@@ -22,3 +22,8 @@ class ResumeRules(NamedTuple):
     model_variable: str = ""  # it overrides the model of a conversation that is resumed
     variable_prefixes: tuple[str, ...] = ()  # of the variables that configure it
     public_variables: str = ""  # a pattern for the names of those that hold no secret
+    granting_variables: tuple[str, ...] = ()  # they allow things that its mode does not show
+
+    def variables_left_out(self, mode: Mode) -> tuple[str, ...]:
+        """Those that would give back what a person, or the narrowest mode, has taken away."""
+        return self.granting_variables if mode.withdrawn or mode.permissions == self.modes.order[0] else ()
