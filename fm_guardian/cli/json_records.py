@@ -52,7 +52,7 @@ def agent(row: AgentRow, request: AgentRequest | None = None) -> Json:
     return {
         "name": row.name,
         "harness": row.harness,
-        "pid": row.pid,
+        "pid": row.pid or None,
         "place": row.place or None,
         "where": row.where or None,
         "pane": row.pane or None,
