@@ -102,6 +102,8 @@ def _read(agent: Agent, root: Process, rules: ResumeRules) -> tuple[Launch, Laun
         raise UnclearLaunchError("it ran in a sandbox whose command is no longer to be seen")
     own_head, arguments = _split(root)
     cwd, environ = proc.cwd(top.pid), proc.environ(top.pid)
+    if environ.get(rules.moving_variable):
+        raise UnclearLaunchError(f"with {rules.moving_variable}, we cannot find its history")
     given = resume.parse(arguments, rules.syntax)
     in_worktree = any(each.rule.fate is FlagFate.WORKTREE for each in given)
     moves = in_worktree or any(not each.name for each in resume.kept(given))

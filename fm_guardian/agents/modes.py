@@ -63,7 +63,7 @@ def last_mode(evidence: ModeEvidence, rules: ModeRules) -> tuple[Mode, str]:
     def untold(why: str) -> tuple[Mode, str]:
         return narrowest(mode, rules), f"its last mode cannot be told, since {why}"
 
-    if not permissions:
+    if not permissions or (rules.on_screen and not (recorded.at or shown.permissions or left.permissions)):
         return untold("neither its records nor its screen showed one")
     if rules.on_screen and not (watched or left.permissions or permissions == rules.order[0]):
         return untold("a key can change it unrecorded, and the monitor was not running")

@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from fm_guardian.agents import command_lines, transcripts
 from fm_guardian.agents.agent import Agent
@@ -18,6 +18,8 @@ from fm_guardian.errors import cause_of
 from fm_guardian.host import files, proc, terminals
 from fm_guardian.host.deadline import read_in
 from fm_guardian.host.text import printable
+
+T = TypeVar("T")
 
 _LAUNCHER_DEPTH = 3  # an agent's records belong to its root process, or to a copy of it this far below
 
@@ -142,9 +144,11 @@ def first_prompt(agent: Agent) -> str | None:
 
 def logged_conversation(agent: Agent) -> Conversation | None:
     """The conversation that its log last named. Raises OSError or ValueError."""
-    read = program_of(agent.harness).logged_conversation
+    return _from_log(agent, program_of(agent.harness).logged_conversation)
 
-    def work() -> Conversation | None:
+
+def _from_log(agent: Agent, read: Callable[[int], T | None] | None) -> T | None:
+    def work() -> T | None:
         return next(filter(None, (read(each.pid) for each in _own_processes(agent))), None) if read else None
 
     return read_in(agent.cwd, work, agent.fingerprint)
@@ -152,13 +156,8 @@ def logged_conversation(agent: Agent) -> Conversation | None:
 
 def logged_turn(agent: Agent) -> RecordEvidence:
     """What the log of a program with no records says of its last turn."""
-    read = program_of(agent.harness).logged_turn
-
-    def work() -> AgentStatus | None:
-        return next(filter(None, (read(each.pid) for each in _own_processes(agent))), None) if read else None
-
     try:
-        turn = read_in(agent.cwd, work, agent.fingerprint)
+        turn = _from_log(agent, program_of(agent.harness).logged_turn)
     except (OSError, *MALFORMED) as error:
         return RecordEvidence(problem=_problem("its log", error))
     if turn is None:

@@ -25,6 +25,7 @@ V = TypeVar("V")
 
 _QUIET = 5  # seconds without a record, after which a transcript is taken at its word
 _HEARD_WITHIN = 1.5  # seconds after a run's end, in which we hear of the transcript that it wrote
+CATCH_UP = 3600  # seconds; an older turn is no news, whatever touches its transcript
 _REMEMBERED = 512
 _ORIGIN_LASTS = 600  # seconds in which a run that nobody saw is taken to come from where the last one did
 _TIMED_OUT = 124  # the exit status of `timeout`
@@ -79,6 +80,7 @@ class Runs:
         self.fleeting_at = 0.0  # the awake time of the last short run whose transcript we never saw grow
         self._judged: dict[str, float] = {}  # when each was last written, by the transcript's name
         self._origins: dict[tuple[str, str], tuple[Agent, bool, float]] = {}  # by program and folder
+        self._records: dict[tuple[str, str], series.Record] = {}
         self._succeeded: dict[tuple[str, str], float] = {}
 
     def meet(self, pids: Iterable[int] | None, others: Collection[Observation]) -> None:
@@ -87,7 +89,7 @@ class Runs:
         for root in finding.running_programs(pids):
             with contextlib.suppress(OSError):  # it has just ended
                 if root.process.fingerprint not in known:
-                    self._meet(root)
+                    self._meet(root, others)
 
     def look(self, written: Iterable[Written], others: Collection[Observation]) -> list[Observation]:
         """The series and jobs that have changed."""
@@ -111,12 +113,19 @@ class Runs:
             status = self._end_of(self.live.pop(key), run.gone.wall) if run.gone else self._progress_of(run)
             if status and run.is_certain and not (run.is_owned or self._is_overtaken(run.agent, status)):
                 news.append(Observation(run.agent, status))
+        news = [each for each in series.in_order(news) if self._counts(each)]
         for agent, status in news:
             if status.state is AgentState.IDLE:
                 _remember(self._succeeded, (agent.harness, agent.cwd), status.since)
         return [*series.follow(self.failing, news), *self.jobs.look(self.settings)]
 
-    def _meet(self, root: AgentRoot) -> None:
+    def _counts(self, news: Observation) -> bool:
+        key = news.agent.harness, news.agent.cwd
+        record, counts = series.weigh(self._records.get(key, series.Record()), news.status)
+        _remember(self._records, key, record)
+        return counts
+
+    def _meet(self, root: AgentRoot, others: Collection[Observation]) -> None:
         process, rules = root.process, program_of(root.harness).command_line
         is_certain = command_lines.is_run(process, rules)
         if not is_certain and self.jobs.meet(root):
@@ -135,7 +144,14 @@ class Runs:
         terminal = "" if is_in_tmux else terminals.name_of(process.tty)
         agent = finding.pin(root)._replace(unit=_unit_of(process), run_terminal=terminal)
         if agent.cwd:
-            run = self.live[agent.fingerprint] = _Run(agent, is_owned=bool(owners), is_certain=is_certain)
+            # One that an agent has sent to the background has lost its ancestors.
+            is_orphan = not (agent.unit or process.tty) and all(
+                each.pid == 1 or each.comm == "systemd" for each in above
+            )
+            is_owned = bool(owners) or (
+                is_orphan and any(_may_have_started(each, agent.cwd) for each in others)
+            )
+            run = self.live[agent.fingerprint] = _Run(agent, is_owned=is_owned, is_certain=is_certain)
             run.exit = ending
             run.timeout = _Exit(process.parent) if ending and above and above[0].comm == "timeout" else None
             if is_certain:
@@ -150,7 +166,7 @@ class Runs:
         if self._is_followed(name):
             return
         found = read_in(config_dir, lambda: run_records.read_run(harness, path))
-        if found is None or found.turn.since < self._since or found.turn.since <= self._judged.get(name, 0):
+        if found is None or found.turn.since <= max(self._since, now - CATCH_UP, self._judged.get(name, 0)):
             return
         cwd, turn, may_be_a_persons = found
         if turn.in_turn and is_new:  # its process may have become a run long after it started

@@ -2,6 +2,7 @@
 
 import signal
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from fm_guardian.agents.agent import SERIES, Agent, Observation
 from fm_guardian.agents.states import AgentState, AgentStatus, EvidenceSource, StateCause
@@ -9,6 +10,7 @@ from fm_guardian.host.files import short_hash
 
 _ASKED_TO_END = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGPIPE)
 _MOST_FAILING = 100  # as when each run has a folder of its own
+_STEADY_AFTER = 60  # seconds without a failure
 _NOTED_EVERY = 300  # seconds between changes to a series whose runs all fail alike
 
 
@@ -78,14 +80,37 @@ def after(failure: AgentStatus | None, run: AgentStatus) -> AgentStatus | None:
     return run._replace(since=failure.since, key=" ".join(dict.fromkeys([*failure.key.split(), cause])))
 
 
+class Record(NamedTuple):
+    """How the runs of a folder have gone lately."""
+
+    failed_at: float = 0
+    has_recovered: bool = False  # since then
+    is_unsteady: bool = False  # it has failed again soon after a success
+
+
+def weigh(record: Record, run: AgentStatus) -> tuple[Record, bool]:
+    """The new record, and whether the run counts. A success among failures does not, or each is news."""
+    at = max(run.since, run.progress_at)
+    is_soon = at - record.failed_at < _STEADY_AFTER
+    if has_failed(run):
+        return Record(at, False, is_soon and (record.has_recovered or record.is_unsteady)), True
+    if run.state is not AgentState.IDLE:
+        return record, True
+    return record._replace(has_recovered=True), not (is_soon and record.is_unsteady)
+
+
 def has_failed(status: AgentStatus) -> bool:
     return status.failed or status.state in (AgentState.CRASHED, AgentState.STALLED)
+
+
+def in_order(news: Iterable[Observation]) -> list[Observation]:
+    return sorted(news, key=lambda each: max(each.status.since, each.status.progress_at))
 
 
 def follow(failing: dict[str, Observation], news: Iterable[Observation]) -> list[Observation]:
     """Apply the news of runs to the failing series, by fingerprint. Returns those that have changed."""
     changed = {}
-    for run, status in sorted(news, key=lambda each: max(each.status.since, each.status.progress_at)):
+    for run, status in in_order(news):
         agent = series_of(run, (each.agent for each in failing.values()))
         last = failing.get(key := agent.fingerprint)
         if not last and len(failing) >= _MOST_FAILING:

@@ -43,7 +43,7 @@ def give(task: Task, ask: Ask, continue_text: Callable[[], str]) -> Report:
 
 def _say(task: Task, text: str, record: Callable[[str], None]) -> AnswerResult:
     agent, settings, home = task.agent.agent, task.settings, task.home.member.home if task.home else None
-    if agent.terminal:
+    if not agent.backend:
         return dialogs.say_without_keys(agent, text, lambda: record(text))
     seen = look(agent.endpoint, settings, agent.pid)
     status = occupancy.status_in(agent.endpoint, seen, settings)

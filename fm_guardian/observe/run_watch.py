@@ -12,7 +12,7 @@ from inotify_simple import flags
 from fm_guardian.agents import transcripts
 from fm_guardian.agents.agent import Observation
 from fm_guardian.agents.registry import PROGRAMS
-from fm_guardian.agents.runs import Runs, Written
+from fm_guardian.agents.runs import CATCH_UP, Runs, Written
 from fm_guardian.host import files, proc, records
 from fm_guardian.host.deadline import read_in
 from fm_guardian.host.executor import Executor
@@ -30,7 +30,6 @@ _BRISK, _BRISK_FOR = 0.1, 30  # after a run with no transcript, so as to see the
 _BUSY, _CALM = 1, 5  # between looks while a run lasts, and while only a job or a doubtful run does
 _SEARCH_EVERY = 60  # all processes, since one may become a run long after it started
 _SAVE_AFTER = 2  # in which the round has stored what a look found
-_CATCH_UP = 3600  # how far back a monitor that starts reads
 _LONGEST_RUN = 86400
 _MOST_CONFIGS, _MOST_FOLDERS, _MOST_AT_ONCE = 64, 4096, 500
 
@@ -71,7 +70,7 @@ class RunWatch:
         self._saved, now = RunMemory(0), time.time()
         with contextlib.suppress(OSError, records.DamagedRecordError):
             self._saved = records.load(RunMemory, self._path) or self._saved
-        since = min(now, max(self._saved.read_until or now, now - _CATCH_UP))
+        since = min(now, max(self._saved.read_until or now, now - CATCH_UP))
         self._runs = Runs(settings, [each.observation for each in roster.agents.values()], since)
         self._newcomers, self._pids = Newcomers(), set[int]()
         self._written: set[Written] = set()

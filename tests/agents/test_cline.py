@@ -9,6 +9,7 @@ import pytest
 
 from fm_guardian.agents import command_lines, dialogs, own_records, resume
 from fm_guardian.agents.agent import Agent
+from fm_guardian.agents.answering import cline
 from fm_guardian.agents.answering.tool_calls import ALLOW, DENY
 from fm_guardian.agents.modes import Mode
 from fm_guardian.agents.own_records import Neighbours
@@ -253,3 +254,22 @@ def test_a_restore_always_names_the_mode_and_the_approvals_last_shown(sample, la
         resume.kept(resume.parse(launch.split(), PROGRAM.resume.syntax)), mode
     )
     assert " ".join(word.text for word in resume.words_of(options)) == expected
+
+
+def test_allow_is_never_offered_for_other_words_than_those_that_would_run(agent):
+    edit = {"path": "/home/user/w/a.txt", "old_text": "x", "new_text": "real", "content": "stray"}
+    text = dialog_of(agent, "permission_edit", ("editor", edit)).request.text
+    assert "+ real" in text
+    assert "stray" in text
+    row = "touch ../harbour.log one two three four five six seven eight nine ten eleven twelve thirteen"
+    assert dialog_of(agent, "permission_long", run(f"{row} fourteen; rm -r ."), run(row)).request.doubt
+    record(
+        agent, "pending", 4, calling(("skills", {"skill": "pdf"}), ("apply_patch", {"input": "pdf.py " * 80}))
+    )
+    rows = [" Cline needs permission", " Approve tool call?", " apply_patch", '   {"input":"pdf.py...']
+    assert cline.read_dialog(agent, [*rows, "  [y] Approve   [n] Deny"]).request.doubt
+
+
+def test_yolo_in_plan_mode_does_not_come_back_with_every_tool_approved():
+    options = PROGRAM.resume.modes.apply(resume.parse(["-y"], PROGRAM.resume.syntax), Mode("plan auto"))
+    assert [word.text for word in resume.words_of(options)] == ["--plan", "--auto-approve", "false"]

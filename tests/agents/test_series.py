@@ -68,3 +68,19 @@ def test_a_failure_that_no_run_follows_is_let_go_after_a_day():
     ended = WatchedAgent(*series.follow({}, [run(login)])[0])
     assert departure(ended, ended, [], 1000 + KEEP_ENDED - 1) is None
     assert departure(ended, ended, [], 1000 + KEEP_ENDED) is Departure.EXPIRED
+
+
+def test_a_success_among_failures_counts_only_once_they_have_stopped_for_a_minute():
+    record, counted = series.Record(), []
+    for at, state in (
+        (0, "error"),
+        (3, "idle"),
+        (6, "error"),
+        (9, "idle"),
+        (12, "error"),
+        (60, "idle"),
+        (80, "idle"),
+    ):
+        record, counts = series.weigh(record, AgentStatus(AgentState(state), since=1000 + at))
+        counted += [at] * counts
+    assert counted == [0, 3, 6, 12, 80]

@@ -114,3 +114,8 @@ def test_a_key_that_nobody_could_read_leaves_the_mode_untold(key_at, is_told):
     recorded = Mode(rules.order[-1], at=NOW)
     mode, doubt = last_mode(ModeEvidence(recorded, unread_key_at=key_at), rules)
     assert (mode.permissions, not doubt) == (rules.order[-1 if is_told else 0], is_told)
+
+
+def test_a_mode_that_is_only_its_programs_default_is_untold():
+    mode, doubt = last_mode(ModeEvidence(Mode("interactive")), program_of("copilot").resume.modes)
+    assert (mode.permissions, bool(doubt)) == ("plan", True)

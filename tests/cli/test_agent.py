@@ -28,6 +28,9 @@ def test_json_has_each_agents_place_and_state_and_nothing_is_written(world):
         "cause": None,
         "until": until,
         "evidence": "transcript",
+        "place": "tmux",
+        "where": None,
+        "gap": None,
         "next": {"owner": "nobody", "action": None, "at": None},  # no config has it watched
         "request": None,
     }

@@ -108,7 +108,7 @@ def interrupt(agent: Agent, settings: Settings, before_effect: Callable[[], obje
             return status.state is AgentState.IDLE or status.failed
         return False
 
-    if agent.terminal:
+    if not agent.backend:
         return _through_daemon(agent, "no turn runs", lambda daemon: daemon.interrupt(agent, before_effect))
     if not escapes:
         return AnswerResult(Effect.NONE, f"no key is known to interrupt {agent.harness}")
@@ -139,7 +139,7 @@ def say_without_keys(agent: Agent, text: str, before_effect: Callable[[], object
 def _through_daemon(agent: Agent, if_refused: str, act: Callable[[dialogs.Daemon], bool]) -> AnswerResult:
     """Raises OSError if the daemon fails, which may be after it has acted."""
     if (daemon := dialogs.daemon_of(agent)) is None:
-        is_unproven = program_of(agent.harness).answers.has_daemon
+        is_unproven = agent.terminal and program_of(agent.harness).answers.has_daemon
         return AnswerResult(Effect.NONE, "nothing proves its conversation yet" if is_unproven else NO_ROUTE)
     if finding.live_process(agent) is None:
         return AnswerResult(Effect.NONE, "it has ended")
@@ -156,7 +156,7 @@ def _through_daemon(agent: Agent, if_refused: str, act: Callable[[dialogs.Daemon
 
 def _look(agent: Agent, settings: Settings) -> _Look:
     """Its pane, and then its records, with nothing kept from an earlier look."""
-    pane = None if agent.terminal else look(agent.endpoint, settings, agent.pid)
+    pane = look(agent.endpoint, settings, agent.pid) if agent.backend else None
     process = finding.live_process(agent)
     if process is None:
         raise _RefusedError("it has ended")

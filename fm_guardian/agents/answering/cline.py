@@ -32,12 +32,17 @@ def read_dialog(agent: Agent, rows: list[str]) -> Dialog | None:
         # It shows one row of a long command.
         whole = [call.arguments["command"] for call in calls if call.subject is Subject.COMMAND]
         whole = [each for each in whole if " ".join(each.split()).startswith(menu.body[0])]
-        if len(whole) == 1 and len(menu.body[0]) >= max(map(len, rows)) - _WIDEST_MARGIN:
-            menu = menu._replace(body=whole)
+        if len(menu.body[0]) >= max(map(len, rows)) - _WIDEST_MARGIN:
+            if len(whole) == 1:
+                menu = menu._replace(body=whole)
+            elif whole:  # the row is the start of several, so none may be taken for it
+                calls = []
+    elif menu.subject is Subject.OTHER:  # it names the tool, and shows only the start of its arguments
+        calls = [call for call in calls if call.name == menu.title]
 
     def runs(call: ToolCall) -> Choice | None:
         """A result is written when all calls of the reply have ended. A refusal ends its call at once."""
-        is_alone = len(calls) == 1 and call.subject is not Subject.QUESTION
+        is_alone = len(blocks(reply, "tool_use")) == 1 and call.subject is not Subject.QUESTION
         return ALLOW if is_alone and next(load(agent.transcript))["status"] == "running" else None
 
     dialog = dialog_for(menu, calls, agent.cwd, _recorded_answer, runs)
@@ -86,8 +91,12 @@ def _numbered(menu: Menu, calls: list[ToolCall]) -> Menu:
 
 def _call(block: JsonObject, at: float, agent: Agent) -> ToolCall:
     name, given, subject = block["name"], block["input"], Subject.OTHER
+    # One with a name that we give a meaning to would stand in for the real argument, or go unshown.
+    ours = ("command", "content", "file_path", "old_string", "new_string")
     rest = {
-        key: value for key, value in given.items() if key not in ("commands", "path", "old_text", "new_text")
+        f"its {key}" if key in ours else key: value
+        for key, value in given.items()
+        if key not in ("commands", "path", "old_text", "new_text")
     }
     if name == "run_commands" and all(isinstance(each, str) for each in given["commands"]):
         subject, given = Subject.COMMAND, rest | {"command": "\n".join(given["commands"])}

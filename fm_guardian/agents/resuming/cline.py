@@ -32,8 +32,10 @@ SYNTAX = Syntax(
 
 def _apply(options: list[Option], mode: Mode) -> list[Option]:
     name, _, approves = mode.permissions.partition(" ")
-    if mode.permissions == "act auto" and any(each.name in _YOLO for each in options):  # it has fewer tools
-        return options
+    if any(each.name in _YOLO for each in options):  # it has fewer tools than `--auto-approve` gives
+        if mode.permissions == "act auto":
+            return options
+        approves = ""
     kept = without(options, ("-p", "--plan", "--act", "--auto-approve", *_YOLO))
     return [*kept, option(f"--{name}"), option("--auto-approve", "true" if approves else "false")]
 

@@ -67,6 +67,7 @@ RESUME = ResumeRules(
     modes=ModeRules(tuple(_MODES), functools.partial(gemini.with_approval, _MODES), on_screen=_on_screen),
     begin="--session-id",
     fork="--fork-session",
+    moving_variable="QWEN_RUNTIME_DIR",
     variable_prefixes=("QWEN_", "OPENAI_", "DASHSCOPE_"),
     public_variables="QWEN_(HOME|RUNTIME_DIR|MODEL|SANDBOX)|OPENAI_MODEL",
 )

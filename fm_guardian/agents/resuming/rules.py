@@ -22,6 +22,7 @@ class ResumeRules(NamedTuple):
     model_variable: str = ""  # it overrides the model of a conversation that is resumed
     variable_prefixes: tuple[str, ...] = ()  # of the variables that configure it
     public_variables: str = ""  # a pattern for the names of those that hold no secret
+    moving_variable: str = ""  # it puts the transcripts where we do not follow them
     granting_variables: tuple[str, ...] = ()  # they allow things that its mode does not show
 
     def variables_left_out(self, mode: Mode) -> tuple[str, ...]:
