@@ -40,9 +40,10 @@ def activity_of(pid: int) -> Activity:
 
 
 def last_key_at(device: str) -> float:
-    """0 if it has been closed."""
+    """0 if it has been closed, or still has the time at which it was made, as a detached screen's has."""
     with contextlib.suppress(OSError):
-        return os.stat(device).st_atime
+        info = os.stat(device)
+        return info.st_atime if info.st_atime > info.st_ctime else 0
     return 0
 
 

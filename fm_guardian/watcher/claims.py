@@ -156,7 +156,8 @@ def _calling_agent(settings: Settings, pid: int) -> proc.Process:
             "this command was not started by a known agent",
             "Have the supervising agent run it, or name that agent's process with --pid N.",
         )
-    if found := lookup.by_caller(Scanner(settings).scan(), proc.environ(pid), pid):
+    found = lookup.by_caller(Scanner(settings).scan(), proc.environ(pid), pid)
+    if found and (found.agent.backend or not _is_sandboxed()):  # a sandbox's pids mean nothing outside it
         return _named(found.agent.pid)
     for process, harness in above:
         if is_shared_daemon(process, program_of(harness).command_line):

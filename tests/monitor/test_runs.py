@@ -250,6 +250,7 @@ def test_a_failure_before_somebodys_eyes_waits_for_them(world, phone):
     watching(world, phone)
     runs, terminal = Runs(world, "seen", lasts=1), Terminal(world)
     runs.play("401")
+    terminal.set_last_key()
     terminal.type(f"cd {runs.folder}; {shlex.join(runs.argv)}\r")
     wait_stored(seen="error")
     world.fm("agent", "list")

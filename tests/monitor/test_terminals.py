@@ -92,8 +92,7 @@ def test_a_crash_comes_back_in_tmux(world, phone, harness, has_shell):
     (folder := world.root / name).mkdir()
     # With no key, so that nobody counts as being at the desk.
     start = ["bash", "--norc", "-ic", f"{agent.command}; read"] if has_shell else [agent.program]
-    terminal = Terminal(world, *start, cwd=folder, env={"STY": "1.gone"})
-    os.utime(terminal.device, (1, time.time()))
+    Terminal(world, *start, cwd=folder, env={"STY": "1.gone"})
     agent.wait_ready()
     wait_for(lambda: name in stored(), "the agent")
     agent.play("working")
@@ -150,7 +149,8 @@ def test_closing_the_terminal_of_one_that_crashed_cancels_its_restore(world, pho
     agent = terminal.stand_in("pty-cancelled")
     agent.play("finished")
     wait_recorded(agent)
-    crash(agent)  # somebody has just typed, so its restore waits
+    terminal.set_last_key()  # so that its restore waits
+    crash(agent)
     wait_stored(**{"pty-cancelled": "crashed"})
     terminal.close()
     wait_stored(**{"pty-cancelled": None})
@@ -291,8 +291,9 @@ def test_a_key_in_its_terminal_holds_a_message_back(world, phone):
     start_monitor(world)
     terminal = Terminal(world)
     agent = terminal.stand_in("pty-at-desk")
+    terminal.set_last_key()
     agent.play("permission")
     wait_stored(**{"pty-at-desk": "asking"})
     assert phone.messages == []
-    os.utime(terminal.device, (time.time() - 120, time.time()))
+    terminal.set_last_key(ago=120)
     wait_line(phone, "pty-at-desk", "asks for permission")

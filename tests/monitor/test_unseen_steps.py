@@ -55,7 +55,7 @@ def test_an_agent_that_is_started_while_status_looks_still_has_an_owner(world, p
         wait_for(lambda: (agent.folder / "pid").read_text() not in ("", str(agent.pid)), "its composer")
         return Scanner(*arguments)
 
-    monkeypatch.setattr(rounds, "Scanner", scanner_after_a_start)
+    monkeypatch.setattr("fm_guardian.observe.roster.Scanner", scanner_after_a_start)
     (found,) = (each for each in rounds.foresee(monitor.settings)[1] if each.agent.agent.name == "racer")
     assert found.next
 

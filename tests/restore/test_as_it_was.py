@@ -378,7 +378,7 @@ def test_a_script_whose_old_version_was_removed_comes_back_by_its_name(world, ph
 
 def test_a_flag_that_we_have_never_seen_is_given_again_and_the_prompt_is_not(world, phone):
     configure_restore(world, phone, guardian="relaunch_interval = 0")
-    valued = talking_agent(world, "new-value", launch="{} --ballast lead 'Any news'")
+    valued = talking_agent(world, "new-value", launch="{} --ballast pebble 'Any news'")
     plain = talking_agent(world, "new-switch", "codex", launch="{} --ballast 'Any news'")
     # A conversation that is older than its agent tells nothing of that agent's command line.
     old = talking_agent(world, "old")
@@ -388,15 +388,15 @@ def test_a_flag_that_we_have_never_seen_is_given_again_and_the_prompt_is_not(wor
     start_monitor(world)
     wait_recorded(valued, plain, helped)
     for agent, name, flags in (
-        (valued, "new-value", ["--ballast", "lead", *MANUAL]),
-        (valued, "new-value", ["--ballast", "lead", *MANUAL]),  # the restored one's command has no prompt
+        (valued, "new-value", ["--ballast", "pebble", *MANUAL]),
+        (valued, "new-value", ["--ballast", "pebble", *MANUAL]),  # the restored one's command has no prompt
         (plain, "new-switch", ["--ballast", "-a", "on-request"]),
         (helped, "old", ["--ballast", *MANUAL]),
     ):
         wait_recorded(agent)
         crash(agent)
         assert wait_back(agent, name)["argv"][2:] == flags
-    assert not re.search("lead|Any news", store_text())
+    assert not re.search("pebble|Any news", store_text())
 
 
 def test_a_flag_that_nothing_explains_is_refused_though_its_help_hangs(world, phone):

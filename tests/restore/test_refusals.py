@@ -121,7 +121,9 @@ def test_a_conversation_that_is_open_outside_tmux_is_not_opened_again(world, pho
     try:
         ends = {"stdin": inside, "stdout": inside}
         holder = world.spawn(twin.program, "--resume", agent.conversation, cwd=world.root / "moored", **ends)
-        wait_for((twin.folder / "records").exists, "the twin")
+        wait_for(
+            lambda: [row.conversation for row in stored().values()] == [agent.conversation] * 2, "the twin"
+        )
         crash(agent)
         wait_line(phone, "moored", f"its conversation is open in pid {holder.pid}")
     finally:

@@ -101,8 +101,7 @@ class RealNtfy(Phone):
     def events(self, topic):
         """All that the server's cache has for a topic."""
         login = {"Authorization": f"Bearer {_PHONE_TOKEN}"}
-        reply = requests.get(f"{self.server}/{topic}/json?poll=1", headers=login, timeout=30)
-        reply.raise_for_status()
+        reply = _request("GET", f"{self.server}/{topic}/json?poll=1", headers=login)
         return [json.loads(line) for line in reply.content.splitlines()]
 
     def history(self):
@@ -122,12 +121,20 @@ class RealNtfy(Phone):
         """Carry out an action as the app does: with no login but what the action holds."""
         assert action["action"] == "http"
         method, body = action.get("method", "POST"), action.get("body", "").encode()
-        reply = requests.request(method, action["url"], headers=action.get("headers"), data=body, timeout=30)
-        reply.raise_for_status()
+        _request(method, action["url"], headers=action.get("headers"), data=body)
 
     def send_token(self, token):
         """Post any text to the reply topic, as anybody can."""
         self.press({"action": "http", "url": f"{self.server}/{self.reply_topic}", "body": token})
+
+
+def _request(method, url, **options):
+    for _ in range(5):  # a busy server now and then refuses what it allows
+        reply = requests.request(method, url, timeout=30, **options)
+        if reply.status_code != 403:
+            break
+    reply.raise_for_status()
+    return reply
 
 
 def _notification(event):

@@ -37,6 +37,10 @@ class Terminal:
     def type(self, keys):
         os.write(self._master, keys.encode())
 
+    def set_last_key(self, ago=0):
+        """The kernel moves that time only every 8 seconds, so a real key may leave it as it was made."""
+        os.utime(self.device, (time.time() + 1 - ago, time.time()))
+
     def stand_in(self, name, harness="claude", launch="{}"):
         agent, folder = StandIn(self.world, harness=harness), self.world.root / name
         folder.mkdir(exist_ok=True)
