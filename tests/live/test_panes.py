@@ -11,7 +11,7 @@ from fm_guardian.panes import tmux
 from fm_guardian.panes.submit import MARK, MAX_BYTES
 
 MENUS = {"claude": "M-p", "codex": "C-r", "opencode": "C-p", "pi": "C-l", "gemini": "C-r"}
-MENUS |= {"copilot": "C-r", "cline": "/"}
+MENUS |= {"copilot": "C-r", "cline": "/", "qwen": "C-r", "kilo": "C-p"}
 
 
 def digest(name, size=MAX_BYTES):

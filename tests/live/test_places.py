@@ -44,7 +44,7 @@ def test_each_stop_is_named_on_the_phone_and_a_quit_is_silent(world, phone, agen
 
     outside.start().prompt("permission")
     wait_line(phone, "asks for permission", WHERE[place])
-    outside.terminal.type("\x1b")
+    outside.terminal.type("\r")
     outside.wait_state("idle")
     outside.prompt("401")
     wait_line(phone, "needs a login", WHERE[place])
