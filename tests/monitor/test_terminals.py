@@ -13,6 +13,7 @@ import pytest
 from fm_guardian.alarms import ntfy
 from tests.support.monitoring import (
     configure,
+    ignoring_others,
     lines,
     named_agent,
     start_monitor,
@@ -217,6 +218,17 @@ def test_a_program_known_only_by_name_is_judged_by_silence_and_named_in_status(w
     terminal.type("\r")
     wait_stored(**{"pty-named": None})
     assert not any("ended" in line or "crashed" in line for line in lines(phone))
+
+
+def test_the_all_clear_does_not_cover_a_program_known_only_by_name(world, manager):
+    world.fm("install")
+    world.configure(f"{world.config.read_text()}{ignoring_others(world)}\n")
+    only_a_name(world, "pty-partly")
+    wait_stored(**{"pty-partly": "working"})
+    said = " ".join(world.fm("status").stdout.split())
+    assert said.startswith(
+        "Nothing that we can see needs you. Guarding 1 agent. Not fully watched: pty-partly."
+    )
 
 
 def test_one_with_no_terminal_or_whose_output_goes_elsewhere_is_named_and_no_alarm(world, phone):
