@@ -1,7 +1,8 @@
 """The dialog that an agent waits at, as its program's module in `answering` reads it."""
 
+import contextlib
 import importlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol, cast
 
 from fm_guardian.agents.agent import Agent
@@ -54,17 +55,21 @@ def daemon_of(agent: Agent) -> Daemon | None:
     return cast(Daemon, importlib.import_module(f"{__package__}.answering.{rules.module}"))
 
 
-def read_from_daemon(agent: Agent) -> Dialog | None:
-    """For an agent with no pane. Raises OSError if its daemon cannot tell."""
-    daemon = daemon_of(agent)
+@contextlib.contextmanager
+def asking_daemon() -> Iterator[None]:
+    """An answer that we cannot read is an OSError, like any other failure of a daemon."""
     try:
-        dialog = (
-            read_in(agent.config_dir, lambda: daemon.read_waiting(agent), agent.fingerprint)
-            if daemon
-            else None
-        )
+        yield
     except MALFORMED:
         raise OSError("its daemon's answer is not in a form that we know") from None
+
+
+def read_from_daemon(agent: Agent) -> Dialog | None:
+    """For an agent with no pane. Raises OSError if its daemon cannot tell."""
+    if (daemon := daemon_of(agent)) is None:
+        return None
+    with asking_daemon():
+        dialog = read_in(agent.config_dir, lambda: daemon.read_waiting(agent), agent.fingerprint)
     return dialog and dialog._replace(request=dialog.request._replace(doubt=_doubt(agent, dialog, None)))
 
 

@@ -144,11 +144,9 @@ def _through_daemon(agent: Agent, if_refused: str, act: Callable[[dialogs.Daemon
     if finding.live_process(agent) is None:
         return AnswerResult(Effect.NONE, "it has ended")
     before = own_records.last_turn(agent)
-    try:
+    with dialogs.asking_daemon():
         if not act(daemon):
             return AnswerResult(Effect.NONE, if_refused)
-    except MALFORMED:
-        raise OSError("its daemon's answer is not in a form that we know") from None
     if poll_until(lambda: own_records.last_turn(agent) != before, _CONFIRMED_WITHIN):
         return AnswerResult(Effect.DONE)
     return AnswerResult(Effect.UNCONFIRMED, "its daemon took it, but its records do not show that")
