@@ -38,6 +38,7 @@ class StateCause(StrEnum):
     # Of stalled.
     NO_PROGRESS = "no-progress"
     STOPPED = "stopped"
+    LOOP = "loop"
     SILENT = "silent"  # also of unknown: its terminal is all that we can read
     # Of crashed.
     KILLED = "killed"
@@ -58,6 +59,7 @@ _BY_CAUSE = {
     StateCause.CONTEXT: "stopped: its context is full",
     StateCause.NO_PROGRESS: "stalled: no progress",
     StateCause.STOPPED: "stalled: its process is stopped",
+    StateCause.LOOP: "stalled: it repeats one failing call",
     StateCause.SILENT: "has fallen silent in its turn, and may wait at a prompt",
     StateCause.KILLED: "crashed",
     StateCause.MEMORY: "was killed for lack of memory",

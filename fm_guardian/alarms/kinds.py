@@ -33,6 +33,7 @@ AGENT_LIMIT = "agent-limit"
 AGENT_IDLE = "agent-idle"
 AGENT_UNREADABLE = "agent-unreadable"
 AGENT_RESTORED = "agent-restored"
+MEMORY = "memory-low"
 DEAF = "deaf"
 RESTART_LOOP = "restart-loop"
 UNIT = "unit"
@@ -101,6 +102,7 @@ TABLE = (
     IncidentKind(AGENT_IDLE, Owner.MONITOR, "is idle", Urgency.QUIET, reminds=False),
     IncidentKind(AGENT_UNREADABLE, Owner.MONITOR, "cannot be read", Urgency.QUIET, reminds=False),
     IncidentKind(AGENT_RESTORED, Owner.MONITOR, "was restored", Urgency.QUIET, is_notice=True),
+    IncidentKind(MEMORY, Owner.MONITOR, "memory is about to run out"),
     IncidentKind(DEAF, Owner.MONITOR, "answers cannot be heard", is_family=True),
     IncidentKind(UNIT, Owner.UNIT, "a unit failed", inhibits=(LAPSED,), is_family=True),
     IncidentKind(SUMMARY, Owner.REPORT, "summary", Urgency.QUIET, is_notice=True),
