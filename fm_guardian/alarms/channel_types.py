@@ -102,8 +102,10 @@ class DesktopChannel(Channel):
             server = (self._SERVICE, "/org/freedesktop/Notifications")
             (abilities,) = await bus.call(*server, f"{self._SERVICE}.GetCapabilities")
             body = html.escape(message.body, quote=False) if "body-markup" in abilities else message.body
-            urgency = self._UNTIL_DISMISSED if message.tone == Tone.FAILURE else self._NORMAL
-            hints = {"urgency": Variant("y", urgency)}
+            is_alarm = message.urgent and message.tone == Tone.FAILURE
+            hints = {"urgency": Variant("y", self._UNTIL_DISMISSED if is_alarm else self._NORMAL)}
+            if not message.urgent:
+                hints["suppress-sound"] = Variant("b", True)
             fields = ("fm-guardian", 0, "", message.title, body, list[str](), hints, -1)
             await bus.call(*server, f"{self._SERVICE}.Notify", "susssasa{sv}i", *fields)
 
@@ -355,5 +357,7 @@ def _run_with_summary(argv: list[str], message: Message, timeout: float) -> Send
     """Run a program with the summary as its last argument, and on its standard input."""
     from fm_guardian.host.run import run
 
-    result = run([*argv, message.summary], timeout=timeout, stdin=f"{message.summary}\n".encode(), limit=0)
+    env = os.environ | {"FM_ALARM_QUIET": "0" if message.urgent else "1"}
+    stdin = f"{message.summary}\n".encode()
+    result = run([*argv, message.summary], timeout=timeout, env=env, stdin=stdin, limit=0)
     return SendResult("" if result.ok else result.outcome)

@@ -60,6 +60,14 @@ def draft(
     return Draft(buttons.with_tokens(message, deeds, tokens), added)
 
 
+def renew_cards(db: Database, channel: TwoWay, repeated: Sequence[Incident]) -> None:
+    """Have these incidents' buttons sent again. Their old cards take taps until new ones replace them."""
+    about = {(incident.id,) for incident in repeated}
+    for card in cards.select(db, "channel = ? AND state = 'live'", channel.key) if about else ():
+        if card.signature and card.incidents in about:
+            cards.set_state(db, card.id, CardState.UNSENT)
+
+
 def is_current(card: Card, db: Database, now: Instant) -> bool:
     """Whether what it is about still waits."""
     if not card.incidents:

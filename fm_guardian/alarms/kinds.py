@@ -65,6 +65,14 @@ class Urgency(StrEnum):
     QUIET = "quiet"  # sent as information
 
 
+class AtNight(StrEnum):
+    """How loud an urgent kind is in quiet hours."""
+
+    LOUD = "loud"  # the guardian's own failure
+    STOP = "stop"  # loud if it leaves no agent working or due to go on
+    SILENT = "silent"
+
+
 class IncidentKind(NamedTuple):
     name: str
     owner: Owner | None  # None for a kind that this release does not know
@@ -75,11 +83,18 @@ class IncidentKind(NamedTuple):
     reminds: bool = True
     is_notice: bool = False  # it is over when it is stored, so one message says it all
     symptoms: tuple[str, ...] = ()  # kinds that it explains, and that share its messages
+    at_night: AtNight = AtNight.LOUD  # a quiet kind is silent at any hour
 
 
 TABLE = (
-    IncidentKind(DEAD, Owner.PASS, "the session is gone", symptoms=(AWAY_UNDELIVERED, AWAY_WATCHER)),
-    IncidentKind(LAPSED, Owner.PASS, "supervision has lapsed"),
+    IncidentKind(
+        DEAD,
+        Owner.PASS,
+        "the session is gone",
+        symptoms=(AWAY_UNDELIVERED, AWAY_WATCHER),
+        at_night=AtNight.STOP,
+    ),
+    IncidentKind(LAPSED, Owner.PASS, "supervision has lapsed", at_night=AtNight.STOP),
     IncidentKind(UNREADABLE, Owner.PASS, "cannot be read"),
     IncidentKind(FILES, Owner.PASS, "its files cannot be used"),
     IncidentKind(REPAIR, Owner.PASS, "a repair failed"),
@@ -93,16 +108,16 @@ TABLE = (
     IncidentKind(RESTART_LOOP, Owner.PASS, "a service keeps ending", is_family=True),
     IncidentKind(WATCHER_CANNOT_WRITE, Owner.WATCHER, "the watcher cannot write", inhibits=(FILES,)),
     IncidentKind(KEEPER_FAILING, Owner.KEEPER, "the watcher keeps failing"),
-    IncidentKind(AWAY_UNDELIVERED, Owner.AWAY_DAEMON, "updates are not delivered"),
+    IncidentKind(AWAY_UNDELIVERED, Owner.AWAY_DAEMON, "updates are not delivered", at_night=AtNight.STOP),
     IncidentKind(AWAY_CANNOT_WRITE, Owner.AWAY_DAEMON, "the away daemon cannot write", inhibits=(FILES,)),
     IncidentKind(AWAY_WATCHER, Owner.AWAY_DAEMON, "the watcher keeps failing"),
-    IncidentKind(AGENT_STOP, Owner.MONITOR, "has stopped"),
-    IncidentKind(AGENT_END, Owner.MONITOR, "has ended", reminds=False),
+    IncidentKind(AGENT_STOP, Owner.MONITOR, "has stopped", at_night=AtNight.STOP),
+    IncidentKind(AGENT_END, Owner.MONITOR, "has ended", reminds=False, at_night=AtNight.STOP),
     IncidentKind(AGENT_LIMIT, Owner.MONITOR, "at its usage limit", Urgency.QUIET, reminds=False),
     IncidentKind(AGENT_IDLE, Owner.MONITOR, "is idle", Urgency.QUIET, reminds=False),
     IncidentKind(AGENT_UNREADABLE, Owner.MONITOR, "cannot be read", Urgency.QUIET, reminds=False),
     IncidentKind(AGENT_RESTORED, Owner.MONITOR, "was restored", Urgency.QUIET, is_notice=True),
-    IncidentKind(MEMORY, Owner.MONITOR, "memory is about to run out"),
+    IncidentKind(MEMORY, Owner.MONITOR, "memory is about to run out", at_night=AtNight.SILENT),
     IncidentKind(DEAF, Owner.MONITOR, "answers cannot be heard", is_family=True),
     IncidentKind(UNIT, Owner.UNIT, "a unit failed", inhibits=(LAPSED,), is_family=True),
     IncidentKind(SUMMARY, Owner.REPORT, "summary", Urgency.QUIET, is_notice=True),

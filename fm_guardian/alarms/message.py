@@ -22,7 +22,7 @@ class Message(NamedTuple):
     title: str
     body: str  # a line for each incident
     home: str  # that of the first incident
-    urgent: bool = True  # for services that have priorities
+    urgent: bool = True  # otherwise it makes no sound, on each service that can be quiet
     # Only for a channel that can answer.
     request: str = ""  # an agent's own words, to be shown under the body exactly as they are
     buttons: tuple[Button, ...] = ()

@@ -51,12 +51,16 @@ _LOOK_ALIKES = str.maketrans("<>@[]", "‹›＠［］")
 # The `@` in the name of one of our units stays, so that a command can be pasted, unless it calls a crowd.
 _UNIT_NAME = re.compile(r"(fm-guardian-[a-z-]+@(?!(?i:everyone|here|channel|all))[A-Za-z0-9-]+\.service)")
 
-# The urgent and the quiet priority, as Apprise names them for each scheme.
-_PRIORITIES = {
-    **dict.fromkeys(("ntfy", "ntfys"), (ntfy.URGENT, ntfy.QUIET)),
-    **dict.fromkeys(("gotify", "gotifys"), ("high", "low")),
-    **dict.fromkeys(("pover", "prowl"), ("high", "moderate")),
+_SUPPRESS_NOTIFICATIONS = 4096  # one of Discord's flags
+# For each scheme: Apprise's option that sets how loud a message is, its loud value, and its quiet one.
+_LOUDNESS = {
+    **dict.fromkeys(("gotify", "gotifys"), ("priority", "high", "low")),
+    **dict.fromkeys(("pover", "prowl"), ("priority", "high", "moderate")),
+    **dict.fromkeys(("bark", "barks"), ("level", "", "passive")),
+    "tgram": ("silent", "", "yes"),
+    "discord": ("flags", "", str(_SUPPRESS_NOTIFICATIONS)),
 }
+_DISCORD_WEBHOOK = re.compile(r"(?i)https?://discord(app)?\.com/api/webhooks/")
 
 
 class NetworkJob(NamedTuple):
@@ -163,12 +167,18 @@ def _without_markup(text: str) -> str:
 
 
 def with_priority(url: str, message: Message) -> str:
-    """A URL's own priority wins."""
-    scheme = "ntfy" if ntfy.parse(url) else url.partition(":")[0].lower()
-    if scheme not in _PRIORITIES or re.search(r"(?i)[?&]priority=", url):
+    """The URL with the option that makes the message loud or quiet. Its own value holds for a loud one."""
+    scheme = "discord" if _DISCORD_WEBHOOK.match(url) else url.partition(":")[0].lower()
+    option, loud, quiet = _LOUDNESS.get(scheme, ("", "", ""))
+    if address := ntfy.parse(url):
+        option, loud, quiet = "priority", ntfy.URGENT, address.priority_for(urgent=False)
+    own = re.search(rf"(?i)[?&]{option}=([^&]*)", url)
+    if not option or (message.urgent and (own or not loud)):
         return url
-    urgent, quiet = _PRIORITIES[scheme]
-    return f"{url}{'&' if '?' in url else '?'}priority={urgent if message.urgent else quiet}"
+    if scheme == "discord" and own and own[1].isdecimal():
+        quiet = str(int(own[1]) | _SUPPRESS_NOTIFICATIONS)
+    # Of two values, Apprise takes the last.
+    return f"{url}{'&' if '?' in url else '?'}{option}={loud if message.urgent else quiet}"
 
 
 def _send_with_apprise(url: str, message: Message, timeout: float) -> SendResult:

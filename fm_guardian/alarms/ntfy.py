@@ -18,10 +18,12 @@ class NtfyAddress(NamedTuple):
     token: str = ""
     verify: bool = True  # whether the server's certificate is checked
     host_is_topic: bool = False  # `ntfy://word` names a topic on the public server
-    priority: str = ""  # the URL's own, which holds for every message
+    priority: str = ""  # the URL's own, which holds for loud messages
 
     def priority_for(self, *, urgent: bool) -> str:
-        return self.priority or (URGENT if urgent else QUIET)
+        if urgent or self.priority == "min":
+            return self.priority or URGENT
+        return QUIET
 
 
 def parse(url: str) -> NtfyAddress | None:

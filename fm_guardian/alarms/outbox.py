@@ -1,35 +1,25 @@
 """The outbox: what each channel is owed, and the record of every attempt."""
 
 from collections.abc import Collection, Hashable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
-from fm_guardian.alarms import channels, grouping, history, incidents, kinds, policy
+from fm_guardian.alarms import channels, grouping, history, incidents, kinds, policy, quiet_hours
 from fm_guardian.alarms.channel_types import Channel
 from fm_guardian.alarms.grouping import GroupMember
-from fm_guardian.alarms.history import DeliveryState, ReachState
+from fm_guardian.alarms.history import DeliveryState, MessageKind, ReachState
 from fm_guardian.alarms.incidents import Incident
 from fm_guardian.alarms.message import SendResult
-from fm_guardian.alarms.policy import LatestMessage, SendDecision
+from fm_guardian.alarms.policy import LatestMessage, Volume
+from fm_guardian.alarms.policy import OutboxEntry as OutboxEntry
 from fm_guardian.host import records
 from fm_guardian.host.clock import Instant
 from fm_guardian.settings import Settings
-from fm_guardian.store import events, pauses
+from fm_guardian.store import agent_rows, events, pauses
 from fm_guardian.store.database import Database, transaction
+from fm_guardian.store.monitor_lock import MonitorLock, beat_overdue_after
 
 REMINDERS_KEPT = 10  # for each incident and channel
 _THIS_ROW = "incident = :incident AND key = :key AND number = :number"
-
-
-class OutboxEntry(NamedTuple):
-    """The next message that one channel is owed about one incident."""
-
-    incident: Incident
-    channel: Channel
-    decision: SendDecision
-
-    def row(self, **more: object) -> dict[str, object]:
-        """The SQL parameters that name its row of `deliveries`."""
-        return {"incident": self.incident.id, "key": self.channel.key, "number": self.decision.number, **more}
 
 
 def update(settings: Settings, db: Database, now: Instant) -> list[OutboxEntry]:
@@ -40,7 +30,8 @@ def update(settings: Settings, db: Database, now: Instant) -> list[OutboxEntry]:
     is_fallback = db.folder != settings.state_dir
     paused = pauses.from_copy(settings, now.wall) if is_fallback else pauses.active(db, now.wall)
     routes: dict[str, dict[str, Channel]] = {}
-    groups: dict[tuple[str, Hashable], list[tuple[Channel, GroupMember]]] = {}  # by channel and group
+    groups: dict[tuple[str, Hashable], list[tuple[OutboxEntry, GroupMember]]] = {}  # by channel and group
+    quiet_since = quiet_hours.began(settings.quiet_hours, now.wall)
     channels.note_hung_homes({incident.home for incident in incidents.in_outbox(db)})
     with transaction(db):
         found = incidents.in_outbox(db)
@@ -58,14 +49,47 @@ def update(settings: Settings, db: Database, now: Instant) -> list[OutboxEntry]:
                 incidents.archive(db, incident.id)
             for entry in owed:
                 key = entry.channel.key
-                member = GroupMember(incident, entry.decision, _told_at(incident, latest.get(key)))
-                groups.setdefault((key, group_of[incident.id]), []).append((entry.channel, member))
+                own = quiet_hours.hold_reminder(incident, entry.decision) if quiet_since else entry.decision
+                member = GroupMember(incident, own, _told_at(incident, latest.get(key)))
+                groups.setdefault((key, group_of[incident.id]), []).append((entry, member))
     entries = []
     for group in groups.values():
         decisions = grouping.decide([member for _, member in group], settings, now)
-        for (channel, member), decision in zip(group, decisions, strict=True):
-            entries.append(OutboxEntry(member.incident, channel, decision))
-    return sorted(entries, key=lambda entry: entry.incident.id)
+        for (entry, _), decision in zip(group, decisions, strict=True):
+            entries.append(entry._replace(decision=decision))
+    entries.sort(key=lambda entry: entry.incident.id)
+    return _in_quiet_hours(settings, db, entries, quiet_since, now) if quiet_since and entries else entries
+
+
+def _in_quiet_hours(
+    settings: Settings, db: Database, entries: list[OutboxEntry], began: float, now: Instant
+) -> list[OutboxEntry]:
+    night, beat = quiet_hours.Night(began, None), MonitorLock(settings).holder()
+    if db.folder == settings.state_dir and beat and beat.age <= beat_overdue_after(settings):
+        (answered_at,) = db.execute("SELECT max(at) FROM requests WHERE typeof(at) = 'real'").fetchone()
+        spells = agent_rows.spells_since(db, began)
+        night = quiet_hours.Night(began, agent_rows.current(db), spells, answered_at or 0)
+    by_channel: dict[str, list[OutboxEntry]] = {}
+    for entry in entries:
+        by_channel.setdefault(entry.channel.key, []).append(entry)
+    return [
+        entry
+        for key, owed in by_channel.items()
+        for entry in quiet_hours.decide(owed, night, _woken_at(db, key), settings, now.wall)
+    ]
+
+
+def _woken_at(db: Database, key: str) -> float:
+    """When that channel last took a loud message about an open stop. A hushed one has a reminder after it."""
+    stops = [row.name for row in kinds.TABLE if row.at_night is kinds.AtNight.STOP]
+    query = (
+        "SELECT max(at) FROM deliveries AS told JOIN incidents ON id = incident"
+        f" WHERE key = ? AND kind IN ({', '.join('?' * len(stops))}) AND state = 'sent'"
+        " AND typeof(at) = 'real' AND (closed IS NULL OR closed > at)"
+        " AND NOT EXISTS (SELECT 1 FROM deliveries WHERE incident = told.incident AND key = told.key"
+        " AND number > told.number AND message = 'reminder')"
+    )
+    return float(db.execute(query, (key, *stops)).fetchone()[0] or 0)
 
 
 def _was_told(latest: LatestMessage) -> bool:
@@ -102,7 +126,9 @@ def _owed(
     for key, channel in route.items():
         decision = policy.decide(incident, latest.get(key), settings, now, paused=paused, announced=announced)
         if not decision.finished:
-            owed.append(OutboxEntry(incident, channel, decision))
+            is_stored = key in latest and latest[key].number == decision.number
+            is_repeat = is_stored and decision.message == MessageKind.REMINDER
+            owed.append(OutboxEntry(incident, channel, decision, is_repeat))
     return owed
 
 
@@ -163,12 +189,24 @@ def record_result(
         what = kind if kind in (kinds.TEST, kinds.SUMMARY) else first.decision.message
         detail = f"detail={what} to {first.channel.label}"
         if not result.error:
+            enqueue(db, _repeats(db, entries), now)
             _set_reach(db, ReachState.REACHED, now.wall, first.channel.label)
             events.record(settings, db, events.Event("INFO", home, "alarm-sent", detail))
         elif any(error_changed):
             events.record(
                 settings, db, events.Event("WARN", home, "alarm-failed", f"{detail}: {result.error}")
             )
+
+
+def _repeats(db: Database, sent: list[OutboxEntry]) -> list[OutboxEntry]:
+    """A reminder for each hushed alarm whose incident is still open. It goes when the quiet hours end."""
+    repeat = policy.SendDecision(policy.WaitReason.QUIET_HOURS, MessageKind.REMINDER, 1)
+    return [
+        entry._replace(decision=repeat)
+        for entry in sent
+        if entry.volume is Volume.HUSHED
+        and incidents.select(db, "id = ? AND closed IS NULL", entry.incident.id)
+    ]
 
 
 def _update_delivery(

@@ -1,9 +1,10 @@
 """What one channel is owed about one incident. Pure."""
 
-from enum import Enum, auto
+from enum import Enum, IntEnum, auto
 from typing import NamedTuple
 
 from fm_guardian.alarms import kinds
+from fm_guardian.alarms.channel_types import Channel
 from fm_guardian.alarms.history import ChannelDelivery, DeliveryState, MessageKind
 from fm_guardian.alarms.incidents import Incident
 from fm_guardian.host.clock import Instant
@@ -36,6 +37,9 @@ class WaitReason(Enum):
     GATHERING = auto()
     GROUP_JUST_TOLD = auto()
     OTHERS_STILL_OPEN = auto()
+    # From `quiet_hours` and `quota`.
+    QUIET_HOURS = auto()
+    QUOTA = auto()
 
 
 class DoneReason(Enum):
@@ -72,6 +76,35 @@ class SendDecision(NamedTuple):
         return isinstance(self.reason, DoneReason)
 
 
+class Volume(IntEnum):
+    """What the quiet hours make of a message, the most pressing first."""
+
+    STANDSTILL = auto()  # loud, and it says that no agent works
+    NORMAL = auto()  # as its kind is at any hour
+    HUSHED = auto()
+
+
+class OutboxEntry(NamedTuple):
+    """The next message that one channel is owed about one incident."""
+
+    incident: Incident
+    channel: Channel
+    decision: SendDecision
+    is_repeat: bool = False  # a reminder that is stored and unsent, as after a hushed alarm
+    volume: Volume = Volume.NORMAL
+    also_waiting: tuple[Incident, ...] = ()  # at a standstill: the stops that its message only names
+
+    @property
+    def is_loud(self) -> bool:
+        if self.volume is Volume.HUSHED or self.decision.message == MessageKind.RECOVERY:
+            return False
+        return self.incident.kind == kinds.TEST or not kinds.is_quiet(self.incident.kind)
+
+    def row(self, **more: object) -> dict[str, object]:
+        """The SQL parameters that name its row of `deliveries`."""
+        return {"incident": self.incident.id, "key": self.channel.key, "number": self.decision.number, **more}
+
+
 def decide(
     incident: Incident,
     latest: LatestMessage | None,
@@ -105,7 +138,7 @@ def decide(
         if last.state != DeliveryState.SENT:
             return _retry(latest, settings, now)
         if not kinds.look_up(incident.kind).reminds:
-            return SendDecision(WaitReason.NO_REMINDERS)
+            return SendDecision(WaitReason.NO_REMINDERS, MessageKind.REMINDER, number + 1)
         if is_waiting(last.instant, _doubled(settings.remind_after, number, LONGEST_REMINDER_WAIT), now):
             return SendDecision(WaitReason.REMINDER_NOT_DUE, MessageKind.REMINDER, number + 1)
         return SendDecision(SendReason.REMINDER, MessageKind.REMINDER, number + 1)

@@ -72,7 +72,8 @@ class Reporter:
         from fm_guardian.alarms import dispatch, incidents, last_good
 
         # Read the channels again, or the messages of one that was added since the start would be dropped.
-        settings = self._settings._replace(channels=last_good.load_or_last_good()[0].channels)
+        latest = last_good.load_or_last_good()[0]
+        settings = self._settings._replace(channels=latest.channels, quiet_hours=latest.quiet_hours)
         if trouble is None:
             return dispatch.clear_alarm(settings, self._home, kind)
         cause, fix, began, shared_cause = trouble

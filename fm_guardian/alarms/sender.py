@@ -15,7 +15,7 @@ from fm_guardian.alarms import follow_ups, kinds, network_worker, outbox, receip
 from fm_guardian.alarms.history import MessageKind
 from fm_guardian.alarms.message import SendResult
 from fm_guardian.alarms.outbox import OutboxEntry
-from fm_guardian.alarms.policy import WaitReason
+from fm_guardian.alarms.policy import Volume, WaitReason
 from fm_guardian.alarms.two_way import TwoWay
 from fm_guardian.host import clock
 from fm_guardian.host.text import printable
@@ -38,6 +38,7 @@ class _BatchKey(NamedTuple):
     is_summary: bool
     is_recovery: bool
     is_test: bool
+    volume: Volume
     home: str  # empty, unless the channel takes one home at a time
 
 
@@ -88,6 +89,7 @@ def _send_until_done(
                         settings, db, channel, page.message, about
                     )
                     pages[at] = page._replace(message=message)
+                    follow_ups.renew_cards(db, channel, [e.incident for e in page.entries if e.is_repeat])
         for page in pages:
             busy_channels.add(page.entries[0].channel.key)
             tried.update(map(_tried_key, page.entries))
@@ -118,6 +120,7 @@ def _batches(owed: list[OutboxEntry], at_once: bool) -> list[list[OutboxEntry]]:
                 is_summary=entry.incident.kind == kinds.SUMMARY,
                 is_recovery=entry.decision.message == MessageKind.RECOVERY,
                 is_test=entry.incident.kind == kinds.TEST,
+                volume=entry.volume,
                 home=entry.incident.home if entry.channel.one_home_per_message else "",
             )
             groups.setdefault(key, []).append(entry)

@@ -8,7 +8,7 @@ from fm_guardian.alarms import grouping, kinds
 from fm_guardian.alarms.history import MessageKind
 from fm_guardian.alarms.incidents import Incident, Outcome, named_cause, sentence
 from fm_guardian.alarms.message import Message, Tone
-from fm_guardian.alarms.outbox import OutboxEntry
+from fm_guardian.alarms.policy import OutboxEntry, Volume
 from fm_guardian.host.clock import Instant
 from fm_guardian.host.text import counted, format_duration, printable
 from fm_guardian.store.requests import RequestKind, Settled
@@ -18,6 +18,7 @@ SEPARATOR = len(" | ")  # what joins the lines for a channel that takes only one
 _MOST_WHOLE_LINES = 3  # of one cause; more share a line that says it once
 _MOST_FIXES = 40  # of one cause; more would take many messages, so `status` has them
 _HEADLINE_LIMIT = 70
+_STANDSTILL_LIMIT = 300
 _SEE_STATUS = "`fm-guardian status` says what to do for each."
 
 
@@ -54,19 +55,31 @@ def first_page(entries: Sequence[OutboxEntry], host: str, now: Instant) -> Page:
         return Page(list(entries), Message(Tone.INFO, first.headline, first.cause, "", urgent=False))
     named: list[OutboxEntry] = []
     lines: list[str] = []
+    is_standstill = entries[0].volume is Volume.STANDSTILL
+    limit = BODY_LIMIT - (_STANDSTILL_LIMIT + SEPARATOR if is_standstill else 0)
     for part, is_brief in _parts(sorted(entries, key=_is_quiet)):
         where = "" if lines else f" on {printable(host, 64)}"
-        room = BODY_LIMIT - sum(len(line) + SEPARATOR for line in lines)
+        room = limit - sum(len(line) + SEPARATOR for line in lines)
         count, fitted = _most_that_fit(part, is_brief, where, now, room)
         if not (count or lines):
-            count, fitted = 1, [printable(_line(part[0], where, now), BODY_LIMIT)]
+            count, fitted = 1, [printable(_line(part[0], where, now), limit)]
         named, lines = named + part[:count], lines + fitted
         if count < len(part):
             break
     is_test, tone = first.kind == kinds.TEST, _tone(named)
     title = printable(f"fm-guardian on {host}: test alarm" if is_test else _title(named, tone), 200)
-    urgent = is_test or tone is Tone.FAILURE
+    if is_standstill:
+        title += "; no agent is working"
+        lines.append(_standstill([*(e.incident for e in entries if e not in named), *named[0].also_waiting]))
+    urgent = any(entry.is_loud for entry in named)
     return Page(named, Message(tone, title, "\n".join(lines), named[0].incident.home, urgent))
+
+
+def _standstill(others: Sequence[Incident]) -> str:
+    """Why a message is loud in quiet hours, and who else waits."""
+    names = list(dict.fromkeys(each.name for each in others))
+    waiting = f" {len(names)} more waiting for you: {', '.join(names)}." if names else ""
+    return printable(f"No agent is seen working or due to go on.{waiting}", _STANDSTILL_LIMIT)
 
 
 def buttons_for(incident: Incident) -> Message:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from fm_guardian.agents.look import look
 from fm_guardian.agents.states import AgentState, describe
-from fm_guardian.alarms import channels, history, last_good, ping
+from fm_guardian.alarms import channels, history, last_good, ping, quiet_hours
 from fm_guardian.errors import cause_of
 from fm_guardian.host import units
 from fm_guardian.host.bus import BusError
@@ -210,12 +210,19 @@ def _summary(settings: Settings, _: Roster) -> Iterator[BedtimeFinding]:
         yield BedtimeFinding(f"sent each day at {settings.summary_at}")
 
 
+def _quiet_hours(settings: Settings, _: Roster) -> Iterator[BedtimeFinding]:
+    if settings.quiet_hours:
+        hours = quiet_hours.describe(settings.quiet_hours)
+        yield BedtimeFinding(f"{hours}, local time: a stop is silent then, while another agent works")
+
+
 _CHECKS: tuple[tuple[str, Callable[[Settings, Roster], Iterator[BedtimeFinding]]], ...] = (
     ("records", _misspelt_records),
     ("watching", _unwatched),
     ("restore", _restorable),
     ("panes", _in_the_way),
     ("phone", _phone),
+    ("quiet-hours", _quiet_hours),
     ("dead-man", _switch),
     ("suspend", _sleep),
     ("summary", _summary),

@@ -49,6 +49,26 @@ def time_of_day(value: object) -> str:
     return f"{found[1]:0>2}:{found[2]}"
 
 
+def hours(value: object) -> str:
+    """A part of each day, as HH:MM-HH:MM. Empty stays empty."""
+    if not (written := str(value).strip().lower()):
+        return ""
+    form = 'two different times of day, such as "23:00-07:00" or "11pm-7am"'
+    time = r"([0-9]{1,2})(?:[:.h]?([0-5][0-9]))?\s*(?:([ap])\.?m?\.?|h)?"
+    if not (found := re.fullmatch(rf"{time}\s*(?:[-\u2010-\u2015\u2212]+|to)\s*{time}", written)):
+        raise ValueError(form)
+    times = []
+    for digits, minute, half in (found.groups()[:3], found.groups()[3:]):
+        hour = int(digits)
+        is_unclear = (found[3] or found[6]) and not half and hour <= 12 and digits[0] != "0"  # as in 11-7am
+        if is_unclear or (not 1 <= hour <= 12 if half else (hour, int(minute or 0)) > (24, 0)):
+            raise ValueError(form)
+        times.append(f"{hour % 12 + 12 * (half == 'p') if half else hour % 24:02}:{minute or '00'}")
+    if times[0] == times[1]:
+        raise ValueError(form)
+    return "-".join(times)
+
+
 def count(value: object) -> int:
     if not re.fullmatch(r"[0-9]{1,9}", str(value).strip()):
         raise ValueError("a whole number, zero or more")

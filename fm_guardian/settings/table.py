@@ -8,6 +8,7 @@ from fm_guardian.settings.parsers import (
     duration,
     flag,
     globs,
+    hours,
     message,
     one_of,
     path,
@@ -137,6 +138,9 @@ class Settings(NamedTuple):
         "alarms.timeout", "FM_WEDGE_ALARM_TIMEOUT_SECS", period, "10s", "How long one channel may take.")]
     quote: Annotated[bool, Setting(
         "alarms.quote", "", flag, False, "Put the agent's question, command or status line in the message.")]
+    quiet_hours: Annotated[str, Setting(
+        "alarms.quiet_hours", "", hours, "",
+        "Local hours, such as `23:00-07:00`, in which a stop is silent while another agent works.")]
     summary_at: Annotated[str, Setting(
         "alarms.summary_at", "", time_of_day, "",
         "When to send a summary of the last 12 hours, such as `07:00`. Run `install` after a change.")]

@@ -188,12 +188,12 @@ def test_the_title_says_who_and_what_and_only_what_needs_a_person_is_urgent(worl
     ("url", "urgent", "quiet"),
     [
         ("ntfys://ntfy.sh/topic", "max", "low"),
-        ("ntfys://ntfy.sh/topic?priority=high", "high", "high"),
+        ("ntfys://ntfy.sh/topic?priority=high", "high", "low"),
         (f"pover://{'u' * 30}@{'a' * 30}", 1, -1),
         ("gotify://example.org/token?format=text", 8, 0),
     ],
 )
-def test_apprise_takes_our_priority_unless_the_url_has_one(url, urgent, quiet):
+def test_apprise_takes_our_priority_and_the_urls_own_holds_for_a_loud_message(url, urgent, quiet):
     urls = (network_worker.with_priority(url, Message(Tone.INFO, "", "", "", each)) for each in (True, False))
     assert [network_worker.apprise_plugin(each).priority for each in urls] == [urgent, quiet]
 

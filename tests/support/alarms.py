@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 
 from fm_guardian.alarms import history, incidents
 from fm_guardian.alarms.incidents import Alarm, Outcome
@@ -17,6 +18,11 @@ def configure(world, *channels, guardian="", **alarms):
         f"{key} = {json.dumps(value)}\n" for key, value in {"channels": channels, **alarms}.items()
     )
     world.configure(f"[guardian]\n{guardian}\n[alarms]\n{rows}")
+
+
+def hours_from_now(first, last):
+    """A value for `quiet_hours`. With (-2, 2) they are under way, and with (-4, -2) they are over."""
+    return "-".join(time.strftime("%H:%M", time.localtime(time.time() + 3600 * at)) for at in (first, last))
 
 
 def recorder(world, name="pager"):
