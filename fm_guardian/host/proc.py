@@ -227,12 +227,6 @@ def unit_of(pid: int) -> str:
         return ""
 
 
-def available_memory() -> int:
-    """The bytes that a new program could use without swapping."""
-    with open("/proc/meminfo") as file:
-        return next(int(row.split()[1]) << 10 for row in file if row.startswith("MemAvailable:"))
-
-
 def send_signal(process: Process, number: int) -> bool:
     """Signal the process that was observed, never a stranger that has its pid since."""
     from fm_guardian.host import kernel

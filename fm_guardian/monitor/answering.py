@@ -76,7 +76,7 @@ def offer_for(
         return Offer(
             fingerprint, request.digest, deeds_for(request), request.text[:_MOST_TEXT], request.doubt
         )
-    if status.cause is StateCause.NO_PROGRESS:
+    if status.cause in (StateCause.NO_PROGRESS, StateCause.LOOP):
         return offer._replace(deeds=(Deed("Interrupt", RequestKind.INTERRUPT),))
     if status.waits_for_reply:
         return offer._replace(deeds=(go_on,), request=status.quote, takes_text=True)

@@ -24,6 +24,8 @@ from fm_guardian.store.cards import Offer
 from fm_guardian.store.restores import Restore
 
 TYPING_LASTS = 60  # seconds after a key in which its person counts as present
+_LONG_TURN = 600  # seconds from which a turn that ends well is news
+_DESK_AFTER = 3  # seconds that a stop lasts before the status line tells of it
 _RESET_PATIENCE = 300  # seconds after a limit's reset in which its work should move
 _RESTORE_PATIENCE = 300  # seconds from a restore's first action to its outcome
 _ANSWER_PATIENCE = 60  # seconds from an answer's first look to its outcome
@@ -74,6 +76,8 @@ class Telling(NamedTuple):
     reason: TellReason
     family: str  # of its incident
     due_at: float
+    desk_at: float = NEVER  # when somebody who is typing is told
+    overdue_at: float = NEVER  # when the phone would be told, if nobody were typing
 
 
 class Duty(NamedTuple):
@@ -96,10 +100,7 @@ def decide(each: WatchedAgent, life: Life, around: Circumstances, settings: Sett
         if ours_until and not is_left_alone and telling.family in (kinds.AGENT_STOP, kinds.AGENT_END):
             # A pane that cannot be read for a moment is no news, however long we have tried.
             due_at = max(ours_until, due_at if telling.reason is TellReason.UNKNOWN_TOO_LONG else 0)
-        due_at = max(due_at, theirs_until)
-        if not is_in_home and telling.reason is not TellReason.REOPENED:
-            due_at = max(due_at, min(around.typed_at + TYPING_LASTS, due_at + settings.wedge_after))
-        return telling._replace(due_at=due_at)
+        return _at_desk(each, telling._replace(due_at=max(due_at, theirs_until)), telling, around, settings)
 
     owner: Next | None = Next(StopOwner.PERSON)
     is_stop = each.status.ended or any(one.reason is not TellReason.UNREADABLE for one in tellings)
@@ -116,6 +117,27 @@ def decide(each: WatchedAgent, life: Life, around: Circumstances, settings: Sett
     elif action and action is not NextAction.WATCH and life.phase is not Phase.CONTINUED:
         owner = Next(StopOwner.PERSON, action, life.due_at)  # our tries go on
     return Duty(owner, list(map(delayed, tellings)))
+
+
+def _at_desk(
+    each: WatchedAgent, telling: Telling, undelayed: Telling, around: Circumstances, settings: Settings
+) -> Telling:
+    """While somebody types, the status line tells of it and the phone waits, for `wedge_after` at most."""
+    due_at = desk_at = telling.due_at
+    if telling.reason is TellReason.ASKS and each.is_in_a_menu:
+        desk_at = NEVER
+    elif telling.reason in (TellReason.ASKS, TellReason.QUESTION) and due_at == undelayed.due_at:
+        desk_at = min(due_at, each.status.since + _DESK_AFTER)
+    if telling.reason is TellReason.FINISHED and each.finished_at_desk and not settings.notify_idle:
+        return telling._replace(due_at=NEVER, desk_at=desk_at)
+    if telling.reason not in (TellReason.REOPENED, TellReason.SESSION_QUIT):
+        due_at = max(due_at, min(around.typed_at + TYPING_LASTS, due_at + settings.wedge_after))
+    return telling._replace(due_at=due_at, desk_at=desk_at, overdue_at=telling.due_at)
+
+
+def is_worth_telling(each: WatchedAgent, settings: Settings) -> bool:
+    """Whether the end of its last turn is news."""
+    return bool(settings.notify_idle and each.turn_began) or each.turn_lasted >= _LONG_TURN
 
 
 def _sessions_turn(
@@ -176,6 +198,8 @@ def _tellings(
             found.append(Telling(TellReason.ASKS, stop, max(soon, since + _DRAWN_WITHIN if is_unread else 0)))
         case AgentState.ERROR:
             found.append(Telling(TellReason.ERROR, stop, soon if status.retry_can_help else since))
+        case AgentState.STALLED if status.cause is StateCause.LOOP:  # it spends tokens meanwhile
+            found.append(Telling(TellReason.STALLED, stop, since))
         case AgentState.STALLED:  # with no progress, `since` is its last progress
             wait = settings.busy_max if status.cause is StateCause.NO_PROGRESS else 0
             found.append(Telling(TellReason.STALLED, stop, soon + wait))
@@ -203,7 +227,7 @@ def _tellings(
             found.append(
                 Telling(TellReason.QUESTION, kinds.AGENT_IDLE, since if settings.notify_idle else soon)
             )
-        case AgentState.IDLE if settings.notify_idle and each.turn_began and not around.session_can_act:
+        case AgentState.IDLE if is_worth_telling(each, settings) and not around.session_can_act:
             found.append(Telling(TellReason.FINISHED, kinds.AGENT_IDLE, since))
     return found
 
@@ -243,6 +267,8 @@ def alarm_for(
         fix = _fix_for_ended(each.agent.name, plan, around.relaunch_command, fix)
         if plan and plan.obstacle:  # each new one is news
             words, cause = f"{words}; {plan.obstacle}", f"{cause}/{plan.reason}"
+    elif reason is TellReason.FINISHED and each.turn_lasted:
+        words += f" after {format_duration(each.turn_lasted)}" + _quoted(status.quote, settings)
     else:
         words += _what_we_tried(status, life, reason, settings) + _quoted(status.quote, settings)
         if status.request or (reason is TellReason.QUESTION and each.can_be_reached):

@@ -15,7 +15,9 @@ from fm_guardian.alarms.incidents import Alarm, Incident, Outcome
 from fm_guardian.host import clock
 from fm_guardian.host.service import NEVER
 from fm_guardian.monitor import listening, notify, survey
+from fm_guardian.monitor.desk import Note
 from fm_guardian.monitor.life import BEING_ANSWERED, NO_STOP, Life, Phase
+from fm_guardian.monitor.low_memory import MemoryWatch
 from fm_guardian.monitor.rounds import History, Message, Rounds, Standing
 from fm_guardian.monitor.task import Task
 from fm_guardian.observe.roster import Roster, Sightings
@@ -41,6 +43,7 @@ class RoundResult(NamedTuple):
     granted: Sequence[Message]
     next_due: float  # the wall time at which another round is needed
     session_has_news: bool  # for a pass
+    notes: Mapping[StopKey, Note | None] = {}  # of every stop; None unless it is due at the desk
     has_news: bool = False  # the sender has something new to do
     has_outbox: bool = False
     unstored: Sequence[Alarm] = ()  # due, but the store could not take them
@@ -56,6 +59,7 @@ class Recorder:
         self._told: dict[StopKey, Incident] = {}  # so that a store that is lost repeats no alarm
         self._unwatched_at: dict[str, float] = {}  # when each stored one was found unwatched, in awake time
         self._problem, self._problem_until = "", 0.0
+        self.memory = MemoryWatch()
 
     def run(
         self,
@@ -90,11 +94,18 @@ class Recorder:
             granted,
             self._next_due(standings, now),
             _session_has_left(rounds.roster) or _ended_sessions(rounds.roster, rounds.lives) != before,
+            {
+                key_of(one.alarm): one.note if one.note and one.note.due_at <= now else None
+                for each in standings
+                for one in each.concerns
+                if self._opens_alarms
+            },
         )
         try:
             if error is None:
                 with open_store(settings) as db:
                     has_news = self._store(settings, db, standings, due, lasting)
+                    has_news |= self._opens_alarms and self._store_memory_alarm(settings, db)
                     has_news |= follow_ups.are_due(settings, db)
                     return result._replace(has_news=has_news, has_outbox=incidents.any_in_outbox(db))
         except StoreError as failure:  # the pass reports that
@@ -154,6 +165,8 @@ class Recorder:
 
     def _next_due(self, standings: list[Standing], now: float) -> float:
         times = [one.due_at for each in standings for one in each.concerns]
+        notes = (one.note for each in standings for one in each.concerns if one.note)
+        times += [at for each in notes for at in (each.due_at, each.overdue_at)]
         times += [each.life.due_at or 0 for each in standings]
         times += [each.next.at or 0 for each in standings if each.next]
         times += [now + _REQUEST_POLL] if self.rounds.view.requests else []
@@ -195,6 +208,13 @@ class Recorder:
                 events.record(settings, db, event)
         self._saved, rounds.history = saved, History()
         return has_news or any(has_notice)
+
+    def _store_memory_alarm(self, settings: Settings, db: Database) -> bool:
+        """True if it was opened or closed. It has its own transaction, as naming a holder can be slow."""
+        is_open = incidents.find_open(db, "", kinds.MEMORY) is not None
+        if alarm := self.memory.look(self.rounds.roster.watched(settings), is_open=is_open):
+            return incidents.open_incident(settings, db, alarm, clock.now())
+        return is_open and incidents.close_incident(settings, db, "", kinds.MEMORY, clock.now())
 
     def _store_offers(self, settings: Settings, db: Database, standings: list[Standing]) -> None:
         """With no channel that can answer, none is stored.

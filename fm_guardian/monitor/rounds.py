@@ -17,8 +17,9 @@ from fm_guardian.home import reports
 from fm_guardian.home.reports import WorkerReport
 from fm_guardian.host import clock, deadline, proc, records
 from fm_guardian.host.service import NEVER
-from fm_guardian.monitor import notify, restore_finish, restore_policy, survey
+from fm_guardian.monitor import desk, notify, restore_finish, restore_policy, survey
 from fm_guardian.monitor.continuation import Continuation, Debt
+from fm_guardian.monitor.desk import Note
 from fm_guardian.monitor.launches import LaunchBook
 from fm_guardian.monitor.life import (
     ASKS,
@@ -67,6 +68,7 @@ class Concern(NamedTuple):
     alarm: Alarm
     due_at: float
     offer: Offer | None = None
+    note: Note | None = None  # for somebody at the desk
 
 
 class Standing(NamedTuple):
@@ -277,10 +279,10 @@ class Rounds:
                 self._step(request.agent, Asked(request, each.status))
 
     def _update_roster(self, settings: Settings, seen: Sightings, last_key: Callable[[], float]) -> None:
-        def somebody_types(quit_: WatchedAgent) -> bool:
-            if quit_.agent.fingerprint in self.unseen:  # it may have ended long ago
+        def somebody_types(each: WatchedAgent) -> bool:
+            if each.agent.fingerprint in self.unseen:  # it may have ended long ago
                 return False
-            news = seen.servers.get(quit_.agent.server)
+            news = seen.servers.get(each.agent.server)
             return clock.now().wall - max(news.typed_at if news else 0, last_key()) < notify.TYPING_LASTS
 
         before = self.roster.agents
@@ -334,9 +336,10 @@ class Rounds:
             owner, tellings = notify.decide(each, life, circumstances, settings, now)
             concerns = [
                 Concern(
-                    notify.alarm_for(each, life, one, circumstances, settings, now),
+                    alarm := notify.alarm_for(each, life, one, circumstances, settings, now),
                     NEVER if key in self.unseen else one.due_at,
                     notify.offer_for(each, life, one),
+                    None if key in self.unseen else desk.note_of(each, alarm, one, circumstances, now.wall),
                 )
                 for one in tellings
             ]

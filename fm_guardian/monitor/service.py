@@ -10,10 +10,11 @@ import os
 import queue
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from fm_guardian import settings as configuration
 from fm_guardian.alarms import dispatch
+from fm_guardian.alarms.agent_incidents import StopKey
 from fm_guardian.alarms.incidents import Alarm
 from fm_guardian.errors import GuardianError, cause_of
 from fm_guardian.home.session import SESSION_LOCK
@@ -23,7 +24,7 @@ from fm_guardian.host.executor import Executor
 from fm_guardian.host.file_changes import FileChanges
 from fm_guardian.host.run import run as run_program
 from fm_guardian.host.service import NEVER, Service, already_running, take_singleton
-from fm_guardian.monitor import actions
+from fm_guardian.monitor import actions, desk
 from fm_guardian.monitor.life import Life, Phase, Report
 from fm_guardian.monitor.listening import Listeners
 from fm_guardian.monitor.recorder import Recorder, RoundResult
@@ -46,7 +47,8 @@ _LOCK_PATIENCE = 120  # seconds for which we wait at the start for a locked stor
 _ASK_TIMEOUT = 60
 _PASS_TIMEOUT = 150
 _CLOSE_TIMEOUT = 10
-_ROUND, _SEND, _PASS = "round", "send", "pass"  # the executor's lanes, besides one for each agent
+_MEMORY_EVERY = 5
+_ROUND, _SEND, _PASS, _DESK = "round", "send", "pass", "desk"  # the executor's lanes; each agent has one too
 
 
 def run(settings: Settings) -> int:
@@ -117,6 +119,8 @@ class Monitor:
         self._homes = signs.FolderWatch(self._changes, self._home_changed)
         self._own_files = signs.FolderWatch(self._changes, self._own_file_changed)
         self._sessions = signs.ExitWatch(service, self._session_exited)
+        self._shown: set[StopKey] = set()  # the stops that the status line has told of
+        service.add(self._check_memory)
         self._round_soon()
 
     def close(self) -> None:
@@ -126,6 +130,7 @@ class Monitor:
             self._observer.close()
         self._listeners.close()
         self._executor.cancel(_PASS)
+        self._executor.cancel(_DESK)
         self._executor.run_until(lambda: self._executor.is_idle and self._inbox.empty(), _CLOSE_TIMEOUT)
         self._changes.close()
         if self._service.stopping and not (self._executor.is_running(_ROUND) or shutdown.is_under_way()):
@@ -152,6 +157,11 @@ class Monitor:
     def _session_exited(self) -> None:
         self._request_pass()
         self._round_soon()
+
+    def _check_memory(self) -> float:
+        if self._recorder.memory.has_changed():
+            self._round_soon()
+        return _MEMORY_EVERY
 
     # The round
 
@@ -184,6 +194,7 @@ class Monitor:
             self._executor.submit(_SEND, lambda: functools.partial(self._send, result.unstored), limit=NEVER)
         if not self._is_closing:
             self._follow(result)
+            self._tell_desk(result.notes)
         self._on_round(result.roster)
 
     def _follow(self, result: RoundResult) -> None:
@@ -245,6 +256,14 @@ class Monitor:
             raise NotStoredError
 
         self._executor.submit(key, lambda: functools.partial(actions.carry_out, task, ask), post)
+
+    def _tell_desk(self, notes: Mapping[StopKey, desk.Note | None]) -> None:
+        def begin() -> Callable[[], set[StopKey]] | None:
+            unshown = {key: note for key, note in notes.items() if note and key not in self._shown}
+            return functools.partial(desk.show, unshown) if unshown else None
+
+        self._shown.intersection_update(notes)
+        self._executor.submit(_DESK, begin, self._shown.update)
 
     def _send(self, unstored: Sequence[Alarm]) -> None:
         if unstored:

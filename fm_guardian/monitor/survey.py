@@ -15,12 +15,12 @@ from fm_guardian.alarms import agent_incidents
 from fm_guardian.alarms.agent_incidents import StopKey
 from fm_guardian.alarms.incidents import Incident
 from fm_guardian.home import away
-from fm_guardian.host import clock, deadline, proc, terminals
+from fm_guardian.host import clock, deadline, memory, proc, terminals
 from fm_guardian.monitor import launches, reopening
 from fm_guardian.monitor.continuation import ContinuationCase
 from fm_guardian.monitor.launches import LaunchBook
 from fm_guardian.monitor.life import NO_STOP, Life, Look, Phase
-from fm_guardian.monitor.notify import TYPING_LASTS, Circumstances
+from fm_guardian.monitor.notify import TYPING_LASTS, Circumstances, is_worth_telling
 from fm_guardian.monitor.restore_policy import RestoreCase
 from fm_guardian.observe.homes import HomeView
 from fm_guardian.observe.roster import Roster
@@ -110,9 +110,9 @@ class Survey(NamedTuple):
     def circumstances(self, each: WatchedAgent) -> Circumstances:
         life, role = self.lives[each.agent.fingerprint], each.belonging.role
         view = self.roster.homes.get(each.belonging.home)
-        if life.phase in NO_STOP and not (self.settings.notify_idle or each.status.unread_since):
+        if life.phase in NO_STOP and not (is_worth_telling(each, self.settings) or each.status.unread_since):
             return Circumstances()
-        around = Circumstances(self._is_left_alone(each), typed_at=0 if role else self.last_key())
+        around = Circumstances(self._is_left_alone(each), typed_at=self.last_key())
         if each.status.state is AgentState.ASKING:
             from fm_guardian.alarms import channels  # `agent list` seldom needs it
 
@@ -149,7 +149,7 @@ class Survey(NamedTuple):
             neighbour=self._neighbour(view) if view else "",
             starter_runs=bool(known and known.starter and _starter_runs(known.starter)),
             failed_login=self._failed_login(ended),
-            memory=proc.available_memory(),
+            memory=memory.of_machine().left,
             typed_at=self.last_key(),
             store_problem=self.store_problem,
         )

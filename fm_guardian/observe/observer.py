@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 
 from fm_guardian.agents.agent import Agent, Observation
 from fm_guardian.agents.scanner import NO_SERVER, all_servers
-from fm_guardian.host import memory_kills
+from fm_guardian.host import memory
 from fm_guardian.host.executor import Executor
 from fm_guardian.host.file_changes import FileChanges
 from fm_guardian.host.service import Service
@@ -57,7 +57,7 @@ class Observer:
         self._news: dict[str, ServerNews] = {}
         self._taken: Collection[str] = ()  # the servers whose news the roster does not have yet
         self._terminals = signs.TerminalWatch(service, self._terminal_closed)
-        self._memory_kills, self._counted_at = memory_kills.on_machine(), time.monotonic()
+        self._memory_kills, self._counted_at = memory.kills_on_machine(), time.monotonic()
         self._newcomers = signs.Newcomers()
         self._runs = RunWatch(service, executor, settings, roster, self._runs_changed) if with_runs else None
         self._poll_at = time.monotonic()
@@ -123,7 +123,7 @@ class Observer:
     def _check_memory_kills(self) -> None:
         """A new one calls for a scan, which dates it and finds whose it was."""
         if time.monotonic() - self._counted_at >= _MEMORY_KILLS_EVERY:
-            kills, self._counted_at = memory_kills.on_machine(), time.monotonic()
+            kills, self._counted_at = memory.kills_on_machine(), time.monotonic()
             if kills != self._memory_kills:
                 self._memory_kills, self._poll_at = kills, 0
 

@@ -143,7 +143,7 @@ def update(
     """The roster after these observations, and after a fresh look at the homes.
 
     `strangers` are the fingerprints of agents that take no ended agent's place. `servers` are by
-    fingerprint. `somebody_types` is asked once for each agent that has just been quit.
+    fingerprint. `somebody_types` is asked once for each agent that has just been quit, or finished a turn.
     """
     agents = dict(before.agents)
     for each in (_with_neighbours(one, before) for one in seen):
@@ -153,6 +153,8 @@ def update(
         was = before.agents.get(key)
         if kept.status.state is AgentState.QUIT and not (was and was.status.state is AgentState.QUIT):
             agents[key] = kept._replace(quit_by_person=not _was_hung_up(kept) and somebody_types(kept))
+        elif kept.turn_lasted and was and not was.turn_lasted:
+            agents[key] = kept._replace(finished_at_desk=somebody_types(kept))
     seated = {key: each for key, each in agents.items() if not each.agent.is_headless}
     homes = view_homes(settings, seated.values(), before.homes)
     found = assign_homes(seated.values(), homes)
@@ -259,9 +261,21 @@ def _follow(last: WatchedAgent | None, seen: Observation, manager: str, now: flo
     began = status.in_turn and not last.status.in_turn
     turn_began = status.since if began else last.turn_began
     project = _project_of(agent.cwd)
-    return last._replace(
+    return _with_turn(last, status)._replace(
         agent=agent, status=status, turn_began=turn_began, manager=manager, unattended=False, project=project
     )
+
+
+def _with_turn(last: WatchedAgent, status: AgentStatus) -> WatchedAgent:
+    """A turn that ends at a prompt or in a stall was denied or interrupted, and so is not finished."""
+    start, old = last.turn_start, last.status
+    if status.in_turn and not start:
+        return last._replace(turn_start=clock.now().at_wall(status.since), turn_lasted=0)
+    if start and (status.state is AgentState.IDLE or status.failed):
+        is_finished = not status.failed and old.state in (AgentState.WORKING, AgentState.UNKNOWN)
+        lasted = round(clock.now().at_wall(status.since).since(start)) if is_finished else 0
+        return last._replace(turn_start=None, turn_lasted=lasted)
+    return last if (status.state, status.since) == (old.state, old.since) else last._replace(turn_lasted=0)
 
 
 @functools.lru_cache(maxsize=1024)

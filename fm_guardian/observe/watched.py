@@ -9,7 +9,7 @@ from typing import NamedTuple
 from fm_guardian.agents.agent import Agent, Observation
 from fm_guardian.agents.coverage import gap_of
 from fm_guardian.agents.registry import program_of
-from fm_guardian.agents.states import AgentStatus, Remains, StateCause, describe
+from fm_guardian.agents.states import AgentState, AgentStatus, Remains, StateCause, describe
 from fm_guardian.host import records
 from fm_guardian.host.clock import Instant
 from fm_guardian.host.files import short_hash
@@ -43,6 +43,15 @@ class WatchedAgent(NamedTuple):
     quit_by_person: bool = False  # it was quit while somebody was typing in tmux
     project: str = ""  # the name of its repository
     ended_at: Instant | None = None
+    turn_start: Instant | None = None  # of the turn that it is in, through its prompts and unread moments
+    turn_lasted: float = 0  # seconds of the turn that it has just finished
+    finished_at_desk: bool = False  # somebody was typing as that turn ended
+
+    @property
+    def is_in_a_menu(self) -> bool:
+        """Whether it shows a dialog that no turn has raised, as when its person has typed `/model`."""
+        status = self.status
+        return status.state is AgentState.ASKING and status.cause is StateCause.OTHER and not self.turn_start
 
     @property
     def observation(self) -> Observation:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from fm_guardian.agents import finding
 from fm_guardian.agents.agent import Agent
 from fm_guardian.agents.ending import MemoryKill, Witnessed
-from fm_guardian.host import memory_kills, proc, terminals
+from fm_guardian.host import memory, proc, terminals
 from fm_guardian.host.proc import Process
 from fm_guardian.host.service import Service
 from fm_guardian.observe.signs import ExitWatch
@@ -21,7 +21,7 @@ class MemoryTally(NamedTuple):
 
     cgroup: str
     is_shared: bool  # with its server, and so with other panes
-    counts: dict[str, int]  # as `memory_kills.around` gave them last
+    counts: dict[str, int]  # as `memory.kills_around` gave them last
     kill: MemoryKill = MemoryKill.NONE  # the last one
     killed_at: float = 0
 
@@ -29,7 +29,7 @@ class MemoryTally(NamedTuple):
         """Pure. The innermost count that is left says whether a kill was near the agent."""
         tally, nearest = self._replace(counts=counts), next(each for each in counts if each in self.counts)
         if counts[nearest] > self.counts[nearest]:
-            is_alone = self.cgroup in self.counts.keys() - {memory_kills.MACHINE} and not self.is_shared
+            is_alone = self.cgroup in self.counts.keys() - {memory.MACHINE} and not self.is_shared
             kill = MemoryKill.IN_ITS_UNIT if is_alone else MemoryKill.NEARBY
             tally = tally._replace(kill=kill, killed_at=now)
         if now - tally.killed_at > _ENDS_WITHIN:
@@ -55,11 +55,11 @@ class Witness:
         self._terminals: dict[int, int] = {}  # of every pane, by the pid of its first process
         self._own_terminals: set[str] = set()  # those that an agent with no pane has had
         self._outlived: dict[str, bool] = {}  # for each agent whose terminal has closed
-        self._machine_kills = memory_kills.on_machine()
+        self._machine_kills = memory.kills_on_machine()
 
     def look(self, live: Collection[Agent]) -> None:
         """Take note of these agents and of the server's panes, and count the memory kills."""
-        before, self._machine_kills = self._machine_kills, memory_kills.on_machine()
+        before, self._machine_kills = self._machine_kills, memory.kills_on_machine()
         followed = {
             each.fingerprint: self._followed.get(each.fingerprint) or self._meet(each) for each in live
         }
@@ -116,15 +116,15 @@ class Witness:
                 first, multiplexer = proc.find(agent.leader), proc.find(agent.multiplexer)
             else:
                 first = next((each for each in proc.ancestors(agent.pid) if each.parent == server), None)
-        cgroup = memory_kills.cgroup_of(agent.pid)
-        is_shared = cgroup == memory_kills.cgroup_of(first.parent if first and agent.terminal else server)
+        cgroup = memory.cgroup_of(agent.pid)
+        is_shared = cgroup == memory.cgroup_of(first.parent if first and agent.terminal else server)
         return _Followed(
-            agent, first, MemoryTally(cgroup, is_shared, memory_kills.around(cgroup)), multiplexer
+            agent, first, MemoryTally(cgroup, is_shared, memory.kills_around(cgroup)), multiplexer
         )
 
 
 def _recount(tally: MemoryTally) -> MemoryTally:
-    return tally.after(memory_kills.around(tally.cgroup), time.monotonic())
+    return tally.after(memory.kills_around(tally.cgroup), time.monotonic())
 
 
 def _terminal_of(pid: int) -> int:

@@ -190,9 +190,9 @@ def press(endpoint: Endpoint, pane: str, key: str, shown: ShownRows | None = Non
     words = _guarded(pane, f"send-keys -t {pane} {_KEY_NAMES[key]}")
     if shown:
         refuse = f"display-message -p {TypingCause.CHANGED}"
-        words = ("if-shell", "-F", "-t", pane, _still_shows(shown), _script(words), refuse)
+        words = ("if-shell", "-F", "-t", pane, _still_shows(shown), script(words), refuse)
     # As a script, so that the pane's text is in no process's arguments.
-    _check_sent(_call(endpoint.socket, "source-file", "-", stdin=f"{_script(words)}\n"))
+    _check_sent(_call(endpoint.socket, "source-file", "-", stdin=f"{script(words)}\n"))
 
 
 def _still_shows(shown: ShownRows) -> str:
@@ -205,7 +205,7 @@ def _still_shows(shown: ShownRows) -> str:
     return f"#{{==:{expected},{searches}}}"
 
 
-def _script(words: Sequence[str]) -> str:
+def script(words: Sequence[str]) -> str:
     """One command for tmux's parser. Each sign that it could act on is written in octal."""
     escaped = (re.sub(r"""[\x00-\x1f"#$\\~]""", lambda sign: f"\\{ord(sign[0]):03o}", word) for word in words)
     return " ".join(f'"{word}"' for word in escaped)
@@ -231,10 +231,10 @@ def screens(socket: str, panes: Collection[str]) -> dict[str, bytes]:
     if not panes:
         return {}
     mark = _mark()
-    script = "".join(
+    commands = "".join(
         f"capture-pane -ep -t {pane} ; display-message -p '{mark}{pane[1:]}'\n" for pane in panes
     )
-    said = _run(socket, "source-file", "-", stdin=script, limit=_BATCH_LIMIT).stdout
+    said = _run(socket, "source-file", "-", stdin=commands, limit=_BATCH_LIMIT).stdout
     parts = re.split(rf"{mark}(\d+)\n".encode(), said)
     return {f"%{int(number)}": screen for screen, number in zip(parts[::2], parts[1::2], strict=False)}
 

@@ -1,24 +1,53 @@
-"""What only a tmux server's clients can tell: whether somebody types there, and how the server ended."""
+"""A tmux server's clients: whether somebody types there, their status line, and how the server ended."""
 
 import contextlib
 import os
+import re
 import time
+from typing import NamedTuple
 
 from fm_guardian.host import proc
 from fm_guardian.host.run import Child, Result, run
-from fm_guardian.panes.tmux import PROGRAM
+from fm_guardian.host.text import printable
+from fm_guardian.panes.tmux import PROGRAM, script
 
 _TIMEOUT = 1.0  # a server that hangs has nobody typing in it
 _REMEMBERED = 10  # seconds after a terminal is first missed, in which the agents that it closed have ended
+_SHOWN_FOR, _LONGEST = 5, 300  # seconds and characters of a message; tmux draws no pane meanwhile
 _TERMINALS = ("/dev/pts/", "/dev/tty")
 _LOST = (b"server exited unexpectedly", b"lost server")
 
 
-def last_key_at(socket: str) -> float:
-    """When a key last came from an attached terminal, to the second; 0 if none is. It asks the server."""
-    template = "#{?client_control_mode,0,#{client_activity}}"
+class Client(NamedTuple):
+    """A terminal that is attached."""
+
+    socket: str
+    name: str
+    typed_at: int  # its last key, to the second
+    pane: str  # the id of the one that gets its keys
+
+
+def attached(socket: str) -> list[Client]:
+    """It asks the server. A program in control mode is left out."""
+    template = "#{?client_control_mode,,#{client_activity} #{pane_id} #{client_name}}"
     said = run([PROGRAM, "-S", socket, "list-clients", "-F", template], timeout=_TIMEOUT).text
-    return max((int(word) for word in said.split() if word.isdigit()), default=0)
+    rows = re.findall(r"(?m)^(\d+) (%\d+) (.+)$", said)
+    return [Client(socket, name, int(typed_at), pane) for typed_at, pane, name in rows]
+
+
+def last_key_at(socket: str) -> float:
+    """When a key last came from an attached terminal; 0 if none is."""
+    return max((each.typed_at for each in attached(socket)), default=0)
+
+
+def say(client: Client, text: str) -> bool:
+    """Show the text in its status line, until its next key. That key still reaches its pane."""
+    # tmux would expand the text's `%` as a time, and its `#` as a format, a command or a style.
+    literal = printable(text, _LONGEST).replace("%", "%%").replace("#", "##")
+    literal = re.sub(r"#{4,}+(?!\[)", r"\g<0>\g<0>", literal)  # drawing halves such a run once more
+    command = script(["display-message", "-c", client.name, "-d", str(_SHOWN_FOR * 1000), "--", literal])
+    argv = [PROGRAM, "-u", "-S", client.socket, "source-file", "-"]
+    return run(argv, timeout=_TIMEOUT, stdin=f"{command}\n".encode()).ok
 
 
 class Terminals:

@@ -17,7 +17,7 @@ from fm_guardian.agents.ending import (
     judge_end,
 )
 from fm_guardian.agents.states import TerminalMark
-from fm_guardian.host import kernel, memory_kills
+from fm_guardian.host import kernel, memory
 from fm_guardian.host.service import Service
 from fm_guardian.observe.signs import ExitWatch
 from fm_guardian.observe.witness import MemoryTally
@@ -132,10 +132,10 @@ def test_the_innermost_count_says_whose_a_memory_kill_was(before, is_shared, aft
 
 
 def test_this_machines_own_counts_can_be_read():
-    cgroup = memory_kills.cgroup_of(os.getpid())
+    cgroup = memory.cgroup_of(os.getpid())
     assert cgroup.startswith("/")
     with open("/proc/vmstat") as file:
-        assert f"oom_kill {memory_kills.around(cgroup)[memory_kills.MACHINE]}\n" in file.readlines()
+        assert f"oom_kill {memory.kills_around(cgroup)[memory.MACHINE]}\n" in file.readlines()
 
 
 @pytest.mark.parametrize(("command", "code"), [("exit 0", 0), ("exit 3", 3), ("kill -9 $$", -signal.SIGKILL)])

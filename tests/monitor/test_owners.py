@@ -136,11 +136,11 @@ def test_a_persons_quit_is_told_only_of_a_main_session_with_work_and_quietly():
     assert told(cut, SESSION, quit_by_person=True, home_is_guarded=True, is_main_session=True) == {"idle": 60}
 
 
-def test_typing_delays_only_an_agent_in_no_home_and_for_wedge_after_at_most():
+def test_typing_delays_the_phone_for_wedge_after_at_most():
     crashed = status("crashed killed")
     assert told(crashed, typed_at=T0 + 100) == {"end": 160}
     assert told(crashed, typed_at=T0 + DAY) == {"end": 1800}
-    assert told(crashed, WORKER, typed_at=T0 + DAY) == {"stop": 0}
+    assert told(crashed, WORKER, typed_at=T0 + DAY) == {"stop": 1800}
 
 
 def test_an_ended_agent_is_kept_until_its_return_or_a_day():

@@ -7,7 +7,7 @@ import signal
 
 import pytest
 
-from fm_guardian.host import memory_kills, proc, units
+from fm_guardian.host import memory, proc, units
 from fm_guardian.monitor.life import Trigger
 from tests.restore.test_rounds import Rounds
 from tests.support.monitoring import freeze_monitor, lines, start_monitor, stored, wait_line, wait_stored
@@ -293,8 +293,9 @@ class MemoryCounts:
 
     def __init__(self, world, monkeypatch):
         self.root, self.vmstat, self.counts = world.root / "cgroups", world.root / "vmstat", {}
-        monkeypatch.setattr(memory_kills, "_CGROUPS", str(self.root))
-        monkeypatch.setattr(memory_kills, "_VMSTAT", str(self.vmstat))
+        monkeypatch.setattr(memory, "_CGROUPS", str(self.root))
+        monkeypatch.setattr(memory, "_PROC", str(world.root))
+        (world.root / "meminfo").symlink_to("/proc/meminfo")
 
     def count(self, cgroup, kills):
         """In that cgroup, its parent and the machine."""
@@ -315,7 +316,7 @@ def test_an_end_after_a_memory_kill_in_its_scope_is_restored(world, manager, pho
     other_window(world)
     scope = "systemd-run --user --scope --quiet --unit=pane.scope {}"  # as tmux 3.4 gives each pane
     agent = talking_agent(world, "ballast", stop="working", shell=False, launch=scope)
-    cgroup = memory_kills.cgroup_of(agent.pid)
+    cgroup = memory.cgroup_of(agent.pid)
     counts.count(cgroup, 0)
     configure_restore(world, phone, poll=NO_POLL)
     with monitor_in_this_process():
@@ -333,7 +334,7 @@ def test_a_window_that_is_closed_after_a_memory_kill_in_another_pane_is_a_quit(w
     counts = MemoryCounts(world, monkeypatch)
     other_window(world)
     agent = talking_agent(world, "bystander")
-    cgroup = memory_kills.cgroup_of(agent.pid)  # its server's too, as before tmux 3.4
+    cgroup = memory.cgroup_of(agent.pid)  # its server's too, as before tmux 3.4
     counts.count(cgroup, 0)
     configure_restore(world, phone, poll=NO_POLL)
     with monitor_in_this_process():
