@@ -119,6 +119,34 @@ def _together(replies):
     return [first[0], *blocks, *first[foot:]]
 
 
+def _with_usage(events, serial):
+    """The reply with an id and a usage of its own, and that usage. Its input leaves out what was cached."""
+    fresh, output, read, written = 100 + serial, 10 + serial, 1000 + serial, 0
+    first, name = events[0], f"{serial}_{time.monotonic_ns()}"
+    if "candidates" in first:
+        usage = {"promptTokenCount": fresh + read, "cachedContentTokenCount": read}
+        usage |= {"candidatesTokenCount": output - 2, "thoughtsTokenCount": 2}
+        first["usageMetadata"] = usage | {"totalTokenCount": fresh + read + output}
+    elif "choices" in first:
+        usage = {"prompt_tokens": fresh + read, "prompt_tokens_details": {"cached_tokens": read}}
+        usage |= {"completion_tokens": output, "completion_tokens_details": {"reasoning_tokens": 2}}
+        events.insert(-1, {"choices": [], "usage": usage | {"total_tokens": fresh + read + output}})
+        for event in events[:-1]:
+            event["id"] = f"chat_{name}"
+    elif first["type"] == "message_start":
+        written = 50 + serial
+        usage = {"input_tokens": fresh, "output_tokens": 1}
+        usage |= {"cache_read_input_tokens": read, "cache_creation_input_tokens": written}
+        first["message"] |= {"id": f"msg_{name}", "usage": usage}
+        events[-2]["usage"] = {"output_tokens": output}
+    else:
+        usage = {"input_tokens": fresh + read, "input_tokens_details": {"cached_tokens": read}}
+        usage |= {"output_tokens": output, "output_tokens_details": {"reasoning_tokens": 2}}
+        first["response"]["id"] = events[-1]["response"]["id"] = f"resp_{name}"
+        events[-1]["response"]["usage"] = usage | {"total_tokens": fresh + read + output}
+    return events, (fresh, output, read, written)
+
+
 def _anthropic_fault(mode, until):
     status, kind, message = {
         "limit": (429, "rate_limit_error", "This request would exceed your account's rate limit."),
@@ -223,6 +251,7 @@ class MockModel(ThreadingHTTPServer):
         self.reply = REPLY  # what it says where it calls no tool
         self.last_request = {}  # whole, with the results of the tools
         self.scripts = {}  # what is left of each `play_for`
+        self.usage = None  # as a list, it gets (input, output, cache read, cache write) of each turn's reply
         self.waiting = 0  # the requests that have no answer yet
         self.ignores = None  # a conversation that holds this prompt never gets an answer
         self.answering = threading.Event()  # clear it to keep the agent busy
@@ -256,6 +285,8 @@ class MockModel(ThreadingHTTPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
+    has_usage = False
+
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         path = self.path.partition("?")[0]
@@ -278,6 +309,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.server.answering.wait(600)
             mode = self.server.next_mode(_user_texts(request))
             self.server.waiting -= 1
+            self.has_usage = self.server.usage is not None
         with contextlib.suppress(ConnectionError):
             if mode in CALLS:
                 self._stream(api.call(*getattr(api, mode), len(self.server.turns)))
@@ -290,6 +322,9 @@ class _Handler(BaseHTTPRequestHandler):
                 self._stream(api.reply(self.server.reply))
 
     def _stream(self, events):
+        if self.has_usage:
+            events, usage = _with_usage(events, len(self.server.usage))
+            self.server.usage.append(usage)
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")
         self.end_headers()
