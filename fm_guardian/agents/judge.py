@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from fm_guardian.agents.loops import Streak
 from fm_guardian.agents.request import FROM_SCREEN, AgentRequest, DialogKind
 from fm_guardian.agents.screens import DISCONNECTED
 from fm_guardian.agents.states import UNKNOWN_STATUS, AgentState, AgentStatus, EvidenceSource, StateCause
@@ -43,6 +44,7 @@ class LiveEvidence(NamedTuple):
     problem: str = ""  # why there is no screen
     terminal: TerminalEvidence | None = None
     daemon: AgentStatus | None = None  # the request that its daemon holds for it
+    loop: Streak | None = None
 
 
 def judge(evidence: LiveEvidence, previous: AgentStatus | None, now: float, busy_max: float) -> AgentStatus:
@@ -57,6 +59,8 @@ def judge(evidence: LiveEvidence, previous: AgentStatus | None, now: float, busy
         status = previous  # a pane that cannot be read ends no stop
     if evidence.stopped:
         status = AgentStatus(AgentState.STALLED, StateCause.STOPPED, EvidenceSource.PROCESS)
+    elif evidence.loop and _goes_on(status, previous):
+        status = _looping(evidence.loop)._replace(tool_pending=status.tool_pending)
     elif status.state is AgentState.WORKING:
         if (
             previous
@@ -99,6 +103,18 @@ def with_request(
     if became_readable or status.since > previous.since:
         return status
     return status._replace(since=now, stop_id=short_hash(f"{key} {now:.3f}"))
+
+
+def _goes_on(status: AgentStatus, previous: AgentStatus | None) -> bool:
+    """Whether a turn that loops still runs. Between two calls, nothing may show that for a moment."""
+    was_looping = previous is not None and previous.cause is StateCause.LOOP
+    is_unclear = status.state is AgentState.UNKNOWN and not status.is_silent
+    return status.state is AgentState.WORKING or (was_looping and is_unclear)
+
+
+def _looping(loop: Streak) -> AgentStatus:
+    status = AgentStatus(AgentState.STALLED, StateCause.LOOP, EvidenceSource.TRANSCRIPT, loop.looped_at)
+    return status._replace(quote=loop.words)
 
 
 def _with_silence(status: AgentStatus, evidence: LiveEvidence, now: float) -> AgentStatus:

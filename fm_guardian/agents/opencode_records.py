@@ -1,6 +1,6 @@
 """The log and the database of OpenCode, and of Kilo, which descends from it.
 
-All its processes append to one log. Its database is opened only after the log or the screen shows a prompt.
+All its processes append to one log. Its database is never opened for an agent that rests.
 """
 
 import contextlib
@@ -13,6 +13,7 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from fm_guardian.agents import loops
 from fm_guardian.agents.messages import MessageTime, failure, quoted
 from fm_guardian.agents.states import AgentState, AgentStatus, StateCause
 from fm_guardian.agents.transcripts import TAIL_LIMIT, Conversation, JsonObject, call_words
@@ -31,6 +32,13 @@ _RUNNING = """
         SELECT id FROM message WHERE session_id = tree.id AND json_extract(data, '$.role') = 'assistant'
         ORDER BY time_created DESC, id DESC LIMIT 1
     ) WHERE json_extract(part.data, '$.state.status') = 'running' ORDER BY part.id
+"""
+# The last calls of a session, from a time and after an id.
+_CALLS = """
+    SELECT part.id, message.time_created, json_remove(part.data, '$.state.metadata.output')
+    FROM message JOIN part ON message_id = message.id
+    WHERE message.session_id = ? AND message.time_created >= ? AND part.id > ?
+    AND json_extract(part.data, '$.type') = 'tool' ORDER BY message.time_created DESC, part.id DESC LIMIT 100
 """
 
 
@@ -135,7 +143,7 @@ def database_in(open_files: Iterable[str]) -> str:
     return next((path for path in open_files if re.search(r"/(opencode|kilo)[\w-]*\.db$", path)), "")
 
 
-def query(database: str, sql: str, value: str) -> list[Any]:
+def query(database: str, sql: str, *values: str | float) -> list[Any]:
     """With `readonly_shm`, not even the index of its write-ahead log is written to."""
     import sqlite3  # slow to import, and seldom needed
     from urllib.parse import quote
@@ -145,7 +153,7 @@ def query(database: str, sql: str, value: str) -> list[Any]:
         address = f"file:{quote(database)}?mode=ro&readonly_shm=1"
         with contextlib.closing(sqlite3.connect(address, _TIMEOUT, uri=True)) as connection:
             connection.set_progress_handler(lambda: time.monotonic() > deadline, 1000)
-            return connection.execute(sql, (value,)).fetchall()
+            return connection.execute(sql, values).fetchall()
     except sqlite3.Error:
         raise OSError("its database could not be read") from None
 
@@ -157,6 +165,25 @@ def running_calls(database: str, session: str, since: float) -> list[Call]:
         for part, at, data in found
         if at >= since
     ]
+
+
+def logged_calls(open_files: set[str], session: str, since: float, trail: loops.Trail) -> loops.Trail:
+    """Read the calls that have ended since the last look. `since` is the start of the turn."""
+    if trail.source != (source := f"{session} {since}"):
+        trail = loops.Trail(source, int(since * 1000))
+    database = database_in(open_files)
+    rows = query(database, _CALLS, session, trail.offset, trail.last_id) if database else []
+    for part, begun, data in reversed(rows):
+        call = json.loads(data)
+        if (state := call["state"])["status"] == "pending":  # its input is still arriving
+            break
+        trail = trail._replace(streak=loops.after(trail.streak, loops.Call(call["tool"], state["input"])))
+        if state["status"] == "running":
+            break
+        failed = state["status"] == "error" or bool(state.get("metadata", {}).get("exit"))
+        result = loops.Result(failed, state.get("error") or state.get("output"), state["time"]["end"] / 1000)
+        trail = loops.Trail(source, begun, part, loops.after(trail.streak, result))
+    return trail
 
 
 def has_begun(state: JsonObject) -> bool:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
-from fm_guardian.agents import command_lines, transcripts
+from fm_guardian.agents import command_lines, loops, transcripts
 from fm_guardian.agents.agent import Agent
 from fm_guardian.agents.conversations import CLOCK_SLACK, ConversationClues, prove
 from fm_guardian.agents.judge import RecordEvidence
@@ -164,6 +164,25 @@ def logged_turn(agent: Agent) -> RecordEvidence:
         return RecordEvidence()
     turn = turn._replace(source=EvidenceSource.TRANSCRIPT)
     return RecordEvidence(transcript=turn, written_at=turn.since, progress=str(turn.since))
+
+
+def follow_calls(agent: Agent, trail: loops.Trail) -> loops.Trail:
+    """Read its calls since the last look. If they cannot be read, the trail stays as it is."""
+    program = program_of(agent.harness)
+
+    def work() -> loops.Trail:
+        if program.records and program.records.steps and agent.transcript:
+            return loops.follow(agent.transcript, program.records.steps, trail)
+        if program.logged_calls and agent.conversation:
+            return program.logged_calls(open_files(agent), agent.conversation, agent.logged_at, trail)
+        return loops.Trail()
+
+    try:
+        return read_in(agent.config_dir or agent.cwd, work, agent.fingerprint)
+    except FileNotFoundError:
+        return loops.Trail()
+    except (OSError, *MALFORMED):
+        return trail
 
 
 def watch_paths(agent: Agent) -> list[str]:

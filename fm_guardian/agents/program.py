@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from enum import StrEnum
 from typing import NamedTuple
 
+from fm_guardian.agents.loops import StepsOf, Trail
 from fm_guardian.agents.resuming.rules import ResumeRules
 from fm_guardian.agents.screen_view import ScreenDialog, ScreenView
 from fm_guardian.agents.states import AgentStatus, StateCause, TerminalMark
@@ -96,6 +97,7 @@ class RecordRules(NamedTuple):
     # The folder of its subagents' transcripts, by its own transcript's {folder} and its {conversation}.
     # It is watched for a program with no pid file, where nothing else tells that a subagent asks.
     subagents: str = ""
+    steps: StepsOf | None = None  # the calls and results in a record, by which a loop is found
 
 
 class RunRecord(NamedTuple):
@@ -154,6 +156,8 @@ class AgentProgram(NamedTuple):
     # as its path; and what the log says of its last turn, as `read_transcript` would.
     logged_conversation: Callable[[int], Conversation | None] | None = None
     logged_turn: Callable[[int], AgentStatus | None] | None = None
+    # Its calls since the last look, from the files that it has open, its conversation and its turn's start.
+    logged_calls: Callable[[set[str], str, float, Trail], Trail] | None = None
     resume: ResumeRules | None = None  # without these it is never restored
     answers: AnswerRules = AnswerRules()
     records_prompts: bool = True  # its records, log or daemon tell when it asks, so that takes no screen

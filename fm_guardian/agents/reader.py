@@ -18,12 +18,13 @@ from fm_guardian.agents.judge import (
     judge,
     with_request,
 )
+from fm_guardian.agents.loops import Streak, Trail
 from fm_guardian.agents.messages import MessageTime, quoted
 from fm_guardian.agents.modes import Mode
 from fm_guardian.agents.own_records import Neighbours, RecordReading
 from fm_guardian.agents.registry import program_of, watch_also
 from fm_guardian.agents.screens import read_screen
-from fm_guardian.agents.states import AgentState, AgentStatus, EvidenceSource
+from fm_guardian.agents.states import AgentState, AgentStatus, EvidenceSource, StateCause
 from fm_guardian.host import clock, handover, proc, terminals
 from fm_guardian.host.files import short_hash
 from fm_guardian.panes import foreground
@@ -67,6 +68,7 @@ class AgentReader:
         self.known = {each.agent.fingerprint: each for each in known}
         self.settings, self.elsewhere = settings, elsewhere
         self._looks: dict[str, LastLook] = {}
+        self._trails: dict[str, Trail] = {}
         self._roots: list[AgentRoot] | None = None
 
     def observe(self, sightings: Iterable[AgentSighting]) -> list[Observation]:
@@ -107,6 +109,7 @@ class AgentReader:
     def forget(self, fingerprint: str) -> None:
         self.known.pop(fingerprint, None)
         self._looks.pop(fingerprint, None)
+        self._trails.pop(fingerprint, None)
 
     def forget_ended(self, besides: Collection[str]) -> None:
         """For a caller that does not ask how agents end. `besides` are fingerprints that it has just seen."""
@@ -174,7 +177,8 @@ class AgentReader:
         offset = round(now.wall - now.awake)
         if previous and previous.clock_offset is not None:  # so that a suspend is no stall
             previous = previous._replace(progress_at=previous.progress_at + (offset - previous.clock_offset))
-        evidence = evidence._replace(terminal=_terminal_evidence(agent, evidence))
+        loop = self._loop_of(agent, evidence, previous)
+        evidence = evidence._replace(terminal=_terminal_evidence(agent, evidence), loop=loop)
         dialog = None
         if agent.terminal and turn and (turn.tool_pending or turn.state is AgentState.ASKING):
             dialog, problem = self._ask_daemon(agent, previous)
@@ -188,6 +192,18 @@ class AgentReader:
             status = with_request(status, previous.request, previous, now.wall)
         self.known[agent.fingerprint] = observation = Observation(agent, status)
         return observation
+
+    def _loop_of(self, agent: Agent, evidence: LiveEvidence, previous: AgentStatus | None) -> Streak | None:
+        """Nothing is read for an agent that rests."""
+        said = (evidence.records.pid_file, evidence.records.transcript, evidence.screen)
+        was_looping = previous is not None and previous.cause is StateCause.LOOP
+        if not (was_looping or any(each and each.state is AgentState.WORKING for each in said)):
+            return None
+        key = agent.fingerprint
+        self._trails[key] = own_records.follow_calls(agent, self._trails.get(key, Trail()))
+        streak = self._trails[key].streak
+        is_its_own = streak.failed_at >= agent.started_at and not agent.may_be_anothers(streak.failed_at)
+        return streak if streak.is_loop and is_its_own else None
 
     def _ask_daemon(self, agent: Agent, previous: AgentStatus | None) -> tuple[dialogs.Dialog | None, str]:
         """The request that waits, and what went wrong. A daemon that does not answer ends no stop."""

@@ -1,4 +1,4 @@
-"""Reading an agent's JSON-lines files. But for `newest_with`, a file of any size costs the same."""
+"""Reading an agent's JSON-lines files. But for `newest_with` and `lines_from`, any size costs the same."""
 
 import functools
 import json
@@ -13,6 +13,7 @@ TAIL_LIMIT = 4 << 20  # bytes; one record can hold a picture
 _FIRST_READ = 16 << 10
 _HEAD_LIMIT = 256 << 10
 _SEARCH_READ = 1 << 20
+_LONGEST_LINE = 16 << 20
 # The remark on a running turn whose interruption would leave no record. A screen knows better.
 MAY_HAVE_ENDED = "its last record is of a turn that runs"
 
@@ -80,6 +81,21 @@ def oldest_first(path: str) -> Iterator[JsonObject]:
     with open(descriptor, "rb") as file:
         lines = file.read(TAIL_LIMIT).split(b"\n")[:-1]
     return (parse(line) for line in lines if line.strip())
+
+
+def lines_from(path: str, offset: int) -> Iterator[tuple[bytes, int]]:
+    """Each whole line from there on, with the offset of its end. One that is too long to hold is empty."""
+    descriptor, _ = files.open_regular(path)
+    with open(descriptor, "rb", buffering=64 << 10) as file:
+        file.seek(offset)
+        is_too_long = False
+        while line := file.readline(_LONGEST_LINE):
+            offset += len(line)
+            if line.endswith(b"\n"):
+                yield b"" if is_too_long else line, offset
+            elif len(line) < _LONGEST_LINE:  # it is still being written
+                return
+            is_too_long = not line.endswith(b"\n")
 
 
 def first_record(path: str) -> JsonObject:

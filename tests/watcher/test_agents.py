@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import monitoring
+from tests.support import calls, monitoring
 from tests.support.ntfy import Ntfy
 from tests.support.stand_in_agent import StandIn
 from tests.support.watching import beats, payloads, remembered, start, stop, wait_row
@@ -222,3 +222,15 @@ def test_the_watcher_observes_by_itself_only_while_no_monitor_is_at_work(world, 
     assert len(payloads(home)) == 1
     agent.play("401")
     assert "needs a login" in wait_row(home, "stale:", 2)[1]
+
+
+def test_a_worker_that_loops_wakes_its_session_once(world, home):
+    agent = worker(world, home)
+    start(world, home, FM_STALE_ESCALATE_SECS="1h")
+    agent.play("working")
+    calls.append(agent.transcript, calls.failures(15))
+    (row,) = wait_row(home, "stale:")
+    assert "it repeats one failing call" in row and "make test" not in row
+    calls.append(agent.transcript, calls.failures(5) + calls.call())
+    beats(home, 10)
+    assert payloads(home) == [row]

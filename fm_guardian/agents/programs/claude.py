@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Iterator, Mapping
 
 from fm_guardian.agents import transcripts
+from fm_guardian.agents.loops import BREAK, Call, Result, Step
 from fm_guardian.agents.messages import MessageTime, failure, finished_turn, quoted, reset_time
 from fm_guardian.agents.program import (
     AgentProgram,
@@ -224,6 +225,22 @@ def _read_failure(record: JsonObject, by_words: AgentStatus) -> AgentStatus:
     return AgentStatus(AgentState.ERROR, cause, quote=by_words.quote) if cause else by_words
 
 
+def _steps(record: JsonObject) -> Iterator[Step]:
+    is_aside = record.get("isSidechain") or record.get("isMeta") or record.get("isCompactSummary")
+    if is_aside or record.get("type") not in ("user", "assistant"):
+        return
+    message = record["message"]
+    blocks = [] if isinstance(message["content"], str) else message["content"]
+    for block in blocks:
+        if block["type"] == "tool_use":
+            yield Call(block["name"], block.get("input"))
+        elif block["type"] == "tool_result":
+            yield Result(bool(block.get("is_error")), block.get("content"), timestamp(record))
+    is_prompt = record["type"] == "user" and all(block["type"] != "tool_result" for block in blocks)
+    if is_prompt or message.get("stop_reason") in ("end_turn", "stop_sequence"):
+        yield BREAK
+
+
 PROGRAM = AgentProgram(
     name="claude",
     executable="claude",
@@ -280,6 +297,7 @@ PROGRAM = AgentProgram(
         pid_files="sessions",
         read_pid_file=_read_pid_file,
         transcripts=_transcripts,
+        steps=_steps,
     ),
     runs=RunRules("projects", 1, _read_run, JobRules(_job_needs, _attach_job)),
 )

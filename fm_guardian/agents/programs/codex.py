@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator, Mapping
 
 from fm_guardian.agents import transcripts
+from fm_guardian.agents.loops import BREAK, Call, Result, Step
 from fm_guardian.agents.messages import MessageTime, failure, finished_turn, quoted
 from fm_guardian.agents.program import (
     AgentProgram,
@@ -45,6 +46,10 @@ _ERRORS = {
 }
 _CALLS = ("function_call", "custom_tool_call", "local_shell_call")
 _IN_TURN = ("task_started", "reasoning", "function_call_output", "custom_tool_call_output", "web_search_call")
+_TURN_EDGES = ("task_started", "task_complete", "turn_aborted", "user_message")
+_ONLY_WAITS = r"""wait |(write_stdin |exec .*tools\.write_stdin\()(?!.*chars\W?: ?["'][^"'])"""
+_STILL_RUNS = r"(?m)^(Process|Script) running with|\"session_id\":\d"
+_FAILED = r"(?m)^(Process exited with code|Exit code:) -?[1-9]|\A(Script failed|unsupported |[\w ]*failed\b)"
 
 
 def _last_stop(view: ScreenView) -> AgentStatus | None:
@@ -188,6 +193,30 @@ def _recorded_reset(earlier: Iterator[JsonObject]) -> float | None:
     return None
 
 
+def _steps(record: JsonObject) -> Iterator[Step]:
+    """A slow command takes further calls that only wait for it. Its own record has its whole result."""
+    item = record["payload"] if record.get("type") in ("event_msg", "response_item") else {}
+    kind, done = item.get("type"), item.get("item", {})
+    if kind in _TURN_EDGES or done.get("type") == "UserMessage":
+        yield BREAK
+    elif kind in _CALLS:
+        name, given = item.get("name", ""), item.get("arguments") or item.get("input") or item.get("action")
+        if not re.match(_ONLY_WAITS, f"{name} {given}", re.DOTALL):
+            with contextlib.suppress(*MALFORMED):  # a script or a patch is no JSON
+                given = json.loads(str(given))
+            yield Call(name, given)
+    elif kind == "item_completed" and done.get("type") in ("CommandExecution", "McpToolCall", "FileChange"):
+        said = [done.get(field) for field in ("aggregated_output", "exit_code", "result", "error", "stderr")]
+        yield Result(done.get("status") == "failed", said, timestamp(record))
+    elif kind in ("function_call_output", "custom_tool_call_output"):
+        output = item["output"]
+        text = output if isinstance(output, str) else "".join(each.get("text", "") for each in output)
+        if not re.search(_STILL_RUNS, text[:300]):
+            yield Result(
+                bool(re.search(_FAILED, text[:300].partition("Output:")[0])), text, timestamp(record)
+            )
+
+
 PROGRAM = AgentProgram(
     name="codex",
     executable="codex",
@@ -244,6 +273,7 @@ PROGRAM = AgentProgram(
         name_in_title=_name_in_title,
         transcripts=lambda config_dir, cwd: _day_folder(config_dir, time.time()),
         conversation_variables=("CODEX_THREAD_ID", "CODEX_SESSION_ID"),
+        steps=_steps,
     ),
     runs=RunRules("sessions", 3, _read_run),
 )

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from fm_guardian.agents import transcripts
+from fm_guardian.agents.loops import BREAK, Call, Result, Step
 from fm_guardian.agents.messages import MessageTime, failure, finished_turn, quoted
 from fm_guardian.agents.program import AgentProgram, AnswerRules, Claim, CommandLine, RecordRules, ScreenRules
 from fm_guardian.agents.resuming.copilot import RESUME
@@ -146,6 +147,19 @@ def _last_step(records: Iterator[JsonObject], zone: str) -> AgentStatus | None:
     return None
 
 
+def _steps(record: JsonObject) -> Iterator[Step]:
+    """A command that fails is a call that has succeeded, with an exit code."""
+    kind, data = "" if "agentId" in record else record["type"], record["data"]
+    if kind == "tool.execution_start":
+        yield Call(data["toolName"], data.get("arguments"))
+    elif kind == "tool.execution_complete":
+        failed = not data["success"] or data.get("shellExecution", {}).get("exitCode")
+        said = data.get("error") or data.get("result", {}).get("content")
+        yield Result(bool(failed), said, timestamp(record))
+    elif kind in ("user.message", "abort") or (kind == "assistant.message" and not data["toolRequests"]):
+        yield BREAK
+
+
 PROGRAM = AgentProgram(
     name="copilot",
     executable="copilot",
@@ -201,5 +215,6 @@ PROGRAM = AgentProgram(
         claim=_claim,
         claims="logs",
         load=_load,
+        steps=_steps,
     ),
 )

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from fm_guardian.agents import transcripts
+from fm_guardian.agents.loops import BREAK, Call, Result, Step
 from fm_guardian.agents.messages import MessageTime, failure, finished_turn, quoted
 from fm_guardian.agents.program import AgentProgram, AnswerRules, CommandLine, RecordRules, ScreenRules
 from fm_guardian.agents.resuming.gemini import RESUME
@@ -79,6 +80,19 @@ def _read_message(record: JsonObject, since: float, key: str) -> AgentStatus | N
     return finished_turn(str(record["content"]))._replace(since=since, key=key) if answered else None
 
 
+def _steps(record: JsonObject) -> Iterator[Step]:
+    """A command that fails is a call that has succeeded, with an exit code in its output."""
+    yield from (Call(each["name"], each.get("args")) for each in record.get("toolCalls", ()))
+    if record.get("type") == "user":
+        for part in record["content"]:
+            if isinstance(part, dict) and "functionResponse" in part:
+                said = part["functionResponse"]["response"]
+                exited = re.search(r"(?m)^Exit Code: -?[1-9]", str(said.get("output"))[-300:])
+                yield Result(bool("error" in said or exited), list(said.values()), timestamp(record))
+        if "functionResponse" not in str(record["content"][:1]):
+            yield BREAK
+
+
 PROGRAM = AgentProgram(
     name="gemini",
     executable="gemini",
@@ -130,5 +144,6 @@ PROGRAM = AgentProgram(
         conversations=_conversations,
         is_prompt=lambda record: record.get("type") == "user",
         subagents="{folder}/{conversation}",
+        steps=_steps,
     ),
 )

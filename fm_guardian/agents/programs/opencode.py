@@ -1,9 +1,9 @@
-"""OpenCode. Its screen and its log are read. Its database is opened only while it asks."""
+"""OpenCode. Its screen and its log are read. Its database is opened only while it asks or works."""
 
 import re
 
 from fm_guardian.agents.messages import failure, finished_turn
-from fm_guardian.agents.opencode_records import logged_conversation, logged_turn
+from fm_guardian.agents.opencode_records import logged_calls, logged_conversation, logged_turn
 from fm_guardian.agents.program import AgentProgram, AnswerRules, CommandLine, ScreenRules
 from fm_guardian.agents.resuming.opencode import RESUME
 from fm_guardian.agents.screen_view import ScreenView
@@ -75,6 +75,7 @@ PROGRAM = AgentProgram(
     ),
     logged_conversation=logged_conversation,
     logged_turn=logged_turn,
+    logged_calls=logged_calls,
     resume=RESUME,
     answers=AnswerRules("opencode", escapes=2),
     command_line=CommandLine(

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from fm_guardian.agents import transcripts
+from fm_guardian.agents.loops import BREAK, Call, Result, Step
 from fm_guardian.agents.messages import MessageTime, failure, finished_turn
 from fm_guardian.agents.program import AgentProgram, CommandLine, RecordRules, ScreenRules, SupervisionModel
 from fm_guardian.agents.screen_view import ScreenView
@@ -65,6 +66,17 @@ def _read_transcript(records: Iterator[JsonObject], zone: str) -> AgentStatus | 
     return finished_turn(text)._replace(since=since, key=key)
 
 
+def _steps(record: JsonObject) -> Iterator[Step]:
+    message = record.get("message", {})
+    if message.get("role") == "toolResult":
+        yield Result(bool(message.get("isError")), message["content"], timestamp(record))
+    elif message.get("stopReason") == "toolUse":
+        calls = (block for block in message["content"] if block["type"] == "toolCall")
+        yield from (Call(each["name"], each["arguments"]) for each in calls)
+    elif message and message.get("stopReason") != "error":  # after an error it tries again
+        yield BREAK
+
+
 PROGRAM = AgentProgram(
     name="pi",
     executable="pi",
@@ -80,5 +92,6 @@ PROGRAM = AgentProgram(
         conversations=_conversations,
         is_prompt=lambda record: record.get("message", {}).get("role") == "user",
         transcripts=_transcripts,
+        steps=_steps,
     ),
 )

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from datetime import date
 
+from fm_guardian.agents.loops import BREAK, Call, Result, Step
 from fm_guardian.agents.messages import MessageTime, failure, finished_turn, quoted, reset_time
 from fm_guardian.agents.program import (
     AgentProgram,
@@ -124,6 +125,15 @@ def _read_reply(record: JsonObject) -> AgentStatus:
     return AgentStatus(AgentState.WORKING, quote=words, tool_pending=True)
 
 
+def _steps(record: JsonObject) -> Iterator[Step]:
+    if record["type"] == "tool_result":
+        for said in (each["response"] for each in parts_of(record, "functionResponse")):
+            yield Result("error" in said, said.get("error"), timestamp(record))
+    elif record["type"] != "system":
+        calls = parts_of(record, "functionCall")
+        yield from (Call(each["name"], each.get("args")) for each in calls) if calls else [BREAK]
+
+
 PROGRAM = AgentProgram(
     name="qwen",
     executable="qwen",
@@ -169,5 +179,6 @@ PROGRAM = AgentProgram(
         pid_files="sessions",
         read_pid_file=_read_pid_file,
         transcripts=_chats,
+        steps=_steps,
     ),
 )
