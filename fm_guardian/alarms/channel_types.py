@@ -140,7 +140,7 @@ class HerdrChannel(Channel):
         from fm_guardian.panes import herdr_servers
         from fm_guardian.panes.model import PaneError
 
-        sound = "done" if message.tone == Tone.SUCCESS else "request"
+        sound = "request" if message.urgent else "none"
         body = textwrap.shorten(message.summary, self._BODY_LIMIT, placeholder=" ... (fm-guardian status)")
         words = ["notification", "show", message.title, "--body", body, "--sound", sound]
         socket = ""

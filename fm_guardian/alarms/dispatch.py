@@ -2,6 +2,7 @@
 
 1. `incidents` records the alarm as an incident, of a kind from `kinds`.
 2. `channels` says which channels its home has, and `policy` what each of them is owed now.
+   `quiet_hours` and `quota` may hush a message or hold it back.
 3. `outbox` stores those messages, and every attempt to send them.
 4. `sender` takes what is due after `grouping`, and has `wording` write it. A unit leaves this to the
    sender's unit.

@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from fm_guardian.alarms import buttons, channels, incidents, kinds, sender_unit, wording
+from fm_guardian.alarms import buttons, channels, incidents, kinds, quota, sender_unit, wording
 from fm_guardian.alarms.incidents import Incident
 from fm_guardian.alarms.message import Message, SendResult
 from fm_guardian.alarms.policy import GIVE_UP_AFTER
@@ -90,6 +90,9 @@ def send(settings: Settings, db: Database) -> None:
             result = _carry_out(settings, db, channel, owed)
             if result.error:
                 _note_failure(settings, db, channel, result.error)
+            elif not isinstance(owed, Card) or owed.ref:  # a card that was never sent takes no request
+                quota.count(channel)
+                quota.ask_if_due(channel, settings.alarm_timeout)
             if (result.error and result.retry) or time.monotonic() > deadline:
                 break
 
@@ -117,6 +120,13 @@ def _note_failure(settings: Settings, db: Database, channel: TwoWay, error: str)
 
 
 def _owed(db: Database, channel: TwoWay, now: Instant) -> Iterator[FollowUp]:
+    """Those that the channel's quota has room for. All are quiet, and a withdrawal can wait the longest."""
+    for owed in _all_owed(db, channel, now):
+        if quota.has_room(channel, quota.FOR_NEWS if isinstance(owed, Card) else quota.FOR_ACTION):
+            yield owed
+
+
+def _all_owed(db: Database, channel: TwoWay, now: Instant) -> Iterator[FollowUp]:
     """The most pressing first. Each kind is looked for only once those before it have been dealt with."""
 
     def shown() -> list[Card]:

@@ -72,6 +72,8 @@ def incidents_since(db: Database, start: float) -> list[Incident]:
 
 
 def deliveries(db: Database, incident_id: int) -> list[ChannelDelivery]:
+    """A reminder that was never tried is left out: it only waited for the quiet hours to end."""
+    condition = "incident = ? AND (attempts OR message != 'reminder')"
     return db.read_rows(
-        "deliveries", lambda row: records.convert(ChannelDelivery, row), "incident = ?", incident_id
+        "deliveries", lambda row: records.convert(ChannelDelivery, row), condition, incident_id
     )

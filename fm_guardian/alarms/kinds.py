@@ -83,7 +83,7 @@ class IncidentKind(NamedTuple):
     reminds: bool = True
     is_notice: bool = False  # it is over when it is stored, so one message says it all
     symptoms: tuple[str, ...] = ()  # kinds that it explains, and that share its messages
-    at_night: AtNight = AtNight.LOUD  # a quiet kind is silent at any hour
+    at_night: AtNight = AtNight.LOUD  # ignored for a quiet kind, which is silent at any hour
 
 
 TABLE = (

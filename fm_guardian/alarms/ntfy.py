@@ -1,5 +1,6 @@
 """Where an ntfy URL leads, read as Apprise reads it. With this, curl can send when Apprise cannot run."""
 
+import base64
 import re
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
@@ -19,6 +20,14 @@ class NtfyAddress(NamedTuple):
     verify: bool = True  # whether the server's certificate is checked
     host_is_topic: bool = False  # `ntfy://word` names a topic on the public server
     priority: str = ""  # the URL's own, which holds for loud messages
+
+    @property
+    def authorization(self) -> dict[str, str]:
+        """The HTTP header with its token or its login, if it has one."""
+        if self.token:
+            return {"Authorization": f"Bearer {self.token}"}
+        basic = base64.b64encode(self.login.encode()).decode()
+        return {"Authorization": f"Basic {basic}"} if basic else {}
 
     def priority_for(self, *, urgent: bool) -> str:
         if urgent or self.priority == "min":

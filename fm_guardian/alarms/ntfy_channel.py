@@ -1,6 +1,5 @@
 """An ntfy topic that answers. A button posts its token to a second topic, to which we subscribe."""
 
-import base64
 import re
 import secrets
 import time
@@ -187,11 +186,8 @@ class NtfyChannel(AnsweringChannel):
         }
 
     def _request(self, method: str, path: str, *, as_us: bool) -> web.Request:
-        address, headers = self._address, {}
-        if as_us and address.token:
-            headers["Authorization"] = f"Bearer {address.token}"
-        elif as_us and address.login:
-            headers["Authorization"] = f"Basic {base64.b64encode(address.login.encode()).decode()}"
+        address = self._address
+        headers = address.authorization if as_us else {}
         return web.Request(method, f"{address.server}/{path}", headers, verify=address.verify)
 
 

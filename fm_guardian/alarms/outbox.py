@@ -3,7 +3,7 @@
 from collections.abc import Collection, Hashable, Mapping
 from typing import Any
 
-from fm_guardian.alarms import channels, grouping, history, incidents, kinds, policy, quiet_hours
+from fm_guardian.alarms import channels, grouping, history, incidents, kinds, policy, quiet_hours, quota
 from fm_guardian.alarms.channel_types import Channel
 from fm_guardian.alarms.grouping import GroupMember
 from fm_guardian.alarms.history import DeliveryState, MessageKind, ReachState
@@ -58,7 +58,20 @@ def update(settings: Settings, db: Database, now: Instant) -> list[OutboxEntry]:
         for (entry, _), decision in zip(group, decisions, strict=True):
             entries.append(entry._replace(decision=decision))
     entries.sort(key=lambda entry: entry.incident.id)
-    return _in_quiet_hours(settings, db, entries, quiet_since, now) if quiet_since and entries else entries
+    if quiet_since and entries:
+        entries = _in_quiet_hours(settings, db, entries, quiet_since, now)
+    return list(map(_within_quota, entries))
+
+
+def _within_quota(entry: OutboxEntry) -> OutboxEntry:
+    """A quiet message waits for the next day's quota, rather than take the room of loud ones."""
+    if entry.is_loud or not entry.decision.due:
+        return entry
+    is_stop = entry.volume is Volume.HUSHED and not entry.incident.closed_at
+    reserve = quota.FOR_ACTION if is_stop or entry.incident.kind == kinds.SUMMARY else quota.FOR_NEWS
+    if quota.has_room(entry.channel, reserve):
+        return entry
+    return entry._replace(decision=entry.decision._replace(reason=policy.WaitReason.QUOTA))
 
 
 def _in_quiet_hours(

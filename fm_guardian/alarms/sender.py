@@ -11,7 +11,7 @@ import time
 from collections.abc import Collection
 from typing import NamedTuple
 
-from fm_guardian.alarms import follow_ups, kinds, network_worker, outbox, receipts, wording
+from fm_guardian.alarms import follow_ups, kinds, network_worker, outbox, quota, receipts, wording
 from fm_guardian.alarms.history import MessageKind
 from fm_guardian.alarms.message import SendResult
 from fm_guardian.alarms.outbox import OutboxEntry
@@ -58,6 +58,8 @@ def send(
         attempts = _send_until_done(settings, db, only, at_once)
         failed = {entry.incident.id for one in attempts if one.outcome.error for entry in one.entries}
         outbox.update_reach(settings, db, failed, time.time())
+        for attempt in attempts:
+            quota.ask_if_due(attempt.entries[0].channel, settings.alarm_timeout)
         follow_ups.send(settings, db)
     return attempts
 
@@ -99,6 +101,8 @@ def _send_until_done(
         with contextlib.suppress(queue.Empty):
             attempt = finished.get(timeout=_RECHECK_EVERY)
             outbox.record_result(settings, db, attempt.entries, attempt.outcome, clock.now())
+            if not (attempt.outcome.error or settings.alarm_exec):
+                quota.count(attempt.entries[0].channel)
             busy_channels.remove(key := attempt.entries[0].channel.key)
             if (card := card_of.pop(key, 0)) and attempt.outcome.ref:
                 cards.mark_sent(db, card, attempt.outcome.ref)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from fm_guardian.agents.look import look
 from fm_guardian.agents.states import AgentState, describe
-from fm_guardian.alarms import channels, history, last_good, ping, quiet_hours
+from fm_guardian.alarms import channels, history, last_good, ping, quiet_hours, quota
 from fm_guardian.errors import cause_of
 from fm_guardian.host import units
 from fm_guardian.host.bus import BusError
@@ -216,6 +216,15 @@ def _quiet_hours(settings: Settings, _: Roster) -> Iterator[BedtimeFinding]:
         yield BedtimeFinding(f"{hours}, local time: a stop is silent then, while another agent works")
 
 
+def _quota(settings: Settings, _: Roster) -> Iterator[BedtimeFinding]:
+    for channel in channels.route(settings).channels:
+        if not quota.has_room(channel, quota.FOR_NEWS):
+            detail = f"{channel.label} is low on its daily quota, so quiet messages wait until midnight UTC"
+            yield BedtimeFinding(
+                detail, "Loud alarms still go. For more, use a paid plan or your own server."
+            )
+
+
 _CHECKS: tuple[tuple[str, Callable[[Settings, Roster], Iterator[BedtimeFinding]]], ...] = (
     ("records", _misspelt_records),
     ("watching", _unwatched),
@@ -223,6 +232,7 @@ _CHECKS: tuple[tuple[str, Callable[[Settings, Roster], Iterator[BedtimeFinding]]
     ("panes", _in_the_way),
     ("phone", _phone),
     ("quiet-hours", _quiet_hours),
+    ("quota", _quota),
     ("dead-man", _switch),
     ("suspend", _sleep),
     ("summary", _summary),

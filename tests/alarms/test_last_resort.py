@@ -56,7 +56,7 @@ def test_it_tells_every_channel_once_then_reminds_and_then_reports_the_recovery(
 
 @pytest.mark.parametrize(
     ("option", "alarm", "recovery"),
-    [("", "max", "low"), ("&priority=high", "high", "high"), ("&Priority=emergency", "max", "max")],
+    [("", "max", "low"), ("&priority=high", "high", "low"), ("&Priority=emergency", "max", "low")],
 )
 def test_it_is_as_loud_as_a_test_alarm_and_its_recovery_is_quiet(world, phone, option, alarm, recovery):
     configure(world, phone.url + option)
