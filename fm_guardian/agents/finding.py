@@ -3,7 +3,7 @@
 import contextlib
 import os
 import pwd
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from fm_guardian.agents.agent import Agent
@@ -58,10 +58,11 @@ def running_program(pid: int) -> AgentRoot | None:
     return next(iter(running_programs([pid])), None)
 
 
-def all_roots() -> list[AgentRoot]:
-    """Every agent of this user's, in a pane or not."""
-    found = {each.process.pid: each for each in running_programs() if is_agent(each.process)}
-    return [root for root in found.values() if root.process.parent not in found]
+def all_roots(besides: Collection[int] = ()) -> list[AgentRoot]:
+    """Every agent of this user's, in a pane or not. `besides` are the pids of agents that need no look."""
+    programs = running_programs(pid for pid in proc.all_pids() if pid not in besides)
+    found = {each.process.pid: each for each in programs if is_agent(each.process)}
+    return [root for root in found.values() if root.process.parent not in {*found, *besides}]
 
 
 def pin(root: AgentRoot) -> Agent:

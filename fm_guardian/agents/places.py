@@ -30,9 +30,12 @@ _MULTIPLEXERS = {
 }
 
 
-def roots_in_terminals(besides: Collection[str] = ()) -> Iterator[AgentRoot]:
-    """Every agent that reads a terminal, a pane's included. One that another agent runs is part of that."""
-    for root in finding.all_roots():
+def roots_in_terminals(besides: Collection[str] = (), alive: Collection[int] = ()) -> Iterator[AgentRoot]:
+    """Every agent that reads a terminal, a pane's included. One that another agent runs is part of that.
+
+    `besides` are fingerprints to leave out, and `alive` the pids of those that are known to run.
+    """
+    for root in finding.all_roots(alive):
         with contextlib.suppress(OSError):  # it has just ended
             if root.process.fingerprint not in besides and is_in_terminal(root.process):
                 yield root

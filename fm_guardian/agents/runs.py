@@ -86,6 +86,8 @@ class Runs:
     def meet(self, pids: Iterable[int] | None, others: Collection[Observation]) -> None:
         """Take up the runs and jobs among these processes, or among all. `others` are the other agents."""
         known = {each.agent.fingerprint for each in others}
+        if pids is None:
+            pids = set(proc.all_pids()) - {each.agent.pid for each in others if not each.status.ended}
         for root in finding.running_programs(pids):
             with contextlib.suppress(OSError):  # it has just ended
                 if root.process.fingerprint not in known:

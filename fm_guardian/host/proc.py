@@ -122,10 +122,14 @@ def _check_not_hidden(pid: int) -> None:
             raise PermissionError(errno.EACCES, "the process is hidden from us", f"/proc/{pid}")
 
 
+def all_pids() -> list[int]:
+    return list(map(int, filter(str.isdigit, os.listdir("/proc"))))
+
+
 def own_names(pids: Iterable[int] | None = None) -> Iterator[tuple[int, str]]:
     """The pid and name of each of this user's processes, or of these. Nothing of another user's is read."""
     uid = os.getuid()
-    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))) if pids is None else pids:
+    for pid in all_pids() if pids is None else pids:
         with contextlib.suppress(OSError):  # it has just ended
             if os.stat(f"/proc/{pid}").st_uid == uid:
                 yield pid, os.fsdecode(_read(pid, "comm")).removesuffix("\n")
@@ -186,6 +190,13 @@ def inner_pid(pid: int) -> int:
         if row.startswith(b"NSpid:"):
             return int(row.split()[-1])
     return pid
+
+
+def bytes_read(pid: int) -> int | None:
+    """All that it has read from files, pipes and terminals. None if the kernel does not say."""
+    with contextlib.suppress(OSError, ValueError, IndexError):
+        return int(_read(pid, "io").split()[1])
+    return None
 
 
 def myself() -> Process:

@@ -50,7 +50,7 @@ class Observer:
             ServerWatch, service, executor, changes, report=self._observed, elsewhere=self._known_agents
         )
         self._executor, self._on_news, self._find_servers = executor, on_news, only_servers or all_servers
-        self._outside = None if only_servers else OutsideSearch(self._known_agents)
+        self._outside = None if only_servers else OutsideSearch(lambda: self._roster.agents.values())
         self._settings, self._roster = settings, roster
         self._watches: dict[str, ServerWatch] = {}  # by the server's fingerprint
         self._seen: dict[str, Observation] = {}
@@ -60,7 +60,7 @@ class Observer:
         self._memory_kills, self._counted_at = memory.kills_on_machine(), time.monotonic()
         self._newcomers = signs.Newcomers()
         self._runs = RunWatch(service, executor, settings, roster, self._runs_changed) if with_runs else None
-        self._poll_at = time.monotonic()
+        self._poll_at, self._is_routine = time.monotonic(), False
         self.poll_soon()
 
     @property
@@ -87,7 +87,7 @@ class Observer:
 
     def poll_soon(self, after: float = 0) -> None:
         """Look at every server, no later than that."""
-        self._poll_at = min(self._poll_at, time.monotonic() + after)
+        self._poll_at, self._is_routine = min(self._poll_at, time.monotonic() + after), False
         self._discover_soon()
 
     def close(self) -> None:
@@ -125,10 +125,11 @@ class Observer:
         if time.monotonic() - self._counted_at >= _MEMORY_KILLS_EVERY:
             kills, self._counted_at = memory.kills_on_machine(), time.monotonic()
             if kills != self._memory_kills:
-                self._memory_kills, self._poll_at = kills, 0
+                self._memory_kills, self._poll_at, self._is_routine = kills, 0, False
 
     def _poll(self, servers: list[PaneServer]) -> None:
-        self._poll_at = time.monotonic() + self._settings.poll
+        is_routine = self._is_routine and time.monotonic() >= self._poll_at
+        self._poll_at, self._is_routine = time.monotonic() + self._settings.poll, True
         # One whose last news is not in the roster would be made anew, and not know how its server ended.
         for key in self._watches.keys() - {*self._news, *self._taken}:
             if self._watches[key].finished:
@@ -140,7 +141,7 @@ class Observer:
             if watch.server and heirs.get(watch.server.socket, key) != key:
                 self._watches.pop(key).close()
             elif not watch.finished:
-                watch.poll()
+                watch.poll(is_routine=is_routine)
         agents = (each for each in self._roster.agents.values() if not each.agent.is_headless)
         live = [each.observation for each in agents if not each.status.ended]
         with_remains = self._servers_with_remains()

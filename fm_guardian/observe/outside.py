@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable, Collection
 
 from fm_guardian.agents import finding, places
-from fm_guardian.agents.agent import Agent
 from fm_guardian.agents.finding import AgentRoot
 from fm_guardian.agents.scanner import all_servers
+from fm_guardian.observe.watched import WatchedAgent
 from fm_guardian.panes.backends import BACKENDS
 from fm_guardian.panes.model import TIMEOUT, PaneError, PaneServer
 
@@ -15,14 +15,16 @@ from fm_guardian.panes.model import TIMEOUT, PaneError, PaneServer
 class OutsideSearch:
     """It is for one thread at a time. `elsewhere` gives the agents of all servers."""
 
-    def __init__(self, elsewhere: Callable[[], Collection[Agent]]) -> None:
+    def __init__(self, elsewhere: Callable[[], Collection[WatchedAgent]]) -> None:
         self._elsewhere = elsewhere
         self._left_since: dict[str, float] = {}  # when each was first left to a server, by fingerprint
 
     def find(self, known: Collection[str]) -> list[AgentRoot]:
         """Those that nobody knows yet. One that its server's watch does not take runs in a popup."""
-        besides, now = {*known, *(each.fingerprint for each in self._elsewhere())}, time.monotonic()
-        new = {root.process.fingerprint: root for root in places.roots_in_terminals(besides)}
+        others, now = self._elsewhere(), time.monotonic()
+        besides = {*known, *(each.agent.fingerprint for each in others)}
+        alive = {each.agent.pid for each in others if not each.status.ended}
+        new = {root.process.fingerprint: root for root in places.roots_in_terminals(besides, alive)}
         self._left_since = {key: at for key, at in self._left_since.items() if key in new}
         for server in all_servers() if new else ():
             for root in finding.roots_under(server.process):

@@ -108,7 +108,12 @@ def is_named(settings: Settings, agent: Agent) -> bool:
 
 
 def is_ignored(settings: Settings, *name_and_folder: str) -> bool:
-    return any(fnmatch.fnmatchcase(word, glob) for word in name_and_folder for glob in settings.ignore)
+    return _matches(name_and_folder, settings.ignore)
+
+
+@functools.lru_cache(maxsize=1024)
+def _matches(words: tuple[str, ...], globs: tuple[str, ...]) -> bool:
+    return any(fnmatch.fnmatchcase(word, glob) for word in words for glob in globs)
 
 
 def look(settings: Settings) -> Roster:

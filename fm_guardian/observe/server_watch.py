@@ -31,6 +31,7 @@ from fm_guardian.settings import Settings
 _SETTLE = 0.3  # seconds after an exit or a write, for its pane and its other records to follow
 _SECOND_LOOK = 1.0  # after a record that announces a dialog, in case that is drawn late
 _UNSETTLED = 20  # seconds after its start or a record, in which a screen may still have to catch up
+_POLLS_SKIPPED = 3  # in a row, since a command can rename a window or stop an agent with no output
 _SERVER_EXIT = 3.0  # that a server may take to go after it has let its clients go
 
 
@@ -81,6 +82,7 @@ class ServerWatch:
         self._written_at: dict[str, float] = {}
         self._typed_at: dict[str, float] = {}  # by terminal, for the agents that have no pane
         self._scans_at, self._recheck_at = [0.0], NEVER
+        self._mark, self._polls_to_skip = self._activity(), 0  # as of the start of the last look
         self._waiter: Child | None = None
         self._end, self._ending_until = ServerEnd.UNKNOWN, 0.0
         self._look_when_due()
@@ -91,9 +93,17 @@ class ServerWatch:
             self._scans_at.append(at)
         self._look_when_due()
 
-    def poll(self) -> None:
+    def poll(self, *, is_routine: bool) -> None:
+        """A routine one is left out while every agent is idle and tmux has had no output and no key."""
+        if is_routine and self._polls_to_skip and self._mark and self._mark == self._activity():
+            self._polls_to_skip -= 1
+            return
         self._is_polled = True
         self.scan_soon()
+
+    def _activity(self) -> tuple[int, Settings] | None:
+        count = proc.bytes_read(self.server.process.pid) if self.server and self._terminals else None
+        return (count, self.settings) if count else None
 
     def close(self) -> None:
         self._executor.cancel(self)
@@ -116,6 +126,7 @@ class ServerWatch:
             return None
         changed = [self.live[key].agent for key in self._changed if key in self.live]
         self._scanner.follow(self.settings)
+        self._mark, self._polls_to_skip = self._activity(), 0
         self._scans_at = [at for at in self._scans_at if at > now]
         self._changed, self._recheck_at = set(), NEVER
         return self._scan if now >= scan_at or not self.has_scanned else lambda: self._recheck(changed)
@@ -179,6 +190,12 @@ class ServerWatch:
         return found
 
     def _take(self, reading: ServerReading) -> None:
+        is_still = all(
+            each.status.state is AgentState.IDLE and each == self.live.get(each.agent.fingerprint)
+            for each in reading.seen
+        )
+        if reading.was_scan and is_still and not self.has_remains:
+            self._polls_to_skip = _POLLS_SKIPPED
         for each in reading.seen:
             key, status = each.agent.fingerprint, each.status
             last = self.live.pop(key, None)
