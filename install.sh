@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Usage: ./install.sh --home PATH...   install fm-guardian, and guard those homes
-#        ./install.sh [--agents]       install it, and watch all your agents in tmux; or upgrade in place
+#        ./install.sh [--agents]       install it, and watch all your agents; or upgrade in place
 #        ./install.sh --restore        also restore crashed agents, and continue stopped ones
 #        ./install.sh --demo           guard a throwaway fleet; installs no unit and no config
 #        ./install.sh --uninstall [--purge]

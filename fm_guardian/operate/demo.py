@@ -19,6 +19,7 @@ from fm_guardian.host.run import Child
 from fm_guardian.host.waiting import poll_until
 from fm_guardian.observe.watched import to_row
 from fm_guardian.operate import demo_agents, machine
+from fm_guardian.operate.demo_phone import DemoPhone
 from fm_guardian.settings import load
 from fm_guardian.store.agent_rows import AgentRow
 
@@ -72,49 +73,53 @@ class Demo:
 
     def watch_agents(self, root: str) -> None:
         os.makedirs(root)
-        _use_own_config(root)
+        phone = self.cleanup.enter_context(DemoPhone())
+        self.cleanup.callback(phone.shutdown)
+        _use_own_config(root, phone.url)
+        os.environ["no_proxy"] = "127.0.0.1"
         config_file.put("agents.watch", "all")
         config_file.put("agents.ask_after", "1s")
 
-        def heard() -> str:
-            return files.read_text(f"{root}/alarms")
+        def show_phone(first: int) -> int:
+            for line in phone.lines(first):
+                self.say(f"   {line.replace(root, '…')}")
+            return len(phone.messages)
 
         self.say("AGENTS")
-        with demo_agents.started(root, "billing", "deploy", "docs", "search") as (
-            billing,
-            deploy,
-            docs,
-            search,
-        ):
-            watch = demo_agents.DemoMonitor(root, load())
+        with demo_agents.started(root, "billing", "deploy", "docs", "search") as agents:
+            (billing, deploy, docs, search), watch = agents, demo_agents.DemoMonitor(root, load())
             with contextlib.closing(watch.monitor):
 
                 def rows() -> list[AgentRow]:
                     watched = watch.monitor.roster.watched(watch.monitor.settings)
-                    return [to_row(each, time.time()) for each in watched]
+                    found = (to_row(each, time.time()) for each in watched)
+                    return [row._replace(attach=row.attach.replace(root, "…")) for row in found]
 
                 watch.run_until(lambda: [row.state for row in rows()] == ["working"] * 4, "its agents")
-                self.say(
-                    "1. Four stand-in agents work in a tmux server of the demo's. Yours are not looked at."
-                )
+                self.say("1. Four stand-in agents work in the demo's own tmux. Yours are not looked at.")
                 self.say("   One is killed, one asks for permission, one hits its limit, and one finishes:")
                 billing.crash()
-                deploy.ask_permission()
                 search.hit_limit(time.time() + 7200)
                 docs.finish()
-                told = ("billing", "deploy", "search")
-                watch.run_until(lambda: all(f"{name} (" in heard() for name in told), "their alarms")
-                self.show_agents([row._replace(attach=row.attach.replace(root, "…")) for row in rows()])
-                deploy.finish()
-                watch.run_until(lambda: "Recovered" in heard(), "the recovery notice")
-        self.say("")
-        self.say("2. What your phone would get. Here a prompt waits 1s, not a minute, and is then answered:")
-        for line in heard().replace(root, "…").splitlines():
-            self.say(f"   {line}")
+                watch.run_until(lambda: phone.has("billing (") and phone.has("search ("), "their alarms")
+                deploy.ask_permission()
+                watch.run_until(lambda: bool(phone.token_of("Allow")), "the request")
+                self.show_agents(rows())
+                self.say("")
+                self.say("2. A stand-in phone on loopback is told. Here a prompt waits 1s, not a minute:")
+                shown = show_phone(0)
+                self.say("")
+                self.say("3. The phone taps Allow. The agent gets the key, and goes on:")
+                phone.tap("Allow")
+                watch.run_until(deploy.was_allowed, "the key")
+                deploy.run_command()
+                watch.run_until(lambda: phone.has("allowed") and rows()[1].state == "working", "the outcome")
+                show_phone(shown)
+                self.show_agents(rows()[1:2])
 
     def build(self, root: str) -> Home:
         """Make the homes and the config under `root`, and return the main home."""
-        _use_own_config(root)
+        _use_own_config(root, f"command:cat >> {shlex.quote(f'{root}/alarms')}")
         main, api, docs, web = (Home(f"{root}/{name}") for name in ("main", "api", "docs", "web"))
         for home in (main, api, docs, web):
             os.makedirs(home.state)
@@ -161,14 +166,14 @@ class Demo:
         return child
 
 
-def _use_own_config(root: str) -> None:
-    """From now on, use a config, store and log under `root`, and send alarms to a file there."""
+def _use_own_config(root: str, channel: str) -> None:
+    """From now on, use a config, store and log under `root`, and send alarms to that channel alone."""
     for name in [name for name in os.environ if name.startswith("FM_")]:
         del os.environ[name]
     os.environ["FM_GUARDIAN_CONFIG"] = f"{root}/config.toml"
     os.environ["FM_GUARDIAN_STATE_DIR"] = f"{root}/store"
     os.environ["FM_GUARDIAN_LOG"] = f"{root}/log"
-    config_file.add("alarms.channels", [f"command:cat >> {shlex.quote(f'{root}/alarms')}"])
+    config_file.add("alarms.channels", [channel])
 
 
 def _wait(done: Callable[[], bool], what: str) -> None:

@@ -13,7 +13,7 @@ from datetime import UTC, datetime
 from fm_guardian.agents.programs import claude
 from fm_guardian.agents.scanner import all_servers
 from fm_guardian.errors import GuardianError
-from fm_guardian.host import files, proc
+from fm_guardian.host import files, proc, terminals
 from fm_guardian.host.run import run
 from fm_guardian.host.service import Service
 from fm_guardian.monitor.service import Monitor
@@ -21,11 +21,22 @@ from fm_guardian.panes.model import TIMEOUT
 from fm_guardian.settings import Settings
 
 _PATIENCE = 60
-_SCRIPT = "#!/bin/sh\necho 'A stand-in agent of the fm-guardian demo.'\nwhile read -r _; do :; done\n"
+_SCRIPT = '#!/bin/sh\nstty -icanon -echo\nwhile key=$(head -c1) && [ "$key" ]; do echo "$key" >>keys; done\n'
+_RULE, _DASHES = "─" * 80, "╌" * 80
+_DIALOG = f"""{_RULE}
+ Bash command
+{_DASHES}
+ make deploy
+{_DASHES}
+ Do you want to proceed?
+ ❯ 1. Yes
+   2. No
+
+ esc to cancel"""
 
 
 class DemoAgent:
-    """The demo writes its records for it."""
+    """The demo writes its records and draws its screen for it."""
 
     def __init__(self, root: str, name: str) -> None:
         self._folder, config = f"{root}/{name}", f"{root}/claude-config"
@@ -46,6 +57,16 @@ class DemoAgent:
     def ask_permission(self) -> None:
         self._answer({"type": "tool_use", "id": "1", "name": "Bash", "input": {"command": "make deploy"}})
         self._publish("waiting", waitingFor="permission prompt")
+        self._draw(_DIALOG)
+
+    def was_allowed(self) -> bool:
+        """Whether it has been sent the key of its dialog's Yes."""
+        return os.path.exists(path := f"{self._folder}/keys") and files.read_text(path) == "1\n"
+
+    def run_command(self) -> None:
+        self._draw("")
+        self._record("call-started", toolUseId="1")
+        self._publish("busy")
 
     def hit_limit(self, resets_at: float) -> None:
         limit = {"apiError": "usage_limit_reached", "quotaLimits": {"resetsAt": int(resets_at)}}
@@ -60,6 +81,10 @@ class DemoAgent:
     def crash(self) -> None:
         proc.send_signal(self._process, signal.SIGKILL)
 
+    def _draw(self, screen: str) -> None:
+        with open(os.open(terminals.device_of(self._process), os.O_WRONLY | os.O_NOCTTY), "wb") as terminal:
+            terminal.write(f"\x1b[H\x1b[J{screen}".encode())
+
     def _answer(self, block: dict[str, object], **fields: object) -> None:
         reason = "tool_use" if block["type"] == "tool_use" else "end_turn"
         self._record(
@@ -68,6 +93,7 @@ class DemoAgent:
 
     def _record(self, kind: str, **fields: object) -> None:
         common = {"type": kind, "uuid": str(uuid.uuid4()), "timestamp": datetime.now(UTC).isoformat()}
+        common["cwd"] = self._folder
         files.append(self._transcript, json.dumps(common | fields) + "\n", sync=False)
 
     def _publish(self, status: str, **fields: object) -> None:

@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import sys
 
@@ -167,6 +168,10 @@ def test_the_demo_shows_every_class_a_wake_and_an_alarm_and_leaves_nothing(world
     ):
         assert part in output
     assert "my-own" not in output
+    asked, _, after = output.partition("The phone taps Allow")
+    assert "[Allow]  [Deny]" in asked
+    assert "deploy: allowed, this once" in after
+    assert re.search("deploy.claude.+working", after)
     for part in ("idle", "healthy", "dead", "lapsed", "remote-skip", "wake 1:", "the session is gone"):
         assert part in output
     assert ("in the transient unit" if manager else "through arm_launcher") in output
