@@ -1,4 +1,4 @@
-"""The faults. Each one strikes, and returns what must then come of it."""
+"""The faults of a round of the homes. Each one strikes, and returns what must then come of it."""
 
 import contextlib
 import os
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from fm_guardian.home.layout import DAEMON_LOCK, WATCH_LOCK
 from fm_guardian.host import proc, units
-from tests.night.stage import AWAY, CHECKOUTS, MATES, SOLO
+from tests.night.stage import AWAY, CHECKOUTS, MATES, SERVER, SOLO
 from tests.support.world import COMMAND, report
 
 GUARDIAN = "fm-guardian"  # what an alarm calls the guardian itself
@@ -35,8 +35,9 @@ def never():
 
 def kill_session(stage, name):
     """Every death is judged from the processes, however it came about."""
-    if session := stage.session(name):
-        stage.signal(session)
+    if not (session := stage.session(name)):
+        return None
+    stage.signal(session)
     stage.say(name)
     return Blow(name)
 
@@ -62,6 +63,7 @@ def strike_holder(lock, number):
 
 def draft(stage, name):
     agent = stage.agents[name]
+    stage.drafting.add(name)
     agent.draft(DRAFT)
     before = agent.received()
     stage.say(name)
@@ -70,6 +72,7 @@ def draft(stage, name):
         agent.typed_over_draft = getattr(agent, "typed_over_draft", b"") + agent.received()[len(before) :]
         if stage.session(name):
             agent.draft("")
+        stage.drafting.remove(name)
 
     return Blow(name, never, mend=clear)
 
@@ -95,8 +98,8 @@ def fill_store_disk(stage, _):
 
 def break_channel(stage, _):
     phone = stage.phone
-    stage.rng.choice((phone.down, phone.hang, lambda: setattr(phone, "status", 500)))()
-    return Blow(lift=lambda: (setattr(phone, "status", 200), phone.up()))
+    stage.rng.choice((phone.down, phone.hang, phone.fail))()
+    return Blow(GUARDIAN, lift=phone.up)  # which may say that it cannot hear the phone
 
 
 def kill_sender(stage, _):
@@ -111,7 +114,7 @@ def kill_sender(stage, _):
 
 
 def kill_tmux(stage, _):
-    server = stage.world.tmux("display-message", "-p", "#{pid}", code=None)
+    server = stage.world.tmux(*SERVER, "display-message", "-p", "#{pid}", code=None)
     if not server:
         return None
     os.kill(int(server), signal.SIGKILL)
@@ -150,11 +153,13 @@ FAULTS = {
     "fill-store-disk": Fault(fill_store_disk),
     "restart-manager": Fault(restart_manager),
 }
+# These take the monitor or its store away, so they come only when a round of the crew orders one.
+ORDERED = ("fill-store-disk", "restart-manager")
 
 
-def draw(rng, count, kinds):
+def draw(rng, count, kinds, ordered=None):
     """A round's faults as (kind, home): at most one for each home, and no fleet-wide one twice."""
-    chosen = {}
+    chosen = {ordered: (ordered, "")} if ordered else {}
     for _ in range(count * 4):
         (kind,) = rng.choices(kinds, [FAULTS[kind].weight for kind in kinds])
         target = rng.choice(FAULTS[kind].targets)

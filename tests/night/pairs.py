@@ -10,8 +10,11 @@ import signal
 import time
 from typing import NamedTuple
 
+from fm_guardian.observe import watched
+from tests.night import modes
 from tests.support.monitoring import named_agent
-from tests.support.restoring import crash
+from tests.support.restoring import wait_recorded
+from tests.support.terminals import Terminal
 from tests.support.world import is_running, wait_for
 
 BOUND = 150  # seconds for a repair or an alarm. A whole crew is restored one at a time, on a loaded machine
@@ -19,6 +22,7 @@ LEFT_FOR = 12  # seconds after which a stop that we expected to be repaired coun
 RESTORING = ("restore-due", "preparing", "opening", "handing-over", "starting", "seating")
 CONTINUING = ("continue-due", "checking", "typing")
 KEY = "x"
+UNSEEN = ("kill-monitor", "restart-manager")
 
 
 class First(NamedTuple):
@@ -43,9 +47,24 @@ FIRSTS = {
     "logout": First(0, 0, "needs a login", "401"),
     "prompt": First(0, 0, "asks for permission", "permission"),
     "quit": First(0, 0, ""),
+    # In a terminal that is no pane.
+    "terminal-crash-idle": First(1, 0, "crashed"),
+    "terminal-crash-in-turn": First(1, 1, "crashed", "working"),
+    "terminal-logout": First(0, 0, "needs a login", "401"),
+    "terminal-prompt": First(0, 0, "asks for permission", "permission"),
+    "terminal-quit": First(0, 0, ""),
 }
 _RESTORED = [kind for kind, first in FIRSTS.items() if first.starts]
 _CONTINUED = [kind for kind, first in FIRSTS.items() if first.prompts]
+# The words for each stop, and what the agent must then be doing. The first that fits counts.
+STOPS = {
+    "reopened|was restored, and waits for a prompt": ("finished",),
+    "crashed|was ended|ended, for no known reason|start-up dialog": ("down",),
+    "asks for permission": ("permission",),
+    "usage limit": ("limit",),
+    "overloaded": ("529",),
+    "needs a login": ("401",),
+}
 # The second faults that strike one agent, each with the first faults that it can follow.
 OWN_SECONDS = {
     "kill-at-start": _RESTORED,
@@ -56,15 +75,23 @@ OWN_SECONDS = {
     "enter-swallowed": _CONTINUED,
     "enter-ignored": _CONTINUED,
     "error-again": _CONTINUED,
-    "pause": [kind for kind in FIRSTS if kind != "quit"],
+    "pause": [kind for kind in FIRSTS if "quit" not in kind],
 }
 
 
 class Pair:
+    firsts, own_seconds, stop_words = FIRSTS, OWN_SECONDS, STOPS
+
     def __init__(self, night, name, kind, second, dice):
         self.night, self.name, self.kind, self.second, self.dice = night, name, kind, second, dice
-        self.first, self.harness = FIRSTS[kind], dice.choice(("claude", "codex"))
+        self.first, self.harness = self.firsts[kind], dice.choice(("claude", "codex"))
         self.server = f"{'doomed' if 'tmux' in kind else 'crew'}-{night.round}"
+        self.terminal, self.is_quit = None, "quit" in kind
+        if kind.startswith("terminal"):  # it comes back on the server of this world's plain `tmux`
+            self.server = "default"
+        if kind == "terminal-prompt":  # Codex records none
+            self.harness = "claude"
+        self.ends, self.requests = [], []  # when we ended it; the texts of its prompts, if we chose them
         self.moment = dice.randrange(len(self.first.phases))
         self.starts, self.prompts = self.first.starts, self.first.prompts  # that are owed, and no more
         self.stops = 1  # how often it has stopped, and so how often one cause may be told
@@ -94,8 +121,36 @@ class Pair:
         starts, prompts = self.counts()
         return starts >= self.starts and prompts >= self.prompts and (self.has_come_back() or not self.starts)
 
+    def has_recovered(self):
+        return self.has_gone_on()
+
     def is_stopped(self):
-        return self.is_struck and self.kind != "quit" and not self.has_gone_on()
+        return self.is_struck and not self.is_quit and not self.has_gone_on()
+
+    def history(self):
+        """What it was doing from each moment on, as (time, stop)."""
+        states = [(each["at"], each["stop"]) for each in self.agent.states()]
+        return sorted([*states, *((at, "down") for at in self.ends)])
+
+    def offences(self):
+        """Each as (check, what), from all that it was started with and sent."""
+        starts, prompts = self.counts()
+        sent, later = self.agent.submitted(), self.agent.starts()[1:]
+        if self.is_quit and starts:
+            yield "revived", "it was started again"
+        elif starts > self.starts or max(prompts, len(self.agent.pastes()) - self.stops + 1) > self.prompts:
+            yield "doubled", f"{starts} starts, and was sent {self.agent.pastes()}"
+        elif set(sent) - {"continue"} or any(self.agent.conversation not in each["argv"] for each in later):
+            yield "doubled", f"was sent {sent}, and started with {[each['argv'] for each in later]}"
+        yield from (("wider", what) for what in modes.widenings(self.agent.states()))
+        yield from (("misdirected", f"{each}, which no tap gave") for each in self.unasked_answers())
+
+    def unasked_answers(self):
+        return self.agent.answered()
+
+    def denies_outcome(self, _):
+        """Why that outcome of an answer is untrue. Empty if it is true."""
+        return "nobody answered it"
 
     @property
     def row(self):
@@ -105,31 +160,72 @@ class Pair:
 
     def hire(self):
         world = self.night.world
-        self.agent = named_agent(world, self.name, self.harness, server=self.server)
+        flags, self.narrower = modes.draw(self.dice, self.harness, must_narrow=self.night.only)
+        if self.server == "default":
+            self.terminal = Terminal(world)
+            flags += " --no-daemon" if self.harness == "codex" else ""
+            self.agent = self.terminal.stand_in(self.name, self.harness, f"{{}} {flags}")
+            self.terminal.set_last_key(ago=3600)
+        else:
+            self.agent = named_agent(
+                world, self.name, self.harness, server=self.server, launch=f"{{}} {flags}"
+            )
         self.first_pid = self.agent.pid
         self.agent.play("finished")
-        if self.first.stop == "working":
-            self.agent.play("working")
+        wait_recorded(self.agent)
+        if not self.kind.startswith("crash"):  # no screen will be left, so its next prompt records it
+            self.narrow()
+        self.agent.play("working" if self.first.stop == "working" else "finished")
+        wait_for(self.is_known, f"a look at {self}")
+
+    def narrow(self):
+        if self.narrower:
+            self.agent.choose(self.narrower)
+            self.narrower = None
+            self.night.count("narrowed", "doings")
+
+    def is_known(self):
+        """A kill of Codex is proven by what it leaves in its pane, so the monitor must have seen that."""
+        row, state = self.row, "working" if self.first.stop == "working" else "idle"
+        is_seen = row and (self.terminal or watched.from_rows([row])[row.fingerprint].agent.marks)
+        return is_seen and row.state == state
 
     def play(self):
         self.strike_first()
-        if self.second in OWN_SECONDS:
+        self.night.count(self.kind)
+        is_own = self.second in self.own_seconds
+        if is_own:
             getattr(self, self.second.replace("-", "_"))()
-        elif self.kind == "quit" or self.reach(self.moment):
-            self.is_paired = self.night.strike_fleet(self)
+        elif self.is_quit or self.reach(self.moment):
+            self.is_paired = self.night.fleet.strike(self)
         self.settle()
-        if self.second in OWN_SECONDS and self.first.starts and not self.counts()[0]:
+        if is_own and self.first.starts and not self.counts()[0]:
             self.is_paired = False  # no restore came to meet it
+        if is_own and self.is_paired:
+            self.night.count(self.second)
+
+    def leave(self):
+        """The person closes its window, unless that goes with its server."""
+        if self.terminal:
+            self.terminal.close()
+
+    def end(self, pid, number=signal.SIGKILL):
+        self.ends.append(time.monotonic())
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, number)
+        wait_for(lambda: not is_running(pid), "the agent to die")
+        self.ends.append(time.monotonic())  # it may have noted a state meanwhile
 
     def strike_first(self):
         if self.second == "trust-dialog":  # which only its next start shows
             (self.agent.folder / "dialog").write_text("Do you trust the files in this folder?")
+        self.narrow()
         if "tmux" in self.kind:
-            self.night.kill_doomed_server()
+            self.night.fleet.kill_doomed_server(lambda: self.ends.append(time.monotonic()))
             wait_for(lambda: not is_running(self.first_pid), "the agent to go with its server")
         elif self.first.starts:
-            crash(self.agent)
-        elif self.kind == "quit":
+            self.end(self.first_pid)
+        elif self.is_quit:
             self.agent.quit()
         else:
             self.agent.play(self.first.stop, until=time.time() + 3)
@@ -141,7 +237,7 @@ class Pair:
         while not condition():
             if time.monotonic() > deadline or self.night.failed:
                 return False
-            time.sleep(0.05)
+            time.sleep(0.1)
         return True
 
     def reach(self, moment):
@@ -170,8 +266,7 @@ class Pair:
 
     def kill_again(self, pid):
         self.starts, self.stops, self.is_paired = self.starts + 1, 2, True
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGKILL)
+        self.end(pid)
 
     def trust_dialog(self):
         self.is_paired = True
@@ -251,7 +346,7 @@ class Pair:
 
     def other_causes(self):
         """A monitor that was down cannot know how a server ended, or in which mode its agents were."""
-        is_unseen = self.night.fleet_second == "kill-monitor" and "tmux" in self.kind
+        is_unseen = self.night.fleet.kind in UNSEEN and bool(self.terminal or "tmux" in self.kind)
         return ["for no known reason", "but not continued"] if is_unseen else []
 
     def expect_alarm(self, cause):
@@ -267,13 +362,13 @@ class Pair:
         return not (self.night.failed or self.has_gone_on()) and re.search(cause, self.standing_alarms())
 
     def settle(self):
-        if self.kind == "quit":
+        if self.is_quit:
             if not self.wait(lambda: not self.row or self.counts()[0]):
                 self.night.violate("unanswered", self, "it was quit, and is still listed")
             self.outcome = "left alone"
             return
         if not (self.starts or self.prompts):
-            if self.expect_alarm(self.first.cause):
+            if not self.is_mended and self.expect_alarm(self.first.cause):
                 time.sleep(self.dice.uniform(0, 6))  # a pass comes, and has nothing more to say
             self.outcome = "alarmed"
             self.mend()

@@ -61,6 +61,22 @@ REMOVALS = {
         "return StartSign.DIALOG",
         "return StartSign.READY",
     ),
+    # Repeat the launch, whatever its person chose since.
+    "wider": Removal(
+        "crash-idle edit-config",
+        "agents/resuming/claude.py",
+        "return [*without(options, replaced), *given]",
+        "return options",
+    ),
+    # Give an answer to whichever request waits.
+    "misdirected": Removal(
+        "two-prompts tap-races-desk",
+        "agents/answering/answer.py",
+        "if dialog is None or dialog.request.digest != digest:",
+        "if dialog is None:",
+    ),
+    # Send a stop loudly, whatever the quiet hours have made of it.
+    "woken": Removal("prompt edit-config", "alarms/policy.py", "self.volume is Volume.HUSHED or ", ""),
 }
 
 

@@ -1,4 +1,4 @@
-"""Twelve homes under the installed guardian, with stand-ins for their workers, sessions and operator."""
+"""The installed guardian and its twelve homes, with stand-ins for their workers and sessions."""
 
 import contextlib
 import ctypes
@@ -7,13 +7,17 @@ import signal
 import subprocess
 import threading
 import time
+import tomllib
 from pathlib import Path
+
+import tomli_w
 
 from fm_guardian.home import locks, queue
 from fm_guardian.home.layout import Home
-from fm_guardian.host import proc
+from fm_guardian.host import files, proc
 from tests.night import checkouts
-from tests.support.fleet import add_mate, configure
+from tests.support.fleet import add_mate
+from tests.support.monitoring import ignoring_others
 from tests.support.stand_in_agent import StandIn
 from tests.support.world import Manager, age, is_running, report, wait_for
 
@@ -24,11 +28,13 @@ CALM = ("calm-1", "calm-2")  # no fault is aimed at these
 PLAIN = (*AWAY, *MATES, *SOLO, *CALM)
 CHECKOUTS = tuple(checkouts.FORMS)  # main homes whose sessions are outside tmux
 NAMES = (*PLAIN, *CHECKOUTS)
+SERVER = ("-L", "homes")
 
 SETTINGS = {
-    "guardian": {"interval": 1, "grace": 12, "confirm": 1, "wedge_after": 10, "relaunch_interval": 2},
-    "alarms": {"retry_after": 1, "remind_after": 4, "timeout": 4},
-    "watcher": {"poll": 1},
+    "guardian": {"interval": 4, "grace": 12, "confirm": 1, "wedge_after": 10, "relaunch_interval": 2},
+    "agents": {"watch": "all", "restore": True, "auto_continue": True, "continue_after": 2, "ask_after": 2},
+    "alarms": {"retry_after": 1, "remind_after": 6, "timeout": 4, "group_wait": 0.5, "group_interval": 2},
+    "watcher": {"poll": 2},
     "away": {"batch": 0, "max_defer": 8, "tick": 1, "confirm_wait": 0.2},
 }
 _NEW_USER, _NEW_MOUNTS = 0x10000000, 0x20000
@@ -68,42 +74,48 @@ class ChildManager(Manager):
 
 
 class Stage:
-    def __init__(self, world, phone, rng, unit_environment=""):
+    def __init__(self, world, phone, rng, unit_environment="", *, with_homes=True):
         self.world, self.phone, self.rng = world, phone, rng
-        self.store = world.root / "store"
+        self.names = NAMES if with_homes else ()
+        self.store = world.user / ".local/state/fm-guardian"
         for disk in (self.store, world.root / "tiny"):
-            disk.mkdir()
+            disk.mkdir(parents=True)
             assert _LIBC.mount(b"none", bytes(disk), b"tmpfs", 0, b"size=8m") == 0
-        self.checkouts = {form: checkouts.Checkout(world, form) for form in CHECKOUTS}
+        self.checkouts = {form: checkouts.Checkout(world, form) for form in CHECKOUTS if with_homes}
         self.homes = {name: world.home(name, ["work"]) for name in PLAIN}
         self.homes |= {form: checkout.home for form, checkout in self.checkouts.items()}
         self.agents, self.every_agent = {}, []
         self.events = {name: [] for name in NAMES}  # what workers reported
         self.handled = {name: [] for name in NAMES}  # the payloads that sessions read
-        self.hushed = set()  # homes whose workers say nothing for now
-        self.talked_at = 0
+        self.talked_at, self.drafting = 0, set()
 
         agent = f"echo \\$\\$ >state/.lock; exec {StandIn(world).command}"
-        self.start_mate = world.script("start-mate", f'exec tmux -u new-session -d -c "$1" "{agent}"')
+        start = f'exec tmux {" ".join(SERVER)} -u new-session -d -c "$1" "{agent}"'
+        self.start_mate = world.script("start-mate", start)
         for name in MATES:
             add_mate(world, self.homes[AWAY[0]], self.homes[name])
-        own = {"guardian": {"relaunch_cmd": str(self.start_mate), "state_dir": str(self.store)}}
-        own["alarms"] = {"channels": [phone.url]}
-        sections = {name: values | own.get(name, {}) for name, values in SETTINGS.items()}
-        configure(world, [self.homes[name] for name in NAMES if name not in MATES], **sections)
+        self.config = {name: dict(values) for name, values in SETTINGS.items()}
+        self.config["homes"] = [str(self.homes[name]) for name in self.names if name not in MATES]
+        self.config["guardian"] |= {"relaunch_cmd": str(self.start_mate)}
+        self.config["agents"] |= tomllib.loads(ignoring_others(world))
+        self.configure("alarms", channels=[phone.answering_url])
         quick = "".join(f"{name}={value}\n" for name, value in checkouts.QUICK.items())
         (world.config.parent / "environment").write_text(quick + unit_environment)
         world.manager = ChildManager(world)
         world.manager.start()
-        for name in NAMES:
+        for name in self.names:
             self.start_session(name)
         for name, checkout in self.checkouts.items():
             checkout.start(lambda name=name: self.session(name), self.handled[name])
         self.closing, self.sessions = threading.Event(), threading.Thread(target=self.attend, daemon=True)
         self.sessions.start()
         world.fm("install")
-        for name in AWAY:
+        for name in self.agents:
             self.go_away(name)
+
+    def configure(self, section, **values):
+        self.config[section] |= values
+        self.world.configure(tomli_w.dumps(self.config))
 
     def close(self):
         self.closing.set()
@@ -122,7 +134,7 @@ class Stage:
             agent = self.agents[name] = StandIn(self.world)
             # When the agent dies, a shell is left whose prompt looks just like the agent's.
             shell = f"{agent.command}; stty sane; PS1='❯ ' PROMPT_COMMAND='history -a' exec bash --norc"
-            start = ("-u", "new-session", "-dP", "-F#{pane_id}", "-x100", "-y30", "-c", home)
+            start = (*SERVER, "-u", "new-session", "-dP", "-F#{pane_id}", "-x100", "-y30", "-c", home)
             agent.pane = self.world.tmux(*start, f"-eHISTFILE={self.world.root}/typed-into-a-shell", shell)
             agent.wait_ready()
             (home / "state/.lock").write_text(f"{agent.pid}\n")
@@ -133,13 +145,28 @@ class Stage:
             age(home / "state/.lock", 86400)
 
     def go_away(self, name):
-        self.world.fm("away", "on", "--home", self.homes[name], "--target", self.agents[name].pane)
+        server = {"TMUX": self.world.tmux(*SERVER, "display", "-p", "#{socket_path},0,0")}
+        self.world.fm(
+            "away", "on", "--home", self.homes[name], "--target", self.agents[name].pane, env=server
+        )
 
     def session(self, name):
         """The running process behind the home's lock."""
         with contextlib.suppress(FileNotFoundError, ValueError):
             pid = int((self.homes[name] / "state/.lock").read_text())
             return proc.read(pid) if is_running(pid) else None
+
+    def facts(self, name):
+        """What is so in a home, of all that a message can say is wrong with it."""
+        session, home = self.session(name), self.homes[name]
+        beat = home / "state/.last-watcher-beat"
+        return {
+            "gone": not session,
+            "stopped": bool(session) and session.state == "T",
+            "full": (home / "ballast").exists(),
+            "draft": name in self.drafting,
+            "lapsed": time.time() - (files.mtime(str(beat)) or 0) > SETTINGS["guardian"]["grace"] - 1,
+        }
 
     def holder(self, name, lock):
         found = locks.holder(str(self.homes[name] / "state" / lock))
@@ -162,8 +189,7 @@ class Stage:
         """A worker reports, a few times a second."""
         if time.monotonic() - self.talked_at >= 0.3:
             self.talked_at = time.monotonic()
-            if (name := self.rng.choice(NAMES)) not in self.hushed:
-                self.say(name)
+            self.say(self.rng.choice(NAMES))
 
     def attend(self):
         """The sessions handle their wakes. In a thread, or a slow operator would make them look stuck."""

@@ -176,6 +176,11 @@ class StandIn:
         """Each start's pid, time, arguments, folder, variables and umask."""
         return [json.loads(line) for line in (self.folder / "starts").read_text().split("\n")[:-1]]
 
+    def states(self):
+        """Each change of its `pid`, `stop`, `words` or `mode`, with the monotonic time as `at`."""
+        path = self.folder / "states"
+        return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
+
     def submitted(self):
         path = self.folder / "submitted"
         return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
@@ -198,7 +203,7 @@ class Program:
         self.text, self.history, self.unread = "", [], ""
         self.swallow = self.hidden = self.pasted = self.announced = False
         self.decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self.turns, self.next, self.once = None, ["finished", None], None
+        self.turns, self.next, self.once, self.noted = None, ["finished", None], None, None
 
     def keep_records(self):
         sys.path.insert(0, str(self.folder))
@@ -340,6 +345,14 @@ class Program:
         if "deaf" in self.modes:
             self.text = ""
 
+    def note_state(self, turns):
+        mode = getattr(turns, "mode", None) or turns.settings
+        state = {"pid": os.getpid(), "stop": turns.stop, "words": turns.words, "mode": mode}
+        if state != self.noted:
+            self.noted = state
+            with open(self.folder / "states", "a") as file:
+                file.write(json.dumps(state | {"at": time.monotonic()}) + "\n")
+
     def draw(self):
         columns = os.get_terminal_size(1).columns
         rule, room = "\x1b[38;5;244m" + "─" * columns + "\x1b[0m", columns - 3
@@ -349,6 +362,7 @@ class Program:
         rows = [f"❯ {said[:room]}" for said in self.history[-3:]] + ["", rule]
         cursor, title, glyph, footer, busy = "", "", "❯", [], "busy" in self.modes
         if turns := self.turns:
+            self.note_state(turns)
             rows = [row[: room + 2] for row in turns.history[-8:]] + ["", rule]
             title, glyph, footer = f"\x1b]0;{turns.title()}\x07", turns.glyph, turns.footer()
             busy = busy or turns.stop == "working"

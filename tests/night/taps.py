@@ -1,0 +1,223 @@
+"""Agents whose person answers from the phone: well, twice, late, again, or in a race with the desk."""
+
+import signal
+import time
+from collections import Counter
+
+from tests.night.pairs import First, Pair
+from tests.support.terminals import Terminal
+
+# The desk takes the option that no tap can, so the agent's own record tells whose answer it got.
+DESK_KEY, DESK_LABEL = "2", "Yes, and always allow access from this project"
+BUTTON_OF = {"Yes": "Allow", "No": "Deny", "Esc": "Deny"}
+DONE = {"allowed, this once": "Allow", "denied": "Deny", "restored": "Restore"}
+ASKS = {"two-prompts": First(0, 0, "asks for permission", "permission")}
+ENDS = {"ended-in-turn": First(0, 0, "was ended", "working")}
+TAP_AGAIN_AFTER = 10  # seconds, after which its person tries a newer message
+
+
+class Tapped(Pair):
+    """What both kinds share: the person taps until it works, and each outcome must be so."""
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.taps = []  # (the request on its message, the button)
+
+    def card(self, button, request=""):
+        """Its newest message that has that button."""
+        mine = (
+            each for each in reversed(self.night.phone.showing()) if self.name in each.text.split("\n")[0]
+        )
+        return next((each for each in mine if button in each.buttons and request in each.text), None)
+
+    def wait_card(self, button, request=""):
+        found = []
+        if not self.wait(lambda: found.append(self.card(button, request)) or found[-1] or time.sleep(0.2)):
+            self.night.violate("unanswered", self, f"no message has the button {button} {request}")
+        return found[-1]
+
+    def tap(self, card, button, request=""):
+        if card:
+            self.taps.append((request, button))
+            self.night.note(self.name, "taps", button, request)
+            self.night.phone.tap(card, button)
+            self.night.count(f"tap-{button.lower()}", "doings")
+
+    def tap_until(self, is_done, button, request=""):
+        tapped, tapped_at = None, 0
+
+        def try_again():
+            nonlocal tapped, tapped_at
+            card = self.card(button, request)
+            if card and card != tapped and time.monotonic() - tapped_at > TAP_AGAIN_AFTER:
+                self.tap(card, button, request)
+                tapped, tapped_at = card, time.monotonic()
+            time.sleep(0.2)
+
+        if not self.wait(lambda: is_done() or try_again()):
+            self.night.violate("unanswered", self, f"{button} {request} never worked; tapped: {self.taps}")
+        return tapped
+
+    def outcomes(self):
+        return [line.outcome for line in self.told if line.outcome]
+
+    def wait_outcomes(self, count):
+        """For a while only: a flood of refusals gets none, and nor does a button of a lost store."""
+        until = time.monotonic() + TAP_AGAIN_AFTER
+        self.wait(lambda: len(self.outcomes()) >= count or time.monotonic() > until)
+
+    def effects(self):
+        """How often each button has had its effect."""
+        raise NotImplementedError
+
+    def denies_outcome(self, outcome):
+        """A tap has one outcome at most, so those of a kind cannot outnumber the taps that came to it."""
+        effects, told = self.effects(), self.outcomes()
+        if button := DONE.get(outcome) or ("Restore" if outcome.startswith("reopened") else ""):
+            return "" if told.count(outcome) <= effects[button] else f"it got {dict(effects)}"
+        refused = sum(each.startswith(("nothing was done", "another answer")) for each in told)
+        is_true = len(told) <= len(self.taps) and refused <= len(self.taps) - effects.total()
+        return "" if is_true else f"it got {dict(effects)} of {self.taps}"
+
+
+class Asker(Tapped):
+    """Claude Code in tmux at a permission prompt, with another behind it."""
+
+    firsts = ASKS
+    own_seconds = dict.fromkeys(("tap-twice", "tap-late", "tap-replayed", "tap-races-desk"), tuple(firsts))
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.harness, self.requests = "claude", [f"make {step}-{self.name}" for step in ("test", "deploy")]
+        self.stops, self.button = len(self.requests), self.dice.choice(("Allow", "Deny"))
+        if self.second == "tap-races-desk":  # somebody attaches to it
+            self.server = f"desk-{self.name}"
+
+    def has_gone_on(self):
+        return len(self.agent.answered()) >= len(self.requests)
+
+    def has_recovered(self):
+        return sum(line.is_recovery for line in self.told) <= len(self.agent.answered())
+
+    def effects(self):
+        return Counter(
+            BUTTON_OF.get(label, label) for _, label in self.agent.answered() if label != DESK_LABEL
+        )
+
+    def unasked_answers(self):
+        ours = [each for each in self.agent.answered() if each[1] != DESK_LABEL]
+        return [(words, label) for words, label in ours if (words, BUTTON_OF.get(label)) not in self.taps]
+
+    def strike_first(self):
+        self.agent.queue("permission", words=self.requests[1])
+        self.agent.play("permission", words=self.requests[0])
+        self.is_struck = True
+
+    def answer(self, number):
+        """From the phone; at the desk if a tap may have been sent, since we then send no second."""
+        before = len(self.outcomes())
+
+        def is_answered():
+            return len(self.agent.answered()) > number
+
+        def is_unconfirmed():
+            return any("not confirmed" in each for each in self.outcomes()[before:])
+
+        button = self.dice.choice(("Allow", "Deny")) if number else self.button
+        card = self.tap_until(lambda: is_answered() or is_unconfirmed(), button, self.requests[number])
+        if not is_answered():
+            self.answer_at_desk(number)
+        return card
+
+    def answer_at_desk(self, number):
+        self.night.world.tmux("-L", self.server, "send-keys", "-t", self.agent.pane, DESK_KEY)
+        self.wait(lambda: len(self.agent.answered()) > number)
+
+    def tap_old(self, card):
+        before, self.is_paired = len(self.outcomes()), bool(card)
+        self.tap(card, self.button, self.requests[0])
+        self.wait_outcomes(before + 1)
+
+    def tap_twice(self):
+        card = self.wait_card(self.button, self.requests[0])
+        self.tap(card, self.dice.choice(("Allow", "Deny")), self.requests[0])
+        time.sleep(self.dice.choice((0, 0.3, 1)))
+        self.tap_old(card)
+
+    def tap_late(self):
+        card = self.wait_card(self.button, self.requests[0])
+        self.answer_at_desk(0)
+        if self.dice.random() < 0.5:
+            self.wait_card("Deny", self.requests[1])
+        self.tap_old(card)
+
+    def tap_replayed(self):
+        card = self.answer(0)
+        self.wait_card("Deny", self.requests[1])
+        self.tap_old(card)
+
+    def tap_races_desk(self):
+        card = self.wait_card(self.button, self.requests[0])
+        attach = f"stty rows 31 cols 100; exec tmux -u -L {self.server} attach -t {self.agent.pane}"
+        desk = Terminal(self.night.world, "sh", "-c", attach)
+        self.wait(lambda: self.requests[0].encode() in desk.output)
+        time.sleep(2)  # attaching counts as a key, which would hold ours back
+        self.tap(card, self.button, self.requests[0])
+        time.sleep(self.dice.uniform(0, 0.1 if self.night.only else 1))
+        if not self.agent.answered():
+            desk.type(DESK_KEY)
+            self.is_paired = bool(card)
+        self.wait(self.agent.answered)
+        self.wait_outcomes(1)
+        desk.close()
+
+    def mend(self):
+        self.is_mended = True
+        for number in range(len(self.requests)):
+            if len(self.agent.answered()) == number and not self.night.failed:
+                self.answer(number)
+
+
+class Ended(Tapped):
+    """One that a signal asked to end in its turn, which only its person may restore."""
+
+    firsts = ENDS
+    own_seconds = dict.fromkeys(("restore-twice", "restore-replayed"), tuple(firsts))
+
+    def strike_first(self):
+        self.end(self.first_pid, signal.SIGTERM)
+        self.is_struck = True
+
+    def reach(self, _):
+        return self.wait(lambda: self.row and self.row.ended)
+
+    def effects(self):
+        return Counter(Restore=int(self.has_come_back()))
+
+    def tap(self, card, *arguments):
+        if card:
+            self.starts = self.prompts = 1
+        super().tap(card, *arguments)
+
+    def restore(self):
+        self.outcome = "alarmed"
+        return self.tap_until(lambda: self.counts()[0], "Restore")
+
+    def restore_twice(self):
+        card = self.wait_card("Restore")
+        for _ in range(2):
+            self.tap(card, "Restore")
+            time.sleep(self.dice.choice((0, 0.3, 1)))
+        self.is_paired = bool(card)
+        self.wait_outcomes(2)
+        self.restore()
+
+    def restore_replayed(self):
+        card = self.restore()
+        self.wait_outcomes(1)
+        self.tap(card, "Restore")
+        self.is_paired = bool(card)
+        self.wait_outcomes(2)
+
+    def mend(self):
+        self.restore()
