@@ -19,6 +19,7 @@ from fm_guardian.store.database import Database, transaction
 from fm_guardian.store.monitor_lock import MonitorLock, beat_overdue_after
 
 REMINDERS_KEPT = 10  # for each incident and channel
+_FRESH_FOR = 45  # seconds for which a monitor's rows count at least, so that a busy machine wakes nobody
 _THIS_ROW = "incident = :incident AND key = :key AND number = :number"
 
 
@@ -78,7 +79,7 @@ def _in_quiet_hours(
     settings: Settings, db: Database, entries: list[OutboxEntry], began: float, now: Instant
 ) -> list[OutboxEntry]:
     night, beat = quiet_hours.Night(began, None), MonitorLock(settings).holder()
-    if db.folder == settings.state_dir and beat and beat.age <= beat_overdue_after(settings):
+    if db.folder == settings.state_dir and beat and beat.age <= max(_FRESH_FOR, beat_overdue_after(settings)):
         (answered_at,) = db.execute("SELECT max(at) FROM requests WHERE typeof(at) = 'real'").fetchone()
         spells = agent_rows.spells_since(db, began)
         night = quiet_hours.Night(began, agent_rows.current(db), spells, answered_at or 0)

@@ -15,7 +15,7 @@ from fm_guardian.settings.loading import resolve
 from fm_guardian.store import agent_rows
 from fm_guardian.store.agent_rows import AgentRow, Next, NextAction, StopOwner
 from fm_guardian.store.database import open_store
-from fm_guardian.store.monitor_lock import MonitorLock
+from fm_guardian.store.monitor_lock import MonitorBeat, MonitorLock
 from tests.support.alarms import close, configure, dead, deliveries, hours_from_now, let_pass, record
 
 STANDSTILL = "No agent is seen working or due to go on."
@@ -231,6 +231,13 @@ def test_our_own_failure_and_a_test_are_loud_and_low_memory_is_not(night):
     assert "is down" in loud and "is low" in quiet and "the session is gone" in quiet
     by_hand.send_test(load(), "")
     assert night.path.read_text().splitlines()[-1].startswith("0 This is a test")
+
+
+@pytest.mark.parametrize(("age", "counts"), [(10, (0, 1)), (300, (1, 0))])
+def test_a_slow_monitors_rows_count_and_a_hung_ones_do_not(night, monkeypatch, age, counts):
+    monkeypatch.setattr(MonitorLock, "holder", lambda _: MonitorBeat("1", age))
+    night.stop("a1")
+    assert night.counts() == counts
 
 
 def test_with_no_monitor_or_no_store_a_stop_is_loud(night):
