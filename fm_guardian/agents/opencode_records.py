@@ -1,6 +1,6 @@
 """The log and the database of OpenCode, and of Kilo, which descends from it.
 
-All its processes append to one log. Its database is never opened for an agent that rests.
+All its processes append to one log. Its database is opened only once an agent has asked or worked.
 """
 
 import contextlib
@@ -9,25 +9,33 @@ import json
 import os
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from fm_guardian.agents import loops
 from fm_guardian.agents.messages import MessageTime, failure, quoted
 from fm_guardian.agents.states import AgentState, AgentStatus, StateCause
-from fm_guardian.agents.transcripts import TAIL_LIMIT, Conversation, JsonObject, call_words
+from fm_guardian.agents.transcripts import TAIL_LIMIT, Conversation, JsonObject, Usage, call_words
 from fm_guardian.host import files, proc
 
 _LOG = "/log/opencode.log"
 _LINE = r"timestamp=(\S+) level=\w+ run=(\w+) message="
 _EVENT = _LINE + r'"?(loop|exiting loop|created|cancel|process|asking|replied|rejected)"? [\w.]+=(\w+) ?(.*)'
 _TIMEOUT = 2  # seconds for one query
-# The calls of the last reply in a session and in its subagents'.
-_RUNNING = """
+# A session and its subagents'.
+_TREE = """
     WITH RECURSIVE tree(id) AS (
         SELECT ? UNION SELECT session.id FROM session JOIN tree ON parent_id = tree.id
     )
+"""
+# The replies in those that were completed after a time.
+_REPLIES = f"""{_TREE}
+    SELECT message.id, json_extract(data, '$.time.completed') AS at, json_extract(data, '$.tokens')
+    FROM tree JOIN message ON session_id = tree.id WHERE time_updated >= ?2 AND at > ?2 ORDER BY at
+"""
+# The calls of the last reply in each of those.
+_RUNNING = f"""{_TREE}
     SELECT part.id, part.time_created, part.data FROM tree JOIN part ON message_id = (
         SELECT id FROM message WHERE session_id = tree.id AND json_extract(data, '$.role') = 'assistant'
         ORDER BY time_created DESC, id DESC LIMIT 1
@@ -150,7 +158,9 @@ def query(database: str, sql: str, *values: str | float) -> list[Any]:
 
     deadline = time.monotonic() + _TIMEOUT
     try:
-        address = f"file:{quote(database)}?mode=ro&readonly_shm=1"
+        # With no log nobody has it open, and SQLite would create one unless it is told that.
+        way = "readonly_shm" if os.path.exists(f"{database}-wal") else "immutable"
+        address = f"file:{quote(database)}?mode=ro&{way}=1"
         with contextlib.closing(sqlite3.connect(address, _TIMEOUT, uri=True)) as connection:
             connection.set_progress_handler(lambda: time.monotonic() > deadline, 1000)
             return connection.execute(sql, values).fetchall()
@@ -184,6 +194,13 @@ def logged_calls(open_files: set[str], session: str, since: float, trail: loops.
         result = loops.Result(failed, state.get("error") or state.get("output"), state["time"]["end"] / 1000)
         trail = loops.Trail(source, begun, part, loops.after(trail.streak, result))
     return trail
+
+
+def usage_since(database: str, session: str, since: float) -> Iterator[Usage]:
+    for reply, at, tokens in query(database, _REPLIES, session, round(since * 1000)):
+        used = json.loads(tokens)
+        output, cache = used["output"] + used["reasoning"], used["cache"]
+        yield Usage(reply, at / 1000, used["input"], output, cache["read"], cache["write"])
 
 
 def has_begun(state: JsonObject) -> bool:

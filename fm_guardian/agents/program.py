@@ -1,6 +1,6 @@
 """The description of one agent program. Only its name, executable and screen profile are required."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from fm_guardian.agents.loops import StepsOf, Trail
 from fm_guardian.agents.resuming.rules import ResumeRules
 from fm_guardian.agents.screen_view import ScreenDialog, ScreenView
 from fm_guardian.agents.states import AgentStatus, StateCause, TerminalMark
-from fm_guardian.agents.transcripts import Conversation, JsonObject, newest_first
+from fm_guardian.agents.transcripts import Conversation, JsonObject, Usage, newest_first
 from fm_guardian.panes.profiles import Profile
 
 
@@ -100,6 +100,18 @@ class RecordRules(NamedTuple):
     steps: StepsOf | None = None  # the calls and results in a record, by which a loop is found
 
 
+class TokenRules(NamedTuple):
+    """It has `read` or `since`. The functions may raise as those of `RecordRules`."""
+
+    mark: bytes = b""  # only lines with this are parsed
+    read: Callable[[JsonObject], Usage | None] | None = None
+    # For a file that is not appended to: the replies after a time, in order, from its path and an id.
+    since: Callable[[str, str, float], Iterable[Usage]] | None = None
+    # Its subagents' transcripts that were written since a time, from its config folder, transcript and id.
+    subagents: Callable[[str, str, str, float], Iterable[str]] = lambda *_: ()
+    has_cache_writes: bool = True
+
+
 class RunRecord(NamedTuple):
     cwd: str
     was_interrupted: bool = False
@@ -152,6 +164,7 @@ class AgentProgram(NamedTuple):
     screen: ScreenRules = ScreenRules()
     records: RecordRules | None = None
     runs: RunRules | None = None
+    tokens: TokenRules | None = None
     # For a program with no records, from its pid: the conversation that its log last named, with that log
     # as its path; and what the log says of its last turn, as `read_transcript` would.
     logged_conversation: Callable[[int], Conversation | None] | None = None

@@ -35,6 +35,17 @@ class Conversation(NamedTuple):
     is_foreign: bool = False  # another kind of client began it, such as an editor's extension
 
 
+class Usage(NamedTuple):
+    """The tokens of one reply of the model."""
+
+    reply: str  # its id
+    at: float
+    input: int  # without what was read from a cache, or written to one
+    output: int
+    cache_read: int
+    cache_write: int = 0
+
+
 def newest_first(path: str) -> Iterator[JsonObject]:
     """The file's records, from its end. Raises UnknownRecordError at a damaged one, and at TAIL_LIMIT."""
     return (parse(line) for line in last_lines(path))

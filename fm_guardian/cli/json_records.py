@@ -182,6 +182,7 @@ def report(past: Report) -> Json:
                     for one in each.segments
                 ],
                 "continuations": [_event(entry) for entry in each.continuations],
+                "tokens": each.tokens and each.tokens._asdict(),
             }
             for each in past.agent_history
         ],

@@ -25,6 +25,7 @@ from fm_guardian.host.file_changes import FileChanges
 from fm_guardian.host.run import run as run_program
 from fm_guardian.host.service import NEVER, Service, already_running, take_singleton
 from fm_guardian.monitor import actions, desk
+from fm_guardian.monitor.counting import TokenCounter
 from fm_guardian.monitor.life import Life, Phase, Report
 from fm_guardian.monitor.listening import Listeners
 from fm_guardian.monitor.recorder import Recorder, RoundResult
@@ -116,6 +117,7 @@ class Monitor:
         self._doorbell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
         service.add_reader(self._doorbell, self._doorbell_rang)
         self._listeners = Listeners(self._executor, lambda: os.eventfd_write(self._doorbell, 1))
+        self._tokens = TokenCounter(self._executor, self._round_soon)
         self._homes = signs.FolderWatch(self._changes, self._home_changed)
         self._own_files = signs.FolderWatch(self._changes, self._own_file_changed)
         self._sessions = signs.ExitWatch(service, self._session_exited)
@@ -130,6 +132,7 @@ class Monitor:
             self._observer.close()
         self._listeners.close()
         self._executor.cancel(_PASS)
+        self._executor.cancel(self._tokens)
         self._executor.cancel(_DESK)
         self._executor.run_until(lambda: self._executor.is_idle and self._inbox.empty(), _CLOSE_TIMEOUT)
         self._changes.close()
@@ -180,6 +183,8 @@ class Monitor:
             result = self._recorder.run(settings, seen, [message for message, _ in waiting], may_act=may_act)
             for message, answer in waiting:
                 answer.put(message in result.granted)
+            if result.error is None:
+                self._tokens.save(settings)
             return result
 
         self._round = run_round
@@ -202,6 +207,7 @@ class Monitor:
         self._follow_agents(result)
         if not self._only_asked:
             self._listeners.follow(self.settings)
+            self._tokens.follow(result.roster.watched(self.settings), self.settings)
         homes = result.roster.homes.values()
         self._homes.follow([view.member.home.state for view in homes])
         # The end of a session that is an agent of ours starts a pass once it is judged and stored.

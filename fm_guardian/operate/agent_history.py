@@ -20,6 +20,14 @@ class Segment(NamedTuple):
     cause: str = ""
 
 
+class TokenUse(NamedTuple):
+    input: int  # without what was read from a cache, or written to one
+    output: int
+    cache_read: int
+    cache_write: int | None  # None if its program does not record that
+    complete: bool  # else some of its records have not been read, and these are too low
+
+
 class AgentHistory(NamedTuple):
     name: str
     harness: str
@@ -27,6 +35,8 @@ class AgentHistory(NamedTuple):
     segments: list[Segment]
     restores: Sequence[Restore] = ()
     continuations: Sequence[LoggedEvent] = ()
+    fingerprints: Sequence[str] = ()  # of the processes that had its name
+    tokens: TokenUse | None = None  # None if they are not known
 
     @property
     def worked(self) -> float:
@@ -73,6 +83,9 @@ def histories(
         segment = Segment(spell.state, first, last, spell.cause)
         parts = _without(segment, unwatched) if spell.state == AgentState.WORKING else [segment]
         found.setdefault(latest[spell.fingerprint], []).extend(parts)
+    processes: dict[tuple[str, str, str], list[str]] = {}
+    for fingerprint, line in latest.items():
+        processes.setdefault(line, []).append(fingerprint)
     typed: dict[tuple[str, str], list[LoggedEvent]] = {}
     for entry in logged:
         if entry.event.action in (CONTINUED, CONTINUE_FAILED) and entry.at >= period.start:
@@ -85,6 +98,7 @@ def histories(
             segments,
             [each for each in restores if latest.get(each.fingerprint) == (name, harness, home)],
             typed.get((name, home), []),
+            processes[name, harness, home],
         )
         for (name, harness, home), segments in sorted(found.items())
     ]
@@ -106,6 +120,14 @@ def worked_words(seconds: float) -> str:
     """In hours even past a day, since the hours of many agents are added up."""
     hours, minutes = divmod(int(seconds) // 60, 60)
     return f"{hours}h {minutes}m" if hours >= 24 else format_duration(seconds)
+
+
+def token_words(use: TokenUse | None) -> str:
+    if use is None:
+        return "tokens: not known"
+    kinds = zip(use[:4], ("in", "out", "cache read", "cache write"), strict=True)
+    words = ", ".join(f"{count:,} {kind}" for count, kind in kinds if count is not None)
+    return f"tokens: {words}" if use.complete else f"tokens: at least {words}; not all are counted yet"
 
 
 def overview(agents: Sequence[AgentHistory]) -> str:

@@ -11,6 +11,7 @@ from fm_guardian.guardian.run_pass import longest_gap
 from fm_guardian.host import clock
 from fm_guardian.operate.agent_history import CONTINUE_FAILED, CONTINUED, AgentHistory, histories
 from fm_guardian.operate.agent_history import Segment as Segment
+from fm_guardian.operate.token_use import StoredTokens
 from fm_guardian.settings import Settings
 from fm_guardian.store import agent_rows, events, pauses, requests, restores, timeline
 from fm_guardian.store.database import open_store
@@ -68,6 +69,7 @@ def report(settings: Settings, start: float, now: float) -> Report:
         agents, spells = agent_rows.current(db), agent_rows.spells_since(db, start)
         tried, answers = restores.since(db, start), requests.settled(db, "at >= ?", start)
         first_seen, paused = timeline.beginnings(db), pauses.active(db, now)
+        stored_tokens = StoredTokens(db, agents, spells, start)
         damaged = events.count_damaged(db) + timeline.count_damaged(db) + len(set(db.skipped_rows))
     repairs = [entry for entry in logged if _is_repair(entry.event)]
     by_home: dict[str, list[timeline.Stretch]] = {home: [] for home in fleet.resolved(settings.homes)}
@@ -91,6 +93,7 @@ def report(settings: Settings, start: float, now: float) -> Report:
     monitor_is_down = bool(agents) and not MonitorLock(settings).holder()
     agents = [row.without_monitor() if monitor_is_down else row for row in agents]
     in_need = [row for row in agents if row.needs_person and not pauses.covering(paused, row.home, row.name)]
+    worked = histories(spells, Segment(UNKNOWN, start, now), _gaps(passes, first_seen, start), tried, logged)
     return Report(
         start,
         now,
@@ -98,7 +101,7 @@ def report(settings: Settings, start: float, now: float) -> Report:
         stories,
         other,
         agents,
-        histories(spells, Segment(UNKNOWN, start, now), _gaps(passes, first_seen, start), tried, logged),
+        stored_tokens.added_to(worked),
         tried,
         _waiting(in_need, [story.incident for story in stories]),
         first_seen,

@@ -27,6 +27,7 @@ MIGRATIONS: list[Sequence[migrations.Step]] = [
     schema.VERSION_2,
     [*schema.VERSION_3, *migrations.TO_VERSION_3],
     schema.VERSION_4,
+    schema.VERSION_5,
 ]
 
 T = TypeVar("T")

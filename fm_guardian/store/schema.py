@@ -99,3 +99,14 @@ VERSION_4 = [
     " taps INTEGER NOT NULL DEFAULT 0)",
     "CREATE TABLE listeners (channel TEXT PRIMARY KEY, body TEXT NOT NULL)",
 ]
+
+VERSION_5 = [
+    # `store/tokens.py` describes these. `agent` is a fingerprint, and `body` a JSON record.
+    "CREATE TABLE token_ledgers (key TEXT PRIMARY KEY, agent TEXT NOT NULL, at REAL NOT NULL,"
+    " body TEXT NOT NULL)",
+    "CREATE INDEX token_ledgers_by_time ON token_ledgers (at)",
+    # `at` is the start of a minute, or for older counts of an hour.
+    "CREATE TABLE token_counts (agent TEXT NOT NULL, at INTEGER NOT NULL, input INTEGER NOT NULL,"
+    " output INTEGER NOT NULL, cache_read INTEGER NOT NULL, cache_write INTEGER NOT NULL,"
+    " PRIMARY KEY (at, agent)) WITHOUT ROWID",
+]

@@ -6,7 +6,9 @@ import signal
 import pytest
 
 from tests.support import calls
+from tests.support.answering import listen
 from tests.support.monitoring import configure, named_agent, start_monitor, stored, wait_line, wait_stored
+from tests.support.real_ntfy import RealNtfy
 from tests.support.world import wait_for
 
 
@@ -27,6 +29,17 @@ def test_it_is_told_and_gets_no_text(world, phone, looping):
     assert "make test" not in stored()["circler"].details + world.log()
     world.fm("agent", "say", "circler", "Stop that", code=1)
     assert not looping.received()
+
+
+def test_it_is_interrupted_from_the_phone(world):
+    with RealNtfy() as phone:
+        listen(world, phone)
+        agent = named_agent(world, "circler")
+        agent.play("working")
+        calls.append(agent.transcript, calls.failures(15))
+        phone.tap(phone.wait("repeats one failing call", "Interrupt"), "Interrupt")
+        phone.wait("Outcome: interrupted")
+        wait_stored(circler="idle")
 
 
 def test_another_call_ends_it(looping):

@@ -20,11 +20,12 @@ from fm_guardian.agents.program import (
     RunRules,
     ScreenRules,
     SupervisionModel,
+    TokenRules,
 )
 from fm_guardian.agents.resuming.claude import RESUME
 from fm_guardian.agents.screen_view import ScreenDialog, ScreenEntry, ScreenView
 from fm_guardian.agents.states import AgentState, AgentStatus, StateCause, TerminalMark
-from fm_guardian.agents.transcripts import JsonObject, UnknownRecordError, call_words, epoch, timestamp
+from fm_guardian.agents.transcripts import JsonObject, UnknownRecordError, Usage, call_words, epoch, timestamp
 from fm_guardian.host import files
 from fm_guardian.panes.profiles import INTERRUPT_HINT, Profile
 from fm_guardian.panes.screen import grey_level
@@ -241,6 +242,21 @@ def _steps(record: JsonObject) -> Iterator[Step]:
         yield BREAK
 
 
+def _usage(record: JsonObject) -> Usage | None:
+    """Each block of a reply is a record, with the usage of the whole reply so far."""
+    if record["type"] != "assistant":
+        return None
+    message = record["message"]
+    kinds = ("input", "output", "cache_read_input", "cache_creation_input")
+    return Usage(
+        message["id"], timestamp(record), *(message["usage"].get(f"{each}_tokens") or 0 for each in kinds)
+    )
+
+
+def _subagents(config_dir: str, transcript: str, conversation: str, since: float) -> list[str]:
+    return glob.glob(f"{glob.escape(transcript.removesuffix('.jsonl'))}/subagents/**/*.jsonl", recursive=True)
+
+
 PROGRAM = AgentProgram(
     name="claude",
     executable="claude",
@@ -300,4 +316,5 @@ PROGRAM = AgentProgram(
         steps=_steps,
     ),
     runs=RunRules("projects", 1, _read_run, JobRules(_job_needs, _attach_job)),
+    tokens=TokenRules(b'"usage"', _usage, subagents=_subagents),
 )

@@ -6,17 +6,33 @@ hub's, and after a resume it is stale, so its log proves its conversation.
 
 import contextlib
 import functools
+import itertools
 import os
 import re
 from collections.abc import Iterator, Mapping
 
 from fm_guardian.agents import transcripts
 from fm_guardian.agents.messages import MessageTime, failure, finished_turn, quoted
-from fm_guardian.agents.program import AgentProgram, AnswerRules, Claim, CommandLine, RecordRules, ScreenRules
+from fm_guardian.agents.program import (
+    AgentProgram,
+    AnswerRules,
+    Claim,
+    CommandLine,
+    RecordRules,
+    ScreenRules,
+    TokenRules,
+)
 from fm_guardian.agents.resuming.cline import RESUME
 from fm_guardian.agents.screen_view import ScreenView
 from fm_guardian.agents.states import AgentState, AgentStatus, StateCause, TerminalMark
-from fm_guardian.agents.transcripts import MALFORMED, Conversation, JsonObject, UnknownRecordError, call_words
+from fm_guardian.agents.transcripts import (
+    MALFORMED,
+    Conversation,
+    JsonObject,
+    UnknownRecordError,
+    Usage,
+    call_words,
+)
 from fm_guardian.host import files, proc
 from fm_guardian.panes.profiles import Profile
 
@@ -145,6 +161,18 @@ def _words(call: JsonObject) -> str:
     return str(words or call_words(call["name"], {"file_path": given.get("path")}))
 
 
+def _usage_since(path: str, conversation: str, since: float) -> list[Usage]:
+    found = []
+    for message in itertools.islice(load(path), 1, None):
+        if (at := message.get("ts", 0) / 1000) and at <= since:
+            break
+        if used := message.get("metrics"):
+            read, written = used.get("cacheReadTokens", 0), used.get("cacheWriteTokens", 0)
+            fresh = used["inputTokens"] - read - written
+            found.append(Usage(message["id"], at, fresh, used["outputTokens"], read, written))
+    return found[::-1]
+
+
 PROGRAM = AgentProgram(
     name="cline",
     executable="cline",
@@ -198,4 +226,5 @@ PROGRAM = AgentProgram(
         load=load,
         status_file=_manifest_of,
     ),
+    tokens=TokenRules(since=_usage_since),
 )

@@ -20,6 +20,7 @@ from fm_guardian.agents.program import (
     RunRecord,
     RunRules,
     ScreenRules,
+    TokenRules,
 )
 from fm_guardian.agents.resuming.codex import RESUME
 from fm_guardian.agents.screen_view import ScreenView
@@ -29,6 +30,7 @@ from fm_guardian.agents.transcripts import (
     Conversation,
     JsonObject,
     UnknownRecordError,
+    Usage,
     call_words,
     epoch,
     timestamp,
@@ -75,17 +77,21 @@ def _transcript_of(config_dir: str, cwd: str, conversation: str) -> str:
     return next(glob.iglob(f"{glob.escape(config_dir)}/sessions/*/*/*/rollout-*-{conversation}.jsonl"), "")
 
 
-def _conversations(config_dir: str, cwd: str, since: float) -> list[Conversation]:
+def _written_since(config_dir: str, since: float) -> Iterator[str]:
     """The folders are named by the agent's local date, so a day is added at each end."""
     now = time.time()
     moments = range(int(max(since, now - _OLDEST_DAY * _DAY)) - _DAY, int(now) + 2 * _DAY, _DAY // 2)
-    found = []
     for folder in dict.fromkeys(_day_folder(config_dir, moment) for moment in moments):
-        for path in transcripts.written_since(folder, since):
-            with contextlib.suppress(OSError, *MALFORMED):  # it may be another agent's, which says so itself
-                conversation, its_cwd = _header(path)
-                if its_cwd == cwd or _is_worktree_of(cwd, its_cwd, config_dir):
-                    found.append(conversation)
+        yield from transcripts.written_since(folder, since)
+
+
+def _conversations(config_dir: str, cwd: str, since: float) -> list[Conversation]:
+    found = []
+    for path in _written_since(config_dir, since):
+        with contextlib.suppress(OSError, *MALFORMED):  # it may be another agent's, which says so itself
+            conversation, its_cwd = _header(path)
+            if its_cwd == cwd or _is_worktree_of(cwd, its_cwd, config_dir):
+                found.append(conversation)
     names = _names(config_dir, {each.id for each in found})
     return [each._replace(name=names.get(each.id, "")) for each in found]
 
@@ -217,6 +223,30 @@ def _steps(record: JsonObject) -> Iterator[Step]:
             )
 
 
+def _usage(record: JsonObject) -> Usage | None:
+    """Not its `token_count`, whose totals are repeated, and in a fork go on from those of its origin."""
+    if record["type"] != "token_usage_record":
+        return None
+    reply, used = record["payload"]["response_id"], record["payload"]["usage"]
+    read, written = used["cached_input_tokens"], used.get("cache_write_input_tokens", 0)
+    return Usage(
+        reply, timestamp(record), used["input_tokens"] - read - written, used["output_tokens"], read, written
+    )
+
+
+def _subagents(config_dir: str, transcript: str, conversation: str, since: float) -> Iterator[str]:
+    for path in _written_since(config_dir, since):
+        with contextlib.suppress(OSError, *MALFORMED):  # it may be another agent's
+            if _root_of(path) == conversation:
+                yield path
+
+
+@functools.lru_cache(maxsize=1024)
+def _root_of(path: str) -> object:
+    """The id of the conversation that a subagent works for, at any depth."""
+    return transcripts.first_record(path)["payload"].get("session_id")
+
+
 PROGRAM = AgentProgram(
     name="codex",
     executable="codex",
@@ -276,4 +306,5 @@ PROGRAM = AgentProgram(
         steps=_steps,
     ),
     runs=RunRules("sessions", 3, _read_run),
+    tokens=TokenRules(b'"token_usage_record"', _usage, subagents=_subagents),
 )

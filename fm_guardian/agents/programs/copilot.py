@@ -9,11 +9,26 @@ from collections.abc import Iterator, Mapping
 from fm_guardian.agents import transcripts
 from fm_guardian.agents.loops import BREAK, Call, Result, Step
 from fm_guardian.agents.messages import MessageTime, failure, finished_turn, quoted
-from fm_guardian.agents.program import AgentProgram, AnswerRules, Claim, CommandLine, RecordRules, ScreenRules
+from fm_guardian.agents.program import (
+    AgentProgram,
+    AnswerRules,
+    Claim,
+    CommandLine,
+    RecordRules,
+    ScreenRules,
+    TokenRules,
+)
 from fm_guardian.agents.resuming.copilot import RESUME
 from fm_guardian.agents.screen_view import ScreenView
 from fm_guardian.agents.states import AgentState, AgentStatus, StateCause, TerminalMark
-from fm_guardian.agents.transcripts import Conversation, JsonObject, UnknownRecordError, call_words, timestamp
+from fm_guardian.agents.transcripts import (
+    Conversation,
+    JsonObject,
+    UnknownRecordError,
+    Usage,
+    call_words,
+    timestamp,
+)
 from fm_guardian.host import proc
 from fm_guardian.panes.profiles import Profile
 
@@ -160,6 +175,19 @@ def _steps(record: JsonObject) -> Iterator[Step]:
         yield BREAK
 
 
+def _usage(record: JsonObject) -> Usage:
+    used = record["data"]["usage"]
+    read, written = used.get("cacheReadTokens", 0), used.get("cacheWriteTokens", 0)
+    return Usage(
+        record["id"],
+        timestamp(record),
+        used["inputTokens"] - read - written,
+        used["outputTokens"],
+        read,
+        written,
+    )
+
+
 PROGRAM = AgentProgram(
     name="copilot",
     executable="copilot",
@@ -217,4 +245,5 @@ PROGRAM = AgentProgram(
         load=_load,
         steps=_steps,
     ),
+    tokens=TokenRules(b'"session.usage_record"', _usage),
 )

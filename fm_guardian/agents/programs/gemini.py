@@ -1,17 +1,25 @@
 """Gemini CLI."""
 
 import contextlib
+import os
 import re
 from collections.abc import Iterator, Mapping
 
 from fm_guardian.agents import transcripts
 from fm_guardian.agents.loops import BREAK, Call, Result, Step
 from fm_guardian.agents.messages import MessageTime, failure, finished_turn, quoted
-from fm_guardian.agents.program import AgentProgram, AnswerRules, CommandLine, RecordRules, ScreenRules
+from fm_guardian.agents.program import (
+    AgentProgram,
+    AnswerRules,
+    CommandLine,
+    RecordRules,
+    ScreenRules,
+    TokenRules,
+)
 from fm_guardian.agents.resuming.gemini import RESUME
 from fm_guardian.agents.screen_view import ScreenDialog, ScreenView
 from fm_guardian.agents.states import AgentState, AgentStatus, StateCause, TerminalMark
-from fm_guardian.agents.transcripts import MALFORMED, Conversation, JsonObject, call_words, timestamp
+from fm_guardian.agents.transcripts import MALFORMED, Conversation, JsonObject, Usage, call_words, timestamp
 from fm_guardian.host import files
 from fm_guardian.panes.profiles import SPINNER_ROW, Profile
 
@@ -93,6 +101,20 @@ def _steps(record: JsonObject) -> Iterator[Step]:
             yield BREAK
 
 
+def _usage(record: JsonObject) -> Usage | None:
+    if not (used := record.get("tokens")):
+        return None
+    fresh, output = (
+        used["input"] + used.get("tool", 0) - used["cached"],
+        used["output"] + used.get("thoughts", 0),
+    )
+    return Usage(record["id"], timestamp(record), fresh, output, used["cached"])
+
+
+def _subagents(config_dir: str, transcript: str, conversation: str, since: float) -> list[str]:
+    return transcripts.written_since(f"{os.path.dirname(transcript)}/{conversation}", since)
+
+
 PROGRAM = AgentProgram(
     name="gemini",
     executable="gemini",
@@ -146,4 +168,5 @@ PROGRAM = AgentProgram(
         subagents="{folder}/{conversation}",
         steps=_steps,
     ),
+    tokens=TokenRules(b'"tokens"', _usage, subagents=_subagents, has_cache_writes=False),
 )

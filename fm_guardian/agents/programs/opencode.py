@@ -1,10 +1,10 @@
-"""OpenCode. Its screen and its log are read. Its database is opened only while it asks or works."""
+"""OpenCode. Its screen and its log are read. Its database gives its calls and its tokens."""
 
 import re
 
 from fm_guardian.agents.messages import failure, finished_turn
-from fm_guardian.agents.opencode_records import logged_calls, logged_conversation, logged_turn
-from fm_guardian.agents.program import AgentProgram, AnswerRules, CommandLine, ScreenRules
+from fm_guardian.agents.opencode_records import logged_calls, logged_conversation, logged_turn, usage_since
+from fm_guardian.agents.program import AgentProgram, AnswerRules, CommandLine, ScreenRules, TokenRules
 from fm_guardian.agents.resuming.opencode import RESUME
 from fm_guardian.agents.screen_view import ScreenView
 from fm_guardian.agents.states import AgentStatus, StateCause, TerminalMark
@@ -109,4 +109,5 @@ PROGRAM = AgentProgram(
         conversation_title=r"OC \| ",
         marks=(TerminalMark.ALTERNATE_SCREEN,),
     ),
+    tokens=TokenRules(since=usage_since),
 )

@@ -7,10 +7,17 @@ from collections.abc import Iterator, Mapping
 from fm_guardian.agents import transcripts
 from fm_guardian.agents.loops import BREAK, Call, Result, Step
 from fm_guardian.agents.messages import MessageTime, failure, finished_turn
-from fm_guardian.agents.program import AgentProgram, CommandLine, RecordRules, ScreenRules, SupervisionModel
+from fm_guardian.agents.program import (
+    AgentProgram,
+    CommandLine,
+    RecordRules,
+    ScreenRules,
+    SupervisionModel,
+    TokenRules,
+)
 from fm_guardian.agents.screen_view import ScreenView
 from fm_guardian.agents.states import AgentState, AgentStatus, TerminalMark
-from fm_guardian.agents.transcripts import MALFORMED, Conversation, JsonObject, timestamp
+from fm_guardian.agents.transcripts import MALFORMED, Conversation, JsonObject, Usage, timestamp
 from fm_guardian.panes.profiles import SPINNER_ROW, Profile
 from fm_guardian.panes.screen import is_red
 
@@ -77,6 +84,13 @@ def _steps(record: JsonObject) -> Iterator[Step]:
         yield BREAK
 
 
+def _usage(record: JsonObject) -> Usage:
+    used = record["message"]["usage"]
+    return Usage(
+        record["id"], timestamp(record), used["input"], used["output"], used["cacheRead"], used["cacheWrite"]
+    )
+
+
 PROGRAM = AgentProgram(
     name="pi",
     executable="pi",
@@ -94,4 +108,5 @@ PROGRAM = AgentProgram(
         transcripts=_transcripts,
         steps=_steps,
     ),
+    tokens=TokenRules(b'"usage"', _usage),
 )

@@ -14,6 +14,7 @@ from fm_guardian.agents.program import (
     PidFile,
     RecordRules,
     ScreenRules,
+    TokenRules,
 )
 from fm_guardian.agents.programs import gemini
 from fm_guardian.agents.resuming.qwen import RESUME
@@ -23,6 +24,7 @@ from fm_guardian.agents.transcripts import (
     MAY_HAVE_ENDED,
     JsonObject,
     UnknownRecordError,
+    Usage,
     call_words,
     timestamp,
 )
@@ -134,6 +136,14 @@ def _steps(record: JsonObject) -> Iterator[Step]:
         yield from (Call(each["name"], each.get("args")) for each in calls) if calls else [BREAK]
 
 
+def _usage(record: JsonObject) -> Usage:
+    """Its output holds its thoughts with some services and not with others, so the total decides."""
+    event = record["systemPayload"]["uiEvent"]
+    given, cached = event["input_token_count"], event["cached_content_token_count"]
+    output = max(event["output_token_count"], event["total_token_count"] - given)
+    return Usage(record["uuid"], timestamp(record), given - cached, output, cached)
+
+
 PROGRAM = AgentProgram(
     name="qwen",
     executable="qwen",
@@ -181,4 +191,5 @@ PROGRAM = AgentProgram(
         transcripts=_chats,
         steps=_steps,
     ),
+    tokens=TokenRules(b'"qwen-code.api_response"', _usage, has_cache_writes=False),
 )
