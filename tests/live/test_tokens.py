@@ -38,7 +38,7 @@ def test_the_report_has_what_the_model_reported(world, agent, phone):
 
 @pytest.mark.timeout(300)
 @only("claude", "codex")
-def test_a_subagent_a_restore_and_a_fork(world, manager, agent, phone):
+def test_a_subagent_a_restore_and_a_fork(world, agent, phone):
     watch(world, phone)
     model, is_claude = agent.model, agent.harness == "claude"
     model.usage = []
