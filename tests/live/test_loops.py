@@ -47,12 +47,13 @@ def start_looping(agent, make_call=call, pause=0.3):
     return lambda: list(map(float, (agent.home / "failures").read_text().split()))
 
 
-@pytest.mark.timeout(300)
+@pytest.mark.timeout(400)
 @only("claude", "codex", "gemini", "qwen", "copilot", "pi", "opencode", "kilo")
 def test_a_loop_is_told_once_and_left_running_until_it_is_interrupted(world, agent, phone):
     listen(world, phone, poll=2 if agent.harness in ("opencode", "kilo") else 15)
     failures = start_looping(agent)
-    agent.wait(lambda: len(failures()) >= 15, "fifteen failures")
+    agent.wait(lambda: len(failures()) >= 15, "fifteen failures", 200)
+    assert [row.conversation for row in stored().values()] != [""], "nothing proves its conversation"
     told = phone.wait(LOOPS)
     print(f"{agent.harness}: told {time.time() - failures()[14]:.1f} s after the fifteenth failure")
     assert time.time() - failures()[14] < 10
