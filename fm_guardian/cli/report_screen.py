@@ -115,10 +115,12 @@ def _advice(fix: str) -> Text:
 
 
 def _agents(report: Report, strips: Strips) -> Iterator[Text]:
+    has_tokens = any(each.tokens for each in report.agent_history)
     yield strips.axis()
     for each in report.agent_history:
         yield strips.row(each.name, each.segments, f"worked {agent_history.worked_words(each.worked)}")
-        yield text(f"  {agent_history.token_words(each.tokens)}", "dim")
+        if has_tokens:
+            yield text(f"  {agent_history.token_words(each.tokens)}", "dim")
         notes = sorted(_notes(each), key=lambda note: note[0])
         if len(notes) > _MOST_NOTES:
             yield text(f"  ({len(notes) - _MOST_NOTES} earlier; --json has them all)", "dim")
