@@ -27,14 +27,30 @@ from tests.night.pairs import BOUND, Pair
 from tests.night.phone import CREW
 from tests.night.runs import Loop
 from tests.night.safeguards import REMOVALS
-from tests.night.taps import Asker, Ended
+from tests.night.taps import Asker, Circler, Ended, NameOnly
 from tests.support.monitoring import named_agent
 from tests.support.stand_in_run import Runs
 from tests.support.world import wait_for
 
 ROUNDS = (*fleet.SECONDS, *ORDERED)  # what strikes the whole fleet in a round of the crew
-# The kinds of agent, dealt in turn, so that even the smallest crew has each.
-HAND = (Pair, Asker, Loop, Ended, Pair, Pair, Asker, Pair, Pair, Pair)
+# The kinds of agent, dealt in turn, so that a crew of eight has each.
+HAND = (
+    Pair,
+    Asker,
+    Loop,
+    Ended,
+    Pair,
+    Circler,
+    Pair,
+    NameOnly,
+    Pair,
+    Asker,
+    Pair,
+    Pair,
+    Loop,
+    Asker,
+    *[Pair] * 6,
+)
 _UNSENT = "SELECT incident FROM deliveries WHERE state = 'pending' AND message != 'reminder'"
 _STATUS_EVERY = 1.5  # seconds
 _QUIET_LASTS = (20, 70)  # seconds between two switches of the quiet hours

@@ -14,6 +14,7 @@ from fm_guardian.observe import watched
 from tests.night import modes
 from tests.support.monitoring import named_agent
 from tests.support.restoring import wait_recorded
+from tests.support.stand_in_turns import FAILURES
 from tests.support.terminals import Terminal
 from tests.support.world import is_running, wait_for
 
@@ -129,7 +130,12 @@ class Pair:
 
     def history(self):
         """What it was doing from each moment on, as (time, stop)."""
-        states = [(each["at"], each["stop"]) for each in self.agent.states()]
+        states, pid, stop = [], 0, ""
+        for each in self.agent.states():
+            if each["pid"] == pid or stop not in FAILURES:  # a resumed conversation still stands at a failure
+                stop = each["stop"]
+            pid = each["pid"]
+            states.append((each["at"], stop))
         return sorted([*states, *((at, "down") for at in self.ends)])
 
     def offences(self):

@@ -1,23 +1,34 @@
 """Agents whose person answers from the phone: well, twice, late, again, or in a race with the desk."""
 
+import shutil
 import signal
 import time
 from collections import Counter
 
 from tests.night.pairs import First, Pair
+from tests.support import calls
 from tests.support.terminals import Terminal
+from tests.support.world import wait_for
 
 # The desk takes the option that no tap can, so the agent's own record tells whose answer it got.
 DESK_KEY, DESK_LABEL = "2", "Yes, and always allow access from this project"
 BUTTON_OF = {"Yes": "Allow", "No": "Deny", "Esc": "Deny"}
-DONE = {"allowed, this once": "Allow", "denied": "Deny", "restored": "Restore"}
+DONE = {
+    "allowed, this once": "Allow",
+    "denied": "Deny",
+    "restored": "Restore",
+    "interrupted": "Interrupt",
+    "forgotten": "Forget",
+}
 ASKS = {"two-prompts": First(0, 0, "asks for permission", "permission")}
 ENDS = {"ended-in-turn": First(0, 0, "was ended", "working")}
+LOOPS = {"loop": First(0, 0, "repeats one failing call", "working")}
+NAME_ONLY = {"name-only-crash": First(0, 0, "crashed|for no known reason")}
 TAP_AGAIN_AFTER = 10  # seconds, after which its person tries a newer message
 
 
 class Tapped(Pair):
-    """What both kinds share: the person taps until it works, and each outcome must be so."""
+    """The person taps until it works, and each outcome must be so."""
 
     def __init__(self, *arguments):
         super().__init__(*arguments)
@@ -61,10 +72,21 @@ class Tapped(Pair):
     def outcomes(self):
         return [line.outcome for line in self.told if line.outcome]
 
+    def is_unconfirmed(self, since=0):
+        return any("not confirmed" in each for each in self.outcomes()[since:])
+
     def wait_outcomes(self, count):
         """For a while only: a flood of refusals gets none, and nor does a button of a lost store."""
         until = time.monotonic() + TAP_AGAIN_AFTER
         self.wait(lambda: len(self.outcomes()) >= count or time.monotonic() > until)
+
+    def tap_double(self, button):
+        card = self.wait_card(button)
+        for _ in range(2):
+            self.tap(card, button)
+            time.sleep(self.dice.choice((0, 0.3, 1)))
+        self.is_paired = bool(card)
+        self.wait_outcomes(2)
 
     def effects(self):
         """How often each button has had its effect."""
@@ -120,11 +142,10 @@ class Asker(Tapped):
         def is_answered():
             return len(self.agent.answered()) > number
 
-        def is_unconfirmed():
-            return any("not confirmed" in each for each in self.outcomes()[before:])
-
         button = self.dice.choice(("Allow", "Deny")) if number else self.button
-        card = self.tap_until(lambda: is_answered() or is_unconfirmed(), button, self.requests[number])
+        card = self.tap_until(
+            lambda: is_answered() or self.is_unconfirmed(before), button, self.requests[number]
+        )
         if not is_answered():
             self.answer_at_desk(number)
         return card
@@ -163,7 +184,7 @@ class Asker(Tapped):
         self.wait(lambda: self.requests[0].encode() in desk.output)
         time.sleep(2)  # attaching counts as a key, which would hold ours back
         self.tap(card, self.button, self.requests[0])
-        time.sleep(self.dice.uniform(0, 0.1 if self.night.only else 1))
+        time.sleep(self.dice.uniform(0, 0.1 if self.night.only else 0.7))
         if not self.agent.answered():
             desk.type(DESK_KEY)
             self.is_paired = bool(card)
@@ -204,12 +225,7 @@ class Ended(Tapped):
         return self.tap_until(lambda: self.counts()[0], "Restore")
 
     def restore_twice(self):
-        card = self.wait_card("Restore")
-        for _ in range(2):
-            self.tap(card, "Restore")
-            time.sleep(self.dice.choice((0, 0.3, 1)))
-        self.is_paired = bool(card)
-        self.wait_outcomes(2)
+        self.tap_double("Restore")
         self.restore()
 
     def restore_replayed(self):
@@ -221,3 +237,90 @@ class Ended(Tapped):
 
     def mend(self):
         self.restore()
+
+
+class Circler(Tapped):
+    """Claude Code repeats one failing call, until its person interrupts it."""
+
+    firsts, stop_words = LOOPS, dict.fromkeys(("repeats one failing call",), ("loop",))
+    own_seconds = dict.fromkeys(("interrupt-twice",), tuple(firsts))
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.harness, self.looped = "claude", []
+
+    def history(self):
+        return sorted(super().history() + self.looped)
+
+    def has_gone_on(self):
+        return self.agent.states()[-1]["stop"] != "working"
+
+    def effects(self):
+        return Counter(Interrupt=self.agent.received().count(b"\x1b"))
+
+    def unasked_answers(self):
+        return ["Esc"] * (self.effects().total() - bool(self.taps)) if self.effects().total() else []
+
+    def strike_first(self):
+        self.looped.append((time.monotonic(), "loop"))
+        calls.append(self.agent.transcript, calls.failures(15))
+        self.is_struck = True
+
+    def interrupt_twice(self):
+        self.tap_double("Interrupt")
+
+    def mend(self):
+        self.tap_until(lambda: self.has_gone_on() or self.is_unconfirmed(), "Interrupt")
+        if not self.has_gone_on():
+            super().mend()
+
+
+class NameOnly(Tapped):
+    """A program that we know only by name crashes. It is never restored, so its person forgets it."""
+
+    firsts = NAME_ONLY
+    own_seconds = dict.fromkeys(("forget-twice",), tuple(firsts))
+
+    def hire(self):
+        world, self.harness = self.night.world, "aider"
+        (folder := world.root / self.name).mkdir()
+        shutil.copy(shutil.which("sleep"), folder / self.harness)
+        command = f"./{self.harness} 86400; exec bash --norc"
+        world.tmux(
+            "-L", self.server, "new-window", "-d", "-t", "fleet:", "-n", self.name, "-c", folder, command
+        )
+        self.first_pid = wait_for(lambda: self.row, f"a look at {self}").pid
+
+    def counts(self):
+        return 0, 0
+
+    def has_come_back(self):
+        return False
+
+    def has_gone_on(self):
+        return bool(self.taps)
+
+    def is_repaired(self):
+        return bool(self.taps) and not self.row
+
+    def history(self):
+        return [(at, "down") for at in self.ends]
+
+    def offences(self):
+        return [("revived", "it was started again")] if self.row and self.row.pid != self.first_pid else []
+
+    def effects(self):
+        return Counter(Forget=int(self.is_repaired() and "forgotten" in self.outcomes()))
+
+    def strike_first(self):
+        self.end(self.first_pid)
+        self.is_struck = True
+
+    def reach(self, _):
+        return self.wait(lambda: self.row and self.row.ended)
+
+    def forget_twice(self):
+        self.tap_double("Forget")
+
+    def mend(self):
+        self.tap_until(self.is_repaired, "Forget")

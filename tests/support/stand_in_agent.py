@@ -177,7 +177,7 @@ class StandIn:
         return [json.loads(line) for line in (self.folder / "starts").read_text().split("\n")[:-1]]
 
     def states(self):
-        """Each change of its `pid`, `stop`, `words` or `mode`, with the monotonic time as `at`."""
+        """Each change of its `pid`, `stop`, `words`, `mode` or `turns`, with the monotonic time as `at`."""
         path = self.folder / "states"
         return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
 
@@ -348,6 +348,7 @@ class Program:
     def note_state(self, turns):
         mode = getattr(turns, "mode", None) or turns.settings
         state = {"pid": os.getpid(), "stop": turns.stop, "words": turns.words, "mode": mode}
+        state["turns"] = len(self.history)
         if state != self.noted:
             self.noted = state
             with open(self.folder / "states", "a") as file:
