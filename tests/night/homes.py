@@ -101,6 +101,8 @@ class Homes:
             forget_restarts(world)
             status = self.night.next_status()
             last.update(status)
+            for kept in stage.store.glob("*.corrupt-*") if GUARDIAN in self.alarmed() else ():
+                kept.unlink(missing_ok=True)  # as the alarm asks
             for home in last.get("homes", ()):
                 name = home["home"].rpartition("/")[2]
                 if not stage.session(name) and (name not in MATES or "gave-up" in home["reason"]):
