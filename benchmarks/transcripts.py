@@ -72,14 +72,16 @@ def under_the_monitor(megabytes):
 
 
 def time_report(world, what):
-    took = []
+    took, cpu = [], sum(os.times()[2:4])
     for _ in range(5):
         began = time.monotonic()
         world.fm("report")
         took.append(time.monotonic() - began)
+    cpu = (sum(os.times()[2:4]) - cpu) / len(took)
     found = [each["tokens"] for each in world.fm_json("report")["agent_history"]]
     complete = [each["input"] // 100 for each in found if each["complete"]]
-    figure = f"first {took[0]:.2f} s, median {statistics.median(took):.2f} s; {len(complete)} counts complete"
+    figure = f"first {took[0]:.2f} s, median {statistics.median(took):.2f} s, CPU {cpu:.2f} s"
+    figure += f"; {len(complete)} counts complete; load {os.getloadavg()[0]:.0f}"
     show(f"report, {what}", figure, "under 1 s", max(took) < 1)
     return complete
 

@@ -15,7 +15,8 @@ LOOPS = "repeats one failing call"
 FLAGS = {
     "claude": ["--permission-mode", "default", "--allowedTools", "Bash"],
     "codex": ["-s", "danger-full-access", "-a", "never"],
-    "gemini": ["--yolo"],
+    # Named, since on a loaded machine it begins its conversation too late for that to prove it.
+    "gemini": ["--yolo", "--session-id", "cc25f4e4-5b55-42aa-935c-0c8c0b030663"],
     "qwen": ["--yolo"],
     "copilot": ["--allow-all"],
 }

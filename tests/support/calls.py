@@ -48,7 +48,8 @@ def append(path, text):
 
 
 def bytes_read(pid="self"):
-    return int(Path(f"/proc/{pid}/io").read_text().split()[1])
+    """By its own threads. The figure of the whole process also has that of its children."""
+    return sum(int(each.read_text().split()[1]) for each in Path(f"/proc/{pid}/task").glob("*/io"))
 
 
 def opencode_database(folder):
