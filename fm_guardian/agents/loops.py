@@ -17,10 +17,10 @@ _COMPARED = 16 << 10  # characters at each end of a result
 _DESCRIPTIONS = ("description", "justification", "instruction")  # the model's words about its call
 _INCIDENTAL = (
     r"(?i)(?<!\d)\d+(\.\d+)? ?([mµun]?s|secs?|(milli)?seconds?|m|min(utes?)?|h)(?![a-z])"
-    r"|\d\d?:\d\d:\d\d([.,]\d+)?|\d{4}-\d\d-\d\d|\b1\d{9}(\d{3})?(\.\d+)?\b"
+    r"|\d\d?[:_]\d\d[:_]\d\d([.,_]\d+)?|\d{4}-\d\d-\d\d|\b1\d{9}(\d{3})?(\.\d+)?\b"
     r"|(\bpg?id|process|\(node|shell_?id|duration\w*|elapsed|time(_seconds)?|token.count)\W{1,4}[\d.]+"
     r"|chunk.id\W+\w+|\b0x[\da-f]{6,}|[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}"
-    r"|(saved to|full output[^/\n]{0,20}):? /\S+"
+    r"|(saved to|full output[^/\n]{0,20}):? /\S+|/tmp/\S+|\(\d+\) panicked"
 )
 
 

@@ -30,14 +30,16 @@ class Night(NamedTuple):
 
 def began(hours: str, now: float) -> float | None:
     """When the quiet hours that are under way began. None outside them."""
-    if not hours:
-        return None
+    return span[0] if hours and (span := _under_way(hours, now)) else None
+
+
+def _under_way(hours: str, now: float) -> tuple[float, float] | None:
     today = datetime.fromtimestamp(now).date()
     start, end = (datetime.fromisoformat(f"{today}T{time}") for time in hours.split("-"))
     end += timedelta(days=end < start)
     for back in (timedelta(), timedelta(days=1)):
-        if (first := _first_reached(start - back)) <= now < _first_reached(end - back):
-            return first
+        if (first := _first_reached(start - back)) <= now < (last := _first_reached(end - back)):
+            return first, last
     return None
 
 
@@ -54,13 +56,13 @@ def describe(hours: str) -> str:
     return f"{hours} ({(end - start).seconds / 3600:.3g} h a day)"
 
 
-def goes_on(agent: AgentRow) -> bool:
-    """Whether it works, or will with no person's help. One that our tries have failed to move does not."""
+def goes_on(agent: AgentRow, morning: float) -> bool:
+    """Whether it works, or will by then with no person's help. Not if our tries have failed to move it."""
     if agent.next is None:
         return agent.state == "working"
-    owner, action, _ = agent.next
+    owner, action, at = agent.next
     if owner is StopOwner.GUARDIAN:  # we also watch one that we cannot read
-        return action is not NextAction.WATCH or agent.state == "limited"
+        return (at or 0) < morning if agent.state == "limited" else action is not NextAction.WATCH
     return owner is StopOwner.SESSION or action is NextAction.DENY
 
 
@@ -108,10 +110,13 @@ def _worth_waking_for(
     if night.agents is None:
         return new
     worked_at = _last_work(night.spells, [entry.incident for entry in stops])
-    if any(map(goes_on, night.agents)) or max(worked_at, night.began) <= woken_at <= now:
+    _, morning = _under_way(settings.quiet_hours, now) or (now, now)
+    if any(goes_on(each, morning) for each in night.agents) or max(worked_at, night.began) <= woken_at <= now:
         return []
     if new:
         return new
+    if night.began <= woken_at <= now and all(entry.incident.opened_at.wall <= woken_at for entry in stops):
+        return []  # they were woken for these, and an agent has only had a turn since
     # A standstill from before the quiet hours is no news, unless one of its stops was told silently.
     is_news = worked_at >= night.began or any(entry.is_repeat for entry in stops)
     changed_at = max(worked_at, night.answered_at, *(spell.first for spell in night.spells))

@@ -17,6 +17,7 @@ from fm_guardian.observe.watched import WatchedAgent
 _SHARE, _PLENTY = 0.1, 4 << 30  # less than both is too little
 _RECOVERED = 1.5  # times that much must be left again, so that the alarm does not flap
 _THRASHING = 10  # percent of the time
+_FIX = "Nothing was stopped; end what can wait."  # with no pid, so that one spike after another is a flap
 
 
 def is_short(supply: Supply, *, was_short: bool) -> bool:
@@ -64,15 +65,14 @@ def _alarm(supply: Supply, agents: Mapping[str, WatchedAgent]) -> Alarm:
     cause = f"memory is about to run out: {_size(supply.left)} of {_size(supply.total)} is left{where}"
     groups = _holders(supply.cgroup, agents)
     if not groups:
-        return Alarm("", kinds.MEMORY, cause, "Nothing was stopped.")
+        return Alarm("", kinds.MEMORY, cause, _FIX)
     top = max(groups, key=lambda each: sum(groups[each].values()))
     sizes, known = groups[top], agents.get(top.fingerprint)
     largest = max(sizes, key=sizes.__getitem__)
     cause += f". {largest.comm} (pid {largest.pid}) holds {_size(sizes[largest])}"
-    fix = f"Nothing was stopped. To end that process, run `kill {largest.pid}`."
+    fix = f"{_FIX} {known.whereabouts}" if known else _FIX
     if known:
         whose = AgentStop("", "", known.agent.name, known.agent.harness, known.project).full_name
-        fix += f" {known.whereabouts}"
     elif harness := harness_of(top):
         whose = f"{harness} in {finding.pin(finding.AgentRoot(top, harness)).cwd}"
     else:

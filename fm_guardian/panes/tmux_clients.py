@@ -45,9 +45,12 @@ def say(client: Client, text: str) -> bool:
     # tmux would expand the text's `%` as a time, and its `#` as a format, a command or a style.
     literal = printable(text, _LONGEST).replace("%", "%%").replace("#", "##")
     literal = re.sub(r"#{4,}+(?!\[)", r"\g<0>\g<0>", literal)  # drawing halves such a run once more
-    command = script(["display-message", "-c", client.name, "-d", str(_SHOWN_FOR * 1000), "--", literal])
     argv = [PROGRAM, "-u", "-S", client.socket, "source-file", "-"]
-    return run(argv, timeout=_TIMEOUT, stdin=f"{command}\n".encode()).ok
+    for target in (("-c", client.name), ()):  # tmux 3.2 refuses `-c`, and takes the client with the last key
+        command = script(["display-message", *target, "-d", str(_SHOWN_FOR * 1000), "--", literal])
+        if run(argv, timeout=_TIMEOUT, stdin=f"{command}\n".encode()).ok:
+            return True
+    return False
 
 
 class Terminals:

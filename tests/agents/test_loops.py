@@ -130,6 +130,9 @@ def test_what_is_no_loop(path, cycle):
         "(node:{n}) died, pid={n}",
         "Chunk ID: f{n:x}e\nWall time: 0.{n} seconds",
         "<Job object at 0x7f00{n:04x}>",
+        "npm error A complete log is in: /home/user/.npm/_logs/2026-12-31T06_55_{n:02}_6{n:02}Z-debug-0.log",
+        "tmp_path = PosixPath('/tmp/pytest-of-user/pytest-{n}/test_a0')",
+        "thread 'a' (40{n}) panicked at src/lib.rs:3:5",
         "Full output: /tmp/pi-bash-{n:x}.log",
     ],
 )

@@ -109,8 +109,8 @@ class Night:
         pager = f'command:echo "$FM_ALARM_QUIET $1" >> {self.path}'
         configure(self.world, pager, group_wait=0, quiet_hours=written)
 
-    def put(self, name, state, owner=None, action=NextAction.NONE):
-        row = AgentRow(name, name, "claude", 1, state, time.time(), next=owner and Next(owner, action))
+    def put(self, name, state, owner=None, action=NextAction.NONE, at=None):
+        row = AgentRow(name, name, "claude", 1, state, time.time(), next=owner and Next(owner, action, at))
         with open_store(load()) as db:
             agent_rows.put(db, row)
 
@@ -182,6 +182,31 @@ def test_a_standstill_is_one_loud_message_and_the_next_one_is_another(night):
     assert night.counts() == (1, 0)
 
 
+@pytest.mark.parametrize("action", [NextAction.CONTINUE, NextAction.WATCH])
+@pytest.mark.parametrize(("hours", "counts"), [(2, (0, 1)), (5 * 24, (1, 0))])
+def test_a_limit_that_outlasts_the_night_keeps_no_stop_silent(night, action, hours, counts):
+    night.put("busy", "limited", StopOwner.GUARDIAN, action, time.time() + hours * 3600)
+    night.stop("a1")
+    assert night.counts() == counts
+
+
+def test_a_stop_does_not_ring_again_after_each_turn_of_another_agent(night):
+    night.stop("a1", kinds.AGENT_END)
+    night.send()
+    loud = []
+    for _ in range(4):
+        night.put("busy", "working")
+        night.send(10)
+        night.put("busy", "idle")
+        loud.append(night.counts(70)[0])
+    assert loud == [1, 0, 0, 0]
+    night.put("busy", "working")
+    night.stop("a2")
+    assert night.counts(10) == (0, 1)
+    night.put("busy", "idle")
+    assert night.counts(70) == (1, 0)
+
+
 def test_a_standstill_that_takes_many_messages_rings_once(night):
     for at in range(60):
         record(dead(f"/homes/{'long' * 10}{at}", f"is gone ({at})"))
@@ -198,6 +223,7 @@ def test_the_last_agent_finishing_is_loud_only_if_a_stop_is_open(night, was_told
     night.set_hours("" if was_told_by_day else hours_from_now(-3, 3))
     night.stop("a1", kinds.AGENT_END)
     assert night.counts() == ((1, 0) if was_told_by_day else (0, 1))
+    night.send(4 * 3600 * was_told_by_day)
     night.set_hours(hours_from_now(-3, 3))
     assert night.counts(100) == (0, 0)
     night.put("busy", "idle")
