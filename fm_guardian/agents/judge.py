@@ -60,7 +60,7 @@ def judge(evidence: LiveEvidence, previous: AgentStatus | None, now: float, busy
     if evidence.stopped:
         status = AgentStatus(AgentState.STALLED, StateCause.STOPPED, EvidenceSource.PROCESS)
     elif evidence.loop and _goes_on(status, previous):
-        status = _looping(evidence.loop)._replace(tool_pending=status.tool_pending)
+        status = looping(evidence.loop)._replace(tool_pending=status.tool_pending)
     elif status.state is AgentState.WORKING:
         if (
             previous
@@ -112,7 +112,7 @@ def _goes_on(status: AgentStatus, previous: AgentStatus | None) -> bool:
     return status.state is AgentState.WORKING or (was_looping and is_unclear)
 
 
-def _looping(loop: Streak) -> AgentStatus:
+def looping(loop: Streak) -> AgentStatus:
     status = AgentStatus(AgentState.STALLED, StateCause.LOOP, EvidenceSource.TRANSCRIPT, loop.looped_at)
     return status._replace(quote=loop.words)
 

@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple, TypeVar
 
-from fm_guardian.agents import command_lines, finding, own_records, run_records, series
+from fm_guardian.agents import command_lines, finding, judge, loops, own_records, run_records, series
 from fm_guardian.agents.agent import Agent, Observation
 from fm_guardian.agents.finding import AgentRoot
 from fm_guardian.agents.jobs import Jobs
@@ -64,6 +64,7 @@ class _Run:
         self.exit: _Exit | None = None
         self.timeout: _Exit | None = None  # of the `timeout` that started it
         self.written_at, self.moved = 0.0, clock.now()
+        self.trail = loops.Trail()
         self.gone: clock.Instant | None = None
         self.status = AgentStatus(AgentState.WORKING, source=EvidenceSource.PROCESS, since=agent.started_at)
 
@@ -215,7 +216,7 @@ class Runs:
         return status._replace(progress_at=now)
 
     def _progress_of(self, run: _Run) -> AgentStatus | None:
-        """News of a run that lasts: it hangs, it moves again, or it stays after its turn for another."""
+        """News of a run that lasts: it hangs or loops, it moves again, or it stays after its turn."""
         now, before = clock.now(), run.status
         if written_at := run_records.run_written_at(run.agent):
             if written_at != run.written_at:
@@ -223,6 +224,10 @@ class Runs:
                 run.status = AgentStatus(
                     AgentState.WORKING, source=EvidenceSource.PROCESS, since=before.since
                 )
+                if self._since and not run.is_owned:  # a glance reads no calls
+                    run.trail = own_records.follow_calls(run.agent, run.trail)
+                if run.trail.streak.is_loop and run.trail.streak.failed_at >= run.agent.started_at:
+                    run.status = judge.looping(run.trail.streak)
             quiet = now.since(run.moved)
             if run.status.source is EvidenceSource.PROCESS and (quiet > _QUIET or not run.is_certain):
                 turn = self._turn_of(run)

@@ -65,7 +65,7 @@ def after(failure: AgentStatus | None, run: AgentStatus) -> AgentStatus | None:
     """
     run = run._replace(ended=True, stop_id="runs", progress_at=max(run.since, run.progress_at))
     if not has_failed(run):
-        was_only_hung = failure is not None and failure.key == StateCause.NO_PROGRESS
+        was_only_hung = failure is not None and failure.key in (StateCause.NO_PROGRESS, StateCause.LOOP)
         if failure is None or not (run.state is AgentState.IDLE or was_only_hung):
             return None
         return run if run.state is AgentState.QUIT else run._replace(state=AgentState.IDLE)

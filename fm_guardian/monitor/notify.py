@@ -179,7 +179,7 @@ def _tellings(
     """Each with the time at which it is due if nobody else takes care of the stop."""
     status, role, soon = each.status, each.belonging.role, since + settings.ask_after
     if each.agent.is_series and status.ended:  # a limit too, since nothing continues it
-        is_hung = status.state is AgentState.STALLED and status.source is EvidenceSource.TRANSCRIPT
+        is_hung = status.cause is StateCause.NO_PROGRESS and status.source is EvidenceSource.TRANSCRIPT
         due_at = soon + settings.busy_max if is_hung else soon if status.retry_can_help else since
         return [Telling(TellReason.RUN_FAILED, kinds.AGENT_END, due_at)]
     if status.ended and role is AgentRole.SESSION and around.home_is_guarded:

@@ -175,7 +175,8 @@ def judge_start(restore: Restore, start: StartSeen, now: Instant) -> StartSign:
     is_late, seen = now.since(restore.began) > min(start.settings.grace, _LONGEST_START), start.agent
     if (
         seen is None
-        or seen.status.state in (AgentState.UNKNOWN, AgentState.STALLED)
+        or seen.status.state is AgentState.UNKNOWN
+        or (seen.status.state is AgentState.STALLED and seen.status.cause is not StateCause.LOOP)
         or seen.status.source is EvidenceSource.TERMINAL
     ):
         return StartSign.NEVER_READY if is_late else StartSign.NOTHING_YET

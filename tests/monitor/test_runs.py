@@ -11,6 +11,7 @@ import pytest
 from fm_guardian.alarms import incidents
 from fm_guardian.settings import load
 from fm_guardian.store.database import open_store
+from tests.support import calls
 from tests.support.monitoring import configure, named_agent, start_monitor, stored, wait_line, wait_stored
 from tests.support.stand_in_run import Runs
 from tests.support.terminals import Terminal
@@ -152,6 +153,19 @@ def test_a_hang_is_told_until_the_run_goes_on(world, phone, harness):
     wait_line(phone, "hung", "no progress")
     runs.play("finished")
     wait_for(lambda: alarms() == [("hung", "no-progress", "went-on")], "the recovery")
+
+
+def test_a_run_that_loops_is_told_and_left_running(world, phone):
+    watching(world, phone)
+    runs = Runs(world, "spinning")
+    runs.play("working")
+    process = runs.start()
+    (transcript,) = wait_for(lambda: runs.count() and list(world.user.glob(".claude/projects/*/*.jsonl")))
+    calls.append(transcript, calls.failures(15))
+    wait_line(phone, "spinning", "it repeats one failing call")
+    assert process.poll() is None
+    calls.append(transcript, calls.call(command="make") + calls.result(failed=False))
+    wait_for(lambda: alarms() == [("spinning", "loop", "went-on")], "the recovery")
 
 
 def test_runs_that_timeout_ends_are_one_hang(world, phone):
