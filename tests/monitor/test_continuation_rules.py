@@ -238,3 +238,13 @@ def test_a_text_that_is_no_plain_message_is_refused(world, text):
     world.configure(f'[agents]\ncontinue_text = "{text}"\n')
     with pytest.raises(GuardianError, match="continue_text"):
         load()
+
+
+def test_an_agent_that_is_restored_into_a_turn_that_loops_is_back():
+    lived = Lived()
+    lived.show("crashed killed")
+    lived.wait_until_due()
+    lived.start()
+    lived.see_start("stalled loop")
+    lived.wait(2).see_start("stalled loop")
+    assert lived.life.phase is Phase.SEATING
