@@ -18,7 +18,7 @@ from fm_guardian.host import proc
 from fm_guardian.host.deadline import read_in
 from fm_guardian.store.tokens import MINUTE, Counts, Cursor, Ledger, Owner, Tokens
 
-_OWNERS_KEPT = 8
+_OWNERS_KEPT, _REPLIES_KEPT = 8, 64
 _ALWAYS_READ = 32 << 10  # bytes of a file, even past the deadline, so that one backlog holds up no other
 _SEARCH_SLACK = 60  # seconds
 _MOST = 10**10  # of one kind in one reply; more is a damaged record
@@ -33,7 +33,8 @@ class _Advance(NamedTuple):
 def key_of(agent: Agent) -> str:
     """That of its conversation's ledger. Empty if its tokens cannot be known."""
     is_readable = program_of(agent.harness).tokens and not agent.is_series
-    return (agent.transcript or agent.conversation) if is_readable else ""
+    key = (agent.transcript or agent.conversation) if is_readable else ""
+    return key.encode(errors="backslashreplace").decode()  # the store takes only UTF-8
 
 
 class Tally:
@@ -68,10 +69,21 @@ class Tally:
                 self._advance(each)
         return [self.ledgers[each.key] for each in own]
 
+    def close(self, fingerprint: str, at: float) -> None:
+        """The agent has ended. Later replies in its conversations are somebody else's."""
+        for key, each in self.ledgers.items():
+            *earlier, last = each.owners
+            if last.fingerprint == fingerprint and not last.until:
+                owners = (*earlier, last._replace(until=at))
+                self.ledgers[key] = self.changed[key] = each._replace(owners=owners)
+
     def _advance(self, ledger: Ledger) -> None:
         self._advanced.add(ledger.key)
         owners = {each.fingerprint for each in ledger.owners}
         folder, deadline = ledger.config_dir or os.path.dirname(ledger.path), self._deadline
+        if time.monotonic() > deadline + self._patience:
+            self.behind |= owners
+            return
         timeout = max(0, deadline - time.monotonic()) + self._patience
         try:
             new, counts, is_done = read_in(
@@ -82,8 +94,7 @@ class Tally:
             return
         if new.cursors != ledger.cursors:
             self.ledgers[new.key] = self.changed[new.key] = new
-        for key, tokens in counts.items():
-            self.counts[key] = tokens.plus(self.counts.get(key, Tokens()))
+        _merge(self.counts, counts)
         if not is_done:
             self.behind |= owners
 
@@ -112,6 +123,7 @@ def _advanced(ledger: Ledger, deadline: float) -> _Advance:
     rules, now = program_of(ledger.harness).tokens, time.time()
     assert rules
     cursors, counts, is_done = dict(ledger.cursors), Counts(), True
+    seen = dict.fromkeys(ledger.recent)
     since = max(ledger.searched_at, ledger.owners[0].since) - _SEARCH_SLACK
     subagents = rules.subagents(ledger.config_dir, ledger.path, ledger.conversation, since)
     for path in dict.fromkeys([ledger.path, *cursors, *subagents]):
@@ -122,15 +134,27 @@ def _advanced(ledger: Ledger, deadline: float) -> _Advance:
         cursor = cursors.get(path, Cursor())
         if cursor.inode != info.st_ino or cursor.offset > info.st_size:
             cursor = cursor._replace(inode=info.st_ino, offset=0)
-        least, offset = cursor.offset + _ALWAYS_READ, cursor.offset
+        least, offset, own = cursor.offset + _ALWAYS_READ, cursor.offset, Counts()
         for usage, offset in _new_usage(rules, ledger, path, cursor, info.st_size):
             if usage:
-                cursor = _add(counts, ledger.owners, cursor, usage._replace(at=min(usage.at, time.time())))
+                usage = usage._replace(reply=str(usage.reply or usage.at), at=min(usage.at, time.time()))
+                if path == ledger.path:
+                    seen[usage.reply] = None
+                cursor = _add(own, ledger.owners, cursor, usage)
+                if path != ledger.path and usage.reply in seen:  # it and all before it are copied history
+                    own.clear()
             if least < offset < info.st_size and time.monotonic() > deadline:
                 is_done = False
                 break
         cursors[path] = cursor._replace(offset=offset)
-    return _Advance(ledger._replace(cursors=cursors, searched_at=now), counts, is_done)
+        _merge(counts, own)
+    recent = tuple(seen)[-_REPLIES_KEPT:]
+    return _Advance(ledger._replace(cursors=cursors, searched_at=now, recent=recent), counts, is_done)
+
+
+def _merge(counts: Counts, more: Counts) -> None:
+    for key, tokens in more.items():
+        counts[key] = tokens.plus(counts.get(key, Tokens()))
 
 
 def _new_usage(
@@ -157,7 +181,7 @@ def _add(counts: Counts, owners: tuple[Owner, ...], cursor: Cursor, usage: Usage
         return cursor
     before = cursor.counted if reply == cursor.reply else Tokens()
     added = Tokens(*(max(0, new - old) for new, old in zip(given, before, strict=True)))
-    if owner := next((each for each in reversed(owners) if each.since < at), None):
-        key = owner.fingerprint, int(at - at % MINUTE)
-        counts[key] = added.plus(counts.get(key, Tokens()))
+    owner = next((each for each in reversed(owners) if each.since < at), None)
+    if owner and at <= (owner.until or at):
+        _merge(counts, {(owner.fingerprint, int(at - at % MINUTE)): added})
     return Cursor(cursor.inode, cursor.offset, at, reply, before.plus(added))

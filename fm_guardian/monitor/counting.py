@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 
 from fm_guardian.agents.agent import Agent
 from fm_guardian.agents.tokens import Tally, key_of
+from fm_guardian.host import proc
 from fm_guardian.host.deadline import READ_TIMEOUT
 from fm_guardian.host.executor import Executor
 from fm_guardian.host.service import NEVER
@@ -81,6 +82,8 @@ def _count(settings: Settings, due: _Due) -> tuple[Tally | None, _Due]:
     except StoreError:  # the pass reports that
         return None, due
     tally = Tally(stored, _SLICE, READ_TIMEOUT)
-    for agent in due.values():
+    for agent in sorted(due.values(), key=lambda each: each.started_at):
         tally.count(agent)
+        if proc.has_ended(agent.fingerprint):
+            tally.close(agent.fingerprint, time.time())
     return tally, {key: each for key, each in due.items() if each.fingerprint in tally.behind}

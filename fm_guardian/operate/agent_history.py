@@ -127,7 +127,7 @@ def token_words(use: TokenUse | None) -> str:
         return "tokens: not known"
     kinds = zip(use[:4], ("in", "out", "cache read", "cache write"), strict=True)
     words = ", ".join(f"{count:,} {kind}" for count, kind in kinds if count is not None)
-    return f"tokens: {words}" if use.complete else f"tokens: at least {words}; not all are counted yet"
+    return f"tokens: {words}" if use.complete else f"tokens: at least {words}; not all are counted"
 
 
 def overview(agents: Sequence[AgentHistory]) -> str:

@@ -21,6 +21,7 @@ class StoredTokens:
         self, db: Database, rows: Sequence[AgentRow], spells: Sequence[AgentSpell], start: float
     ) -> None:
         self._agents, self._start = [each.agent for each in watched.from_rows(rows).values()], start
+        self._worked = {each.fingerprint for each in spells if each.state == "working"}
         db.execute("BEGIN")  # the counts must be those of these cursors
         with db:
             self._sums = tokens.since(db, start)
@@ -41,6 +42,8 @@ class StoredTokens:
         with_usage = (each for each in tally.ledgers.values() if each.latest)
         incomplete = tally.behind | tally.unread
         known = {owner.fingerprint for each in with_usage for owner in each.owners} | sums.keys() | incomplete
+        owners = {owner.fingerprint for each in tally.ledgers.values() for owner in each.owners}
+        incomplete |= self._worked - known - owners  # their conversations were never proven
 
         def use_of(history: AgentHistory) -> TokenUse | None:
             rules, total = program_of(history.harness).tokens, Tokens()

@@ -45,6 +45,7 @@ class Owner(NamedTuple):
 
     fingerprint: str
     since: float  # the replies after this are that agent's
+    until: float = 0  # its end, once that is known
 
 
 class Ledger(NamedTuple):
@@ -58,6 +59,7 @@ class Ledger(NamedTuple):
     owners: tuple[Owner, ...]  # the last few agents that had it open, oldest first
     cursors: dict[str, Cursor]  # by path
     searched_at: float = 0  # for the files of new subagents
+    recent: tuple[str, ...] = ()  # the ids of its last replies, which a subagent's file may copy
 
     @property
     def latest(self) -> float:

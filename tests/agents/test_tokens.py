@@ -10,7 +10,9 @@ import pytest
 from fm_guardian.agents import own_records, transcripts
 from fm_guardian.agents.agent import Agent
 from fm_guardian.agents.programs import codex
-from fm_guardian.agents.tokens import Tally
+from fm_guardian.agents.tokens import Tally, key_of
+from fm_guardian.store import tokens
+from fm_guardian.store.database import open_in_memory
 from fm_guardian.store.tokens import Tokens
 from tests.support.calls import SAMPLES, append, bytes_read, opencode_database, reply
 
@@ -122,6 +124,44 @@ def test_a_reply_that_grows_or_is_written_again_counts_once(path, count):
     assert count(agent_at(path)) == [ONE.plus(ONE)]
     path.write_text(reply(id="b", at=12) + reply(id="c", at=13))
     assert count(agent_at(path)) == [ONE.plus(ONE).plus(ONE)]
+
+
+def test_history_that_a_subagents_file_copies_is_not_counted_again(path, count):
+    history = "".join(reply(id=f"r{at}", at=at) for at in range(10, 110))
+    append(path, history)
+    count(agent_at(path))
+    (folder := path.with_suffix("") / "subagents").mkdir(parents=True)
+    append(folder / "agent-1.jsonl", history + reply(id="own", at=200))
+    assert count(agent_at(path))[0].input == 101 * ONE.input
+
+
+def test_an_agent_that_has_ended_gains_no_tokens(path):
+    counter, agent = Counter(), agent_at(path)
+    append(path, reply(at=10))
+    counter.count(agent)
+    counter.last.close(agent.fingerprint, 20)
+    counter.ledgers = list(counter.last.changed.values())
+    append(path, reply(at=15) + reply(at=30))
+    assert counter.count(agent) == [ONE.plus(ONE)]
+
+
+def test_an_odd_reply_id_and_an_odd_path_are_stored(tmp_path):
+    counter, agent = Counter(), agent_at(path := tmp_path / os.fsdecode(b"caf\xe9.jsonl"))
+    append(path, reply(id="x").replace('"id": "x"', '"id": null'))
+    with open_in_memory() as db:
+        for _ in range(2):
+            totals = counter.count(agent)
+            tokens.save(db, counter.ledgers, {}, time.time())
+            counter.ledgers = tokens.ledgers(db, [], [key_of(agent)])
+    assert totals == [ONE]
+
+
+def test_clines_tokens_are_found_behind_a_long_end(tmp_path, count):
+    (tmp_path / "c.json").write_text('{"version": 1}')
+    whole = json.loads((SAMPLES / "cline.messages.json").read_text())
+    whole["messages"][-1]["content"] = [{"type": "text", "text": "x" * transcripts.TAIL_LIMIT}]
+    (path := tmp_path / "c.messages.json").write_text(json.dumps(whole, indent=2))
+    assert count(agent_at(path, "cline"))[0].input == reported(range(6)).input
 
 
 def test_damaged_records_are_passed_over(path, count):

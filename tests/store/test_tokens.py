@@ -1,5 +1,6 @@
 import contextlib
 import sqlite3
+import time
 
 from fm_guardian.settings import load
 from fm_guardian.store import agent_rows, database, tokens
@@ -36,3 +37,19 @@ def test_old_counts_are_merged_into_hours_and_then_dropped(world):
         assert tokens.since(db, 0) == {"a": Tokens(120, 240, 360, 480)}
         tokens.save(db, [], {}, 40 * DAY)
         assert not (tokens.since(db, 0) or tokens.ledgers(db, ["a"], []))
+
+
+def test_a_sum_is_incomplete_if_a_process_of_that_name_was_never_counted(world):
+    def totals():
+        (history,) = world.fm_json("report")["agent_history"]
+        return history["tokens"]["output"], history["tokens"]["complete"]
+
+    now = int(time.time())
+    with open_store(load()) as db:
+        agent_rows.put(db, agent_rows.AgentRow("a", "api", "claude", 7, "working", now - 600))
+        tokens.save(db, [], {("a", now - 540): ONE}, now)
+    assert totals() == (2, True)
+    with open_store(load()) as db:
+        agent_rows.drop(db, {"a"}, now - 400)
+        agent_rows.put(db, agent_rows.AgentRow("b", "api", "claude", 8, "working", now - 300))
+    assert totals() == (2, False)

@@ -7,9 +7,10 @@ hub's, and after a resume it is stale, so its log proves its conversation.
 import contextlib
 import functools
 import itertools
+import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from fm_guardian.agents import transcripts
 from fm_guardian.agents.messages import MessageTime, failure, finished_turn, quoted
@@ -162,8 +163,16 @@ def _words(call: JsonObject) -> str:
 
 
 def _usage_since(path: str, conversation: str, since: float) -> list[Usage]:
+    try:
+        return _usage_in(itertools.islice(load(path), 1, None), since)
+    except UnknownRecordError:  # more is new than its end holds
+        with open(files.open_regular(path)[0], "rb") as file:
+            return _usage_in(reversed(json.load(file)["messages"]), since)
+
+
+def _usage_in(newest_first: Iterable[JsonObject], since: float) -> list[Usage]:
     found = []
-    for message in itertools.islice(load(path), 1, None):
+    for message in newest_first:
         if (at := message.get("ts", 0) / 1000) and at <= since:
             break
         if used := message.get("metrics"):

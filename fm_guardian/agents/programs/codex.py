@@ -241,7 +241,7 @@ def _subagents(config_dir: str, transcript: str, conversation: str, since: float
                 yield path
 
 
-@functools.lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=4096)
 def _root_of(path: str) -> object:
     """The id of the conversation that a subagent works for, at any depth."""
     return transcripts.first_record(path)["payload"].get("session_id")
