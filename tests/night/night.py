@@ -52,7 +52,7 @@ HAND = (
     *[Pair] * 6,
 )
 _UNSENT = "SELECT incident FROM deliveries WHERE state = 'pending' AND message != 'reminder'"
-_STATUS_EVERY = 1.5  # seconds
+_STATUS_EVERY = 2.5  # seconds
 _QUIET_LASTS = (20, 70)  # seconds between two switches of the quiet hours
 
 
@@ -146,6 +146,8 @@ class Night:
                 firsts = [each for each in firsts if "tmux" not in each and "terminal-crash" not in each]
             first = self.dice.choice(firsts)
             own = [second for second, after in role.own_seconds.items() if first in after]
+            if kind == "restart-manager":  # see `order`
+                own = [second for second in own if not second.startswith("kill")]
             is_own = own and (kind in ORDERED or self.dice.random() < min(0.75, 0.3 * len(own)))
             second = self.dice.choice(own) if is_own else kind
             if self.only:
@@ -168,11 +170,13 @@ class Night:
         with ThreadPoolExecutor(size) as threads:
             list(threads.map(lambda pair: pair.hire(), crew))
             self.fleet.prepare(kind, crew)
-            if kind in ORDERED:
-                self.homes.orders.put(kind)
-                self.stage.wait(lambda: self.failed or self.homes.orders.empty(), 2 * BOUND)
+            if kind == "fill-store-disk":
+                self.order(kind)
             self.crew = crew
-            list(threads.map(self.play_pair, crew))
+            played = threads.map(self.play_pair, crew)
+            if kind == "restart-manager":
+                self.order(kind, *crew)
+            list(played)
         self.stage.wait(lambda: self.failed or not self.homes.orders.unfinished_tasks, 2 * BOUND)
         if not self.failed:
             self.dismiss(servers)
@@ -180,6 +184,15 @@ class Night:
             self.count(pair.outcome, "outcomes")
             if pair.is_paired:
                 self.count("pairs", "doings")
+
+    def order(self, kind, *crew):
+        """Have the homes' next round deal that fault, once the monitor has stored the crew's ends.
+
+        Whatever ends while the user manager is down counts as having gone down with it, even by a quit.
+        """
+        self.stage.wait(lambda: self.failed or all(pair.has_no_unseen_end() for pair in crew), BOUND)
+        self.homes.orders.put(kind)
+        self.stage.wait(lambda: self.failed or self.homes.orders.empty(), 2 * BOUND)
 
     def play_pair(self, pair):
         try:

@@ -335,6 +335,10 @@ class Pair:
         row = self.row
         return self.has_gone_on() and row and not row.ended and row.state == "idle" and not row.next
 
+    def has_no_unseen_end(self):
+        row = self.row
+        return self.is_struck and (not row or row.ended or is_running(row.pid))
+
     def is_left_to_person(self):
         row = self.row
         return bool(row and row.needs_person and self.standing_alarms())
