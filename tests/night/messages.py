@@ -87,7 +87,10 @@ class Reader:
         form = line.is_recovery, line.is_alarm
         alike = (each for each in earlier if (each.is_recovery, each.is_alarm) == form and not each.is_card)
         same = [each for each in alike if f"{each.cause};".startswith(f"{line.cause};")]
-        if pair.is_quit or sum(not each.text.startswith("Still: ") for each in same) >= pair.stops:
+        if (
+            not pair.may_be_told(line)
+            or sum(not each.text.startswith("Still: ") for each in same) >= pair.stops
+        ):
             self.night.violate("noisy", pair, line.text)
 
     def untruth(self, pair, line, message):

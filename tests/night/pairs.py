@@ -23,7 +23,8 @@ LEFT_FOR = 12  # seconds after which a stop that we expected to be repaired coun
 RESTORING = ("restore-due", "preparing", "opening", "handing-over", "starting", "seating")
 CONTINUING = ("continue-due", "checking", "typing")
 KEY = "x"
-UNSEEN = ("kill-monitor", "restart-manager")
+# These can leave a new monitor, which has not seen an end. One that is stopped for long is replaced.
+UNSEEN = ("kill-monitor", "stop-monitor", "restart-manager")
 
 
 class First(NamedTuple):
@@ -233,6 +234,7 @@ class Pair:
             self.end(self.first_pid)
         elif self.is_quit:
             self.agent.quit()
+            self.ends.append(time.monotonic())
         else:
             self.agent.play(self.first.stop, until=time.time() + 3)
         self.is_struck = True
@@ -359,6 +361,11 @@ class Pair:
         is_unseen = self.night.fleet.kind in UNSEEN and bool(self.terminal or "tmux" in self.kind)
         return ["for no known reason", "but not continued"] if is_unseen else []
 
+    def may_be_told(self, line):
+        """Of a quit, nothing. But with no pane, Codex's leaves no sign to a monitor that did not see it."""
+        is_signless = self.terminal and self.harness == "codex" and self.other_causes()
+        return not self.is_quit or (is_signless and "for no known reason" in line.text)
+
     def expect_alarm(self, cause):
         """A message must name that cause, and `status` must then say that it needs you."""
 
@@ -373,6 +380,8 @@ class Pair:
 
     def settle(self):
         if self.is_quit:
+            if self.wait(lambda: not self.row or self.counts()[0] or self.told) and self.told:
+                self.wait(self.forget)
             if not self.wait(lambda: not self.row or self.counts()[0]):
                 self.night.violate("unanswered", self, "it was quit, and is still listed")
             self.outcome = "left alone"
@@ -396,6 +405,9 @@ class Pair:
             self.outcome = "given up"
             self.night.note(self, "was given up:", self.standing_alarms(), self.row.evidence, self.row.life)
             self.expect_alarm(f"{self.first.cause}|crashed|could not be continued")
+
+    def forget(self):
+        return not self.row or self.night.world.fm("agent", "forget", self.name, code=None).returncode == 0
 
     def mend(self):
         self.is_mended = True
