@@ -16,10 +16,15 @@ _REPEATS_TOLD, _REFUSALS_A_MINUTE = 2, 10
 _OUT_OF_DATE, _HELD_UP = "that message is out of date", "the answer was held up for too long"
 
 
+def is_strangers(db: Database, channel: TwoWay, reply: Reply) -> bool:
+    """Whether its token is none of ours. Anybody may send those, so they take no lock."""
+    return bool(reply.token) and not cards.find_tap(db, channel.key, reply.token)
+
+
 def take(db: Database, channel: TwoWay, reply: Reply) -> str:
     """Returns a few words for the app; none if nothing was stored, as for a token that is not ours."""
-    if reply.token and not cards.find_tap(db, channel.key, reply.token):
-        return ""  # with no lock taken, since anybody may send those
+    if is_strangers(db, channel, reply):
+        return ""
     with transaction(db):
         if tap := cards.find_tap(db, channel.key, reply.token):
             card, deed, earlier = tap

@@ -15,7 +15,7 @@ from fm_guardian.host.waiting import backoff
 from fm_guardian.settings import Settings
 from fm_guardian.store import cards
 from fm_guardian.store.cards import Listener
-from fm_guardian.store.database import Database, StoreError, open_store
+from fm_guardian.store.database import Database, StoreError, open_store, transaction
 
 
 class Listeners:
@@ -87,11 +87,14 @@ class _Listening:
             self._hears = True
 
     def _take(self, heard: Heard) -> None:
+        """Replies are stored together with the cursor. One that came again would be told that it failed."""
         with self._store() as (db, stored):
-            words = [taps.take(db, self.channel, reply) for reply in heard.replies]
-            # Strangers' tokens do no harm if they come again, so a flood of them writes nothing.
-            if any(words) or not heard.replies or stored.problem:
-                self._put(db, stored, Listener(self.channel.key, heard.cursor))
+            is_ours = not all(taps.is_strangers(db, self.channel, reply) for reply in heard.replies)
+            with transaction(db) if is_ours else contextlib.nullcontext():
+                words = [taps.take(db, self.channel, reply) for reply in heard.replies]
+                # Strangers' tokens do no harm if they come again, so a flood of them writes nothing.
+                if any(words) or not heard.replies or stored.problem:
+                    self._put(db, stored, Listener(self.channel.key, heard.cursor))
         if any(words):
             self._on_news()
         for reply, said in zip(heard.replies, words, strict=True):

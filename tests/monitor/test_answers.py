@@ -10,6 +10,7 @@ import pytest
 
 from fm_guardian.settings import load
 from fm_guardian.store import cards, requests
+from fm_guardian.store.database import open_store
 from tests.support.answering import configure, in_store, is_heard, listen, once_stored
 from tests.support.fake_telegram import FakeTelegram
 from tests.support.monitoring import ignoring_others, named_agent, phase_of, start_monitor, wait_stored
@@ -264,6 +265,25 @@ def test_a_monitor_that_is_killed_after_its_key_never_sends_it_again(world, ntfy
     again = command(world, "agent", "answer", "fmg-killed", "allow")
     assert again.returncode == 1 and "that has had its answer" in again.stderr
     assert agent.received() == b"1" and not in_store(requests.waiting)
+
+
+def test_a_tap_that_comes_again_as_its_cursor_was_not_stored_has_one_outcome(world, telegram):
+    def polls():
+        return sum(method == "getUpdates" for method, _ in telegram.calls)
+
+    agent = named_agent(world, "fmg-again")
+    listen(world, telegram, alarms="retry_after = 1")
+    agent.play("permission", words="make it")
+    told = telegram.wait("make it", "Allow")
+    with open_store(load()) as db:
+        db.execute("CREATE TRIGGER cut BEFORE INSERT ON listeners BEGIN SELECT RAISE(ABORT, 'cut'); END")
+    before = polls()
+    telegram.tap(told, "Allow")
+    wait_for(lambda: polls() > before + 1, "the tap to come again")
+    with open_store(load()) as db:
+        db.execute("DROP TRIGGER cut")
+    telegram.wait("allowed, this once")
+    assert [(each[0], each[3]) for each in answers(world)] == [("allow", None)]
 
 
 def test_the_test_alarm_proves_the_way_back(world, phone):
