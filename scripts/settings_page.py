@@ -33,8 +33,8 @@ fm-guardian config show
 - `install`, `alarm add` and `alarm remove` edit it in place, and keep its comments and order.
 - Units read the file, not your shell's variables. They also get the `environment` file beside it, where
   `install` records `PATH`, `TMUX_TMPDIR` and `CLAUDE_CONFIG_DIR`, and where you may add lines of your own.
-- A pass and the monitor follow edits. Watchers and away daemons read it as they start;
-  `install` restarts them.
+- A pass and the monitor follow edits, `programs` from the next `poll`. Watchers and away daemons read it
+  as they start; `install` restarts them.
 """
 
 

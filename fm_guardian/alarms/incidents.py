@@ -115,6 +115,11 @@ class Incident(NamedTuple):
         """That of its agent, or else of its home."""
         return self.agent_name or os.path.basename(self.home) or "fm-guardian"
 
+    @property
+    def is_good_news(self) -> bool:
+        """Whether it only tells of a turn that has ended well."""
+        return self.agent is not None and self.agent.stop.startswith("finished-")
+
     def lasted(self, now: Instant) -> float:
         """The seconds from the trouble's start to its end or `now`. No suspend or correction moves that."""
         return max(0, self.opened_at.wall - self.began + (self.closed_at or now).since(self.opened_at))

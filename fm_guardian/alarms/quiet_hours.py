@@ -50,10 +50,10 @@ def _first_reached(local: datetime) -> float:
     return local.timestamp()
 
 
-def describe(hours: str) -> str:
-    """Such as `23:00-07:00 (8 h a day)`. The length shows a mistake such as `11-7`."""
+def length(hours: str) -> float:
+    """In hours."""
     start, end = (datetime.fromisoformat(f"2000-01-01T{time}") for time in hours.split("-"))
-    return f"{hours} ({(end - start).seconds / 3600:.3g} h a day)"
+    return (end - start).seconds / 3600
 
 
 def goes_on(agent: AgentRow, morning: float) -> bool:

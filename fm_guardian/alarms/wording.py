@@ -245,6 +245,8 @@ def _line(entry: OutboxEntry, where: str, now: Instant) -> str:
         cause = f"{incident.home or 'fm-guardian'}: {cause}"
     if kinds.look_up(incident.kind).is_notice:
         return cause
+    if incident.is_good_news:
+        return f"{cause.removesuffix('.')}{where}. {incident.fix}"
     if incident.closed_at:
         ago = format_duration(now.since(incident.closed_at))
         return f"{cause} It lasted {lasted}{where} and ended {ago} ago."

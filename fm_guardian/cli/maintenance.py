@@ -33,7 +33,7 @@ def pause(
     reason: Annotated[str, typer.Option(help="Shown by `status` and `report`.")] = "",
     as_json: JsonOption = False,
 ) -> None:
-    """Leave a home or an agent alone: no repairs and no reminders."""
+    """Leave a home or an agent alone: no repairs and no alarms."""
     from fm_guardian.operate import maintenance
 
     duration = None if length is None else seconds("--for", length)

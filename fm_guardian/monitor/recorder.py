@@ -297,10 +297,10 @@ def _outcomes(roster: Roster, standings: list[Standing], history: History) -> di
 def _event_of_answer(settled: Settled) -> events.Event:
     """It holds neither the dialog's text nor the person's, which may be secret."""
     request = settled.request
-    detail = f"agent={request.name} kind={request.kind} detail=from {request.source}: {settled.outcome}"
-    return events.Event(
-        "WARN" if settled.answer.problem else "INFO", "", "answer", detail, agent=request.name
-    )
+    words = f"from {request.source}: {settled.outcome}"
+    detail = f"agent={request.name} kind={request.kind} detail={words}"
+    level: events.Level = "WARN" if settled.answer.problem else "INFO"
+    return events.Event(level, "", "answer", detail, agent=request.name, words=words)
 
 
 def _event_of(restore: Restore) -> events.Event | None:

@@ -212,8 +212,12 @@ def _summary(settings: Settings, _: Roster) -> Iterator[BedtimeFinding]:
 
 def _quiet_hours(settings: Settings, _: Roster) -> Iterator[BedtimeFinding]:
     if settings.quiet_hours:
-        hours = quiet_hours.describe(settings.quiet_hours)
-        yield BedtimeFinding(f"{hours}, local time: a stop is silent then, while another agent works")
+        length = quiet_hours.length(settings.quiet_hours)
+        hours = f"{settings.quiet_hours} ({length:.3g} h a day)"
+        yield BedtimeFinding(
+            f"{hours}, local time: a stop is silent then, while another agent works",
+            "That is most of the day. For 11 pm, write 23:00." if length > 14 else "",
+        )
 
 
 def _quota(settings: Settings, _: Roster) -> Iterator[BedtimeFinding]:

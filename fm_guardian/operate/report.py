@@ -64,7 +64,8 @@ class Report(NamedTuple):
 def report(settings: Settings, start: float, now: float) -> Report:
     with open_store(settings, write=False) as db:
         stretches = timeline.since(db, start - longest_gap(settings))
-        told = [(found, history.deliveries(db, found.id)) for found in history.incidents_since(db, start)]
+        troubles = (each for each in history.incidents_since(db, start) if not each.is_good_news)
+        told = [(each, history.deliveries(db, each.id)) for each in troubles]
         logged = events.since(db, min([start, *(incident.began for incident, _ in told)]))
         agents, spells = agent_rows.current(db), agent_rows.spells_since(db, start)
         tried, answers = restores.since(db, start), requests.settled(db, "at >= ?", start)
@@ -77,12 +78,12 @@ def report(settings: Settings, start: float, now: float) -> Report:
         by_home.setdefault(stretch.home, []).append(stretch)
     passes = sorted(by_home.pop(timeline.EVERY_PASS, []), key=lambda stretch: stretch.first)
     homes = {home: segments(found, start, now, longest_gap(settings)) for home, found in by_home.items()}
-    restoring = [entry for entry in logged if entry.event.action.startswith("restore")]
+    helped = [each for each in logged if each.event.action.startswith(("restore", "continue", "answer"))]
     end = clock.now().at_wall(now)
     stories = [
         Story(
             incident,
-            _during(repairs, incident, now) + _restores_during(restoring, incident, now),
+            _during(repairs, incident, now) + _help_during(helped, incident, now),
             sent,
             incident.lasted(end),
         )
@@ -155,10 +156,15 @@ def _during(repairs: Sequence[LoggedEvent], incident: Incident, now: float) -> l
     return [one for one in repairs if one.event.home == incident.home and first <= one.at <= last]
 
 
-def _restores_during(logged: Sequence[LoggedEvent], incident: Incident, now: float) -> list[LoggedEvent]:
+def _help_during(logged: Sequence[LoggedEvent], incident: Incident, now: float) -> list[LoggedEvent]:
     name, first, last = incident.agent_name, incident.began - 5, (incident.closed or now) + 5
-    about = (each for each in logged if each.event.home == incident.home and first <= each.at <= last)
-    return [each for each in about if not name or each.event.agent == name]
+
+    def is_about(event: events.Event) -> bool:
+        if name:  # an answer is logged with no home
+            return event.agent == name and event.home in (incident.home, "")
+        return event.home == incident.home and event.action.startswith("restore")
+
+    return [each for each in logged if first <= each.at <= last and is_about(each.event)]
 
 
 def segments(stretches: Sequence[timeline.Stretch], start: float, end: float, gap: float) -> list[Segment]:

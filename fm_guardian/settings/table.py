@@ -103,7 +103,7 @@ class Settings(NamedTuple):
         "agents.ask_after", "", duration, "1m",
         "How long an agent may wait at a prompt, or after an error that a retry can help, before an alarm.")]
     notify_idle: Annotated[bool, Setting(
-        "agents.notify_idle", "", flag, False, "Send a quiet message when an agent finishes its turn.")]
+        "agents.notify_idle", "", flag, False, "Send a quiet message for each finished turn, however short.")]
     restore: Annotated[bool, Setting(
         "agents.restore", "", flag, False, "Start a crashed agent again, in its own conversation.")]
     auto_continue: Annotated[bool, Setting(

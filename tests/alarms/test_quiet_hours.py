@@ -65,7 +65,7 @@ def test_other_hours_get_the_right_form(written):
 def test_doctor_shows_how_the_hours_were_understood(world):
     configure(world, quiet_hours="11-7")
     (found,) = [each for each in bedtime.examine([]) if each.check == "quiet-hours"]
-    assert found.detail.startswith("11:00-07:00 (20 h a day)")
+    assert found.detail.startswith("11:00-07:00 (20 h a day)") and found.state == "warn"
 
 
 @pytest.fixture

@@ -94,7 +94,8 @@ def test_a_long_turn_is_one_quiet_message(world, phone, monkeypatch):
         began = wait_stored(marathon="working")["marathon"].since
         wait_for(lambda: time.time() > began + 3)
         worker.play("finished")
-        wait_line(phone, "marathon (claude): has finished its turn after")
+        assert "lasted" not in wait_line(phone, "marathon (claude): has finished its turn after")
+        assert world.fm_json("report")["incidents"] == []
         worker.play("401")
         wait_line(phone, "needs a login")
     assert [each.priority for each in phone.requests] == ["low", "max"]

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from fm_guardian.alarms import agent_incidents
+from fm_guardian.alarms import agent_incidents, kinds
 from fm_guardian.alarms.incidents import AgentStop, Alarm
 from fm_guardian.cli import report_screen, strips
 from fm_guardian.cli.options import past_time
@@ -74,6 +74,15 @@ web            ######X###########LLLLLLLLLLLL############...... worked 4h 59m
   Tue 04:00 continued: its limit has reset
 X crashed  A asking  L limited  # working  . idle
 """
+
+
+def test_a_stops_story_has_its_continuations_and_answers(world):
+    record(Alarm("", kinds.AGENT_STOP, "asks", "Attach.", agent=AgentStop("tag", "asks-1", "api")))
+    with open_store(load()) as db:
+        for action, name in (("continued", "api"), ("answer", "api"), ("answer", "web")):
+            events.record(load(), db, events.Event("INFO", "", action, "", agent=name))
+    (incident,) = world.fm_json("report")["incidents"]
+    assert [each["action"] for each in incident["done"]] == ["continued", "answer"]
 
 
 def test_hours_in_which_the_machine_slept_are_not_work(world):
