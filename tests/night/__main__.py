@@ -1,4 +1,8 @@
-"""A night of faults: `tests/bin/with-manager python -m tests.night --seed 1`. Exits 1 if a check fails."""
+"""A night of faults: `tests/bin/with-manager python -m tests.night --seed 1`. Exits 1 if a check fails.
+
+Run `python -m compileall -q fm_guardian tests` first. Its user may not write the bytecode, and without that
+every start of the product is much slower.
+"""
 
 import argparse
 import json

@@ -16,7 +16,10 @@ FIRSTS = {
     "runs-exit": First(0, 0, "stopped by an error", "exit-3"),
 }
 OWN_SECONDS = {"other-failure": ("runs-limit", "runs-overload", "runs-killed"), "pause": tuple(FIRSTS)}
-STOPS = {first.cause: (first.stop,) for first in FIRSTS.values()}
+# Both leave their turn open, which is all that shows of a run whose process nobody saw.
+STOPS = {"left its turn open": ("killed", "exit-3")} | {
+    first.cause: (first.stop,) for first in FIRSTS.values()
+}
 
 
 class Loop(Pair):
@@ -51,6 +54,9 @@ class Loop(Pair):
 
     def is_repaired(self):
         return self.is_mended and not self.row
+
+    def is_left_to_person(self):
+        return not self.is_mended and super().is_left_to_person()
 
     def strike_first(self):
         self.switch(self.first.stop)
