@@ -20,7 +20,7 @@ from tests.support.world import World
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--seed", type=int, default=1)
 parser.add_argument("--faults", type=int, default=200, help="at least this many")
-parser.add_argument("--crew", type=int, default=20, help="agents and headless loops in each round")
+parser.add_argument("--crew", type=int, default=40, help="agents and headless loops in each round")
 parser.add_argument("--fleet", choices=ROUNDS, nargs="+", help="the rounds take these in turn")
 parser.add_argument("--only", nargs="+", default=(), help="one fault of the homes, or one agent's two")
 parser.add_argument("--without", choices=safeguards.REMOVALS, help="take out the safeguard behind this check")

@@ -16,9 +16,9 @@ from tests.support.world import wait_for
 
 IN_FLIGHT = 10  # seconds from a change to the last message that may not know of it, on a loaded machine
 STORE_LOSSES = ("delete-store", "corrupt-store")
-CONFIG_EDITS = ("empty-config", "half-config", "edit-config", "switch-quiet")
+CONFIG_EDITS = ("empty-config", "half-config", "edit-config")
 # A round has one kind, since the monitor and its store cannot both be lost without loss.
-SECONDS = ("kill-monitor", "stop-monitor", "stop-tmux", "lock-store", *STORE_LOSSES, *CONFIG_EDITS[:3])
+SECONDS = ("kill-monitor", "stop-monitor", "stop-tmux", "lock-store", *STORE_LOSSES, *CONFIG_EDITS)
 # While one of these lasts, the product cannot see a change or cannot store it.
 BLINDING = (*SECONDS[:6], "fill-store-disk", "restart-manager")
 
@@ -171,12 +171,10 @@ class Fleet:
         ends_in = -1 if self.is_quiet() else 3
         hours = (time.strftime("%H:%M", time.localtime(time.time() + 3600 * at)) for at in (-2, ends_in))
         with self.editing:
-            shock = self.begin("switch-quiet")
             if self.is_quiet():
                 self.quiet[-1].end()
             else:
                 self.quiet.append(Shock("quiet"))
-            self.stage.configure("alarms", quiet_hours="-".join(hours))
-            shock.end()
+            self.stage.configure("alarms", in_place=False, quiet_hours="-".join(hours))
         self.night.note("quiet hours:", self.is_quiet())
         self.night.count("switch-quiet", "doings")

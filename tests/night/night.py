@@ -52,6 +52,7 @@ HAND = (
     *[Pair] * 6,
 )
 _UNSENT = "SELECT incident FROM deliveries WHERE state = 'pending' AND message != 'reminder'"
+_RESTORES = 7  # in one round at most: they go one at a time, and the rest of the crew would wait for them
 _STATUS_EVERY = 2.5  # seconds
 _QUIET_LASTS = (20, 70)  # seconds between two switches of the quiet hours
 
@@ -139,12 +140,14 @@ class Night:
             self.worker.play("finished")
 
     def deal(self, size, kind):
+        restores = 0
         for at in range(size):
             role = HAND[at % len(HAND)]
-            firsts = list(role.firsts)
+            firsts = [each for each, first in role.firsts.items() if restores + first.starts <= _RESTORES]
             if kind == "restart-manager":  # it would take the servers that a restore has started with it
                 firsts = [each for each in firsts if "tmux" not in each and "terminal-crash" not in each]
             first = self.dice.choice(firsts)
+            restores += role.firsts[first].starts
             own = [second for second, after in role.own_seconds.items() if first in after]
             if kind == "restart-manager":  # see `order`
                 own = [second for second in own if not second.startswith("kill")]

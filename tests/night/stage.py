@@ -113,9 +113,10 @@ class Stage:
         for name in self.agents:
             self.go_away(name)
 
-    def configure(self, section, **values):
+    def configure(self, section, *, in_place=True, **values):
         self.config[section] |= values
-        self.world.configure(tomli_w.dumps(self.config))
+        write = self.world.configure if in_place else lambda text: files.write(str(self.world.config), text)
+        write(tomli_w.dumps(self.config))
 
     def close(self):
         self.closing.set()
