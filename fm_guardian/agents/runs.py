@@ -198,10 +198,15 @@ class Runs:
             yield Observation(agent, series.verdict(turn, None, turn.since, left_pid_file=was_killed))
 
     def _is_overtaken(self, run: Agent, news: AgentStatus) -> bool:
-        """Whether a later run has succeeded, while we waited to be sure of this one."""
-        succeeded_at = self._succeeded.get((run.harness, run.cwd), 0)
-        is_old = max(news.since, news.progress_at) < succeeded_at <= time.time()
-        return is_old and news.state is not AgentState.IDLE
+        """Whether a later run went the other way, while we waited to be sure of this one or read it again."""
+        key = run.harness, run.cwd
+        later_at = self._succeeded.get(key, 0)
+        if news.state is AgentState.IDLE:
+            failures = (
+                status for agent, status in self.failing.values() if (agent.harness, agent.cwd) == key
+            )
+            later_at = max((each.progress_at for each in failures), default=0)
+        return max(news.since, news.progress_at) < later_at <= time.time()
 
     def _is_followed(self, name: str) -> bool:
         return any(os.path.basename(each.agent.transcript) == name for each in self.live.values())

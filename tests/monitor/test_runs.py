@@ -241,6 +241,21 @@ def test_a_failure_while_no_monitor_ran_is_found_in_a_remembered_folder(world, p
     assert settle(world) == [("missed", "login", "")]
 
 
+def test_a_success_that_a_new_monitor_reads_again_does_not_end_a_later_failure(world, phone):
+    monitor, runs = watching(world, phone), Runs(world, "replayed", lasts=1.5)
+    (memory,) = world.user.glob(".local/state/**/*-runs.json")
+    before = memory.read_text()
+    runs.once()
+    runs.play("401")
+    runs.once()
+    wait_line(phone, "replayed", "login")
+    monitor.kill()
+    monitor.wait()
+    memory.write_text(before)  # as if it was killed before it had noted how far it had read
+    start_monitor(world)
+    assert settle(world) == [("replayed", "login", "")]
+
+
 def test_old_huge_and_stale_records_raise_nothing(world, phone):
     old = Runs(world, "old")
     old.play("killed")
