@@ -13,7 +13,7 @@ FIRSTS = {
     "runs-logout": First(0, 0, "needs a login", "401"),
     "runs-overload": First(0, 0, "overloaded", "529"),
     "runs-killed": First(0, 0, "crashed", "killed"),
-    "runs-exit": First(0, 0, "stopped by an error", "exit-3"),
+    "runs-exit": First(0, 0, "stopped by an error|left its turn open", "exit-3"),
 }
 OWN_SECONDS = {"other-failure": ("runs-limit", "runs-overload", "runs-killed"), "pause": tuple(FIRSTS)}
 # Both leave their turn open, which is all that shows of a run whose process nobody saw.
