@@ -252,6 +252,7 @@ class Recorder:
             if gone.agent.fingerprint in stored:  # its end belongs in its history
                 agent_rows.put(db, Standing(gone, life, None, []).row(now))
         agent_rows.drop(db, set(stored) - saved.keys(), now)
+        agent_rows.mark_filled(db, now)
         return saved
 
     def _store_departure(self, db: Database, gone: WatchedAgent, life: Life) -> bool:

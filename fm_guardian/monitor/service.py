@@ -64,7 +64,7 @@ def run(settings: Settings) -> int:
                 raise already_running(lock, "monitor", settings.state_dir)
             return _STANDBY_POLL
         if not monitors:
-            monitors.append(Monitor(service, settings, on_round=lambda _: lock.beat()))
+            monitors.append(Monitor(service, settings, on_round=lambda _: lock.beat(after_round=True)))
         return settings.poll
 
     hold_lock()

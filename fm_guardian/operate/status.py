@@ -17,9 +17,10 @@ from fm_guardian.host import clock, units
 from fm_guardian.host.text import format_duration
 from fm_guardian.operate import machine
 from fm_guardian.settings import Settings
-from fm_guardian.store import pauses
+from fm_guardian.store import agent_rows, pauses
 from fm_guardian.store.agent_rows import AgentRow, Next, StopOwner
 from fm_guardian.store.database import open_store
+from fm_guardian.store.monitor_lock import MonitorLock
 
 if TYPE_CHECKING:  # a pass does not pay for what judges agents
     from fm_guardian.observe.roster import Gap
@@ -160,11 +161,15 @@ def pass_problem(settings: Settings, seen: Snapshot) -> str:
 
 
 def status(settings: Settings, flag: str | None) -> Status:
+    beat, filled_at = MonitorLock(settings).holder(), _filled_at(settings)
     seen, timer = snapshot(settings, flag), schedule()
     keys = {plan.case.member.key for plan in seen.plans}
     problems = [pass_problem(settings, seen), timer.problem]
     if not any(incident.kind == kinds.MONITOR_DOWN for incident in seen.incidents):
         problems.append(seen.monitor.problem)
+    # Only the store knows who has ended, so without it all would look well.
+    if beat and beat.has_had_a_round and (filled_at is None or filled_at != _filled_at(settings)):
+        problems.append("the store was lost moments ago, so agents that have ended may be missing here")
     if seen.reach.state == history.ReachState.NOBODY:
         problems.append(f"alarms are reaching nobody: {seen.reach.detail}")
     problems += [
@@ -182,6 +187,11 @@ def status(settings: Settings, flag: str | None) -> Status:
         problems=list(filter(None, problems)),
         troubled=troubled,
     )
+
+
+def _filled_at(settings: Settings) -> object:
+    with open_store(settings, write=False) as db:
+        return agent_rows.filled_at(db)
 
 
 def _is_troubled(plan: Plan, seen: Snapshot) -> bool:

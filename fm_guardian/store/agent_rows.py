@@ -198,6 +198,16 @@ class AgentSpell(NamedTuple):
     last: float | None  # None while it lasts
 
 
+def mark_filled(db: Database, now: float) -> None:
+    if filled_at(db) is None:
+        db.execute("INSERT INTO filled VALUES (?)", (now,))
+
+
+def filled_at(db: Database) -> object:
+    """It tells a store from the one that took its place. None until a monitor has stored its agents."""
+    return db.execute("SELECT min(at) FROM filled").fetchone()[0]
+
+
 def current(db: Database, *, hidden: bool = False) -> list[AgentRow]:
     """The agents that run, and those whose end still matters, by name. `hidden` adds those just unwatched."""
     found = db.read_rows("agents", lambda row: records.decode(AgentRow, row["body"]), "hidden <= ?", hidden)

@@ -16,6 +16,7 @@ _PATIENCE = 0.5  # seconds; `holder` takes the lock for a moment to test it
 class MonitorBeat(NamedTuple):
     pid: str  # empty if it could not be written
     age: float  # awake seconds
+    has_had_a_round: bool = False
 
 
 def beat_overdue_after(settings: Settings) -> float:
@@ -43,10 +44,11 @@ class MonitorLock:
         """False once the file was deleted, since nobody else can then see that we hold it."""
         return self._descriptor is not None and os.fstat(self._descriptor).st_nlink > 0
 
-    def beat(self) -> None:
+    def beat(self, *, after_round: bool = False) -> None:
         if self._descriptor is not None:
             with contextlib.suppress(OSError):  # a full disk; the lock itself still shows that we run
-                os.pwrite(self._descriptor, f"{os.getpid():<10} {int(time.monotonic()):<12}\n".encode(), 0)
+                line = f"{os.getpid():<10} {int(time.monotonic()):<12} {after_round:d}\n"
+                os.pwrite(self._descriptor, line.encode(), 0)
 
     def close(self) -> None:
         if self._descriptor is not None:
@@ -63,8 +65,8 @@ class MonitorLock:
             if _try_lock(descriptor, fcntl.LOCK_SH):
                 return None
             match os.pread(descriptor, 64, 0).split():
-                case [pid, awake] if pid.isdigit() and awake.isdigit():
-                    return MonitorBeat(pid.decode(), time.monotonic() - int(awake))
+                case [pid, awake, *more] if pid.isdigit() and awake.isdigit():
+                    return MonitorBeat(pid.decode(), time.monotonic() - int(awake), more == [b"1"])
             return MonitorBeat("", 0)
         finally:
             os.close(descriptor)

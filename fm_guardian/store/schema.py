@@ -109,4 +109,5 @@ VERSION_5 = [
     "CREATE TABLE token_counts (agent TEXT NOT NULL, at INTEGER NOT NULL, input INTEGER NOT NULL,"
     " output INTEGER NOT NULL, cache_read INTEGER NOT NULL, cache_write INTEGER NOT NULL,"
     " PRIMARY KEY (at, agent)) WITHOUT ROWID",
+    "CREATE TABLE filled (at REAL NOT NULL)",  # when a monitor first stored its agents here
 ]

@@ -13,8 +13,10 @@ from fm_guardian.observe import roster
 from fm_guardian.settings import load
 from fm_guardian.store import database
 from fm_guardian.store.database import FILE_NAME, open_store
+from fm_guardian.store.monitor_lock import MonitorLock
 from tests.support.monitoring import (
     configure,
+    freeze_monitor,
     lines,
     named_agent,
     phase_of,
@@ -205,6 +207,24 @@ def test_a_store_that_is_lost_forgets_no_stop_and_tells_none_twice(world, phone,
     world.fm("agent", "restore", "sunk")
     wait_back(dead, "sunk")
     wait_line(phone, "Recovered", "sunk")
+
+
+def test_status_says_that_the_store_was_lost_until_the_monitor_has_filled_the_new_one(world, phone):
+    def says_so():
+        return "the store was lost" in world.fm("status", "--json", code=None).stdout
+
+    configure(world, phone, poll=1)
+    named_agent(world, "calm")
+    monitor = start_monitor(world)
+    wait_stored(calm="idle")
+    wait_for(lambda: MonitorLock(load()).holder().has_had_a_round)
+    assert not says_so()
+    freeze_monitor(monitor.pid)
+    os.unlink(f"{load().state_dir}/{FILE_NAME}")
+    world.fm()  # so that a pass has finished in the new store
+    assert says_so()
+    os.kill(monitor.pid, signal.SIGCONT)
+    wait_for(lambda: not says_so())
 
 
 @pytest.mark.parametrize(
