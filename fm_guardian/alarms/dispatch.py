@@ -13,7 +13,7 @@ the later steps are imported only when they have work.
 """
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from fm_guardian.alarms import incidents, sender_unit
@@ -70,10 +70,10 @@ def send_due(settings: Settings, db: Database) -> None:
         _send(settings, db)
 
 
-def send_due_now(settings: Settings, db: Database) -> None:
+def send_due_now(settings: Settings, db: Database, is_edited: Callable[[], bool] | None = None) -> None:
     """Send from this process, as the sender unit does."""
     if has_work(settings, db):
-        _send(settings, db)
+        _send(settings, db, is_edited=is_edited)
 
 
 def request_sending(settings: Settings) -> None:
@@ -147,11 +147,16 @@ def send_directly(settings: Settings, alarms: Sequence[Alarm]) -> None:
             _send_from_fallback(settings, alarms)
 
 
-def _send(settings: Settings, db: Database, only: Sequence[int] | None = None) -> None:
+def _send(
+    settings: Settings,
+    db: Database,
+    only: Sequence[int] | None = None,
+    is_edited: Callable[[], bool] | None = None,
+) -> None:
     from fm_guardian.alarms import sender
 
     try:
-        sender.send(settings, db, only=only)
+        sender.send(settings, db, only=only, is_edited=is_edited)
     except TimeoutError:
         pass  # another sender holds the lock, and it looks at the outbox again before it exits
     except OSError as error:

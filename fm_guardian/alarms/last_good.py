@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+from collections.abc import Callable
 
 from fm_guardian.alarms import standby
 from fm_guardian.alarms.standby import path as path
@@ -91,3 +92,9 @@ def problem() -> str:
     known = {row.key for row in standby.ALARM_SETTINGS.values()}
     wrong = sorted(known.intersection(saved).difference(standby.valid_settings(saved)))
     return f"has a wrong value for {', '.join(wrong)}" if wrong else ""
+
+
+def edit_check() -> Callable[[], bool]:
+    """Gives whether the config file has changed since now."""
+    before = files.signature(config_path())
+    return lambda: files.signature(config_path()) != before

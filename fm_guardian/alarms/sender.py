@@ -8,10 +8,10 @@ import os
 import queue
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
-from fm_guardian.alarms import follow_ups, kinds, network_worker, outbox, quota, receipts, wording
+from fm_guardian.alarms import follow_ups, kinds, last_good, network_worker, outbox, quota, receipts, wording
 from fm_guardian.alarms.history import MessageKind
 from fm_guardian.alarms.message import SendResult
 from fm_guardian.alarms.outbox import OutboxEntry
@@ -48,14 +48,21 @@ def longest_run(settings: Settings) -> float:
 
 
 def send(
-    settings: Settings, db: Database, *, only: Collection[int] | None = None, at_once: bool = False
+    settings: Settings,
+    db: Database,
+    *,
+    only: Collection[int] | None = None,
+    at_once: bool = False,
+    is_edited: Callable[[], bool] | None = None,
 ) -> list[SendAttempt]:
     """Try each due message once. `only` names incidents; `at_once` cuts the back-off short.
 
+    Once the config `is_edited`, it leaves the rest to the next run, which has the new channels.
     One sender runs at a time, so that each message goes once. TimeoutError if another keeps the lock.
     """
+    is_edited = is_edited or last_good.edit_check()
     with db.lock(SENDER_LOCK, wait=longest_run(settings)):
-        attempts = _send_until_done(settings, db, only, at_once)
+        attempts = _send_until_done(settings, db, only, at_once, is_edited)
         failed = {entry.incident.id for one in attempts if one.outcome.error for entry in one.entries}
         outbox.update_reach(settings, db, failed, time.time())
         for attempt in attempts:
@@ -65,7 +72,11 @@ def send(
 
 
 def _send_until_done(
-    settings: Settings, db: Database, only: Collection[int] | None, at_once: bool
+    settings: Settings,
+    db: Database,
+    only: Collection[int] | None,
+    at_once: bool,
+    is_edited: Callable[[], bool],
 ) -> list[SendAttempt]:
     finished: queue.SimpleQueue[SendAttempt] = queue.SimpleQueue()
     busy_channels: set[str] = set()
@@ -77,7 +88,7 @@ def _send_until_done(
             now = clock.now()  # under the lock, so that no incident is later
             owed = [
                 entry
-                for entry in outbox.update(settings, db, now)
+                for entry in ([] if tried and is_edited() else outbox.update(settings, db, now))
                 if (only is None or entry.incident.id in only) and _tried_key(entry) not in tried
             ]
             outbox.enqueue(db, [entry for entry in owed if entry.decision.due], now)

@@ -26,14 +26,18 @@ def start(settings: Settings) -> bool:
     except ImportError:  # the alarm may be about that very package
         return False
 
-    # Starting a unit that runs does nothing. The unit looks for this file as it stops, and runs again.
-    with contextlib.suppress(OSError):
-        write_runtime_file("send-again", "")
+    run_again()  # starting a unit that runs does nothing
     try:
         systemd.start(units.SENDER, wait=False)
     except BusError:
         return False
     return True
+
+
+def run_again() -> None:
+    """The unit looks for this file as it stops, and then runs again."""
+    with contextlib.suppress(OSError):
+        write_runtime_file("send-again", "")
 
 
 def accept_requests() -> None:

@@ -41,6 +41,20 @@ def test_the_unit_delivers_through_apprise_and_runs_only_when_something_is_due(w
     assert runs() == 1
 
 
+def test_a_sender_that_is_busy_gives_no_more_alarms_to_the_channels_of_an_old_config(world, manager):
+    slow, gate = world.root / "slow", world.root / "gate"
+    configure(world, f'command:echo "$1" >>{slow}; until [ -e {gate} ]; do sleep 0.1; done', timeout=100)
+    write_units(manager)
+    in_unit(dispatch.raise_alarm, load(), dead("/homes/first"))
+    wait_for(slow.read_text, "the slow channel")
+    pager, heard = recorder(world)
+    configure(world, pager)
+    record(dead("/homes/second"))
+    gate.touch()
+    wait_for(lambda: all(name in "".join(heard()) for name in ("first", "second")), "the new channel")
+    assert "second" not in slow.read_text()
+
+
 def test_alarm_test_sees_what_the_unit_sees(world, manager):
     world.script("only-in-this-shell", "exit 0")
     configure(world, "command:only-in-this-shell")
