@@ -3,6 +3,7 @@
 import math
 import re
 import time
+from datetime import datetime
 
 from tests.night import modes
 from tests.night.faults import GUARDIAN
@@ -71,10 +72,16 @@ class Reader:
         self.check_woken(message)
 
     def is_repeat(self, pair, line, message):
-        """A crash may repeat a message, but not lose it."""
+        """A crash or a timeout may repeat a message, but not lose it."""
         key = pair.name, line.cause, line.outcome, line.is_recovery, line.is_alarm
         last, self.heard_at[key] = self.heard_at.get(key), message.at
-        return last and self.fleet.struck(_REPEATING, last, last + 1)
+        return last and (self.fleet.struck(_REPEATING, last, last + 1) or self.timed_out(last))
+
+    def timed_out(self, at):
+        """Whether the sender gave up just as a message arrived, and so could not know that it had."""
+        log, wall = self.night.world.log(), time.time() - (time.monotonic() - at)
+        stamps = re.findall(r"(?m)^(\S+)\t.*\taction=alarm-failed\t.*timed out$", log)
+        return any(abs(datetime.fromisoformat(each).timestamp() - wall) < 5 for each in stamps)
 
     def read_about_agent(self, pair, line, message):
         earlier, is_repeat = list(pair.told), self.is_repeat(pair, line, message)
