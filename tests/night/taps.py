@@ -179,6 +179,9 @@ class Asker(Tapped):
 
     def tap_races_desk(self):
         card = self.wait_card(self.button, self.requests[0])
+        # An agent that is found ended while somebody types counts as quit by them.
+        ended = [each for each in self.night.crew if isinstance(each, Ended)]
+        self.wait(lambda: all(each.has_come_back() or (each.row and each.row.ended) for each in ended))
         attach = f"stty rows 31 cols 100; exec tmux -u -L {self.server} attach -t {self.agent.pane}"
         desk = Terminal(self.night.world, "sh", "-c", attach)
         self.wait(lambda: self.requests[0].encode() in desk.output)
