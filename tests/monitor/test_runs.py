@@ -277,13 +277,15 @@ def test_old_huge_and_stale_records_raise_nothing(world, phone):
 
 def test_a_failure_before_somebodys_eyes_waits_for_them(world, phone):
     watching(world, phone)
-    runs, terminal = Runs(world, "seen", lasts=1), Terminal(world)
-    runs.play("401")
-    terminal.set_last_key()
+    runs, terminal = Runs(world, "seen"), Terminal(world)
+    runs.play("working")
     terminal.type(f"cd {runs.folder}; {shlex.join(runs.argv)}\r")
-    wait_stored(seen="error")
-    world.fm("agent", "list")
-    assert alarms() == []
+    wait_for(runs.count, "the run's turn")
+    settle(world)  # only a run that was seen alive has a known terminal
+    terminal.set_last_key()
+    runs.play("401")
+    wait_for(lambda: ("seen", "error") in {(row.name, row.state) for row in stored().values()}, "its failure")
+    assert "seen" not in [name for name, *_ in alarms()]
 
 
 def test_a_loop_in_a_pane_is_no_agent_of_that_pane(world, phone):

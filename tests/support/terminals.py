@@ -13,7 +13,9 @@ import termios
 import threading
 import time
 
+from fm_guardian.host.terminals import STEP
 from tests.support.stand_in_agent import StandIn
+from tests.support.world import wait_for
 
 
 class Terminal:
@@ -39,6 +41,9 @@ class Terminal:
 
     def set_last_key(self, ago=0):
         """The kernel moves that time only every 8 seconds, so a real key may leave it as it was made."""
+        # The time is set ahead, as it must be later than this change. If that were in the next step, the
+        # kernel would set it back at the next read.
+        wait_for(lambda: 0.1 < time.time() % STEP < STEP - 1.5, "the kernel's next step")
         os.utime(self.device, (time.time() + 1 - ago, time.time()))
 
     def stand_in(self, name, harness="claude", launch="{}"):
