@@ -26,7 +26,7 @@ from fm_guardian.store.database import FOLDER_HINT, Database, StoreError, open_s
 
 if TYPE_CHECKING:
     from fm_guardian.alarms.history import ChannelDelivery
-    from fm_guardian.alarms.outbox import OutboxEntry
+    from fm_guardian.alarms.policy import OutboxEntry
 
 
 def raise_alarm(settings: Settings, alarm: Alarm) -> None:
@@ -70,7 +70,7 @@ def send_due(settings: Settings, db: Database) -> None:
         _send(settings, db)
 
 
-def send_due_now(settings: Settings, db: Database, is_edited: Callable[[], bool] | None = None) -> None:
+def send_due_now(settings: Settings, db: Database, is_edited: Callable[[], bool]) -> None:
     """Send from this process, as the sender unit does."""
     if has_work(settings, db):
         _send(settings, db, is_edited=is_edited)
@@ -80,9 +80,11 @@ def request_sending(settings: Settings) -> None:
     """Get what is due sent. A unit only starts the sender, and so writes nothing. Never raises."""
     with _errors_logged(settings):
         if not (units.in_unit() and sender_unit.start(settings)):
+            from fm_guardian.alarms import last_good
+
             try:
                 with open_store(settings) as db:
-                    send_due_now(settings, db)
+                    send_due_now(settings, db, last_good.edit_check())
             except StoreError:
                 send_from_unwritable_store(settings)
 
@@ -151,7 +153,7 @@ def _send(
     settings: Settings,
     db: Database,
     only: Sequence[int] | None = None,
-    is_edited: Callable[[], bool] | None = None,
+    is_edited: Callable[[], bool] = bool,
 ) -> None:
     from fm_guardian.alarms import sender
 

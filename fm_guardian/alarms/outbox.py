@@ -9,8 +9,7 @@ from fm_guardian.alarms.grouping import GroupMember
 from fm_guardian.alarms.history import DeliveryState, MessageKind, ReachState
 from fm_guardian.alarms.incidents import Incident
 from fm_guardian.alarms.message import SendResult
-from fm_guardian.alarms.policy import LatestMessage, Volume
-from fm_guardian.alarms.policy import OutboxEntry as OutboxEntry
+from fm_guardian.alarms.policy import LatestMessage, OutboxEntry, Volume
 from fm_guardian.host import records
 from fm_guardian.host.clock import Instant
 from fm_guardian.settings import Settings

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterable, Iterator
 
 from fm_guardian.alarms.history import MessageKind
-from fm_guardian.alarms.outbox import OutboxEntry
+from fm_guardian.alarms.policy import OutboxEntry
 from fm_guardian.host import files, units
 
 _KEPT = 86400  # seconds

@@ -108,7 +108,7 @@ def test_a_lost_package_that_it_told_of_is_not_told_again_after_the_repair(world
         incidents.open_incident(settings, db, lacks, clock.now())
         run_script(world)
         self_check.run(settings, db)
-        dispatch.send_due_now(settings, db)
+        dispatch.send_due(settings, db)
     assert len(phone.messages) == 1
 
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from fm_guardian.alarms import channels, dispatch, history, incidents, outbox, policy, wording
 from fm_guardian.alarms.incidents import Incident, Outcome
 from fm_guardian.host import clock
-from fm_guardian.settings import load
+from fm_guardian.settings import config_path, load
 from fm_guardian.store import pauses
 from fm_guardian.store.database import open_store, transaction
 from tests.support.alarms import close, configure, dead, deliveries, let_pass, reach, record, recorder
@@ -191,6 +191,15 @@ def test_a_move_of_the_wall_clock_moves_no_duration_reminder_or_retry(world, ste
     assert re.match("Recovered after 3[12]m: ", got()[2])
 
 
+def test_alarm_send_finishes_though_the_config_is_edited_meanwhile(world):
+    pager, got = recorder(world)
+    configure(world, f"{pager}; echo >> {config_path()}")
+    record(dead())
+    close(dead())
+    world.fm("alarm", "send")
+    assert [line.startswith("Recovered") for line in got()] == [False, True]
+
+
 def test_a_late_recovery_notice_never_follows_a_new_alarm(world):
     channel, up, _, got = flaky(world)
     configure(world, channel)
@@ -306,7 +315,7 @@ print(*{"apprise", "asyncio", "dbus_next", "subprocess", "typer"} & set(sys.modu
 @given(st.lists(st.tuples(st.text(max_size=300), st.text(max_size=1000)), min_size=1, max_size=30))
 def test_a_message_is_printable_and_bounded(troubles):
     entries = [
-        outbox.OutboxEntry(
+        policy.OutboxEntry(
             Incident(1, home, "guardian-dead", cause * 20, "", clock.now(), None, 0),
             channels.parse("desktop", ""),
             policy.SendDecision(policy.SendReason.NEW),
