@@ -56,6 +56,10 @@ class Streak(NamedTuple):
     def is_loop(self) -> bool:
         return self.failures >= LOOP_AFTER
 
+    def is_loop_since(self, started_at: float) -> bool:
+        """A process that resumes a conversation does not inherit its loop."""
+        return self.is_loop and self.failed_at >= started_at
+
 
 class Trail(NamedTuple):
     """How far an agent's calls have been read."""

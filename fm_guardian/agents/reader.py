@@ -202,8 +202,8 @@ class AgentReader:
         key = agent.fingerprint
         self._trails[key] = own_records.follow_calls(agent, self._trails.get(key, Trail()))
         streak = self._trails[key].streak
-        is_its_own = streak.failed_at >= agent.started_at and not agent.may_be_anothers(streak.failed_at)
-        return streak if streak.is_loop and is_its_own else None
+        is_its_own = streak.is_loop_since(agent.started_at) and not agent.may_be_anothers(streak.failed_at)
+        return streak if is_its_own else None
 
     def _ask_daemon(self, agent: Agent, previous: AgentStatus | None) -> tuple[dialogs.Dialog | None, str]:
         """The request that waits, and what went wrong. A daemon that does not answer ends no stop."""

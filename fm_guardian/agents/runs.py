@@ -231,7 +231,7 @@ class Runs:
                 )
                 if self._since and not run.is_owned:  # a glance reads no calls
                     run.trail = own_records.follow_calls(run.agent, run.trail)
-                if run.trail.streak.is_loop and run.trail.streak.failed_at >= run.agent.started_at:
+                if run.trail.streak.is_loop_since(run.agent.started_at):
                     run.status = judge.looping(run.trail.streak)
             quiet = now.since(run.moved)
             if run.status.source is EvidenceSource.PROCESS and (quiet > _QUIET or not run.is_certain):

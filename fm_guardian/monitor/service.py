@@ -205,13 +205,14 @@ class Monitor:
     def _follow(self, result: RoundResult) -> None:
         """Listen for whatever can change what this round has found."""
         self._follow_agents(result)
+        watched = result.roster.watched(self.settings)
         if not self._only_asked:
             self._listeners.follow(self.settings)
-            self._tokens.follow(result.roster.watched(self.settings), self.settings)
+            self._tokens.follow(watched, self.settings)
         homes = result.roster.homes.values()
         self._homes.follow([view.member.home.state for view in homes])
         # The end of a session that is an agent of ours starts a pass once it is judged and stored.
-        judged = {each.belonging.locked_at for each in result.roster.watched(self.settings)}
+        judged = {each.belonging.locked_at for each in watched}
         others = (view.session for view in homes if view.configured and view.session.locked_at not in judged)
         self._sessions.follow({each.process.fingerprint: each.process.pid for each in others if each.process})
         if result.session_has_news:
