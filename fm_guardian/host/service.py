@@ -9,13 +9,13 @@ import contextlib
 import os
 import select
 import signal
-import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import Generic, Protocol, TypeVar
 
 from fm_guardian.errors import GuardianError, cause_of
 from fm_guardian.host import notify
+from fm_guardian.host.deadline import BackgroundCall
 
 NEVER = float("inf")  # from a step: run again only when woken
 RETRY_AFTER = 1.0  # seconds until a step that raised an OSError runs again
@@ -56,7 +56,7 @@ class Source:
 
 
 class Job(Generic[T]):
-    """Work in a thread of its own. It should only look and wait: locks and records belong to the loop."""
+    """Work in another thread. It should only look and wait: locks and records belong to the loop."""
 
     def __init__(self, work: Callable[[], T], source: Source | None, limit: float) -> None:
         self._work, self.source = work, source
@@ -138,7 +138,7 @@ class Service:
         """Start slow work, and wake `source` when it ends. Past `limit`, the watchdog is no longer fed."""
         job = Job(work, source, limit)
         try:
-            threading.Thread(target=job.run, args=(self._wakeup,), daemon=True).start()
+            BackgroundCall(lambda: job.run(self._wakeup))
         except RuntimeError as error:  # out of tasks: the source fails, and tries again
             raise OSError(0, "no thread can be started") from error
         self._jobs.append(job)  # type: ignore[arg-type]
