@@ -47,7 +47,8 @@ class CachedCapture(NamedTuple):
 
 
 def all_servers() -> list[PaneServer]:
-    return [server for backend in BACKENDS.values() for server in backend.servers()]
+    names = list(proc.own_names())
+    return [server for backend in BACKENDS.values() for server in backend.servers(names)]
 
 
 class Scanner:

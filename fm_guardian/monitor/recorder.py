@@ -347,6 +347,8 @@ def _differs(saved: Standing, new: Standing) -> bool:
         return each._replace(status=each.status._replace(progress="", progress_at=0, quote="", request=None))
 
     assert saved.agent and new.agent
+    if saved == new:
+        return False
     has_moved = abs(new.agent.status.progress_at - saved.agent.status.progress_at) > _PROGRESS_EVERY
     is_same = saved.life == new.life and saved.next == new.next
     return has_moved or not is_same or without_progress(saved.agent) != without_progress(new.agent)

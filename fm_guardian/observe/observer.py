@@ -21,7 +21,7 @@ from fm_guardian.panes import herdr_servers
 from fm_guardian.panes.model import PaneServer
 from fm_guardian.settings import Settings
 
-_NEWCOMERS_EVERY = 1.0
+_NEWCOMERS_EVERY = 1.5  # seconds; a new agent is to be noticed within two, and each wake has its cost
 _MEMORY_KILLS_EVERY = 5.0
 _POLL_SETTLE = 0.5  # seconds in which the scans of a poll come in
 

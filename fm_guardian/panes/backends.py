@@ -57,8 +57,8 @@ class PaneBackend(Protocol):
 
     def close(self, endpoint: Endpoint, pane: str) -> None: ...
 
-    def servers(self) -> list[PaneServer]:
-        """This user's running servers, in which agents are sought."""
+    def servers(self, names: Sequence[tuple[int, str]] = ()) -> list[PaneServer]:
+        """This user's running servers, in which agents are sought. `names` saves a listing of /proc."""
 
     def list_panes(self, server: PaneServer) -> list[PaneInfo]: ...
 

@@ -140,8 +140,8 @@ def close(endpoint: Endpoint, pane: str) -> None:
     _call(_with_socket(endpoint), "close", pane)
 
 
-def servers() -> list[PaneServer]:
-    return herdr_servers.find()
+def servers(names: Sequence[tuple[int, str]] = ()) -> list[PaneServer]:
+    return herdr_servers.find(names)
 
 
 def list_panes(server: PaneServer) -> list[PaneInfo]:

@@ -29,9 +29,9 @@ class Unanswered(PaneError):
     """The session's server hangs, so its other panes are not worth a wait each."""
 
 
-def find() -> list[PaneServer]:
+def find(names: Sequence[tuple[int, str]] = ()) -> list[PaneServer]:
     found = []
-    for pid, name in proc.own_names():
+    for pid, name in names or proc.own_names():
         with contextlib.suppress(OSError):  # it has just ended
             if name == PROGRAM and (process := proc.alive(pid)):
                 found += [PaneServer("herdr", process, path) for path in _api_sockets(pid)[:1]]

@@ -215,8 +215,8 @@ def close(endpoint: Endpoint, pane: str) -> None:
     _call(endpoint.socket, "kill-pane", "-t", pane)
 
 
-def servers() -> list[PaneServer]:
-    return tmux_servers.find()
+def servers(names: Sequence[tuple[int, str]] = ()) -> list[PaneServer]:
+    return tmux_servers.find(names)
 
 
 def list_panes(server: PaneServer) -> list[PaneInfo]:

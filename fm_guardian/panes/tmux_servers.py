@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from fm_guardian.host import proc
 from fm_guardian.panes.model import PaneServer, without_forks
@@ -10,9 +10,9 @@ from fm_guardian.panes.model import PaneServer, without_forks
 _sockets: dict[str, str] = {}  # by the server's fingerprint; a server never changes its socket's path
 
 
-def find() -> list[PaneServer]:
+def find(names: Sequence[tuple[int, str]] = ()) -> list[PaneServer]:
     found = []
-    for pid, name in proc.own_names():
+    for pid, name in names or proc.own_names():
         if not name.startswith("tmux") or name.endswith(": client"):
             continue
         with contextlib.suppress(OSError):  # it has just ended, or is a client that forbids the look
