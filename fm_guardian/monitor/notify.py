@@ -243,7 +243,7 @@ def alarm_for(
     key, cause = f"{reason.name.lower()}-{stop.id}", stop.cause
     if reason is TellReason.NOT_CONTINUED:  # its rest is dated anew whenever its pane could not be read
         key, cause = f"not_continued-{life.continuation.failure}", AgentState.IDLE
-    headline = words = _headline(status, reason, now.wall)
+    headline = words = _headline(each, reason, now.wall)
     if reason is TellReason.NOT_CONTINUED and life.continuation.denied:
         headline = words = "was denied a step, and waits for a prompt"
     fix = each.whereabouts
@@ -336,10 +336,11 @@ def _about(each: WatchedAgent, stop: str, cause: str) -> AgentStop:
     )
 
 
-def _headline(status: AgentStatus, reason: TellReason, now: float) -> str:
+def _headline(each: WatchedAgent, reason: TellReason, now: float) -> str:
+    status = each.status
     match reason:
-        case TellReason.LIMITED:  # as of the stop, so that its words do not change at the reset
-            return describe(status, status.since)
+        case TellReason.LIMITED:  # as of the stop or a restore, so that its words do not change at the reset
+            return describe(status, max(status.since, each.agent.started_at))
         case TellReason.NOT_MOVED_AFTER_RESET:
             return f"{describe(status, now)}, and its work has not moved since"
         case TellReason.UNKNOWN_TOO_LONG if not status.ended:

@@ -219,3 +219,10 @@ def test_a_crash_in_no_home_and_a_limit_get_no_reminder(world, words, messages):
                 outbox.record_result(settings, db, owed, SendResult(), now)
                 sent += 1
     assert sent == messages
+
+
+@pytest.mark.parametrize(("started", "words"), [(-500, "limit until"), (30, "limit until"), (90, "reset at")])
+def test_a_limit_that_reset_before_its_agent_was_restored_is_told_as_over(started, words):
+    lived = Lived(DEFAULTS, agent(status("limited", until=T0 + 60), started_at=T0 + started)).wait(100)
+    lived.look()
+    assert words in lived.told()[0]
