@@ -61,6 +61,8 @@ def wait_back(agent, name):
     except AssertionError as error:
         error.add_note(f"{tries()}\n{agent.world.log()}")
         raise
+    # The monitor knows a conversation from the command line, and so may be quicker than the stand-in.
+    wait_for(lambda: agent.starts()[-1]["pid"] != agent.pid, "the stand-in to note its start")
     agent.pid, agent.pane = row.pid, row.pane
     return agent.starts()[-1]
 
