@@ -12,6 +12,7 @@ from fm_guardian.panes.submit import MARK, MAX_BYTES
 
 MENUS = {"claude": "M-p", "codex": "C-r", "opencode": "C-p", "pi": "C-l", "gemini": "C-r"}
 MENUS |= {"copilot": "C-r", "cline": "/", "qwen": "C-r", "kilo": "C-p"}
+LEAVE_SHELL_MODE = {"pi": "BSpace", "cline": "BSpace", "qwen": "!"}  # a second Escape opens Qwen's rewind
 
 
 def digest(name, size=MAX_BYTES):
@@ -63,7 +64,7 @@ def test_nothing_is_typed_where_it_does_not_belong(world, agent):
 
     for key, undo in [
         (MENUS[agent.harness], "BSpace" if agent.harness == "cline" else "Escape"),
-        ("!", "BSpace" if agent.harness in ("pi", "cline") else "Escape"),
+        ("!", LEAVE_SHELL_MODE.get(agent.harness, "Escape")),
     ]:
         agent.keys(key)
         refused("unknown", "pending")
