@@ -137,7 +137,7 @@ class Asker(Tapped):
 
     def answer(self, number):
         """From the phone; at the desk if a tap may have been sent, since we then send no second."""
-        before = len(self.outcomes())
+        before = len(self.outcomes()) if number else 0  # the first may have had taps already
 
         def is_answered():
             return len(self.agent.answered()) > number
