@@ -35,11 +35,11 @@ def raise_alarm(settings: Settings, alarm: Alarm) -> None:
         record_and_send(settings, alarm)
 
 
-def record_and_send(settings: Settings, alarm: Alarm) -> None:
+def record_and_send(settings: Settings, alarm: Alarm, is_edited: Callable[[], bool] | None = None) -> None:
     try:
         with open_store(settings) as db:
             incidents.open_incident(settings, db, alarm, clock.now())
-            send_due(settings, db)
+            send_due(settings, db, is_edited)
     except StoreError:
         _send_from_fallback(settings, [alarm])
 
@@ -64,13 +64,13 @@ def clear_alarm(settings: Settings, home: str, kind: str) -> bool:
     return closed
 
 
-def send_due(settings: Settings, db: Database) -> None:
+def send_due(settings: Settings, db: Database, is_edited: Callable[[], bool] | None = None) -> None:
     """From a unit, start the sender; otherwise, or if that fails, send now. Call it outside a transaction."""
     if has_work(settings, db) and not (units.in_unit() and sender_unit.start(settings)):
-        _send(settings, db)
+        _send(settings, db, is_edited=is_edited)
 
 
-def send_due_now(settings: Settings, db: Database, is_edited: Callable[[], bool]) -> None:
+def send_due_now(settings: Settings, db: Database, is_edited: Callable[[], bool] | None = None) -> None:
     """Send from this process, as the sender unit does."""
     if has_work(settings, db):
         _send(settings, db, is_edited=is_edited)
@@ -80,11 +80,9 @@ def request_sending(settings: Settings) -> None:
     """Get what is due sent. A unit only starts the sender, and so writes nothing. Never raises."""
     with _errors_logged(settings):
         if not (units.in_unit() and sender_unit.start(settings)):
-            from fm_guardian.alarms import last_good
-
             try:
                 with open_store(settings) as db:
-                    send_due_now(settings, db, last_good.edit_check())
+                    send_due_now(settings, db)
             except StoreError:
                 send_from_unwritable_store(settings)
 
@@ -153,7 +151,7 @@ def _send(
     settings: Settings,
     db: Database,
     only: Sequence[int] | None = None,
-    is_edited: Callable[[], bool] = bool,
+    is_edited: Callable[[], bool] | None = None,
 ) -> None:
     from fm_guardian.alarms import sender
 

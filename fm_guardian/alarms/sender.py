@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
-from fm_guardian.alarms import follow_ups, kinds, network_worker, outbox, quota, receipts, wording
+from fm_guardian.alarms import follow_ups, kinds, last_good, network_worker, outbox, quota, receipts, wording
 from fm_guardian.alarms.history import MessageKind
 from fm_guardian.alarms.message import SendResult
 from fm_guardian.alarms.policy import OutboxEntry, Volume, WaitReason
@@ -52,13 +52,14 @@ def send(
     *,
     only: Collection[int] | None = None,
     at_once: bool = False,
-    is_edited: Callable[[], bool] = bool,
+    is_edited: Callable[[], bool] | None = None,
 ) -> list[SendAttempt]:
     """Try each due message once. `only` names incidents; `at_once` cuts the back-off short.
 
     Once the config `is_edited`, it leaves the rest to the next run, which has the new channels.
     One sender runs at a time, so that each message goes once. TimeoutError if another keeps the lock.
     """
+    is_edited = is_edited or last_good.edit_check()
     with db.lock(SENDER_LOCK, wait=longest_run(settings)):
         attempts = _send_until_done(settings, db, only, at_once, is_edited)
         failed = {entry.incident.id for one in attempts if one.outcome.error for entry in one.entries}

@@ -111,9 +111,10 @@ def alarm_for(failure: UnitFailure, config_error: ConfigError | None) -> Alarm |
 
 
 def handle(unit: str) -> int:
+    is_edited = last_good.edit_check()  # a half-written config may be why the unit failed
     settings, config_error = last_good.load_or_last_good()
     if alarm := alarm_for(observe(unit, os.environ), config_error):
         # The handler runs without `--from-unit`, so this sends directly: the sender may be what failed.
-        dispatch.record_and_send(settings, alarm)
+        dispatch.record_and_send(settings, alarm, is_edited)
         ping.after_pass(settings, good=False)
     return 0

@@ -224,9 +224,9 @@ def send(
     if config_error:
         warn(str(config_error), "Sending on the last good channels.")
     with open_store(settings) as db:
-        attempts = (
-            sender.send(settings, db, at_once=at_once) if dispatch.has_work(settings, db) or at_once else []
-        )
+        has_work = dispatch.has_work(settings, db) or at_once
+        # It finishes whatever is edited meanwhile, since its exit code speaks for all that was due.
+        attempts = sender.send(settings, db, at_once=at_once, is_edited=lambda: False) if has_work else []
     rows = [
         {
             "channel": entries[0].channel.label,

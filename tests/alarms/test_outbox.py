@@ -10,9 +10,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fm_guardian.alarms import channels, dispatch, history, incidents, outbox, policy, wording
+from fm_guardian.alarms import channels, dispatch, history, incidents, outbox, policy, unit_failure, wording
 from fm_guardian.alarms.incidents import Incident, Outcome
-from fm_guardian.host import clock
+from fm_guardian.host import clock, units
 from fm_guardian.settings import config_path, load
 from fm_guardian.store import pauses
 from fm_guardian.store.database import open_store, transaction
@@ -198,6 +198,29 @@ def test_alarm_send_finishes_though_the_config_is_edited_meanwhile(world):
     close(dead())
     world.fm("alarm", "send")
     assert [line.startswith("Recovered") for line in got()] == [False, True]
+
+
+def test_any_other_sender_leaves_the_rest_to_the_channels_of_an_edited_config(world):
+    pager, got = recorder(world)
+    configure(world, f"{pager}; echo >> {config_path()}")
+    record(dead())
+    close(dead())
+    send()
+    assert len(got()) == 1
+
+
+def test_the_failure_handler_heeds_an_edit_from_before_it_began_to_send(world, monkeypatch):
+    def edit_and_observe(unit, _):
+        configure(world, "command:true")
+        return unit_failure.UnitFailure(unit, True, "timeout", "", "")
+
+    pager, got = recorder(world)
+    configure(world, pager)
+    record(dead())
+    close(dead())
+    monkeypatch.setattr(unit_failure, "observe", edit_and_observe)
+    unit_failure.handle(units.SENDER)
+    assert len(got()) == 1 and "the alarm sender failed" in got()[0]
 
 
 def test_a_late_recovery_notice_never_follows_a_new_alarm(world):
