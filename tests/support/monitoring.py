@@ -4,10 +4,12 @@ A monitor sees every agent of the user. Unless root runs the tests, those includ
 So each test has it ignore other folders, and gives its agents names that no other test uses.
 """
 
+import contextlib
 import json
 import os
 import signal
 import subprocess
+import threading
 
 from fm_guardian.host import proc
 from fm_guardian.settings import load
@@ -16,6 +18,8 @@ from fm_guardian.store.database import open_store
 from fm_guardian.store.monitor_lock import MonitorLock
 from tests.support.stand_in_agent import StandIn
 from tests.support.world import COMMAND, wait_for
+
+_READING = threading.Lock()
 
 
 def ignoring_others(world):
@@ -56,8 +60,15 @@ def freeze_monitor(pid):
         wait_for(lambda: proc.read(pid).state == "T", "the monitor to stop")
 
 
+@contextlib.contextmanager
+def read_store():
+    """One thread at a time. Those of a process share one read lock, so together they shut writers out."""
+    with _READING, open_store(load(), write=False) as db:
+        yield db
+
+
 def stored():
-    with open_store(load(), write=False) as db:
+    with read_store() as db:
         return {row.name: row for row in agent_rows.current(db)}
 
 

@@ -6,7 +6,7 @@ import signal
 from fm_guardian.settings import load
 from fm_guardian.store import restores
 from fm_guardian.store.database import open_store
-from tests.support.monitoring import configure, named_agent, stored
+from tests.support.monitoring import configure, named_agent, read_store, stored
 from tests.support.world import is_running, wait_for
 
 ON = 'watch = "all"\nrestore = true\nauto_continue = true'
@@ -30,7 +30,7 @@ def wait_recorded(*agents):
 
     def is_recorded(agent):
         row = next((row for row in stored().values() if row.pid == agent.pid), None)
-        with open_store(load(), write=False) as db:
+        with read_store() as db:
             launch = row and restores.launches(db).get(row.fingerprint)
         return launch and (agent.conversation in launch or not agent.transcript.exists())
 
