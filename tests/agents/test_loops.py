@@ -145,7 +145,7 @@ def test_a_loop_of_huge_results_is_found_and_then_only_what_is_appended_is_read(
     trail = follow(path, prompt() + cycle * 15)
     before = bytes_read()
     assert trail.streak.is_loop and follow(path, cycle, trail).streak.failures == 16
-    assert bytes_read() - before < len(cycle) + 1000
+    assert bytes_read() - before < len(cycle) + 50_000  # the count itself reads a file for each thread
 
 
 def test_a_line_too_long_to_hold_is_passed_over(path, monkeypatch):
