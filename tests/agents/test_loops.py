@@ -1,6 +1,7 @@
 """Loops, from the records that the real agents wrote and from new ones in Claude Code's form."""
 
 import json
+import threading
 
 import pytest
 
@@ -143,9 +144,9 @@ def test_times_and_ids_do_not_make_another_result(path, said):
 def test_a_loop_of_huge_results_is_found_and_then_only_what_is_appended_is_read(path):
     cycle = call() + result("failed\n" * 150_000)
     trail = follow(path, prompt() + cycle * 15)
-    before = bytes_read()
+    before = bytes_read(thread=threading.get_native_id())
     assert trail.streak.is_loop and follow(path, cycle, trail).streak.failures == 16
-    assert bytes_read() - before < len(cycle) + 50_000  # the count itself reads a file for each thread
+    assert len(cycle) <= bytes_read(thread=threading.get_native_id()) - before < len(cycle) + 1000
 
 
 def test_a_line_too_long_to_hold_is_passed_over(path, monkeypatch):

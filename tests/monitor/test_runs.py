@@ -281,11 +281,12 @@ def test_a_failure_before_somebodys_eyes_waits_for_them(world, phone):
     runs.play("working")
     terminal.type(f"cd {runs.folder}; {shlex.join(runs.argv)}\r")
     wait_for(runs.count, "the run's turn")
-    settle(world)  # only a run that was seen alive has a known terminal
+    assert settle(world) == []  # only a run that was seen alive has a known terminal
     terminal.set_last_key()
     runs.play("401")
     wait_for(lambda: ("seen", "error") in {(row.name, row.state) for row in stored().values()}, "its failure")
-    assert "seen" not in [name for name, *_ in alarms()]
+    world.fm("agent", "list")
+    assert alarms() == [("marker-0", "login", "")]
 
 
 def test_a_loop_in_a_pane_is_no_agent_of_that_pane(world, phone):

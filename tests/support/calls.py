@@ -47,9 +47,9 @@ def append(path, text):
         file.write(text)
 
 
-def bytes_read(pid="self"):
+def bytes_read(pid="self", thread="*"):
     """By its own threads. The figure of the whole process also has that of its children."""
-    return sum(int(each.read_text().split()[1]) for each in Path(f"/proc/{pid}/task").glob("*/io"))
+    return sum(int(each.read_text().split()[1]) for each in Path(f"/proc/{pid}/task").glob(f"{thread}/io"))
 
 
 def opencode_database(folder):
