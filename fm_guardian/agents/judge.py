@@ -57,6 +57,8 @@ def judge(evidence: LiveEvidence, previous: AgentStatus | None, now: float, busy
             progress_at = now  # nothing tells work from a spinner
     if previous and evidence.screen is None and progress == previous.progress and _rests_on_screen(previous):
         status = previous  # a pane that cannot be read ends no stop
+    elif previous and _is_old_turn(status, previous) and _is_out_of_sight(previous, evidence):
+        status = previous  # as an agent exits, its pid file, screen and terminal go before its process does
     if evidence.stopped:
         status = AgentStatus(AgentState.STALLED, StateCause.STOPPED, EvidenceSource.PROCESS)
     elif evidence.loop and _goes_on(status, previous):
@@ -156,6 +158,23 @@ def _had_worked(status: AgentStatus, evidence: LiveEvidence, previous: AgentStat
 def _rests_on_screen(status: AgentStatus) -> bool:
     is_stop = status.failed or status.state is AgentState.ASKING
     return is_stop and status.source in (EvidenceSource.SCREEN, EvidenceSource.TITLE)
+
+
+def _is_out_of_sight(stop: AgentStatus, evidence: LiveEvidence) -> bool:
+    """Whether it is a stop that no transcript shows, and nothing is left that could show its end."""
+    is_unrecorded = stop.source is not EvidenceSource.TRANSCRIPT or stop.state is AgentState.STALLED
+    if stop.state not in _STOPS or stop.cause in (StateCause.STOPPED, StateCause.LOOP) or not is_unrecorded:
+        return False
+    has_screen = evidence.screen is not None and evidence.screen.state is not AgentState.UNKNOWN
+    has_terminal = evidence.terminal is not None and evidence.terminal.output_at > 0
+    shows_in_terminal = has_terminal and stop.source is not EvidenceSource.PID_FILE
+    return not (evidence.records.pid_file or has_screen or shows_in_terminal)
+
+
+def _is_old_turn(status: AgentStatus, previous: AgentStatus) -> bool:
+    """Whether it works only by a record that was there at the last look."""
+    is_open_turn = status.state is AgentState.WORKING and status.source is EvidenceSource.TRANSCRIPT
+    return is_open_turn and status.since <= max(previous.since, previous.progress_at)
 
 
 def _is_lost_in_turn(status: AgentStatus, previous: AgentStatus | None, now: float) -> bool:

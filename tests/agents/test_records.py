@@ -9,7 +9,7 @@ import pytest
 from fm_guardian.agents import own_records, transcripts
 from fm_guardian.agents.agent import Agent
 from fm_guardian.agents.conversations import ConversationClues, prove
-from fm_guardian.agents.judge import LiveEvidence, RecordEvidence, judge
+from fm_guardian.agents.judge import LiveEvidence, RecordEvidence, TerminalEvidence, judge
 from fm_guardian.agents.registry import program_of
 from fm_guardian.agents.states import AgentState, AgentStatus, EvidenceSource, StateCause
 from fm_guardian.agents.transcripts import Conversation
@@ -217,3 +217,62 @@ def test_a_prompt_stays_one_stop_while_its_pane_cannot_be_read(transcript):
     again = judge(shown, blind, 1020, 3600)
     assert {(each.state, each.stop_id) for each in (first, blind, again)} == {("asking", first.stop_id)}
     assert blind.in_turn
+
+
+def after(given, **records):
+    """A later look, by which its transcript has grown."""
+    return given._replace(records=given.records._replace(progress="longer", **records))
+
+
+NO_TERMINAL, TERMINAL = TerminalEvidence(0), TerminalEvidence(910)
+SILENCE = TERMINAL._replace(hides_prompts=True)
+UNENDED_TURNS = pytest.mark.parametrize(
+    ("stopped", "terminal", "state"),
+    [
+        (evidence("asking permission", "working", "asking permission"), None, "asking permission"),
+        (evidence("asking question", "working")._replace(terminal=TERMINAL), TERMINAL, "asking question"),
+        (evidence("", "working", "asking permission"), None, "asking permission"),
+        (evidence("idle", "working", "error login"), None, "error login"),
+        (evidence("working", "working", "working"), None, "stalled no-progress"),
+        (evidence("", "working")._replace(terminal=SILENCE), NO_TERMINAL, "stalled silent"),
+    ],
+)
+
+
+@UNENDED_TURNS
+@pytest.mark.parametrize("screen", ["", "unknown"])
+def test_a_stop_stands_while_its_agent_exits(stopped, terminal, state, screen):
+    first = judge(stopped, None, 5000, 3600)
+    exiting = after(evidence("", "working", screen)._replace(terminal=terminal))
+    second = judge(exiting, first, 5010, 3600)
+    third = judge(exiting, second, 5011, 3600)
+    assert {(" ".join(each[:2]), each.stop_id) for each in (first, second, third)} == {(state, first.stop_id)}
+
+
+@UNENDED_TURNS
+@pytest.mark.parametrize(
+    "moved",
+    [
+        evidence("working", "working"),
+        evidence("", "working", "working"),
+        evidence("", "working", written=5005),
+    ],
+    ids=["pid file", "screen", "new record"],
+)
+def test_any_new_sign_of_work_ends_that_stop(stopped, terminal, state, moved):
+    assert judge(after(moved), judge(stopped, None, 5000, 3600), 5010, 3600).state == "working"
+
+
+@pytest.mark.parametrize(
+    "change", [{"daemon": said("daemon", "asking permission")}, {"terminal": SILENCE}, {"stopped": True}]
+)
+def test_a_stop_ends_with_no_new_record_when_what_showed_it_says_so(change):
+    running = evidence("", "working")._replace(terminal=TerminalEvidence(1000, hides_prompts=True))
+    first = judge(running._replace(**change), None, 1000, 3600)
+    assert first.stop_id
+    assert judge(running, first, 1001, 3600).state == "working"
+
+
+def test_a_transcript_ends_the_prompt_that_it_showed_even_with_an_old_step():
+    first = judge(evidence("", "asking permission"), None, 1000, 3600)
+    assert judge(after(evidence("", "working", written=890)), first, 1001, 3600).state == "working"

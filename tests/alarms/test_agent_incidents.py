@@ -1,5 +1,6 @@
 """The incidents of agents: their causes, their outcomes, and that each stop is told once."""
 
+import json
 import os
 import signal
 
@@ -12,7 +13,7 @@ from fm_guardian.settings import load
 from fm_guardian.store.database import FILE_NAME, open_store
 from tests.support.alarms import configure, let_pass, recorder
 from tests.support.fleet import end, healthy_home
-from tests.support.monitoring import lines, named_agent, start_monitor, wait_line, wait_stored
+from tests.support.monitoring import lines, named_agent, start_monitor, stored, wait_line, wait_stored
 from tests.support.person import attach
 from tests.support.restoring import configure_restore, crash, talking_agent, wait_recorded
 from tests.support.world import wait_for
@@ -152,6 +153,27 @@ def test_forgetting_a_dead_agent_and_closing_three_stuck_ones_is_no_recovery(wor
 
     assert wait_for(outcomes, "every incident to end") == ["closed"] * 3 + ["forgotten"]
     assert not any("recovered" in line.lower() for line in lines(phone))
+
+
+@pytest.mark.parametrize("harness", ["claude", "codex"])
+def test_an_agent_that_is_slow_to_exit_from_its_prompt_has_not_gone_on(world, phone, harness):
+    configure_restore(world, phone)
+    world.tmux("new-session", "-d", "-s", "fleet", "-x", 100, "sleep 600")
+    agent = talking_agent(world, "mired", harness, stop="permission")
+    start_monitor(world)
+    wait_line(phone, "mired", "asks for permission")
+    attach(world)
+    (lingers := agent.folder / "lingers").touch()
+    try:
+        world.tmux("kill-window", "-t", agent.pane)
+        wait_for(lambda: json.loads(stored()["mired"].details)["window_closed"], "the closing to be stored")
+        with agent.transcript.open("a") as file:  # as the real Claude Code does
+            file.write('{"type": "last-prompt"}\n')
+        assert [each["state"] for each in world.fm_json("agent", "list")["agents"]] == ["asking"]
+    finally:
+        lingers.unlink()
+    wait_stored(mired=None)
+    assert [each["outcome"] for each in world.fm_json("report")["incidents"]] == ["closed"]
 
 
 def test_a_session_that_ends_three_times_in_half_an_hour_is_told_each_time(world):

@@ -3,6 +3,7 @@
 import os
 import shlex
 import signal
+import time
 
 import pytest
 
@@ -10,7 +11,9 @@ from fm_guardian.agents.occupancy import occupant
 from fm_guardian.host import proc
 from fm_guardian.panes.model import Endpoint
 from tests.live.restoring import begin_turn, only, row_of, wait_back, wait_known, watch
+from tests.live.test_states import Watch
 from tests.support.monitoring import lines, stored, wait_line
+from tests.support.real_agent import SLOW
 from tests.support.restoring import tries
 from tests.support.world import wait_for
 
@@ -99,3 +102,22 @@ def test_declining_a_start_up_dialog_of_a_resumed_conversation_is_a_quit(world, 
     agent.wait(lambda: [row.state for row in stored().values()] == ["asking"], "its warning")
     agent.wait(lambda: agent.keys("Enter") or not stored(), "it to be let go")
     assert (tries(), lines(phone)) == ([], [])
+
+
+@only("claude", "codex", "gemini")
+@pytest.mark.parametrize("how", ["SIGTERM", "kill-window"])
+def test_an_agent_that_is_ended_at_a_prompt_never_looks_as_if_it_went_on(world, agent, how):
+    scans = Watch(agent.start(*(["--permission-mode", "default"] if agent.harness == "claude" else [])))
+    agent.model.answering.clear()
+    scans.provoke("permission")
+    agent.model.answering.set()
+    scans.until("asking", "permission")
+    if how == "SIGTERM":
+        os.kill(agent.pid, signal.SIGTERM)
+    else:
+        world.tmux("kill-window", "-t", agent.pane)
+    states, deadline = set(), time.monotonic() + SLOW
+    while not (status := scans.now().status).ended:  # with no pause, since it may be gone within 50 ms
+        states.add(status.state)
+        assert time.monotonic() < deadline
+    assert states <= {"asking", "unknown"}

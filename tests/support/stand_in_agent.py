@@ -44,6 +44,7 @@ Claude's `--worktree NAME` and `--fork-session`, and Codex's `-C`.
 A file in its `.folder` changes each later start: `dies` exits 1, `quits` exits 0, `dialog` shows its text
 and waits for Enter, `slow` draws nothing for five seconds, `forgets` opens a new conversation whatever it
 is told, and `comes-up-in` names the mode that it takes. `--help` prints the file `help`, or hangs.
+Once it has tidied up, it does not exit for as long as the file `lingers` is there.
 
 Stops: working, permission, question, 429, 401, 529, limit, finished. Claude also has plan, interrupted,
 background (it waits for its agents), limit-armed (its own wait) and limit-menu; Esc ends the last two.
@@ -226,6 +227,8 @@ class Program:
         self.turns.close()
         with contextlib.suppress(OSError):  # its terminal has gone
             os.write(1, b"\x1b[?2004l\x1b[?1049l\x1b]0;\x07")
+        while (self.folder / "lingers").exists():
+            time.sleep(0.05)
 
     def note_start(self):
         start = {"pid": os.getpid(), "at": time.time(), "argv": sys.argv[1:], "cwd": os.getcwd()}
