@@ -11,7 +11,7 @@ import select
 import signal
 import time
 from collections.abc import Callable, Iterator
-from typing import Generic, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 from fm_guardian.errors import GuardianError, cause_of
 from fm_guardian.host import notify
@@ -55,30 +55,19 @@ class Source:
             self.wake(after)
 
 
-class Job(Generic[T]):
+class Job(BackgroundCall[T]):
     """Work in another thread. It should only look and wait: locks and records belong to the loop."""
 
-    def __init__(self, work: Callable[[], T], source: Source | None, limit: float) -> None:
-        self._work, self.source = work, source
+    def __init__(self, work: Callable[[], T], source: Source | None, limit: float, wakeup: int) -> None:
+        self.source, self._wakeup = source, wakeup
         self.started = time.monotonic()
         self.hung_at = self.started + limit
-        self.done = False
-        self._value: T
-        self._error: Exception | None = None
+        super().__init__(work)
 
-    def result(self) -> T:
-        """What the work returned, once it is done. Its exception is raised here."""
-        if self._error:
-            raise self._error
-        return self._value
-
-    def run(self, wakeup: int) -> None:
-        try:
-            self._value = self._work()
-        except Exception as error:
-            self._error = error
-        self.done = True
-        os.write(wakeup, b".")
+    def run(self, before_done: Callable[[], None]) -> None:
+        super().run(before_done)
+        with contextlib.suppress(BlockingIOError):  # a full pipe wakes the loop too
+            os.write(self._wakeup, b".")
 
 
 class Service:
@@ -136,9 +125,8 @@ class Service:
         self, work: Callable[[], T], source: Source | None = None, limit: float = JOB_LIMIT
     ) -> Job[T]:
         """Start slow work, and wake `source` when it ends. Past `limit`, the watchdog is no longer fed."""
-        job = Job(work, source, limit)
         try:
-            BackgroundCall(lambda: job.run(self._wakeup))
+            job = Job(work, source, limit, self._wakeup)
         except RuntimeError as error:  # out of tasks: the source fails, and tries again
             raise OSError(0, "no thread can be started") from error
         self._jobs.append(job)  # type: ignore[arg-type]
