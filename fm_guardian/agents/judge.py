@@ -11,6 +11,7 @@ from fm_guardian.host.files import short_hash
 
 _STOPS = (AgentState.ASKING, AgentState.LIMITED, AgentState.ERROR, AgentState.STALLED)
 _LONGEST_EXIT = 30  # seconds that an agent may take to end after it has lost its pane
+_TIDIES_WITHIN = 3  # seconds in which an agent that exits goes from clearing its screen to its end
 _RECORD_LAG = 2  # seconds by which the record of a turn's end may follow its screen
 _SILENT_AFTER = 2 * terminals.STEP  # seconds after a terminal's time of output
 NO_OUTPUT = "it writes to none"
@@ -74,7 +75,7 @@ def judge(evidence: LiveEvidence, previous: AgentStatus | None, now: float, busy
             status = AgentStatus(AgentState.STALLED, StateCause.NO_PROGRESS, status.source, since=progress_at)
     status = _continue(status, previous) or _begin(status, evidence, previous, now)
     problem = evidence.records.problem or evidence.problem
-    lost = evidence.screen is None and _is_lost_in_turn(status, previous, now)
+    lost = _is_lost_in_turn(status, evidence, previous, now)
     unread_since = ((previous and previous.unread_since) or now) if evidence.records.problem else 0
     return status._replace(
         progress=progress,
@@ -161,14 +162,14 @@ def _rests_on_screen(status: AgentStatus) -> bool:
 
 
 def _is_out_of_sight(stop: AgentStatus, evidence: LiveEvidence) -> bool:
-    """Whether it is a stop that no transcript shows, and nothing is left that could show its end."""
+    """Whether it is a stop that no transcript shows, and what did show it has gone."""
     is_unrecorded = stop.source is not EvidenceSource.TRANSCRIPT or stop.state is AgentState.STALLED
     if stop.state not in _STOPS or stop.cause in (StateCause.STOPPED, StateCause.LOOP) or not is_unrecorded:
         return False
+    if stop.source is EvidenceSource.PID_FILE:  # whatever it draws on its way out
+        return evidence.records.pid_file is None
     has_screen = evidence.screen is not None and evidence.screen.state is not AgentState.UNKNOWN
-    has_terminal = evidence.terminal is not None and evidence.terminal.output_at > 0
-    shows_in_terminal = has_terminal and stop.source is not EvidenceSource.PID_FILE
-    return not (evidence.records.pid_file or has_screen or shows_in_terminal)
+    return not (has_screen or (evidence.terminal and evidence.terminal.output_at))
 
 
 def _is_old_turn(status: AgentStatus, previous: AgentStatus) -> bool:
@@ -177,12 +178,15 @@ def _is_old_turn(status: AgentStatus, previous: AgentStatus) -> bool:
     return is_open_turn and status.since <= max(previous.since, previous.progress_at)
 
 
-def _is_lost_in_turn(status: AgentStatus, previous: AgentStatus | None, now: float) -> bool:
-    """A dying agent loses its pane before it ends. If it lives on unread, its turn may have ended well."""
+def _is_lost_in_turn(
+    status: AgentStatus, evidence: LiveEvidence, previous: AgentStatus | None, now: float
+) -> bool:
+    """A dying agent first loses its pane or clears its screen. If it lives on, its turn may have ended."""
     was_in_turn = previous is not None and (previous.in_turn or previous.lost_in_turn)
     if previous and previous.source is EvidenceSource.TERMINAL:  # output proves no turn
         return False
-    return was_in_turn and status.state is AgentState.UNKNOWN and now - status.since < _LONGEST_EXIT
+    lasts = _TIDIES_WITHIN if evidence.screen else _LONGEST_EXIT
+    return was_in_turn and status.state is AgentState.UNKNOWN and now - status.since < lasts
 
 
 def _weigh(evidence: LiveEvidence) -> AgentStatus:

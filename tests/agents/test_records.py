@@ -156,11 +156,15 @@ def test_a_frozen_turn_stalls_from_its_last_progress_and_a_moving_one_never_does
         ({0: "working", 1: "", 30: ""}, True),
         ({0: "working", 1: "", 31: ""}, False),
         ({0: "working", 1: "", 2: "idle", 3: ""}, False),
-        ({0: "working", 1: "", 2: "unknown"}, False),
+        ({0: "working", 1: "", 4: "unknown"}, False),
+        ({0: "working", 1: "unknown", 3: "unknown"}, True),
+        ({0: "asking permission", 1: "unknown"}, True),
+        ({0: "working", 1: "unknown", 4: "unknown"}, False),
+        ({0: "idle", 1: "unknown"}, False),
         ({0: "idle", 1: ""}, False),
     ],
 )
-def test_a_turn_is_remembered_only_briefly_and_only_while_nothing_can_be_read(screens, lost):
+def test_a_turn_is_remembered_only_for_as_long_as_an_exit_takes(screens, lost):
     status = None
     for second, screen in screens.items():
         status = judge(evidence(screen=screen), status, 1000 + second, 3600)
@@ -226,48 +230,54 @@ def after(given, **records):
 
 NO_TERMINAL, TERMINAL = TerminalEvidence(0), TerminalEvidence(910)
 SILENCE = TERMINAL._replace(hides_prompts=True)
-UNENDED_TURNS = pytest.mark.parametrize(
-    ("stopped", "terminal", "state"),
+IN_AN_OPEN_TURN = {
+    "asking permission": evidence("asking permission", "working", "asking permission"),
+    "stalled no-progress": evidence("working", "working", "working"),
+    "asking question": evidence("", "working", "asking question"),
+    "error login": evidence("idle", "working", "error login"),
+    "stalled silent": evidence("", "working")._replace(terminal=SILENCE),
+}
+
+
+@pytest.mark.parametrize(
+    ("stop", "screen", "terminal"),
     [
-        (evidence("asking permission", "working", "asking permission"), None, "asking permission"),
-        (evidence("asking question", "working")._replace(terminal=TERMINAL), TERMINAL, "asking question"),
-        (evidence("", "working", "asking permission"), None, "asking permission"),
-        (evidence("idle", "working", "error login"), None, "error login"),
-        (evidence("working", "working", "working"), None, "stalled no-progress"),
-        (evidence("", "working")._replace(terminal=SILENCE), NO_TERMINAL, "stalled silent"),
+        *((stop, screen, None) for stop in IN_AN_OPEN_TURN for screen in ("", "unknown")),
+        ("asking permission", "idle", None),
+        ("asking permission", "", TERMINAL),
+        ("stalled silent", "", NO_TERMINAL),
     ],
 )
-
-
-@UNENDED_TURNS
-@pytest.mark.parametrize("screen", ["", "unknown"])
-def test_a_stop_stands_while_its_agent_exits(stopped, terminal, state, screen):
-    first = judge(stopped, None, 5000, 3600)
+def test_a_stop_stands_while_its_agent_exits(stop, screen, terminal):
+    first = judge(IN_AN_OPEN_TURN[stop], None, 5000, 3600)
     exiting = after(evidence("", "working", screen)._replace(terminal=terminal))
     second = judge(exiting, first, 5010, 3600)
     third = judge(exiting, second, 5011, 3600)
-    assert {(" ".join(each[:2]), each.stop_id) for each in (first, second, third)} == {(state, first.stop_id)}
+    assert {(" ".join(each[:2]), each.stop_id) for each in (first, second, third)} == {(stop, first.stop_id)}
 
 
-@UNENDED_TURNS
+@pytest.mark.parametrize("stop", IN_AN_OPEN_TURN)
 @pytest.mark.parametrize(
     "moved",
-    [
-        evidence("working", "working"),
-        evidence("", "working", "working"),
-        evidence("", "working", written=5005),
-    ],
-    ids=["pid file", "screen", "new record"],
+    [evidence("working", "working"), evidence("", "working", written=5005)],
+    ids=["pid file", "record"],
 )
-def test_any_new_sign_of_work_ends_that_stop(stopped, terminal, state, moved):
-    assert judge(after(moved), judge(stopped, None, 5000, 3600), 5010, 3600).state == "working"
+def test_a_new_sign_of_work_ends_that_stop(stop, moved):
+    assert judge(after(moved), judge(IN_AN_OPEN_TURN[stop], None, 5000, 3600), 5010, 3600).state == "working"
 
 
 @pytest.mark.parametrize(
-    "change", [{"daemon": said("daemon", "asking permission")}, {"terminal": SILENCE}, {"stopped": True}]
+    ("shown", "change"),
+    [
+        ("", {"daemon": said("daemon", "asking permission")}),
+        ("", {"terminal": SILENCE}),
+        ("", {"stopped": True}),
+        ("working", {"screen": IN_AN_OPEN_TURN["asking question"].screen}),
+    ],
 )
-def test_a_stop_ends_with_no_new_record_when_what_showed_it_says_so(change):
-    running = evidence("", "working")._replace(terminal=TerminalEvidence(1000, hides_prompts=True))
+def test_a_stop_ends_with_no_new_record_when_what_showed_it_says_so(shown, change):
+    terminal = None if shown or "stopped" in change else SILENCE._replace(output_at=1000)
+    running = evidence("", "working", shown)._replace(terminal=terminal)
     first = judge(running._replace(**change), None, 1000, 3600)
     assert first.stop_id
     assert judge(running, first, 1001, 3600).state == "working"

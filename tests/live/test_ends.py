@@ -104,7 +104,7 @@ def test_declining_a_start_up_dialog_of_a_resumed_conversation_is_a_quit(world, 
     assert (tries(), lines(phone)) == ([], [])
 
 
-@only("claude", "codex", "gemini")
+@only("claude", "codex", "gemini", "opencode")
 @pytest.mark.parametrize("how", ["SIGTERM", "kill-window"])
 def test_an_agent_that_is_ended_at_a_prompt_never_looks_as_if_it_went_on(world, agent, how):
     scans = Watch(agent.start(*(["--permission-mode", "default"] if agent.harness == "claude" else [])))
@@ -112,6 +112,7 @@ def test_an_agent_that_is_ended_at_a_prompt_never_looks_as_if_it_went_on(world, 
     scans.provoke("permission")
     agent.model.answering.set()
     scans.until("asking", "permission")
+    agent.wait(lambda: (asked := scans.now().status.request) and not asked.doubt, "its dialog to be read")
     if how == "SIGTERM":
         os.kill(agent.pid, signal.SIGTERM)
     else:
@@ -120,4 +121,4 @@ def test_an_agent_that_is_ended_at_a_prompt_never_looks_as_if_it_went_on(world, 
     while not (status := scans.now().status).ended:  # with no pause, since it may be gone within 50 ms
         states.add(status.state)
         assert time.monotonic() < deadline
-    assert states <= {"asking", "unknown"}
+    assert states <= {"asking", "unknown"} and status.turn_cut
