@@ -59,7 +59,9 @@ def judge(evidence: LiveEvidence, previous: AgentStatus | None, now: float, busy
     if previous and evidence.screen is None and progress == previous.progress and _rests_on_screen(previous):
         status = previous  # a pane that cannot be read ends no stop
     elif previous and _is_old_turn(status, previous) and _is_out_of_sight(previous, evidence):
-        status = previous  # as an agent exits, its pid file, screen and terminal go before its process does
+        # As an agent exits, its pid file, screen and terminal go before its process does.
+        held_since = previous.held_since or now
+        status = previous._replace(held_since=held_since) if now - held_since < _LONGEST_EXIT else status
     if evidence.stopped:
         status = AgentStatus(AgentState.STALLED, StateCause.STOPPED, EvidenceSource.PROCESS)
     elif evidence.loop and _goes_on(status, previous):

@@ -137,6 +137,7 @@ class AgentStatus(NamedTuple):
     request_key: str = ""  # of the last request that was read in this stop
     unread_since: float = 0  # since when its records have been in a form that we cannot read
     had_worked: bool = False  # for one that is judged by its terminal: its last output may have been a turn
+    held_since: float = 0  # since when nothing has shown this stop, as when its agent is exiting
 
     @property
     def evidence(self) -> str:

@@ -257,6 +257,15 @@ def test_a_stop_stands_while_its_agent_exits(stop, screen, terminal):
 
 
 @pytest.mark.parametrize("stop", IN_AN_OPEN_TURN)
+def test_an_agent_that_does_not_exit_after_all_is_judged_by_its_transcript(stop):
+    status, states = judge(IN_AN_OPEN_TURN[stop], None, 5000, 3600), []
+    for now in (5010, 5039, 5040, 5041):
+        status = judge(after(evidence("", "working", "unknown")), status, now, 3600)
+        states.append(status.state)
+    assert states == [stop.split()[0]] * 2 + ["working"] * 2
+
+
+@pytest.mark.parametrize("stop", IN_AN_OPEN_TURN)
 @pytest.mark.parametrize(
     "moved",
     [evidence("working", "working"), evidence("", "working", written=5005)],
