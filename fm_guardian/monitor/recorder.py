@@ -206,7 +206,8 @@ class Recorder:
             has_news |= self._opens_alarms and listening.update_alarms(settings, db, clock.now())
             for event in (*filter(None, map(_event_of, history.tries.values())), *history.log):
                 events.record(settings, db, event)
-        self._saved, rounds.history = saved, History()
+        self._saved = saved
+        rounds.mark_stored()
         return has_news or any(has_notice)
 
     def _store_memory_alarm(self, settings: Settings, db: Database) -> bool:

@@ -184,6 +184,10 @@ class Rounds:
         standings, self._actions = self._standings(around), {}
         return Decisions(standings, tasks, granted)
 
+    def mark_stored(self) -> None:
+        """A round that cannot read the store keeps this view, so the answered requests must leave it."""
+        self.view, self.history = self.view._replace(requests=self._waiting_requests()), History()
+
     def take_back_grants(self) -> None:
         """The round could not be stored, so the effects that it granted will not happen."""
         for key, before in self._before_asks.items():
@@ -261,8 +265,11 @@ class Rounds:
             return [new]
         return []
 
+    def _waiting_requests(self) -> list[Request]:
+        return [each for each in self.view.requests if each.id not in self.history.answers]
+
     def _take_requests(self) -> None:
-        waiting = [each for each in self.view.requests if each.id not in self.history.answers]
+        waiting = self._waiting_requests()
         for key, life in self.lives.items():
             if life.request and life.request not in (each.id for each in waiting):
                 self._step(key, Asked(None))

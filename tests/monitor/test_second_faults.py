@@ -11,9 +11,10 @@ from fm_guardian.alarms import agent_incidents, incidents
 from fm_guardian.host import clock
 from fm_guardian.observe import roster
 from fm_guardian.settings import load
-from fm_guardian.store import database
+from fm_guardian.store import database, requests
 from fm_guardian.store.database import FILE_NAME, open_store
 from fm_guardian.store.monitor_lock import MonitorLock
+from fm_guardian.store.requests import Request, RequestKind
 from tests.support.monitoring import (
     configure,
     freeze_monitor,
@@ -186,6 +187,30 @@ def test_a_monitor_that_starts_while_the_store_is_locked_waits_and_forgets_nothi
         lock.close()
         prove_a_later_alarm_arrives(world, phone, "witness")
     assert (stored()["sunk"].state, len(lines(phone))) == ("crashed", 3)
+
+
+@pytest.mark.parametrize(
+    ("kind", "outcome"), [(RequestKind.ALLOW, "allowed, this once"), (RequestKind.FORGET, "forgotten")]
+)
+def test_a_store_that_is_locked_just_after_an_answer_does_not_change_its_outcome(
+    world, monkeypatch, kind, outcome
+):
+    agent, monitor = talking_agent(world, "skiff", stop="permission"), PlayedMonitor(world, restore=False)
+    (seen,) = monitor.run().roster.agents.values()
+    if kind is RequestKind.FORGET:
+        crash(agent)
+        monitor.run()
+    with open_store(load()) as db:
+        requests.add(db, Request(0, kind, seen.agent.fingerprint, seen.status.request.digest))
+    monitor.run_and_act()
+    monkeypatch.setattr(database, "_BUSY_TIMEOUT", 0.1)
+    lock = sqlite3.connect(f"{load().state_dir}/{FILE_NAME}")
+    lock.execute("BEGIN EXCLUSIVE")
+    assert monitor.run().error
+    lock.close()
+    monitor.run()
+    with open_store(load()) as db:
+        assert [each.outcome for each in requests.settled(db, "1")] == [outcome]
 
 
 @pytest.mark.parametrize("fault", ["deleted", "corrupt"])
